@@ -1,0 +1,70 @@
+"""What every learner does around its fit: drop incomplete rows, and answer in the form the loss wants."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+import sdtframe
+
+# From features (B, n, p), y (B, n), the complete rows (B, n) and new members (B, m, p), to means (B, m).
+Fit = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+
+
+def complete(features: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Which rows have an outcome and every feature."""
+    if features.shape[:-1] != np.shape(y):
+        raise sdtframe.SdtError("the outcome must be one number for each row of the features")
+    if np.isinf(y).any():
+        raise sdtframe.SdtError("an outcome is infinite")
+    finite = np.isfinite(features)
+    if finite.all():
+        return ~np.isnan(y)
+    if np.isinf(features).any():
+        raise sdtframe.SdtError("a feature is infinite")
+    return ~np.isnan(y) & finite.all(-1)
+
+
+def wants_class(loss: str, output: str) -> bool:
+    """Whether to answer with the likelier class rather than with the estimated mean or probability."""
+    if output not in ("auto", "mean", "class"):
+        raise sdtframe.SdtError(f'output must be "auto", "mean" or "class", not {output!r}')
+    return output == "class" or (output == "auto" and loss == "misclassification")
+
+
+def likelier_class(probability: np.ndarray) -> np.ndarray:
+    """1 above a half and 0 below; at a half, up to rounding, either with equal probability."""
+    excess = probability - 0.5
+    return 0.5 + 0.5 * np.sign(excess) * (np.abs(excess) > 1e-12)
+
+
+def fall_back(default: float | None) -> float:
+    if default is None:
+        raise sdtframe.SdtError(
+            "the sample has no complete row to learn from. Say what to answer with default = …"
+        )
+    return default
+
+
+def learn(
+    fit: Fit, features: np.ndarray, y: np.ndarray, new: np.ndarray, as_class: bool, default: float | None
+) -> np.ndarray:
+    """Answers (B, m), with `default` where a sample has no complete row or a member lacks a feature."""
+    used = complete(features, y)
+    fitted = used.any(1)
+    if fitted.all():
+        answers = fit(features, y, used, new)
+    else:
+        answers = np.full(new.shape[:2], fall_back(default), float)
+        if fitted.any():
+            answers[fitted] = fit(features[fitted], y[fitted], used[fitted], new[fitted])
+    if as_class:
+        answers[fitted] = likelier_class(answers[fitted])
+    if np.isnan(new).any():
+        answers[np.isnan(new).any(-1)] = np.nan if default is None else default
+    return answers
+
+
+def check_count(name: str, value: float, least: int = 1) -> int:
+    if not (isinstance(value, int | float | np.number) and value >= least and value % 1 == 0):
+        raise sdtframe.SdtError(f"{name} must be a whole number of at least {least}, not {value}")
+    return int(value)
