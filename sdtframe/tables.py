@@ -53,7 +53,7 @@ def read_table(
     """Reads CSV, TSV, Excel, Stata or Parquet, by the file's ending; `book.xlsx#Name` picks a sheet.
 
     `columns` are names that the header should have, which settles where it is under a title. Columns
-    that hold only numbers and missing values become numeric; `numeric_column` explains any other.
+    that hold only numbers and missing values become numeric; `numeric_columns` explains any other.
     """
     workbook, _, sheet = os.fspath(path).rpartition("#")
     file, sheet = (Path(workbook), sheet) if workbook.lower().endswith(_SPREADSHEETS) else (Path(path), "")
@@ -68,10 +68,10 @@ def read_table(
             table = table.reset_index(drop=table.index.names == [None] and table.index.dtype.kind == "i")
             table.index, table.columns = pd.RangeIndex(1, len(table) + 1), table.columns.map(str)
         else:
-            cells, delimiter = (
-                (_sheet(file, sheet), None) if suffix in _SPREADSHEETS else _text(file, encoding)
-            )
-            table, named = _below_header(cells, [_key(name) for name in columns], delimiter, file)
+            wanted = [_key(name) for name in columns]
+            spreadsheet = suffix in _SPREADSHEETS
+            cells, delimiter = (_sheet(file, sheet, wanted), None) if spreadsheet else _text(file, encoding)
+            table, named = _below_header(cells, wanted, delimiter, file)
     except SdtError:
         raise
     except OSError as error:
@@ -83,14 +83,21 @@ def read_table(
     table.index.name = "row"
     table = _with_numbers(table, decimal, delimiter)
     table.attrs.update(source=str(file), named=named)
+    _refuse_total(table)
     return table
 
 
-def _sheet(file: Path, name: str) -> pd.DataFrame:
+def _sheet(file: Path, name: str, wanted: list[str]) -> pd.DataFrame:
+    """The named sheet, or else the only one with the wanted columns, or else the only one with numbers."""
     book = pd.read_excel(file, sheet_name=None, header=None, dtype=object, na_filter=False, engine="calamine")
     filled = {title: cells for title, cells in book.items() if not cells.empty}
     if not filled:
         raise SdtError(f"{file} is empty")
+    tops = {title: cells.head(_HEAD_ROWS).to_numpy().ravel() for title, cells in filled.items()}
+    headed = [title for title, top in tops.items() if wanted and set(wanted) <= set(map(_key, top))]
+    numeric = [title for title, top in tops.items() if any(type(cell) in (int, float) for cell in top)]
+    if not name and len(headed or numeric) == 1:
+        name = (headed or numeric)[0]
     if not name and len(filled) > 1:
         example = f"{file}#{next(iter(filled))}"
         raise SdtError(f"{file} has several sheets: {', '.join(filled)}. Name one, as in {example}")
@@ -126,7 +133,7 @@ def _text(file: Path, encoding: str | None) -> tuple[pd.DataFrame, str]:
     width = max(map(len, heads[delimiter]))
     try:
         cells = pd.read_csv(
-            io.BytesIO(text.encode()),
+            io.BytesIO(text.rstrip("\r\n").encode()),
             sep=delimiter,
             header=None,
             names=range(width),
@@ -200,7 +207,7 @@ def _below_header(
         cells.fillna("").set_axis(pd.RangeIndex(1, len(cells) + 1)).apply(lambda column: column.str.strip())
     )
     used = cells != ""
-    cells = cells.loc[used.any(axis=1), used.any(axis=0)]
+    every_row, cells = cells, cells.loc[used.any(axis=1), used.any(axis=0)]
     if cells.empty:
         return cells, False
     top = cells.head(_HEAD_ROWS)
@@ -217,6 +224,8 @@ def _below_header(
                 f"{file}, row {spilled.idxmax()}: more cells than the header in row {start} has names. "
                 f"Name every column, and put quotes around a value that holds {delimiter!r}."
             )
+    if body.shape[1] == 1:  # with one column, a blank row is how a missing value is saved
+        body = every_row.loc[start + named :, body.columns]
     labels = [names[column] or f"column{position}" for position, column in enumerate(body.columns, 1)]
     return body.set_axis(labels, axis=1), named
 
@@ -265,6 +274,18 @@ def _with_numbers(table: pd.DataFrame, decimal: str | None, delimiter: str | Non
         table.isetitem(at, values.astype(np.int64) if whole and not missing[at].any() else values)
     table.attrs.update(decimal=decimal, usual_decimal=usual)
     return table
+
+
+def _refuse_total(table: pd.DataFrame) -> None:
+    if not any(
+        _key(cell).rstrip(":") in ("total", "totals", "grand total", "sum") for cell in table.iloc[-1]
+    ):
+        return
+    numbers = table.select_dtypes("number")
+    if len(table) > 2 and np.isclose(numbers.iloc[:-1].sum(), numbers.iloc[-1], rtol=1e-3).any():
+        raise SdtError(
+            f"{_source(table)}, row {table.index[-1]}: this is the total of the rows above. Delete it."
+        )
 
 
 def _source(table: pd.DataFrame) -> str:

@@ -60,9 +60,11 @@ def test_excel_sheets_titles_and_row_numbers(tmp_path):
         frame = pd.DataFrame({"Effect": [-0.5, 1.234, 3], "SE": [0.25, None, "2"]})
         frame.to_excel(book, sheet_name="Data", index=False, startrow=2, startcol=1)
         book.sheets["Data"]["A1"] = "Effects by zone"
+        pd.DataFrame({"year": [2015]}).to_excel(book, sheet_name="Years", index=False)
     with pytest.raises(SdtError, match="several sheets: Notes, Data"):
         read_table(path)
     table = read_table(f"{path}#data")
+    assert table.equals(read_table(path, columns=["effect"]))
     np.testing.assert_array_equal(table, [[-0.5, 0.25], [1.234, np.nan], [3, 2]])
     with pytest.raises(SdtError, match="row 5: SE is missing"):
         numeric_columns(table, ["se"])
@@ -92,6 +94,11 @@ def test_a_first_row_of_missing_values_is_data(tmp_path):
 )
 def test_one_column(tmp_path, text, values):
     assert list(read_table(saved(tmp_path, text))["y"]) == values
+
+
+def test_in_one_column_a_blank_row_is_a_missing_value(tmp_path):
+    table = read_table(saved(tmp_path, 'y\n\n1\n\n0\n""\n\n'))
+    np.testing.assert_array_equal(table["y"], [np.nan, 1, np.nan, 0, np.nan])
 
 
 @pytest.mark.parametrize(
@@ -133,6 +140,7 @@ def test_a_matrix_with_or_without_names(tmp_path, text, labels):
         ("x,se\n1,2\n", "data.xlsx", "cannot read"),
         ("x,se\n1,2\n", "data.parquet", "cannot read"),
         ("x,se\n1,2\n", "data.dta", "cannot read"),
+        ("x,se\na,1\nb,2\nTotal,3\n", "data.csv", "row 4: this is the total"),
         ("x,se,se\n1,2,3\n", "data.csv", "2 columns called 'se'"),
         ("x,stderr\n1,2\n", "data.csv", "no column 'se'"),
     ],

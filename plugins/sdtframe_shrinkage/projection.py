@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import linalg, optimize, sparse
@@ -38,16 +39,24 @@ class Nearest:
 
 @dataclass(frozen=True)
 class _Face:
-    """The restrictions that bind, as rows·x = bounds; `curvature` softens those of a curved face."""
+    """The restrictions that bind: some rows, or with matrices some orthonormal combinations of rows.
 
-    rows: Array
-    bounds: Array
+    `curvature` softens those along which the set's boundary bends.
+    """
+
+    chosen: np.ndarray
     curvature: Array
-    lift: Callable[[Array], Array]  # from this face's multipliers to all multipliers
 
-    def normals(self) -> Array:
-        stacked = np.hstack([self.rows, np.diag(np.sqrt(self.curvature))])
-        return linalg.orth(stacked.T, rcond=1e-12).T[:, : self.rows.shape[1]]
+    def select(self, array: Array, weights: Array) -> Array:
+        """The binding part of `array`, whose rows count `weights` times."""
+        if self.chosen.ndim == 2:
+            return (self.chosen * weights) @ array
+        return (array[self.chosen].T * weights[self.chosen]).T
+
+    def spread(self, multipliers: Array, size: int) -> Array:
+        if self.chosen.ndim == 2:
+            return multipliers @ self.chosen
+        return np.bincount(self.chosen, multipliers, size)
 
 
 def _nonnegative_least_squares(matrix: Array) -> Array:
@@ -73,29 +82,30 @@ class Cone:
         self.blocks, self.side = blocks, side
         self.packing = packing(side)
         self.lower = np.tril_indices(side)
-        self.multipliers = np.zeros(len(rows))
-        self.x = np.zeros(rows.shape[1])  # with the multipliers, the last answer, in unscaled units
+        self.multipliers, self.slack = np.zeros(len(rows)), bounds  # at the last answer
 
     def nearest(self, sd: Array) -> Nearest:
         squares = self.squares @ (sd * sd)
         if self.blocks:  # one scale for a whole matrix, so that it stays in its cone
             by_block = squares[self.linear :].reshape(self.blocks, -1)
             by_block[:] = by_block.max(axis=1, keepdims=True)
-        norms = np.sqrt(np.where(squares > 0, squares, 1.0))
-        rows, bounds = self.rows * sd / norms[:, None], self.bounds / norms
-        start = self.multipliers - (bounds - rows @ self.x)
-        found = self._newton(rows, bounds, start)
+        self.sd, self.weights = sd, 1 / np.sqrt(np.where(squares > 0, squares, 1.0))
+        found = self._newton(self.multipliers - self.slack)
         if found is None:
+            rows, bounds = self.rows * sd * self.weights[:, None], self.bounds * self.weights
             found = self._interior_point(rows, bounds) if self.blocks else self._active_set(rows, bounds)
+            self.slack = self._slack(found[0].x)
         nearest, self.multipliers = found
-        self.x = nearest.x
         return nearest
+
+    def _slack(self, x: Array) -> Array:
+        return (self.bounds - self.rows @ (self.sd * x)) * self.weights
 
     def _spectra(self, z: Array) -> tuple[Array, Array]:
         matrices = z[self.linear :].reshape(self.blocks, -1) @ self.packing
         return np.linalg.eigh(matrices.reshape(self.blocks, self.side, self.side))
 
-    def _face(self, rows: Array, bounds: Array, z: Array) -> tuple[_Face, Array]:
+    def _face(self, z: Array) -> tuple[_Face, Array]:
         """Linearises the projection of z on the multipliers' cone; also gives that projection."""
         binding = z[: self.linear] > 0
         binding[: self.equalities] = True
@@ -103,13 +113,7 @@ class Cone:
         projected = np.zeros(len(z))
         projected[chosen] = z[chosen]
         if not self.blocks:
-
-            def scatter(multipliers: Array) -> Array:
-                full = np.zeros(len(z))
-                full[chosen] = multipliers
-                return full
-
-            return _Face(rows[chosen], bounds[chosen], np.zeros(len(chosen)), scatter), projected
+            return _Face(chosen, np.zeros(len(chosen))), projected
 
         # In the basis of symmetrised products of eigenvectors, the derivative is diagonal.
         values, vectors = self._spectra(z)
@@ -126,32 +130,40 @@ class Cone:
         low, high = low[block, pair], high[block, pair]
         projected += (high * (i == j)) @ rotation[len(chosen) :]
         curvature = np.concatenate([np.zeros(len(chosen)), np.maximum(-low, 0) / high])
-        return _Face(rotation @ rows, rotation @ bounds, curvature, lambda m: m @ rotation), projected
+        return _Face(rotation, curvature), projected
 
-    def _newton(self, rows: Array, bounds: Array, z: Array) -> tuple[Nearest, Array] | None:
+    def _newton(self, z: Array) -> tuple[Nearest, Array] | None:
         """Semi-smooth Newton steps on the optimality conditions; None unless they come to hold."""
-        face, _ = self._face(rows, bounds, z)
+        face, _ = self._face(z)
         for _ in range(NEWTON_STEPS):
-            if not len(face.rows):
-                factor, on_face = np.empty((0, 0)), np.empty(0)
-            else:
-                gram = face.rows @ face.rows.T
-                gram.flat[:: len(gram) + 1] += face.curvature
-                factor, on_face, failed = linalg.lapack.dposv(gram, -face.bounds, lower=True)
+            rows, bounds = face.select(self.rows, self.weights), face.select(self.bounds, self.weights)
+            rows *= self.sd
+            factor, on_face = rows @ rows.T, bounds
+            if len(rows):
+                factor.flat[:: len(rows) + 1] += face.curvature
+                factor, on_face, failed = linalg.lapack.dposv(factor.T, -bounds, lower=True, overwrite_a=True)
                 if failed or factor.diagonal().min() < 1e-6:
                     return None
-            x, multipliers = -on_face @ face.rows, face.lift(on_face)
-            solved = face
-            face, projected = self._face(rows, bounds, multipliers - (bounds - rows @ x))
+            x, multipliers = -on_face @ rows, face.spread(on_face, len(z))
+            self.slack = self._slack(x)
+            face, projected = self._face(multipliers - self.slack)
             if np.abs(projected - multipliers).max(initial=0) <= TOLERANCE * np.sqrt(x @ x):
-                return Nearest(x, lambda: _solve_lower(factor, solved.rows)), multipliers  # noqa: B023
+                return Nearest(x, partial(_solve_lower, factor, rows)), multipliers
         return None
+
+    def _at(self, x: Array, z: Array) -> Nearest:
+        """An answer found by another method, at which the binding rows may be dependent."""
+        face, _ = self._face(z)
+        stacked = np.hstack(
+            [face.select(self.rows, self.weights) * self.sd, np.diag(np.sqrt(face.curvature))]
+        )
+        return Nearest(x, lambda: linalg.orth(stacked.T, rcond=1e-12).T[:, : len(x)])
 
     def _active_set(self, rows: Array, bounds: Array) -> tuple[Nearest, Array]:
         """Lawson and Hanson's least-distance method, which redundant restrictions do not trouble."""
         count = self.equalities
         basis, triangle = np.linalg.qr(rows[:count].T)
-        x = basis @ _solve_lower(triangle.T, bounds[:count])
+        x = basis @ _solve_lower(triangle.T, bounds[:count, None])[:, 0]
         free = rows[count:] - rows[count:] @ basis @ basis.T
         # Opposite inequalities may miss each other by a rounding error.
         room = bounds[count:] - rows[count:] @ x + 1e-13 * (np.abs(bounds[count:]) + np.sqrt(x @ x))
@@ -171,7 +183,7 @@ class Cone:
             x = np.linalg.lstsq(rows[binding], bounds[binding], rcond=1e-14)[0]
             if np.max(rows[count:] @ x - bounds[count:]) > 1e-6 * np.sqrt(x @ x):
                 raise Infeasible
-        return Nearest(x, self._face(rows, bounds, multipliers)[0].normals), multipliers
+        return self._at(x, multipliers), multipliers
 
     def _interior_point(self, rows: Array, bounds: Array) -> tuple[Nearest, Array]:
         import clarabel
@@ -200,14 +212,13 @@ class Cone:
             raise sdtframe.SdtError(f"the semi-definite restrictions could not be solved ({status})")
         x, multipliers = unit * np.array(solution.x), unit * np.array(solution.z)
         z = multipliers - unit * np.array(solution.s)
-        return self._newton(rows, bounds, z) or (
-            Nearest(x, self._face(rows, bounds, z)[0].normals),
-            multipliers,
-        )
+        return self._newton(z) or (self._at(x, z), multipliers)
 
 
 def _solve_lower(triangle: Array, right: Array) -> Array:
-    return linalg.solve_triangular(triangle, right, lower=True, check_finite=False)
+    if not len(triangle):
+        return right
+    return linalg.blas.dtrsm(1.0, triangle, right.T, side=1, lower=True, trans_a=True).T
 
 
 def packing(side: int) -> Array:

@@ -72,7 +72,7 @@ class Theory:
             if sides.shape not in ((), (len(matrix),)):
                 raise sdtframe.SdtError(f"{name} must be one number, or one for each of {len(matrix)} rows")
             rows = matrix @ basis
-            norms = np.linalg.norm(np.abs(matrix) @ np.abs(basis), axis=1)
+            norms = np.abs(matrix) @ np.linalg.norm(basis, axis=1)
             norms[norms == 0] = 1
             sizes = np.abs(matrix) @ np.abs(estimate) + np.abs(sides)
             bounds = sides - matrix @ estimate

@@ -130,7 +130,8 @@ class _Point:
 
     @cached_property
     def bias(self) -> float:
-        return float(self.correction @ self.correction)
+        correction = self.gain * self.nearest.x if self.profile.orthonormal else self.correction
+        return float(correction @ correction)
 
     @cached_property
     def saving(self) -> float:
@@ -270,7 +271,7 @@ def fit_theory(
         restricted=b + profile.basis @ (point.sd * point.nearest.x),
         tau2=point.tau2,
         risk=1 + point.excess_risk / profile.total_variance,
-        deviance=point.deviance + 2 * float(np.linalg.slogdet(profile.basis)[1]),
+        deviance=point.deviance + (0 if profile.orthonormal else 2 * np.linalg.slogdet(profile.basis)[1]),
         tried=tuple(profile.points),
     )
 
