@@ -1,0 +1,1 @@
+"""Typed expressions, and the one interpreter that evaluates them."""

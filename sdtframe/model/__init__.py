@@ -1,0 +1,1 @@
+"""From a syntax tree to a checked problem for each design."""

@@ -1,0 +1,222 @@
+"""The one adapter between batches of samples and the plugins that predictors and helpers call."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sdtframe.errors import SdtError, describe
+from sdtframe.graph.distributions import defined_where_valid
+from sdtframe.graph.frame import Frame, core_shape, lift, widen
+from sdtframe.graph.node import Node
+from sdtframe.numerics.arrays import Array, chunks, numeric
+from sdtframe.plugin.offers import Function, Offer, Predictor
+
+_NUMBERS_AT_ONCE = 2**20
+_PROBED_SAMPLES = 12
+
+
+@dataclass(frozen=True)
+class Call:
+    """The detail of a call node. A slot is the keyword, or the position, that an argument fills."""
+
+    offer: Offer
+    slots: tuple[str | int, ...]
+    context: tuple[tuple[str, Any], ...] = ()  # what the framework supplies, such as the name of the loss
+    actions: tuple[str, ...] = ()  # set when the result is an action, to be turned into probabilities
+    returns_column: bool = False
+
+    @property
+    def token(self) -> str:
+        return repr((self.offer.name, self.slots, self.context, self.actions))
+
+    def invoke(self, values: list[Any], **extra: Any) -> Any:
+        pairs = list(zip(self.slots, values, strict=True))
+        positional = [value for slot, value in pairs if isinstance(slot, int)]
+        named = {slot: value for slot, value in pairs if isinstance(slot, str)}
+        return self.offer.function(*positional, **named, **dict(self.context), **extra)
+
+    def probabilities(self, result: Any) -> Array:
+        """From an action's name, a dict of probabilities or a vector of them; each may be a batch."""
+        if isinstance(result, dict):
+            self._known(result)
+            return np.stack(np.broadcast_arrays(*(numeric(result.get(a, 0)) for a in self.actions)), -1)
+        result = np.asarray(result)
+        if result.dtype.kind != "U":
+            return result
+        self._known(np.unique(result).tolist())
+        return result[..., None] == np.array(self.actions)
+
+    def _known(self, names: Any) -> None:
+        for name in names:
+            if name not in self.actions:
+                raise SdtError(f"'{name}' is not one of the actions ({', '.join(self.actions)})")
+
+
+def broadcasting(frame: Frame, node: Node) -> Array:
+    """A plugin that takes whole batches as they are: a helper with ranks, or a predictor of Columns."""
+    call: Call = node.detail
+    offer = call.offer
+    ranks = (offer.ranks or {}) if isinstance(offer, Function) else {}
+    own = [ranks.get(name, 0) for name in parameter_names(call)]
+    outer = max((len(arg.shape) - rank for arg, rank in zip(node.args, own, strict=True)), default=0)
+    values = []
+    for arg, rank in zip(node.args, own, strict=True):
+        if arg.kind in ("column", "distribution"):
+            values.append(frame[arg])
+        elif arg.is_constant and (isinstance(offer, Predictor) or not arg.shape or arg.kind == "text"):
+            values.append(arg.value)
+        elif isinstance(offer, Predictor):
+            values.append(frame.filled(arg))
+        else:
+            values.append(numeric(frame.lifted(arg, node.rows, outer + rank)))
+    try:
+        result = call.invoke(values)
+        result = call.probabilities(result) if call.actions else np.asarray(result)
+    except Exception as error:
+        raise node.span.error(f"{offer.name} failed: {describe(error)}") from error
+    laws = [value for value, arg in zip(values, node.args, strict=True) if arg.kind == "distribution"]
+    return defined_where_valid(result if result.dtype == bool else numeric(result), *laws)
+
+
+def parameter_names(call: Call) -> list[str]:
+    names = list(call.offer.signature().parameters)
+    return [slot if isinstance(slot, str) else names[min(slot, len(names) - 1)] for slot in call.slots]
+
+
+def sample_by_sample(frame: Frame, node: Node) -> Array:
+    """A plugin that takes plain arrays, for one sample or with one leading axis of samples."""
+    return _Samples(frame, node).answers()
+
+
+class _Samples:
+    def __init__(self, frame: Frame, node: Node) -> None:
+        self.frame, self.node, self.call = frame, node, node.detail
+        offer = self.call.offer
+        self.row_by_row = isinstance(offer, Function)
+        self.batched = isinstance(offer, Predictor) and offer.batched
+        self.cores: dict[int, int] = {}
+        self.arrays: dict[int, Array] = {}
+        for place, arg in enumerate(node.args):
+            if not arg.is_constant:
+                value = widen(frame.filled(arg), core_shape(frame, arg))
+                self.arrays[place] = lift(value, arg, node.rows, len(arg.shape)) if self.row_by_row else value
+                self.cores[place] = len(arg.shape) if self.row_by_row else arg.core
+        blocks = {arg.rows for arg in node.args if arg.rows is not None and not self.row_by_row}
+        self.counts = {block: frame.counts[block] for block in blocks if block in frame.counts}
+        self.result_shape = node.full_shape if self.call.returns_column else node.shape
+        self.rng = None
+        if "rng" in node.own_traits:
+            assert frame.randomness is not None
+            self.rng = frame.randomness.generator(node.key)
+        self._lay_out(self.call.slots.index("new") if "new" in self.call.slots else None)
+
+    def _lay_out(self, new: int | None) -> None:
+        """Finds the axes over which the plugin is called. A learner takes all its new members in one call."""
+        batches = {p: a.shape[: a.ndim - self.cores[p]] for p, a in self.arrays.items()}
+        training = [shape for place, shape in batches.items() if place != new]
+        training += [counts.shape[:-1] for counts in self.counts.values()]
+        if self.rng is not None and self.frame.randomness is not None:
+            training.append(
+                self.frame.randomness.batch_shape + (1,) * (self.row_by_row and bool(self.node.rows))
+            )
+        self.full = np.broadcast_shapes(*training, *batches.values())
+        self.batch = np.broadcast_shapes(*training, (1,) * len(self.full))
+        self.axes = sorted(range(len(self.full)), key=lambda axis: self.batch[axis] != self.full[axis])
+        self.size = math.prod(self.batch)
+        self.new = new
+        if new is not None:
+            members = np.broadcast_to(self.arrays[new], (*self.full, self.node.args[new].size))
+            members = members.transpose(*self.axes, -1).reshape(self.size, -1, members.shape[-1])
+            self.arrays[new], self.cores[new] = members.reshape(*self.batch, *members.shape[1:]), 2
+            self.result_shape = members.shape[1:2]
+
+    def answers(self) -> Array:
+        result = np.full((self.size, *self.result_shape), np.nan)
+        self.errors = np.full(self.size, None)
+        numbers = sum(math.prod(self.node.args[p].full_shape) for p in self.arrays) + math.prod(
+            self.result_shape
+        )
+        for part in chunks(self.size, _NUMBERS_AT_ONCE / max(1, numbers)):
+            self._answer(self._arguments(np.arange(part.start, part.stop)), result[part], self.errors[part])
+        if self.counts:
+            self._check_order_invariance(result)
+        if any(error is not None for error in self.errors):
+            self.frame.errors[self.node.key] = self.errors.reshape(self.batch)
+        if self.new is None:
+            return result.reshape(*self.batch, *self.result_shape)
+        return result.reshape([self.full[axis] for axis in self.axes]).transpose(np.argsort(self.axes))
+
+    def _arguments(self, samples: Array, shuffle: np.random.Generator | None = None) -> dict[int, Array]:
+        """Copies, since a plugin may change what it is given. Counts are written out as rows."""
+
+        def chosen(array: Array, core: int) -> Array:
+            whole = np.broadcast_to(array, self.batch + array.shape[array.ndim - core :])[None]
+            return whole[np.unravel_index(samples, (1, *self.batch))]
+
+        rows = {}
+        for block, counts in self.counts.items():
+            kinds = np.tile(np.arange(counts.shape[-1]), len(samples))
+            order = np.repeat(kinds, chosen(counts, 1).astype(int).ravel()).reshape(len(samples), block.count)
+            rows[block] = order if shuffle is None else shuffle.permuted(order, axis=1)
+        arguments = {place: chosen(array, self.cores[place]) for place, array in self.arrays.items()}
+        for place, value in arguments.items():
+            if (block := self.node.args[place].rows) in rows:
+                arguments[place] = value[np.arange(len(samples))[:, None], rows[block]]
+        return arguments
+
+    def _answer(self, arguments: dict[int, Array], result: Array, errors: Array) -> None:
+        fixed = [arg.value if arg.is_constant else None for arg in self.node.args]
+        extra = {} if self.rng is None else {"rng": self.rng}
+
+        def attempt(select: Callable[[Array], Any], shape: tuple[int, ...]) -> Array:
+            values = [select(arguments[p]) if p in arguments else value for p, value in enumerate(fixed)]
+            answer = self.call.invoke(values, **extra)
+            if answer is None:
+                raise SdtError("it returned None")
+            answer = numeric(self.call.probabilities(answer) if self.call.actions else answer)
+            if answer.shape != shape and not answer.size == math.prod(shape) == (
+                len(result) if self.batched else 1
+            ):
+                raise SdtError(f"it returned an array of shape {answer.shape} where {shape} was expected")
+            return answer.reshape(shape)
+
+        def halve(start: int, stop: int) -> None:
+            """Narrows a failing batch down to the samples that fail; those may be impossible ones."""
+            try:
+                result[start:stop] = attempt(
+                    lambda x: x[start:stop].copy(), (stop - start, *self.result_shape)
+                )
+            except Exception as error:
+                if stop - start == 1:
+                    errors[start] = error
+                    return
+                halve(start, (start + stop) // 2)
+                halve((start + stop) // 2, stop)
+
+        if self.batched:
+            halve(0, len(result))
+            return
+        for sample in range(len(result)):
+            try:
+                result[sample] = attempt(lambda x: x[sample], self.result_shape)  # noqa: B023
+            except Exception as error:
+                errors[sample] = error
+
+    def _check_order_invariance(self, result: Array) -> None:
+        rng = np.random.default_rng(0)
+        samples = np.unique(rng.integers(self.size, size=2 * _PROBED_SAMPLES))
+        again = np.full((len(samples), *self.result_shape), np.nan)
+        self._answer(self._arguments(samples, rng), again, np.full(len(samples), None))
+        scale = np.abs(np.nan_to_num(result[samples], posinf=0, neginf=0)).max(initial=0)
+        compared = np.isfinite(again) & np.isfinite(result[samples])
+        if (np.abs(again - result[samples]) > 1e-7 * scale + 1e-12)[compared].any():
+            raise self.node.span.error(
+                f"{self.call.offer.name} promises order_invariant=True, but its answer changed when the rows "
+                "were shuffled",
+                "Drop the promise if it depends on row order; take an argument 'rng' if it is random.",
+            )

@@ -1,0 +1,89 @@
+"""Between lexer and parser: joins continued lines, and frees keywords where they are plain names."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from lark import Token
+from lark.lark import PostLex
+
+from sdtframe import limits
+
+STATEMENTS = [
+    "const",
+    "data",
+    "state",
+    "design",
+    "require",
+    "let",
+    "prior",
+    "sample",
+    "population",
+    "predict",
+    "estimate",
+    "choose",
+    "loss",
+    "predictor",
+    "oracle",
+    "report",
+    "criterion",
+]
+KEYWORDS = (
+    *STATEMENTS,
+    *["in", "grid", "given", "when", "hidden", "welfare", "if", "then", "else", "and", "or", "not", "for"],
+)
+
+_ONLY_AT_LINE_START = {"data", "report"}
+_CLOSERS = {"(": ")", "[": "]", "{": "}"}
+
+
+class BadToken(Exception):
+    def __init__(self, token: Token, problem: str, advice: str = "") -> None:
+        self.token, self.problem, self.advice = token, problem, advice
+
+
+class Lines(PostLex):
+    def process(self, stream: Iterator[Token]) -> Iterator[Token]:
+        tokens = list(stream)
+        opened: list[tuple[Token, bool]] = []  # each open bracket, and whether lines continue inside it
+        previous = Token("_NL", "\n")
+        for token, following in zip(tokens, [*tokens[1:], previous], strict=False):
+            continues = bool(opened) and opened[-1][1]
+            if token.type == "_NL" and continues:
+                if token == "\n" and _starts_statement(following):
+                    raise _unclosed(opened[-1][0])
+                if token == "\n":
+                    continue
+            elif token in _CLOSERS:
+                opened.append((token, token != "{" or previous in ("in", "=")))
+                if len(opened) > limits.NESTING:
+                    raise BadToken(token, f"brackets are nested more than {limits.NESTING} deep")
+            elif token in _CLOSERS.values():
+                if not opened:
+                    raise BadToken(token, f"this '{token}' closes nothing", "Remove it, or open it earlier.")
+                if _CLOSERS[opened[-1][0]] != token:
+                    raise _unclosed(opened[-1][0])
+                opened.pop()
+            elif token in KEYWORDS and _is_name(token, previous, following, opened):
+                token = token.update(type="NAME")
+            elif opened and previous.type == "_NL" and token in STATEMENTS and following.type == "NAME":
+                raise _unclosed(opened[-1][0])
+            previous = token
+            yield token
+        if opened:
+            raise _unclosed(opened[-1][0])
+
+
+def _starts_statement(token: Token) -> bool:
+    return token.column == 1 and token in STATEMENTS and token not in ("loss", "prior", "data", "report")
+
+
+def _is_name(token: Token, previous: Token, following: Token, opened: list[tuple[Token, bool]]) -> bool:
+    if token in _ONLY_AT_LINE_START and (opened or previous.type != "_NL"):
+        return True
+    keyword_argument = following == "=" and bool(opened) and opened[-1][0] == "("
+    return keyword_argument or previous.type in ("PREDICTOR", "ORACLE")
+
+
+def _unclosed(bracket: Token) -> BadToken:
+    return BadToken(bracket, f"this '{bracket}' is never closed", f"Add the matching '{_CLOSERS[bracket]}'.")

@@ -1,0 +1,119 @@
+"""Checks the lines of a `sample` or `population` block."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sdtframe import limits
+from sdtframe.errors import Span
+from sdtframe.graph import arithmetic, distributions, variables
+from sdtframe.graph.arithmetic import constant, describe_type
+from sdtframe.graph.frame import Frame
+from sdtframe.graph.node import Block, Draw, Node, Role
+from sdtframe.language.syntax import Syntax
+from sdtframe.model.expressions import Scope
+from sdtframe.plugin.distribution import Mixture, Pick
+
+POPULATION = Block("population", None)
+
+
+@dataclass
+class Rows:
+    """A checked block."""
+
+    block: Block
+    lines: Sequence[Syntax]
+    scope: Scope  # as it stood before the block
+    variables: dict[str, Node] = field(default_factory=dict)
+    hidden: list[Node] = field(default_factory=list)
+
+
+class BlockChecker:
+    def __init__(self, declare: Callable[[Syntax, bool, bool], None]) -> None:
+        self.declare = declare  # (name, hidden, in the population)
+        self.order = itertools.count()
+
+    def check(self, block: Block, lines: Sequence[Syntax], outer: Scope, declare: bool = True) -> Rows:
+        rows = Rows(block, lines, outer.with_names({}))
+        scope = dataclasses.replace(outer.with_names({}), in_row=True)
+        for line in lines:
+            hidden, name = line.children[0] is not None, line.children[1]
+            if name.text in rows.variables:
+                raise name.span.error(
+                    f"'{name.text}' is already defined in this block", "Rename one of them."
+                )
+            if declare:
+                self.declare(name, hidden, block == POPULATION)
+            role: Role = "population" if block == POPULATION else "hidden" if hidden else "visible"
+            variable = self._line(line, block, role, scope)
+            scope.names[name.text] = rows.variables[name.text] = variable
+            rows.hidden += [variable] * hidden
+        return rows
+
+    def _line(self, line: Syntax, block: Block, role: Role, scope: Scope) -> Node:
+        _, name, size, body, condition = line.children
+        definition = self._own(scope, body, block)
+        shape = definition.shape
+        if size is not None:
+            length = scope.integer(size.children[0], "the length of a vector", 1, limits.ELEMENTS)
+            if shape not in ((), (length,)):
+                raise size.span.error(
+                    f"'{name.text}' has {length} elements, and its definition {' × '.join(map(str, shape))}"
+                )
+            shape = (length,)
+        if line.kind == "draw":
+            if definition.kind != "distribution":
+                problem = f"'~' needs a distribution, and this is {describe_type(definition)}"
+                raise body.span.error(problem, "Use '=' for a computed value.")
+            definition = self._draw(name.text, definition, block, shape, body.span)
+        elif definition.kind == "distribution":
+            raise body.span.error(
+                "'=' computes a value, and this is a distribution", "Use '~' to draw from it."
+            )
+        arithmetic.numbers(definition)
+        if condition is not None:
+            mask = self._own(scope, condition, block)
+            if mask.shape not in ((), shape):
+                raise condition.span.error(
+                    f"the condition is {describe_type(mask)}, which does not fit '{name.text}'"
+                )
+            definition = arithmetic.only_when(definition, mask, line.span)
+        return variables.variable(name.text, role, block, definition, name.span, shape)
+
+    def _own(self, scope: Scope, syntax: Syntax, block: Block) -> Node:
+        (node,) = scope.nodes(syntax)
+        for leaf in node.leaves:
+            other = leaf.detail.block
+            if leaf.detail.role == "new" or (other not in (None, block) and other.count is not None):
+                use = next((s for s in syntax.walk() if s.text == leaf.detail.name), syntax)
+                advice = "Blocks are independent: draw it here too, or move both into one block."
+                raise use.span.error(f"'{leaf.detail.name}' belongs to another block", advice)
+        return node
+
+    def _draw(self, name: str, distribution: Node, block: Block, shape: tuple[int, ...], span: Span) -> Node:
+        if distributions.kind_of(distribution) is Mixture and block != POPULATION:
+            return self._mixture(name, distribution, block, shape, span)
+        node = variables.draw(Draw(name, block, next(self.order)), distribution, shape, span)
+        if not distribution.leaves and not distribution.draws:
+            with np.errstate(all="ignore"):
+                variables.checked_distribution(Frame(), node)
+        return node
+
+    def _mixture(self, name: str, mixture: Node, block: Block, shape: tuple[int, ...], span: Span) -> Node:
+        """Written out as a label and its parts, so that engines can sum over the label and see a rare one."""
+        weights, *parts = mixture.args
+        label = self._draw(
+            f"the part of {name}", distributions.construct(Pick, {"probs": weights}, span), block, shape, span
+        )
+        drawn = [self._draw(f"part {k} of {name}", part, block, shape, span) for k, part in enumerate(parts)]
+        result = drawn[0]
+        for index, part in enumerate(drawn[1:], 1):
+            result = arithmetic.choose_between(
+                arithmetic.compare("==", label, constant(index, span), span), part, result, span
+            )
+        return result

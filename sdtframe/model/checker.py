@@ -1,0 +1,343 @@
+"""Checks the statements of a model in order, at one design."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sdtframe import limits
+from sdtframe.errors import ModelError, SdtError, Span, suggest
+from sdtframe.graph import actions, arithmetic, distributions, variables
+from sdtframe.graph.arithmetic import constant, describe_type
+from sdtframe.graph.node import Block, Node
+from sdtframe.language.syntax import Syntax
+from sdtframe.model import losses
+from sdtframe.model.arguments import bind_named, split_call
+from sdtframe.model.blocks import POPULATION, BlockChecker, Rows
+from sdtframe.model.calls import check_call
+from sdtframe.model.expressions import Context, Scope
+from sdtframe.model.names import Names
+from sdtframe.model.population import Population
+from sdtframe.model.problem import DEFAULT_PRIOR, CriterionUse, Problem, Rule, Unknown, reference_states
+from sdtframe.model.reports import check_report
+from sdtframe.model.rules import check_rules
+from sdtframe.model.settings import Settings
+from sdtframe.model.tasks import Choose, Guess, Task
+from sdtframe.model.unknowns import check_unknown, finite_set, is_interval
+from sdtframe.plugin.offers import Criterion
+from sdtframe.plugin.registry import Registry
+
+DEFAULT_CRITERION = "minimax_regret"
+_DEFAULT_LOSS = "squared"
+# These need the task, which is complete only at the end of the file; each keeps the scope of its own line.
+_DEFERRED = ("predictor", "oracle", "report", "loss", "loss_expression")
+
+
+def named_criterion(registry: Registry, body: Syntax) -> Criterion:
+    name = split_call(body)[0] if body.kind == "call" else body
+    if name.text not in registry.criteria:
+        raise name.span.error(f"unknown criterion '{name.text}'", suggest(name.text, registry.criteria))
+    return registry.criteria[name.text]
+
+
+class Checker:
+    """After `check`, `designs` holds the values of every design, whether or not this one is allowed."""
+
+    def __init__(
+        self,
+        statements: Sequence[Syntax],
+        file: str,
+        registry: Registry,
+        settings: Settings,
+        design: Mapping[str, Any],
+    ) -> None:
+        self.statements, self.file, self.settings = statements, file, settings
+        self.design = dict(design)
+        self.names = Names(statements)
+        self.scope = Scope(Context(registry, check_call, self.names.defined_on), {})
+        self.blocks = BlockChecker(self._declare_row)
+        self.designs: dict[str, list[Any]] = {}
+        self.excluded_by: Span | None = None
+        self.unknowns: list[Unknown] = []
+        self.constraints: list[Node] = []
+        self.priors: dict[str, dict[str, Node]] = {}
+        self.samples: list[Rows] = []
+        self.population: Rows | None = None
+        self.task_statement: Syntax | None = None
+        self.target: Node | None = None
+        self.choice: Choose | None = None
+        self.criteria: list[CriterionUse] = []
+        self.deferred: list[tuple[Syntax, Scope]] = []
+
+    def check(self) -> Problem | None:
+        """None if a `require` rules the design out; what else is wrong with such a design does not matter."""
+        failure = None
+        for statement in self.statements:
+            if failure and statement.kind not in ("const", "design", "let", "require"):
+                continue
+            try:
+                if statement.kind in _DEFERRED:
+                    self.deferred.append((statement, self.scope.with_names({})))
+                else:
+                    getattr(self, f"_{statement.kind}")(statement, *statement.children)
+            except ModelError as error:
+                failure = failure or error
+        if self.excluded_by:
+            return None
+        if failure:
+            raise failure
+        return self._problem()
+
+    def _define(self, name: Syntax, node: Node, kind: str, source: Syntax | None = None) -> None:
+        self.names.declare(name, kind, source)
+        self.scope.names[name.text] = node
+
+    def _const(self, statement: Syntax, name: Syntax, body: Syntax) -> None:
+        node = self.scope.fixed(body, "a constant")
+        if (swept := self.settings.sweep(name.text, node)) is not None:
+            self._sweep(name, swept)
+        else:
+            self._define(name, self.settings.constant(name.text, node), "const", body)
+
+    def _data(self, statement: Syntax, name: Syntax) -> None:
+        table = self.settings.table(name)
+        self._define(name, constant(table.values, name.span), "data")
+        self.scope.context.columns[name.text] = table.columns
+
+    def _design(self, statement: Syntax, name: Syntax, domain: Syntax) -> None:
+        if is_interval(domain):
+            raise domain.span.error(
+                "a design takes a set of values, not an interval", "Write {10, 50} or 10..50."
+            )
+        self.names.refuse_designs(domain, "the values of a design")
+        written = finite_set(self.scope, domain)
+        self._sweep(name, self.settings.design(name.text, written))
+
+    def _sweep(self, name: Syntax, values: list[Any]) -> None:
+        self.designs[name.text] = values
+        self._define(name, constant(self.design.setdefault(name.text, values[0]), name.span), "design")
+
+    def _state(self, statement: Syntax, name: Syntax, size: Syntax | None, *_: Syntax) -> None:
+        if size is not None:
+            self.names.refuse_designs(size, "the length of a state")
+        unknown = check_unknown(self.scope, statement, self._unknown_count())
+        columns = np.arange(unknown.columns.start, unknown.columns.stop).reshape(unknown.shape)
+        self._define(name, variables.state(name.text, columns, name.span), "state")
+        self.unknowns.append(unknown)
+
+    def _unknown_count(self) -> int:
+        return self.unknowns[-1].columns.stop if self.unknowns else 0
+
+    def _require(self, statement: Syntax, body: Syntax) -> None:
+        node = self._of_state(body, "require")
+        arithmetic.numbers(node)
+        if not node.is_constant:
+            self.constraints.append(node)
+        elif not np.all(node.detail.value != 0) or np.isnan(node.detail.value).any():
+            self.excluded_by = self.excluded_by or body.span
+
+    def _of_state(self, body: Syntax, what: str) -> Node:
+        (node,) = self.scope.nodes(body)
+        if node.roles - {"state"} or "rng" in node.traits:
+            raise body.span.error(
+                f"{what} cannot depend on the sample", "It may use states, designs and constants."
+            )
+        return node
+
+    def _let(self, statement: Syntax, name: Syntax, body: Syntax) -> None:
+        self._define(name, self.scope.node(body), "let", body)
+
+    def _prior(self, statement: Syntax, label: Syntax | None, name: Syntax, body: Syntax) -> None:
+        unknowns = {unknown.name: unknown for unknown in self.unknowns}
+        if name.text not in unknowns:
+            raise name.span.error(
+                f"'{name.text}' is not a state", suggest(name.text, unknowns, "Define it above.")
+            )
+        unknown, node = unknowns[name.text], self._of_state(body, "a prior")
+        if node.kind != "distribution":
+            raise body.span.error(f"a prior is a distribution, and this is {describe_type(node)}")
+        if (
+            node.shape not in ((), unknown.shape)
+            or distributions.kind_of(node).multivariate
+            and not unknown.shape
+        ):
+            raise body.span.error(f"this distribution does not have the length of '{name.text}'")
+        if any(coordinate >= unknown.columns.start for coordinate in node.coordinates):
+            raise body.span.error(f"the prior of '{name.text}' may depend only on states declared before it")
+        prior = self.priors.setdefault(DEFAULT_PRIOR if label is None else label.text, {})
+        if name.text in prior:
+            raise name.span.error(
+                f"'{name.text}' already has a prior", f"Name each one: prior other: {name.text} ~ …"
+            )
+        prior[name.text] = node
+
+    def _declare_row(self, name: Syntax, hidden: bool, in_population: bool) -> None:
+        if self.names.declare_row(name, hidden, in_population):
+            self.scope.context.unusable[name.text] = (
+                "Several sample blocks have a hidden variable of that name."
+            )
+
+    def _sample(self, statement: Syntax, count: Syntax | None, *lines: Syntax) -> None:
+        rows = None if count is None else self.scope.integer(count, "the number of rows", 0, limits.ROWS)
+        checked = self.blocks.check(Block(f"sample {len(self.samples) + 1}", rows), lines, self.scope)
+        self.samples.append(checked)
+        self.scope.names.update(checked.variables)
+        for name in checked.variables.keys() & self.scope.context.unusable.keys():
+            del self.scope.names[name]
+
+    def _population(self, statement: Syntax, *lines: Syntax) -> None:
+        if self.population is not None:
+            problem = (
+                "the population must come before predict"
+                if self.task_statement
+                else "there is already a population"
+            )
+            raise statement.span.error(problem)
+        self.population = self.blocks.check(POPULATION, lines, self.scope)
+        for name in self.population.variables.keys() - self.scope.names.keys():
+            advice = (
+                f"It belongs to the population. Under 'predict … given {name}', a predictor sees new.{name}."
+            )
+            self.scope.context.unusable.setdefault(name, advice)
+
+    def _set_task(self, statement: Syntax) -> None:
+        if self.task_statement is not None:
+            line = self.task_statement.span.line
+            raise statement.span.error(
+                f"the task is already set on line {line}", "A model has one predict, estimate or choose."
+            )
+        self.task_statement = statement
+
+    def _fresh_row(self, statement: Syntax) -> Rows:
+        advice = "Add a population { … } block above, saying who is predicted."
+        if len(self.samples) != 1:
+            raise statement.span.error(
+                f"predict needs a population: the model has {len(self.samples)} sample blocks", advice
+            )
+        (sample,) = self.samples
+        if any(variable.present is not None for variable in sample.variables.values()):
+            problem = "predict needs a population: the sample has missing values, and they may not be missing at random"
+            raise statement.span.error(problem, advice)
+        return self.blocks.check(POPULATION, sample.lines, sample.scope, declare=False)
+
+    def _predict(self, statement: Syntax, outcome: Syntax, given: Syntax | None) -> None:
+        self._set_task(statement)
+        population = self.population = self.population or self._fresh_row(statement)
+
+        def member_variable(name: Syntax) -> Node:
+            if name.text not in population.variables:
+                advice = suggest(name.text, population.variables)
+                advice = (
+                    f"For a state, write 'estimate {name.text}'."
+                    if self.names.kinds.get(name.text) == "state"
+                    else advice
+                )
+                raise name.span.error(f"the population has no variable '{name.text}'", advice)
+            if population.variables[name.text].present is not None:
+                raise name.span.error(
+                    f"'{name.text}' can be missing in the population", "Remove its 'when' there."
+                )
+            return population.variables[name.text]
+
+        self.target = member_variable(outcome)
+        for name in given.children if given else ():
+            variable = member_variable(name)
+            if variable == self.target or variable in population.hidden:
+                raise name.span.error(
+                    f"'{name.text}' cannot be given: it is {'the outcome' if variable == self.target else 'hidden'}"
+                )
+            new = variables.variable(
+                f"new.{name.text}", "new", POPULATION, variable, name.span, variable.shape
+            )
+            self.scope.context.given[name.text] = new
+
+    def _estimate(self, statement: Syntax, body: Syntax) -> None:
+        self._set_task(statement)
+        (self.target,) = self.scope.nodes(body)
+        arithmetic.numbers(self.target)
+        if 0 in self.target.full_shape:
+            raise body.span.error("there is nothing to estimate: this has no elements")
+
+    def _choose(self, statement: Syntax, *lines: Syntax) -> None:
+        self._set_task(statement)
+        if len(lines) < 2:
+            raise statement.span.error("choose needs at least two actions")
+        costs = {}
+        for name, sense, body in (line.children for line in lines):
+            (node,) = self.scope.nodes(body)
+            if node.kind != "number" or node.core:
+                raise body.span.error(
+                    f"the {sense.text} of an action must be one number, and this is {describe_type(node)}"
+                )
+            factors = [constant(-1, body.span), node]
+            negated = arithmetic.elementwise(arithmetic.multiply_factors, factors, body.span, (1, 1))
+            costs[name.text] = node if sense.kind == "LOSS" else negated
+        for position, line in enumerate(lines):
+            self._define(line.children[0], actions.action(position, len(lines), line.span), "action")
+        self.choice = Choose(costs)
+        self.scope.context.actions = self.choice.actions
+
+    def _criterion(self, statement: Syntax, body: Syntax) -> None:
+        offer = named_criterion(self.scope.context.registry, body)
+        arguments = {}
+        for key, value in bind_named(body, offer.signature()).items():
+            self.names.refuse_designs(value, "an argument of a criterion")
+            node = self._of_state(value, "a criterion")
+            if not node.is_constant:
+                arithmetic.numbers(node)
+            arguments[key] = np.asarray(node.value).tolist() if node.is_constant else node
+        self.criteria.append(CriterionUse(offer, arguments, " ".join(body.text.split()), body.span))
+
+    def _task(self) -> Task:
+        stated = [(s, scope) for s, scope in self.deferred if s.kind.startswith("loss")]
+        if self.task_statement is None:
+            raise SdtError(
+                f"{self.file}: the model has no task. Add a line with predict, estimate or choose."
+            )
+        if len(stated) > (self.choice is None):
+            problem = (
+                "under choose, each action has its own loss" if self.choice else "the loss is already set"
+            )
+            raise stated[-1][0].span.error(problem, "Remove this line.")
+        if self.choice is not None:
+            return self.choice
+        assert self.target is not None
+        span = self.task_statement.span
+        default = Syntax("loss", span, "", (None, Syntax("NAME", span, _DEFAULT_LOSS)))
+        statement, scope = stated[0] if stated else (default, self.scope)
+        self.scope.context.loss_name = losses.loss_name(statement)
+        if self.task_statement.kind == "estimate":
+            return Guess(self.target, losses.check_loss(scope, statement, self.target, None), None)
+        assert self.population is not None
+        given = [new.args[0] for new in self.scope.context.given.values()]
+        population = Population(self.target, given, self.population.hidden, reference_states(self.unknowns))
+        covariates = self.scope.context.given
+        loss = losses.check_loss(
+            scope.with_names(covariates), statement, self.target, self.target.detail.name
+        )
+        return Guess(self.target, loss, population)
+
+    def _problem(self) -> Problem:
+        task = self._task()
+        rules: list[Rule] = []
+        reports = []
+        for statement, scope in self.deferred:
+            if statement.kind in ("predictor", "oracle"):
+                self.names.declare_label(statement.children[0])
+                rules += check_rules(scope, statement, task, self._unknown_count())
+                if len(rules) > limits.PREDICTORS:
+                    raise statement.span.error(f"a model may have {limits.PREDICTORS:,} predictors at most")
+            elif statement.kind == "report":
+                self.names.declare_report(statement.children[0])
+                reports.append(check_report(scope, statement, task))
+        for report in reports:
+            for rule in rules:
+                report.nodes(rule.answer)
+        known = self.scope.context.registry.criteria
+        criteria = self.criteria or [CriterionUse(known[DEFAULT_CRITERION], {}, DEFAULT_CRITERION)]
+        sampled = [variable for sample in self.samples for variable in sample.variables.values()]
+        return Problem(
+            self.design, self.unknowns, self.constraints, self.priors, task, rules, reports, criteria, sampled
+        )

@@ -1,0 +1,117 @@
+"""Checks a `loss` statement. A loss is a node, since its arguments may vary with the state."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+from sdtframe.errors import describe, suggest
+from sdtframe.graph import arithmetic, variables
+from sdtframe.graph.frame import Frame
+from sdtframe.graph.node import Node
+from sdtframe.language.syntax import Syntax
+from sdtframe.model.arguments import bind_named, split_call
+from sdtframe.model.expressions import Scope
+from sdtframe.numerics.arrays import Array, numeric
+from sdtframe.plugin.loss import LossFunction, PlainLoss
+from sdtframe.plugin.offers import Loss
+
+
+@dataclass(frozen=True)
+class LossUse:
+    kind: type[LossFunction]
+    offer: Loss | None = None
+    parameters: tuple[str, ...] = ()
+
+    @property
+    def token(self) -> str:
+        return f"{self.offer and self.offer.name}{self.parameters}"
+
+
+def _named(frame: Frame, node: Node) -> LossFunction:
+    use: LossUse = node.detail
+    assert use.offer is not None
+    given: dict[str, Any] = {}
+    for name, arg in zip(use.parameters, node.args, strict=True):
+        rank = len(arg.shape if use.kind.joint else node.shape)
+        given[name] = arg.value if arg.is_constant else numeric(frame.lifted(arg, node.rows, rank))
+    try:
+        return PlainLoss(use.offer.function, given) if use.kind is PlainLoss else use.kind(**given)
+    except Exception as error:
+        raise node.span.error(f"{use.offer.name} cannot be used so: {describe(error)}") from error
+
+
+class _Written(LossFunction):
+    """A loss written as an expression in `answer` and `outcome`."""
+
+    def __init__(self, frame: Frame, node: Node) -> None:
+        self.frame, self.node = frame, node
+
+    def __call__(self, answer: Array, outcome: Array) -> Array:
+        body, answer_leaf, outcome_leaf = self.node.args
+        frame = self.frame.child({answer_leaf: numeric(answer), outcome_leaf: numeric(outcome)})
+        return numeric(frame.lifted(body, self.node.rows, 0 if self.joint else len(self.node.shape)))
+
+
+class _WrittenJointly(_Written):
+    joint = True
+
+
+def _written(frame: Frame, node: Node) -> LossFunction:
+    return node.detail.kind(frame, node)
+
+
+def loss_name(statement: Syntax) -> str:
+    body = statement.children[1]
+    return (
+        split_call(body)[0].text
+        if statement.kind == "loss" and body.kind in ("NAME", "call")
+        else "expression"
+    )
+
+
+def check_loss(scope: Scope, statement: Syntax, target: Node, outcome_name: str | None) -> Node:
+    """`target` has the rows and the shape of the outcome."""
+    body, losses = statement.children[1], scope.context.registry.losses
+    name = loss_name(statement)
+    if name in losses:
+        offer = losses[name]
+        arguments = bind_named(body, offer.signature())
+        args = scope.nodes(*arguments.values())
+        kind: Any = offer.function if inspect.isclass(offer.function) else PlainLoss
+        for arg in args:
+            if arg.kind != "text":
+                arithmetic.numbers(arg)
+            if arg.rows not in (None, target.rows) or not kind.joint and arg.shape not in ((), target.shape):
+                raise arg.span.error(
+                    f"this argument is {arithmetic.describe_type(arg)}, which does not fit the outcome"
+                )
+        if kind.joint and not target.shape:
+            raise body.span.error(f"{name} is a loss for vectors, and the outcome is one number")
+        use = LossUse(kind, offer, tuple(arguments))
+        node = Node(_named, tuple(args), body.span, use, target.shape, target.rows, "loss")
+        if not node.leaves:
+            Frame()[node]
+        return node
+    if not any(part.kind == "NAME" and part.text == "answer" for part in body.walk()):
+        written = (
+            "A loss of your own is an expression in 'answer' and 'outcome': loss = abs(answer - outcome)."
+        )
+        if name == "expression":
+            raise body.span.error("this loss does not depend on 'answer'", written)
+        raise body.span.error(f"unknown loss '{name}'", f"{suggest(name, losses)} {written}")
+    return _expression(scope, body, target, outcome_name)
+
+
+def _expression(scope: Scope, body: Syntax, target: Node, outcome_name: str | None) -> Node:
+    answer, outcome = (variables.placeholder(name, target, body.span) for name in ("answer", "outcome"))
+    names = {"answer": answer, "outcome": outcome} | ({outcome_name: outcome} if outcome_name else {})
+    node = dataclasses.replace(scope.with_names(names), in_row=target.rows is not None).number(body)
+    if node.rows != target.rows or node.shape not in ((), target.shape):
+        raise body.span.error(f"a loss must be a number, and this is {arithmetic.describe_type(node)}")
+    kind = _WrittenJointly if target.shape and not node.shape else _Written
+    return Node(
+        _written, (node, answer, outcome), body.span, LossUse(kind), target.shape, target.rows, "loss"
+    )

@@ -1,0 +1,192 @@
+"""The member being predicted: who that can be, and the distribution of the outcome for each.
+
+The outcome is never drawn. Its distribution, given the covariates and the hidden variables, is
+worked out from the population block, by Bayes' rule where a covariate depends on the outcome.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from sdtframe.graph import arithmetic, enumeration, logic
+from sdtframe.graph.frame import Frame, widen
+from sdtframe.graph.node import Draw, Node, draws_of, leaves_of, walk
+from sdtframe.graph.variables import checked_distribution
+from sdtframe.numerics.arrays import Array, numeric, weigh
+from sdtframe.plugin.distribution import Blend, Certain, Distribution
+
+_MOST_LISTED_MEMBERS = 256
+DRAWN_MEMBERS = 64
+
+
+class Population:
+    def __init__(
+        self, outcome: Node, given: Sequence[Node], hidden: Sequence[Node], reference: Array
+    ) -> None:
+        self.outcome = outcome
+        self.block = outcome.detail.block
+        related = outcome.draws.union(*(variable.draws for variable in given))
+        self.known = [*given, *(v for v in hidden if v != outcome and v not in given and v.draws & related)]
+        self._add_implied()
+        everything = walk([outcome, *self.known], through_variables=True)
+        self.reads = leaves_of([n for n in everything if n.variable], "visible", "hidden")
+        self.drivers = (*self.reads, *leaves_of([n for n in everything if n.variable], "state"))
+        self.coordinates = outcome.coordinates.union(*(variable.coordinates for variable in self.known))
+        self.atoms = None
+        if self.known and not self.reads:
+            atoms = enumeration.list_atoms(self.known, draws_of(self.known), reference)
+            self.atoms = atoms if atoms is not None and len(atoms) <= _MOST_LISTED_MEMBERS else None
+        self._plan_integration()
+
+    @property
+    def drawn(self) -> bool:
+        """Members are too many to list, so they are simulated."""
+        return bool(self.known) and self.atoms is None
+
+    @property
+    def members(self) -> int:
+        return DRAWN_MEMBERS if self.drawn else 1 if self.atoms is None else len(self.atoms)
+
+    def _own(self, draws: Any) -> list[Node]:
+        return [draw for draw in draws_of(draws) if draw.detail.block == self.block]
+
+    def _unknown_inputs(self, variable: Node) -> list[Node]:
+        inputs = leaves_of(variable.args, "population")
+        return [leaf for leaf in inputs if leaf not in self.known and self._own([leaf])]
+
+    def _add_implied(self) -> None:
+        """Knowing x = a + b·z is knowing z."""
+        for variable in self.known:
+            if not _is_drawn(variable) and len(inputs := self._unknown_inputs(variable)) == 1:
+                same_size = inputs[0].shape == variable.shape
+                if same_size and inputs[0] != self.outcome and _is_affine(variable.args[0], inputs[0]):
+                    self.known.append(inputs[0])
+
+    def _plan_integration(self) -> None:
+        self.evidence = [variable for variable in self.known if self._unknown_inputs(variable)]
+        behind_evidence = {draw for variable in self.evidence for draw in variable.draws}
+        fixed = {variable.args[0] for variable in self.known}
+        unknown = [draw for draw in self._own([self.outcome, *self.evidence]) if draw not in fixed]
+        # One last draw that only shifts and scales the outcome needs no integral: it has moments of its own.
+        free = [
+            d for d in unknown if d not in behind_evidence and not any(d in o.args[0].draws for o in unknown)
+        ]
+        fits = [draw for draw in free if draw.shape == self.outcome.shape and _is_affine(self.outcome, draw)]
+        self.last = fits[-1] if fits else None
+        self.integrated = [draw for draw in unknown if draw != self.last]
+        too_many = enumeration.integrals(self.integrated) > enumeration.MOST_INTEGRALS
+        if too_many or (self.integrated and self.outcome.shape):
+            names = ", ".join(draw.detail.name for draw in self.integrated)
+            raise self.outcome.span.error(
+                f"the distribution of '{self.outcome.detail.name}' cannot be worked out: it needs an integral "
+                f"over {names}",
+                "List them after 'given', mark them hidden, or draw the outcome from its own distribution.",
+            )
+
+    def bindings(self) -> dict[Node, Array]:
+        """The listed members, along the member axis."""
+        return {} if self.atoms is None else self.atoms.values
+
+    def weights(self, frame: Frame) -> Array:
+        if self.atoms is None:
+            return np.asarray(1 / self.members)
+        return frame.once("member weights", lambda: self.atoms and self.atoms.probabilities(frame.points))
+
+    def distribution(self, frame: Frame) -> Distribution:
+        return frame.once("outcome", lambda: self._conditional(frame))
+
+    def _conditional(self, frame: Frame) -> Distribution:
+        bound = {variable: frame[variable] for variable in (*self.known, *self.reads)}
+        bound |= {variable.args[0]: bound[variable] for variable in self.known if _is_drawn(variable)}
+        clean = Frame(frame.points, bound)
+        return _Marginal(self, clean) if self.integrated else self.given_all_draws(clean, True)
+
+    def given_all_draws(self, frame: Frame, possible: Any) -> Distribution:
+        if self.last is None:
+            return Certain(numeric(frame[self.outcome]))
+        last = checked_distribution(frame, self.last, possible)
+        if self.outcome.args[0] == self.last:
+            return last
+        at_zero, at_one = (
+            frame.child({self.last: np.full(self.last.shape, x)})[self.outcome] for x in (0.0, 1.0)
+        )
+        return _Affine(numeric(at_zero), numeric(at_one) - at_zero, last)
+
+    def likelihood(self, frame: Frame) -> Array:
+        """Of what is known about the member, given the draws that are not."""
+        weight = np.ones(())
+        for variable in self.evidence:
+            definition = variable.args[0]
+            if _is_drawn(variable):
+                weight = weight * enumeration.likelihood(frame, definition, frame[variable])
+            else:
+                agrees = widen(logic.equal(frame[definition], frame[variable]), variable.shape)
+                weight = weight * agrees.all(tuple(range(-variable.core, 0)))
+        return weight
+
+
+class _Marginal(Blend):
+    def __init__(self, population: Population, frame: Frame) -> None:
+        self.population, self.frame = population, frame
+        self.mass = np.ones(())
+        if population.evidence:
+            self.mass = enumeration.expect_over(frame, population.integrated, population.likelihood)
+            if population.drawn and not (self.mass > 0).all():
+                raise population.evidence[0].span.error(
+                    "the distribution of the outcome given this variable cannot be worked out",
+                    "Draw the variable itself with '~', rather than computing it from another draw.",
+                )
+
+    def average(self, function: Callable[[Distribution], Any]) -> Array:
+        population = self.population
+
+        def weighted(frame: Frame) -> Array:
+            weight = population.likelihood(frame)
+            return weigh(weight, function(population.given_all_draws(frame, weight > 0)))
+
+        total = enumeration.expect_over(self.frame, population.integrated, weighted)
+        return total / np.where(self.mass > 0, self.mass, 1)
+
+
+class _Affine(Distribution):
+    def __init__(self, shift: Array, scale: Array, base: Distribution) -> None:
+        self.shift, self.scale, self.base = shift, scale, base
+
+    def expect(self, function: Callable[[Array], Any]) -> Array:
+        return self.base.expect(lambda value: function(self.shift + self.scale * value))
+
+    def mean(self) -> Array:
+        return self.shift + weigh(self.scale, self.base.mean())
+
+    def var(self) -> Array:
+        return weigh(self.scale**2, self.base.var())
+
+    def cdf(self, x: Array) -> Array:
+        return self.expect(lambda value: logic.at_most(value, x))
+
+    def quantile(self, level: Array) -> Array:
+        return self.shift + self.scale * self.base.quantile(np.where(self.scale < 0, 1 - level, level))
+
+
+def _is_drawn(variable: Node) -> bool:
+    return isinstance(variable.args[0].detail, Draw)
+
+
+def _is_affine(node: Node, source: Node) -> bool:
+    """Whether `node` is a + b·source, element by element, with a and b free of the source."""
+
+    def involves(part: Node) -> bool:
+        return part == source or source in walk([part], through_variables=True)
+
+    if node == source:
+        return True
+    varying = [index for index, arg in enumerate(node.args) if involves(arg)]
+    function = arithmetic.function_of(node)
+    if function is arithmetic.multiply_factors:
+        linear = len(varying) == 1 and node.detail[1][varying[0]] > 0
+    else:
+        linear = bool(node.variable) or function is arithmetic.add_terms
+    return bool(varying) and linear and all(_is_affine(node.args[index], source) for index in varying)

@@ -1,0 +1,113 @@
+"""Checks `predictor` and `oracle` statements."""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+import numpy as np
+
+from sdtframe import limits
+from sdtframe.errors import Span
+from sdtframe.graph import actions, arithmetic, variables, vectors
+from sdtframe.graph.arithmetic import constant, describe_type
+from sdtframe.graph.node import Node
+from sdtframe.language.syntax import Syntax
+from sdtframe.model.expressions import Scope
+from sdtframe.model.problem import Rule
+from sdtframe.model.tasks import Choose, Guess, Task
+from sdtframe.model.unknowns import finite_set, interval, is_interval
+
+_MOST_TUNED = 8
+
+
+def check_rules(scope: Scope, statement: Syntax, task: Task, unknowns: int) -> list[Rule]:
+    name, parameters, body = statement.children
+    is_oracle = statement.kind == "oracle"
+    sets: dict[str, list[Node]] = {}
+    intervals: dict[str, tuple[float, float]] = {}
+    for parameter, domain in (p.children for p in (parameters.children if parameters else ())):
+        if parameter.text in (*scope.names, *sets, *intervals):
+            raise parameter.span.error(
+                f"'{parameter.text}' is already defined", "Give the parameter another name."
+            )
+        if is_interval(domain):
+            low, high = interval(scope, domain)
+            intervals[parameter.text] = (float(low), float(high))
+        else:
+            sets[parameter.text] = finite_set(scope, domain)
+    if math.prod(map(len, sets.values())) > limits.PREDICTORS:
+        raise parameters.span.error(f"a model may have {limits.PREDICTORS:,} predictors at most")
+    if len(intervals) > _MOST_TUNED:
+        raise parameters.span.error(f"at most {_MOST_TUNED} parameters of one predictor can be tuned")
+
+    def answer(names: dict[str, Node]) -> Node:
+        inner = scope.with_names(names)
+        (node,) = inner.nodes(body)
+        if not is_oracle:
+            _refuse_leaks(inner, body, node)
+        return _fitted(node, task, body.span)
+
+    def rule(chosen: dict[str, Node]) -> Rule:
+        def member(values: dict[str, float]) -> Node:
+            scope.context.work = 0
+            return answer(chosen | {key: constant(value, body.span) for key, value in values.items()})
+
+        settings = ", ".join(f"{key}={variables.shown(value.value)}" for key, value in chosen.items())
+        label = f"{name.text}({settings})" if chosen else name.text
+        fixed = {key: value.value for key, value in chosen.items()}
+        if is_oracle:
+            free = {
+                key: variables.state(key, np.asarray(unknowns + k), body.span)
+                for k, key in enumerate(intervals)
+            }
+            return Rule(label, name.text, True, fixed, answer(chosen | free), intervals)
+        if not intervals:
+            return Rule(label, name.text, False, fixed, answer(chosen))
+        middle = member({key: (low + high) / 2 for key, (low, high) in intervals.items()})
+        return Rule(label, name.text, False, fixed, middle, intervals, member)
+
+    return [rule(dict(zip(sets, members, strict=True))) for members in itertools.product(*sets.values())]
+
+
+def _refuse_leaks(scope: Scope, body: Syntax, node: Node) -> None:
+    def secrets(source: Node) -> list[Node]:
+        return sorted(
+            (x for x in source.leaves if x.detail.role in ("state", "hidden")), key=lambda x: x.detail.name
+        )
+
+    if not secrets(node):
+        return
+    uses = (part for part in body.walk() if part.kind == "NAME" and part.text in scope.names)
+    use = next((part for part in uses if secrets(scope.names[part.text])), body)
+    secret = secrets(scope.names.get(use.text, node))[0].detail
+    what = f"the {'state' if secret.role == 'state' else 'hidden variable'} '{secret.name}'"
+    through = "" if use.text == secret.name else f", on which '{use.text}' depends"
+    advice = "It sees only data, designs and constants. For a benchmark that knows more, write 'oracle'."
+    raise use.span.error(f"a predictor cannot use {what}{through}", advice)
+
+
+def _fitted(node: Node, task: Task, span: Span) -> Node:
+    """The answer in the form that the task takes."""
+    if isinstance(task, Choose):
+        if node.kind == "number" and node.rows is None and node.shape == (len(task.actions),):
+            return actions.from_vector(node)
+        if node.kind != "action":
+            a, b = task.actions[-1], task.actions[0]
+            advice = f"Write 'if … then {a} else {b}', best({a} = …, {b} = …) or mix({a} = …, {b} = …)."
+            raise span.error(
+                f"under choose, a predictor gives an action, and this is {describe_type(node)}", advice
+            )
+        return node
+    assert isinstance(task, Guess)
+    arithmetic.numbers(node)
+    target = task.target
+    if node.full_shape == target.full_shape and node.rows != target.rows:
+        node = node if node.rows is None else vectors.as_vector(node, span)
+        node = node if target.rows is None else vectors.as_column(node, target.rows, span)
+    if node.rows not in (None, target.rows) or node.shape not in ((), target.shape):
+        advice = "Reduce it, as in mean(y)." if node.core > target.core else ""
+        raise span.error(
+            f"the answer must be {describe_type(target)}, and this is {describe_type(node)}", advice
+        )
+    return node

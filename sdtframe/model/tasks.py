@@ -1,0 +1,264 @@
+"""Tasks: from a predictor's answer to regret and risk. Engines average these and never see a loss."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from sdtframe.errors import ModelError, describe
+from sdtframe.graph.frame import Frame, core_shape, lift, widen
+from sdtframe.graph.node import Node, leaves_of
+from sdtframe.graph.variables import state_words
+from sdtframe.model.population import Population
+from sdtframe.numerics.arrays import Array, numeric, weigh
+from sdtframe.numerics.quadrature import NotConverged
+from sdtframe.numerics.rounding import TOLERANCE, difference
+from sdtframe.plugin.distribution import Certain, Distribution
+from sdtframe.plugin.loss import LossFunction
+
+
+class Task:
+    """Results have the axes (samples…, state, 1): the member axis is averaged away, and kept."""
+
+    inputs: tuple[Node, ...] = ()  # what the task reads, besides the answer
+    population: Population | None = None
+    bounded = False  # the loss cannot have heavy tails
+    has_features = False
+    requirement = "a finite number"
+
+    def unusable(self, frame: Frame, answer: Node) -> Array:
+        """Where the answer is a failure, with the member axis not yet averaged."""
+        return _anywhere(frame, answer, ~np.isfinite(frame.filled(answer)))
+
+    def regret(self, frame: Frame, answer: Node) -> Array:
+        raise NotImplementedError
+
+    def floor(self, frame: Frame) -> Array:
+        """The lowest loss possible: risk is regret plus this."""
+        return np.zeros(())
+
+    def features(self, frame: Frame, answer: Node, centre: Array) -> list[Array]:
+        """Functions of the answer alone, each laid out like it, that give the regret in every state."""
+        raise NotImplementedError
+
+    def regret_from(self, frame: Frame, expected: list[Array], centre: Array) -> Array:
+        raise NotImplementedError
+
+    def regime(self, points: Array) -> Array:
+        """For each state, a label that changes where the best decision does: regret has a kink there."""
+        return np.zeros(len(points))
+
+    def enter(self, frame: Frame) -> Frame:
+        """The frame, with the members of the population in it where they can be listed."""
+        return frame if self.population is None else frame.child(self.population.bindings())
+
+    def over_members(self, frame: Frame, value: Array) -> Array:
+        if self.population is None or self.population.members == 1:
+            return value
+        weighted = weigh(self.population.weights(frame), value)
+        return widen(weighted, (self.population.members,)).sum(-1, keepdims=True)
+
+
+def _anywhere(frame: Frame, node: Node, mask: Array) -> Array:
+    """Reduces a mask over the rows and elements of `node`; rows that are not in the sample do not count."""
+    mask = widen(mask, core_shape(frame, node)).any(tuple(range(-len(node.shape), 0)))
+    if node.rows is None:
+        return mask
+    return (mask & (frame.counts.get(node.rows, np.ones(())) > 0)).any(-1)
+
+
+def _defined(frame: Frame, node: Node, what: str) -> Array:
+    value = frame.filled(node)
+    bad = ~np.isfinite(value)
+    if bad.any() and (bad := _anywhere(frame, node, bad)).any():
+        row = int(np.argwhere(bad)[0][-2]) if bad.ndim >= 2 else 0
+        problem = f"{what} is not a finite number{state_words(frame, [node], row)}"
+        raise node.span.error(problem, "Narrow the range of the states, or add a require.")
+    return value
+
+
+class Guess(Task):
+    """`predict` and `estimate`: an answer is set against an outcome by a loss."""
+
+    def __init__(self, target: Node, loss: Node, population: Population | None) -> None:
+        self.target, self.loss, self.population = target, loss, population
+        self.kind: type[LossFunction] = loss.detail.kind
+        self.inputs = (loss, target) if population is None else (loss, *population.reads)
+        self.bounded = self.kind.bounded
+        self.has_features = self.kind.features is not LossFunction.features and target.rows is None
+        low, high = self.kind.answers
+        self.requirement = (
+            f"a number from {low:g} to {high:g}" if np.isfinite([low, high]).any() else Task.requirement
+        )
+
+    def outcome(self, frame: Frame) -> Distribution:
+        if self.population is not None:
+            return self.population.distribution(frame)
+        return frame.once("outcome", lambda: Certain(_defined(frame, self.target, "what is estimated")))
+
+    def _guarded(self, action: Callable[[], Any]) -> Any:
+        try:
+            return action()
+        except (ModelError, NotConverged):
+            raise
+        except Exception as error:
+            raise self.loss.span.error(f"this loss cannot be used here: {describe(error)}") from error
+
+    def _lowest(self, frame: Frame) -> Array:
+        def compute() -> Array:
+            loss, outcome = frame[self.loss], self.outcome(frame)
+            loss.check(outcome)
+            return np.asarray(loss.lowest(outcome))
+
+        return frame.once("lowest", lambda: self._guarded(compute))
+
+    def _average(self, frame: Frame, value: Array) -> Array:
+        target = self.target
+        if not self.kind.joint and target.shape:
+            value = (
+                np.einsum(widen(value, target.shape), [..., *range(len(target.shape))], [...]) / target.size
+            )
+        if target.rows is not None:
+            counts = frame.counts.get(target.rows)
+            value = widen(value if counts is None else weigh(counts, value), (frame.height(target.rows),))
+            value = np.einsum("...i->...", value) / target.rows.count
+        return self.over_members(frame, value)
+
+    def _answer(self, frame: Frame, answer: Node) -> Array:
+        value = widen(
+            lift(frame.filled(answer), answer, self.target.rows, len(self.target.shape)), self.target.shape
+        )
+        return np.clip(value, *self.kind.answers) if np.isfinite(self.kind.answers).any() else value
+
+    def unusable(self, frame: Frame, answer: Node) -> Array:
+        value, (low, high) = frame.filled(answer), self.kind.answers
+        smallest, largest = value.min(initial=0.5), value.max(initial=0.5)
+        if np.isfinite(smallest + largest) and smallest >= low and largest <= high:
+            return np.zeros((), bool)
+        return _anywhere(
+            frame, answer, ~(np.isfinite(value) & (value >= low - TOLERANCE) & (value <= high + TOLERANCE))
+        )
+
+    def regret(self, frame: Frame, answer: Node) -> Array:
+        value, outcome, lowest = self._answer(frame, answer), self.outcome(frame), self._lowest(frame)
+        return self._average(frame, self._guarded(lambda: frame[self.loss].regret(value, outcome, lowest)))
+
+    def floor(self, frame: Frame) -> Array:
+        return frame.once("floor", lambda: self._average(frame, self._lowest(frame)))
+
+    def regime(self, points: Array) -> Array:
+        simple = self.population is not None and self.population.members == 1 and not self.population.reads
+        if not (self.kind.classifies and simple) or self.target.shape:
+            return super().regime(points)
+        frame = self.enter(Frame(points))
+        return widen(frame[self.loss].best(self.outcome(frame)), (len(points), 1))[:, 0]
+
+    def features(self, frame: Frame, answer: Node, centre: Array) -> list[Array]:
+        return self.kind.features(self._answer(frame, answer), centre)
+
+    def regret_from(self, frame: Frame, expected: list[Array], centre: Array) -> Array:
+        self._lowest(frame)
+        return self._average(frame, frame[self.loss].regret_from(expected, centre, self.outcome(frame)))
+
+
+class Choose(Task):
+    has_features = True
+    requirement = "an action, or probabilities that sum to 1"
+
+    def __init__(self, losses: dict[str, Node]) -> None:
+        self.actions = tuple(losses)
+        self.inputs = tuple(losses.values())
+        self.bounded = not any(loss.draws for loss in self.inputs)
+
+    def gaps(self, frame: Frame) -> list[Array]:
+        """How much worse than the best each action is."""
+        return frame.once(
+            "gaps", lambda: [difference(frame[loss], self.floor(frame)) for loss in self.inputs]
+        )
+
+    def floor(self, frame: Frame) -> Array:
+        losses = (_defined(frame, loss, "the loss of this action") for loss in self.inputs)
+        return frame.once("floor", lambda: reduce(np.minimum, losses))
+
+    def regime(self, points: Array) -> Array:
+        if not self.bounded:
+            return super().regime(points)
+        frame = Frame(points)
+        return np.hstack([widen(frame[loss], (len(points), 1)) for loss in self.inputs]).argmin(1)
+
+    def unusable(self, frame: Frame, answer: Node) -> Array:
+        shares = frame[answer]
+        if all(share.dtype == bool for share in shares):
+            return np.zeros((), bool)
+        good = np.abs(sum(map(numeric, shares)) - 1) <= 1e-9
+        return ~reduce(np.logical_and, (share >= -TOLERANCE for share in shares), good)
+
+    def regret(self, frame: Frame, answer: Node) -> Array:
+        return self._weighted(frame, frame[answer])
+
+    def _weighted(self, frame: Frame, shares: Any) -> Array:
+        return np.asarray(sum(share * gap for share, gap in zip(shares, self.gaps(frame), strict=True)))
+
+    def features(self, frame: Frame, answer: Node, centre: Array) -> list[Array]:
+        return list(frame[answer][1:])
+
+    def regret_from(self, frame: Frame, expected: list[Array], centre: Array) -> Array:
+        return self._weighted(frame, [np.maximum(difference(1, sum(expected)), 0), *expected])
+
+
+class Statistic(Task):
+    """`report`: the "regret" is the expression itself."""
+
+    has_features = True
+
+    def __init__(self, population: Population | None) -> None:
+        self.population = population
+        self.inputs = () if population is None else tuple(population.reads)
+
+    def regret(self, frame: Frame, answer: Node) -> Array:
+        return self.over_members(frame, frame.filled(answer))
+
+    def features(self, frame: Frame, answer: Node, centre: Array) -> list[Array]:
+        return [frame.filled(answer)]
+
+    def regret_from(self, frame: Frame, expected: list[Array], centre: Array) -> Array:
+        return self.over_members(frame, expected[0])
+
+
+@dataclass(frozen=True)
+class Score:
+    """One thing to average over samples: an answer under a task. `subject` names it in a failure."""
+
+    subject: str
+    task: Task
+    answer: Node
+
+    @property
+    def key(self) -> str:
+        return type(self.task).__name__ + self.answer.key
+
+    @cached_property
+    def variables(self) -> list[Node]:
+        """The sample variables that matter."""
+        return leaves_of([self.answer, *self.task.inputs], "visible", "hidden")
+
+    @property
+    def draws_members(self) -> bool:
+        return self.task.population is not None and self.task.population.drawn
+
+    @cached_property
+    def separable(self) -> bool:
+        """The state matters only through the probabilities of the samples, and after averaging."""
+        task_reads_sample = leaves_of(self.task.inputs, "visible", "hidden")
+        return self.task.has_features and not task_reads_sample and "state" not in self.answer.roles
+
+    @cached_property
+    def coordinates(self) -> frozenset[int]:
+        """The coordinates of the state that matter."""
+        population = self.task.population
+        reached = frozenset() if population is None else population.coordinates
+        return reached.union(self.answer.coordinates, *(node.coordinates for node in self.task.inputs))

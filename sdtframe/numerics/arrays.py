@@ -1,0 +1,81 @@
+"""Small array helpers used by every stage."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+_MIX = np.uint64(0x9E3779B97F4A7C15)
+
+
+def numeric(value: Any) -> Array:
+    """Truth values are kept as bool for speed; arithmetic needs them as 0 and 1."""
+    return np.asarray(value, dtype=float)
+
+
+def weigh(weight: Any, value: Any) -> Array:
+    """weight × value, where what has no weight adds nothing even if it is infinite or undefined."""
+    product = np.asarray(weight * value)
+    return np.where(weight == 0, 0.0, product) if np.isnan(product).any() else product
+
+
+def distinct_rows(matrix: Array) -> tuple[Array, Array]:
+    """(first, inverse) with matrix[first][inverse] == matrix, in order of first appearance."""
+    if matrix.shape[1] == 0 or len(matrix) <= 1:
+        return np.zeros(min(1, len(matrix)), int), np.zeros(len(matrix), int)
+    # Sorting one 64-bit digest a row is many times faster than np.unique(axis=0).
+    digest = np.zeros(len(matrix), np.uint64)
+    for column in matrix.T:
+        digest ^= (column + 0.0).view(np.uint64)
+        for shift in (32, 29):
+            digest ^= digest >> np.uint64(shift)
+            digest *= _MIX
+    _, first, inverse = np.unique(digest, return_index=True, return_inverse=True)
+    order = np.argsort(first)
+    rank = np.empty_like(order)
+    rank[order] = np.arange(len(order))
+    return first[order], rank[inverse]
+
+
+def product(axes: list[Array]) -> Array:
+    """Every combination of one value from each axis, one a row; the last axis varies fastest."""
+    combinations = np.empty((int(np.prod([len(axis) for axis in axes])), len(axes)))
+    run = len(combinations)
+    for index, axis in enumerate(axes):
+        run //= len(axis)
+        combinations[:, index] = np.tile(np.repeat(axis, run), len(combinations) // (run * len(axis)))
+    return combinations
+
+
+def spread(count: int, dimension: int) -> Array:
+    """Evenly spread points in the unit cube: the additive recurrence on the generalised golden ratio."""
+    if dimension > 8:  # neighbouring coordinates of the recurrence move together in many dimensions
+        return np.random.default_rng(dimension).random((count, dimension))
+    ratio = 2.0
+    for _ in range(60):
+        ratio = (1 + ratio) ** (1 / (dimension + 1))
+    return (0.5 + np.arange(count)[:, None] * ratio ** -np.arange(1.0, dimension + 1)) % 1
+
+
+def tidy(values: Any) -> Array:
+    """Rounds away the last bits, so that a grid holds 0.3 and not 0.30000000000000004."""
+    values = numeric(values)
+    scale = np.abs(values).max(initial=0)
+    cleared = np.where(np.abs(values) < 1e-15 * scale, 0.0, values)
+    return np.array([float(f"{value:.15g}") for value in cleared.ravel()]).reshape(values.shape)
+
+
+def chunks(count: int, size: float) -> list[slice]:
+    step = max(1, int(size))
+    return [slice(start, min(count, start + step)) for start in range(0, count, step)]
+
+
+def find_rows(wanted: Array, among: Array) -> Array:
+    """For each row of `wanted`, the first row of `among` that equals it, or −1."""
+    first, inverse = distinct_rows(np.vstack([among, wanted]))
+    found = first[inverse[len(among) :]]
+    return np.where(found < len(among), found, -1)

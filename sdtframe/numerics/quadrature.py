@@ -1,0 +1,136 @@
+"""Adaptive expectation over a standard normal score, for a whole array of integrands in step.
+
+Each integrand keeps panels of its own, so a jump that sits elsewhere in every state costs no
+more than one that does not. The rule is Clenshaw–Curtis: it includes the ends of a panel, so no
+jump hides between the last node and the edge, as it can with Gauss rules.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sdtframe.numerics.arrays import Array, weigh
+
+_DEGREE = 16
+_ANGLES = np.pi * np.arange(_DEGREE, -1, -1) / _DEGREE
+_NODES = (np.cos(_ANGLES) + 1) / 2
+_TO_CHEBYSHEV = np.linalg.inv(np.cos(np.outer(_ANGLES, np.arange(_DEGREE + 1))))
+_WEIGHTS = np.array([1 / (1 - k * k) if k % 2 == 0 else 0 for k in range(_DEGREE + 1)]) @ _TO_CHEBYSHEV
+_RULES = np.vstack([_WEIGHTS, _TO_CHEBYSHEV[-3:]])
+
+# Lopsided, so that no node falls on a round number where a rule may be undefined.
+_BODY = (-8.03, 8.11)
+_TAILS = (12.0, 18.0, 26.0, 37.0)
+_MOST_ROUNDS = 80
+_WORST_ERROR = 1e-5
+
+
+class NotConverged(ArithmeticError):
+    """The integral did not settle; `where` marks the integrands concerned."""
+
+    def __init__(self, where: Array) -> None:
+        super().__init__("an integral did not converge")
+        self.where = where
+
+
+def normal_expectation(
+    function: Callable[[Array], Any], *, vector: bool = False, tolerance: float = 1e-10, panels: int = 16
+) -> Array:
+    """E function(Z) for a standard normal Z; infinite where the tails do not die out.
+
+    `function` broadcasts: it gets scores with one leading axis more than its own result has.
+    With `vector`, the last axis of the result holds several integrands that share their scores.
+    """
+
+    def outputs(scores: Array) -> Array:
+        result = np.asarray(function(scores), float)
+        return result if vector else result[..., None]
+
+    shape = outputs(np.asarray(0.137)).shape
+    integral = _Panels(outputs, shape, np.linspace(*_BODY, panels + 1))
+    diverges = integral.extend_tails(tolerance)
+    integral.refine(tolerance, ~diverges)
+    total = integral.value.sum(0)
+    unsettled = (integral.relative_error().sum(0) > _WORST_ERROR) & ~diverges
+    if unsettled.any():
+        raise NotConverged(unsettled.reshape(shape[:-1]))
+    total = np.where(diverges[:, None], np.sign(total) * np.inf, total).reshape(shape)
+    return total if vector else total[..., 0]
+
+
+class _Panels:
+    """Arrays run panel × integrand [× output]."""
+
+    def __init__(self, function: Callable[[Array], Array], shape: tuple[int, ...], edges: Array) -> None:
+        self.function, self.shape = function, shape
+        self.count = int(np.prod(shape[:-1]))
+        self.fields = self._measure(edges[:-1, None], edges[1:, None])
+
+    @property
+    def value(self) -> Array:
+        return self.fields[4]
+
+    def _density(self, scores: Array) -> Array:
+        batch = self.shape[:-1] if scores.shape[1] > 1 else (1,) * (len(self.shape) - 1)
+        values = self.function(scores.reshape(len(scores), *batch))
+        values = np.broadcast_to(values, (len(scores), *self.shape)).reshape(len(scores), self.count, -1)
+        return weigh((np.exp(-0.5 * scores * scores) / np.sqrt(2 * np.pi))[..., None], values)
+
+    def _measure(self, low: Array, high: Array) -> list[Array]:
+        """Ends, two cuts, integral and error of each panel."""
+        width = high - low
+        scores = low + _NODES[:, None, None] * width
+        values = self._density(scores.reshape(-1, low.shape[1]))
+        values = values.reshape(len(_NODES), len(low), self.count, -1)
+        sums = (_RULES @ values.reshape(len(_NODES), -1)).reshape(-1, *values.shape[1:]) * width[..., None]
+        # Where one step between nodes carries most of the variation, cut out that step: it is a jump.
+        steps = np.abs(np.diff(values[..., 0], axis=0))
+        at = steps.argmax(0)
+        jump = (steps.max(0) > 0.5 * steps.sum(0)) & (at > 0) & (at < _DEGREE - 1)
+        edge = steps.max(0) > 0.5 * steps.sum(0)
+        first = np.where(jump, _NODES[at], np.where(edge, np.where(at == 0, _NODES[1], 0.8), 1 / 3))
+        second = np.where(jump, _NODES[at + 1], np.where(edge, np.where(at == 0, 0.2, _NODES[-2]), 2 / 3))
+        ends = [np.broadcast_to(end, at.shape).copy() for end in (low, high)]
+        return [*ends, low + first * width, low + second * width, sums[0], np.abs(sums[1:]).sum(0)]
+
+    def _append(self, fields: list[Array]) -> None:
+        self.fields = [np.concatenate(pair) for pair in zip(self.fields, fields, strict=True)]
+
+    def relative_error(self) -> Array:
+        ratio = self.fields[5] / (np.abs(self.value).sum(0) + 1e-300)
+        return np.where(np.isfinite(ratio), ratio, 0).max(-1)
+
+    def extend_tails(self, tolerance: float) -> Array:
+        """Widens the range while its ends matter, and tells where they still do at the widest."""
+        ends = np.array(_BODY)
+        for reach in (*_TAILS, None):
+            at_ends = np.abs(self._density(ends[:, None])).max(0)
+            heavy = (at_ends > tolerance * np.abs(self.value).sum(0)).any(-1)
+            if reach is None or not heavy.any():
+                break
+            self._append(self._measure(np.array([[-reach], [ends[1]]]), np.array([[ends[0]], [reach]])))
+            ends = np.array([-reach, reach])
+        return (at_ends > _WORST_ERROR * np.abs(self.value).sum(0)).any(-1)
+
+    def refine(self, tolerance: float, wanted: Array) -> None:
+        history: list[Array] = []
+        everyone = np.arange(self.count)
+        for _ in range(_MOST_ROUNDS):
+            error = self.relative_error()
+            history.append(error.sum(0))
+            open_ = wanted & (history[-1] > tolerance)
+            if len(history) > 4:  # rounding noise in the integrand stops progress; accept what there is
+                open_ &= (history[-1] < 0.5 * history[-5]) | (history[-1] > _WORST_ERROR / 10)
+            if not open_.any() or len(error) > 3000:
+                return
+            floor = np.maximum(error.max(0) / 30, tolerance / len(error))
+            splits = min(64, int((error >= floor)[:, open_].sum(0).max()))
+            worst = np.argpartition(-error, splits - 1, axis=0)[:splits]
+            low, high, first, second = (field[worst, everyone] for field in self.fields[:4])
+            parts = self._measure(np.concatenate([low, first, second]), np.concatenate([first, second, high]))
+            for field, part in zip(self.fields, parts, strict=True):
+                field[worst, everyone] = part[:splits]
+            self._append([part[splits:] for part in parts])

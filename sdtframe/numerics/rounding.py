@@ -1,0 +1,56 @@
+"""The language's one rule on rounding.
+
+A sum or difference within 1e-12 of zero, relative to its largest operand, is zero.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from sdtframe.numerics.arrays import Array, numeric
+
+TOLERANCE = 1e-12
+
+
+def snap(total: Array, operands: Sequence[Array]) -> Array:
+    """`total`, with exact zeros where it is negligible beside the largest operand."""
+    largest = max(max(operand.max(initial=0), -operand.min(initial=0)) for operand in operands)
+    size = np.abs(total)
+    if size.min(initial=np.inf) > TOLERANCE * largest and all(np.isfinite(x.sum()) for x in operands):
+        return total
+    scale = reduce(np.maximum, map(np.abs, operands))
+    return np.where((size <= TOLERANCE * scale) & (size < np.inf), 0.0, total)
+
+
+def signed_sum(terms: Sequence[Array], signs: Sequence[int]) -> Array:
+    total = terms[0] if signs[0] > 0 else -terms[0]
+    for term, sign in zip(terms[1:], signs[1:], strict=True):
+        total = total + term if sign > 0 else total - term
+    if min(signs) > 0 and all(term.min(initial=0) >= 0 for term in terms):
+        return total
+    return snap(total, terms)
+
+
+def difference(a: Any, b: Any) -> Array:
+    """a − b, and exactly 0 where only rounding separates them."""
+    return signed_sum([numeric(a), numeric(b)], [1, -1])
+
+
+def exceeds(a: Any, b: Any) -> Array:
+    """a > b by more than rounding."""
+    a, b = numeric(a), numeric(b)
+    # Near a tie either operand gives the scale, so only the smaller array is shifted.
+    if a.size <= b.size:
+        return a * (1 - TOLERANCE * np.sign(a)) > b
+    return a > b * (1 + TOLERANCE * np.sign(b))
+
+
+def whole(value: Any) -> Array:
+    """`value`, moved onto a whole number where only rounding separates them."""
+    value = numeric(value)
+    nearest = np.rint(value)
+    return np.where(np.abs(value - nearest) <= TOLERANCE * np.abs(value), nearest, value)

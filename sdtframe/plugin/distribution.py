@@ -1,0 +1,207 @@
+"""The base class of distributions. A subclass must sample; all else is optional or derived."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from sdtframe.errors import SdtError
+from sdtframe.numerics.arrays import Array, weigh
+from sdtframe.numerics.quadrature import normal_expectation
+from sdtframe.numerics.roots import first_reaching
+from sdtframe.numerics.rounding import TOLERANCE, difference, exceeds
+
+_BELOW_ONE = 1 - 2.0**-53
+
+
+class Distribution:
+    """An array of distributions of one kind. Its parameters are arrays that broadcast.
+
+    The arguments of `__init__` are the arguments in a model file.
+    """
+
+    name: ClassVar[str] = ""
+    ranks: ClassVar[dict[str, int]] = {}  # parameters that are vectors (1) or matrices (2)
+    multivariate: ClassVar[bool] = False  # a draw is a vector as long as the first parameter
+    requirement: ClassVar[str] = "valid parameters"
+    noise: Literal["normal", "uniform"] | None = None  # what `transform` turns into a draw
+
+    def valid(self) -> Any:
+        """Where the parameters meet `requirement`."""
+        return True
+
+    def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        """Draws an array of `shape`, against which the parameters broadcast."""
+        if self.noise is None:
+            raise self._lacks("sample")
+        return self.transform(rng.standard_normal(shape) if self.noise == "normal" else rng.random(shape))
+
+    def transform(self, noise: Array) -> Array:
+        """Turns `noise` into draws, so that all states can share their random numbers."""
+        return self.from_score(noise) if self.noise == "normal" else self.quantile(noise)
+
+    def support(self) -> tuple[Array, Array]:
+        """For a discrete distribution: its values (k,) in increasing order, and their probabilities (…, k)."""
+        raise self._lacks("support")
+
+    def density(self, x: Array) -> Array:
+        """The density at x; for a discrete distribution, the probability of x."""
+        return self._sum("density", lambda value: difference(x, value) == 0)
+
+    def cdf(self, x: Array) -> Array:
+        return self._sum("cdf", lambda value: ~exceeds(value, x))
+
+    def quantile(self, level: Array) -> Array:
+        if not self.offers("support"):
+            raise self._lacks("quantile")
+        values, probabilities = self.support()
+        reach = probabilities.cumsum(-1)
+        below = exceeds(np.asarray(level)[..., None], reach) | (reach == 0)
+        return values[np.minimum(below.sum(-1), len(values) - 1)]
+
+    def from_score(self, score: Array) -> Array:
+        """The quantile at Φ(score). Override it where the far upper tail matters."""
+        from scipy.special import ndtr
+
+        return self.quantile(np.minimum(ndtr(score), _BELOW_ONE))
+
+    def expect(self, function: Callable[[Array], Any]) -> Array:
+        if self.offers("support"):
+            return self._sum("support", function)
+        return normal_expectation(lambda score: function(self.from_score(score)))
+
+    def mean(self) -> Array:
+        return self.expect(lambda x: x)
+
+    def var(self) -> Array:
+        mean = self.mean()
+        return self.expect(lambda x: (x - mean) ** 2)
+
+    def shortfall(self, x: Array) -> Array:
+        """E max(x − X, 0)."""
+        return self.expect(lambda value: np.maximum(x - value, 0))
+
+    @classmethod
+    def offers(cls, method: str) -> bool:
+        return getattr(cls, method) is not getattr(Distribution, method)
+
+    @classmethod
+    def integrable(cls) -> bool:
+        return cls.offers("from_score") or cls.offers("quantile")
+
+    def _sum(self, purpose: str, function: Callable[[Array], Any]) -> Array:
+        if not self.offers("support"):
+            raise self._lacks(purpose)
+        values, probabilities = self.support()
+        terms = (weigh(probabilities[..., k], function(np.asarray(x))) for k, x in enumerate(values))
+        return np.asarray(sum(terms))
+
+    def _lacks(self, method: str) -> SdtError:
+        return SdtError(f"the distribution '{self.name or type(self).__name__}' does not define {method}()")
+
+
+class Certain(Distribution):
+    """All probability on one value."""
+
+    def __init__(self, value: Array) -> None:
+        self.value = value
+
+    def expect(self, function: Callable[[Array], Any]) -> Array:
+        return np.asarray(function(self.value))
+
+    def var(self) -> Array:
+        return np.zeros(())
+
+    def cdf(self, x: Array) -> Array:
+        return 1.0 - exceeds(self.value, x)
+
+    def quantile(self, level: Array) -> Array:
+        return self.value + 0 * level
+
+
+class Blend(Distribution):
+    """A weighted average of other distributions. A subclass says how to take that average."""
+
+    def average(self, function: Callable[[Distribution], Any]) -> Array:
+        raise NotImplementedError
+
+    def expect(self, function: Callable[[Array], Any]) -> Array:
+        return self.average(lambda part: part.expect(function))
+
+    def mean(self) -> Array:
+        if "_mean" not in vars(self):
+            self._mean = self.average(lambda part: part.mean())
+        return self._mean
+
+    def var(self) -> Array:
+        if "_var" not in vars(self):
+            mean = self.mean()
+            self._var = self.average(lambda part: part.var() + (part.mean() - mean) ** 2)
+        return self._var
+
+    def density(self, x: Array) -> Array:
+        return self.average(lambda part: part.density(x))
+
+    def cdf(self, x: Array) -> Array:
+        return self.average(lambda part: part.cdf(x))
+
+    def shortfall(self, x: Array) -> Array:
+        return self.average(lambda part: part.shortfall(x))
+
+    def quantile(self, level: Array) -> Array:
+        centre = self.average(lambda part: part.quantile(np.asarray(0.5)))
+        return first_reaching(self.cdf, level * (1 - TOLERANCE), centre, 1e-3 * np.abs(centre) + 1e-3)
+
+
+class Mixture(Blend):
+    """One of `parts`, picked with probabilities `weights` (…, parts)."""
+
+    name = "mixture"
+    requirement = "weights that are not negative and sum to 1, and valid parts"
+
+    def __init__(self, weights: Array, parts: Sequence[Distribution]) -> None:
+        self.weights, self.parts = weights, parts
+
+    def valid(self) -> Any:
+        good = (self.weights >= 0).all(-1) & (np.abs(self.weights.sum(-1) - 1) <= 1e-9)
+        for index, part in enumerate(self.parts):
+            good = good & (part.valid() | (self.weights[..., index] == 0))
+        return good
+
+    def average(self, function: Callable[[Distribution], Any]) -> Array:
+        terms = (weigh(self.weights[..., k], function(part)) for k, part in enumerate(self.parts))
+        return np.asarray(sum(terms))
+
+    def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        picked = (rng.random(shape)[..., None] >= self.weights.cumsum(-1)[..., :-1]).sum(-1)
+        return np.choose(picked, [part.sample(rng, shape) for part in self.parts])
+
+
+class Pick(Distribution):
+    """The numbers 0, 1, …, k − 1, with the given probabilities."""
+
+    name = "categorical"
+    ranks = {"probs": 1}
+    requirement = "probabilities that are not negative and sum to 1"
+    noise = "uniform"
+
+    def __init__(self, probs: Array) -> None:
+        self.probs = probs
+
+    def valid(self) -> Any:
+        return (self.probs >= -TOLERANCE).all(-1) & (np.abs(self.probs.sum(-1) - 1) <= 1e-9)
+
+    def support(self) -> tuple[Array, Array]:
+        probs = np.maximum(self.probs, 0)
+        return np.arange(float(probs.shape[-1])), probs / probs.sum(-1, keepdims=True)
+
+    def transform(self, noise: Array) -> Array:
+        reach = self.support()[1].cumsum(-1)
+        picked = np.zeros(
+            np.broadcast_shapes(noise.shape, reach.shape[:-1]), np.min_scalar_type(reach.shape[-1])
+        )
+        for index in range(reach.shape[-1] - 1):
+            picked += noise >= reach[..., index]
+        return picked.astype(float)

@@ -1,0 +1,123 @@
+"""What the hooks return: a callable, its name in model files, and the promises it makes."""
+
+from __future__ import annotations
+
+import argparse
+import inspect
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Offer:
+    function: Callable[..., Any]
+    name: str = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", self.name or getattr(self.function, "__name__", ""))
+
+    def supplied(self) -> tuple[str, ...]:
+        """Parameters that the framework fills, and a model file does not."""
+        return ()
+
+    def signature(self) -> inspect.Signature:
+        """The parameters as a model file sees them."""
+        parameters = inspect.signature(self.function).parameters.values()
+        hidden = self.supplied()
+        return inspect.Signature(
+            [p.replace(annotation=inspect.Parameter.empty) for p in parameters if p.name not in hidden]
+        )
+
+    def takes(self, parameter: str) -> bool:
+        return parameter in inspect.signature(self.function).parameters
+
+
+@dataclass(frozen=True)
+class Predictor(Offer):
+    """A function of whole sample columns. See docs/plugins.md for each promise."""
+
+    _: KW_ONLY
+    order_invariant: bool = False
+    batched: bool = False
+    weighted: bool = False
+    features: str | None = None
+    returns: Literal["scalar", "column", "action"] | None = None
+
+    def supplied(self) -> tuple[str, ...]:
+        return ("rng", "actions", *(("new", "loss") if self.features else ()))
+
+
+@dataclass(frozen=True)
+class Function(Offer):
+    """A helper that can be called in any expression. On sample variables it works row by row.
+
+    With `ranks`, it broadcasts like a NumPy generalised ufunc: each named parameter has that many
+    axes of its own at the end, and the others none. Without, it is called on one value at a time.
+    """
+
+    _: KW_ONLY
+    ranks: dict[str, int] | None = None
+    distributions: tuple[str, ...] = ()  # the parameters that take a Distribution; it then broadcasts too
+
+
+@dataclass(frozen=True)
+class Loss(Offer):
+    """`function(answer, outcome, …)` on arrays that broadcast, or a subclass of LossFunction."""
+
+    def supplied(self) -> tuple[str, ...]:
+        if inspect.isclass(self.function):
+            return ()
+        return tuple(inspect.signature(self.function).parameters)[:2]
+
+
+@dataclass(frozen=True)
+class StateFamily(Offer):
+    """`function(size, …)` gives the Region of a vector with `size` elements."""
+
+    def supplied(self) -> tuple[str, ...]:
+        return tuple(inspect.signature(self.function).parameters)[:1]
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A summary over states that a criterion needs, and that a run must therefore get right.
+
+    `measure` is "risk" or "regret"; with `level`, that quantile of it across samples. `against`
+    subtracts the same measure of a rival: "best", a label, or "each" for every other predictor in
+    turn. `within` is an argument that varies with the state; each of its values is searched apart.
+    """
+
+    summary: Literal["max", "min", "mean"] = "max"
+    measure: Literal["risk", "regret"] = "regret"
+    _: KW_ONLY
+    against: str | None = None
+    level: float | None = None
+    prior: str | None = None  # for "mean": a named prior, or "each" for all of them
+    within: Any = None
+    search: bool = True  # False: only record the measure at the states that the run visits anyway
+
+
+@dataclass(frozen=True)
+class Criterion(Offer):
+    """`function(cube, …)` reduces a cube to a value for each predictor and design; lower is better.
+
+    `needs` takes the same arguments less the cube, and lists the objectives that `function` reads.
+    """
+
+    _: KW_ONLY
+    needs: Callable[..., list[Objective]] | None = None
+    title: str = ""  # what the value is, as a heading
+
+    def supplied(self) -> tuple[str, ...]:
+        return tuple(inspect.signature(self.function).parameters)[:1]
+
+
+@dataclass(frozen=True)
+class Command:
+    """A subcommand of `sdt`."""
+
+    name: str
+    help: str
+    configure: Callable[[argparse.ArgumentParser], None]
+    run: Callable[[argparse.Namespace], None]

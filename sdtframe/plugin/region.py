@@ -1,0 +1,29 @@
+"""The base class of structured sets of states."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from sdtframe.errors import SdtError
+from sdtframe.numerics.arrays import Array
+
+
+class Region:
+    """A set of vectors inside the box from `lower` to `upper` (numbers, or one for each element)."""
+
+    lower: Any
+    upper: Any
+
+    def project(self, points: Array) -> Array:
+        """A member of the set near each row of `points`. Members must stay where they are."""
+        raise NotImplementedError
+
+    def vertices(self, rng: np.random.Generator, count: int) -> Array:
+        """Up to `count` extreme or otherwise telling members, one a row, to start a search from."""
+        raise NotImplementedError
+
+    def sample(self, rng: np.random.Generator, count: int) -> Array:
+        """`count` members drawn from the default prior, which is uniform where that has a meaning."""
+        raise SdtError(f"the state family '{type(self).__name__}' has no prior: it does not define sample()")
