@@ -1,0 +1,1 @@
+"""Expectations over samples: by enumeration, by quadrature or by simulation."""

@@ -1,0 +1,128 @@
+"""What the driver asks of an engine, and what it gets back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Protocol
+
+import numpy as np
+
+from sdtframe.graph.node import Node, walk
+from sdtframe.model.tasks import Score
+from sdtframe.numerics.arrays import Array, distinct_rows
+
+MEASURES = ("regret", "risk")
+REPLICATES = 32
+
+
+@dataclass(frozen=True)
+class Job:
+    """One dask task. `seconds` is a guess made from the model alone, so that the split never varies."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    seconds: float
+    holds_gil: bool = False
+    local: bool = False  # its inputs are here already, and sending them would cost more than the work
+
+
+Run = Callable[[list[Job]], list[Any]]
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How hard to try. Exact engines look only at `rough`."""
+
+    draws: int = 2000
+    seed: int = 0
+    stream: int = 0  # streams are independent
+    rough: bool = False  # a few digits will do
+    tails: bool = False  # also sample the far tails of continuous draws
+    replicates: bool = False
+
+
+@dataclass(frozen=True)
+class Request:
+    points: Array
+    scores: Sequence[Score]
+    picks: Sequence[Array] | None = None  # for each score, the points that it is wanted at; None for all
+    effort: Effort = Effort()  # noqa: RUF009
+
+    def rows(self, score: int) -> Array:
+        return np.arange(len(self.points)) if self.picks is None else self.picks[score]
+
+    def only(self, scores: Sequence[int]) -> Request:
+        """For some of the scores, without the points that none of them is wanted at."""
+        chosen = [self.scores[index] for index in scores]
+        if self.picks is None:
+            return Request(self.points, chosen, None, self.effort)
+        picks = [self.picks[index] for index in scores]
+        used = np.unique(np.concatenate(picks))
+        return Request(
+            self.points[used], chosen, [np.searchsorted(used, pick) for pick in picks], self.effort
+        )
+
+
+@dataclass
+class Estimate:
+    """One score at some states. Arrays run state × measure, in the order of MEASURES."""
+
+    value: Array
+    se: Array
+    noise: Array | None = None  # × replicate: the error of each of REPLICATES equal groups of draws
+    dominance: Array | None = None  # by state: the share of the variance that the one largest draw makes up
+    tail_share: Array | None = None  # the share of the value that comes from rare samples
+    edge_share: Array | None = None  # the share that comes from the farthest tail that was sampled
+
+    @classmethod
+    def exact(cls, value: Array) -> Estimate:
+        return cls(value, np.zeros_like(value))
+
+    def __getitem__(self, rows: Any) -> Estimate:
+        parts = (getattr(self, field.name) for field in fields(self))
+        return Estimate(*(None if part is None else part[rows] for part in parts))  # type: ignore[arg-type]
+
+
+class Engine(Protocol):
+    method: str  # "exact" or "simulated"
+    description: str
+
+    def estimate(self, request: Request, run: Run) -> list[Estimate]: ...
+
+    def quantiles(self, request: Request, levels: Array, run: Run) -> list[Estimate]:
+        """Across samples. Arrays run state × measure × level."""
+
+    def seconds(self, score: Score, effort: Effort) -> float:
+        """Roughly, for one more sampling distribution."""
+
+
+class Unsuitable(Exception):
+    """An exact engine found only at work that it cannot give this score. The argument is the score's key."""
+
+
+def laws(points: Array, coordinates: Sequence[int]) -> tuple[Array, Array]:
+    """One state for each distinct value of `coordinates`, and for every state which that is."""
+    first, inverse = distinct_rows(points[:, list(coordinates)])
+    return points[first], inverse
+
+
+def measures(regret: Array, floor: Array) -> Array:
+    """Regret and risk on a last axis."""
+    return np.stack(np.broadcast_arrays(regret, regret + floor), -1)
+
+
+def python_seconds(answer: Node) -> float:
+    """A guess at the time that plugins spend in Python on one sample."""
+    calls = [node for node in walk([answer]) if "opaque" in node.own_traits]
+    return sum(
+        1e-3 if "new" in node.roles else 1.5e-5 * (node.rows.count or 1 if node.rows else 1) for node in calls
+    )
+
+
+def weighted_quantiles(values: Array, weights: Array, levels: Array) -> Array:
+    """The smallest value at or below which lies each level of the weight."""
+    values, weights = values[weights > 0], weights[weights > 0]
+    order = np.argsort(values)
+    reach = np.cumsum(weights[order])
+    return values[order][np.minimum(np.searchsorted(reach, levels * reach[-1] * (1 - 1e-12)), len(order) - 1)]

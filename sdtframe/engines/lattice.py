@@ -1,0 +1,288 @@
+"""The samples of one block as count vectors, cut into tiles, with their probabilities."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from sdtframe.graph import enumeration
+from sdtframe.graph.enumeration import Atoms
+from sdtframe.graph.node import Block, Node, draws_of
+from sdtframe.numerics.arrays import Array, chunks
+
+_LOG_ZERO = -1e5  # stands for log 0, so that a count of 0 times it is 0
+_MOST_KINDS_OF_ROW = 2000
+
+
+@dataclass(frozen=True)
+class Factor:
+    """An independent part of the sample: a block of rows, or connected variables of a single draw."""
+
+    atoms: Atoms
+    block: Block
+    coordinates: tuple[int, ...]
+
+    @property
+    def rows(self) -> int:
+        return 1 if self.block.count is None else self.block.count
+
+    @property
+    def log_cells(self) -> float:
+        kinds = len(self.atoms)
+        return math.lgamma(self.rows + kinds) - math.lgamma(self.rows + 1) - math.lgamma(kinds)
+
+    @property
+    def log_window(self) -> float:
+        """Of the number of cells that matter in one state, at worst."""
+        if self.block.count is None:
+            return self.log_cells
+        kinds = len(self.atoms)
+        return min(
+            self.log_cells, (kinds - 1) * math.log(40 + 20 * math.sqrt(self.rows * (kinds - 1)) / kinds)
+        )
+
+    def probabilities(self, points: Array) -> Array:
+        parts = chunks(len(points), 2**21 / self.atoms.paths)
+        return np.concatenate([self.atoms.probabilities(points[part]) for part in parts])
+
+
+def factorise(variables: Sequence[Node], reference: Array) -> list[Factor] | None:
+    """None unless every block that `variables` come from has finitely many kinds of row."""
+    groups: list[list[Node]] = []
+    for variable in variables:
+        block = variable.detail.block
+
+        def linked(other: Node) -> bool:
+            return other.detail.block == block and (
+                block.count is not None or bool(other.draws & variable.draws)
+            )  # noqa: B023
+
+        joined = [other for group in groups if any(map(linked, group)) for other in group]
+        groups = [group for group in groups if not any(map(linked, group))] + [[*joined, variable]]
+    factors = []
+    for group in sorted(
+        groups, key=lambda group: (group[0].detail.block.name, min(v.detail.name for v in group))
+    ):
+        atoms, block = enumeration.list_atoms(group, draws_of(group), reference), group[0].detail.block
+        if atoms is None or (block.count is not None and len(atoms) > _MOST_KINDS_OF_ROW):
+            return None
+        factors.append(
+            Factor(atoms, block, tuple(sorted(frozenset().union(*(v.coordinates for v in group)))))
+        )
+    return factors
+
+
+class Cells:
+    """Some samples of one factor: count vectors (cell × atom), or for a single draw the atoms themselves."""
+
+    def __init__(self, counts: Array, width: int = 0, valid: Array | None = None) -> None:
+        self.counts = counts
+        # With `width`, cells form a rectangle: the last free count × `width` settings of those before it.
+        self.width, self.valid = width, valid
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    @cached_property
+    def log_coefficient(self) -> Array:
+        from scipy.special import gammaln
+
+        low = self.counts.min(0).astype(int)
+        result = np.full(len(self), gammaln(self.counts[0].sum() + 1))
+        for column, start in zip(self.counts.T.astype(int), low, strict=True):
+            result -= gammaln(np.arange(start, column.max() + 1) + 1.0)[column - start]
+        return result if self.valid is None else np.where(self.valid, result, -np.inf)
+
+    def table(self, probabilities: Array) -> Array:
+        """state × cell."""
+        if self.counts.ndim == 1:
+            return probabilities[:, self.counts]
+        logs = _logs(probabilities) @ self.counts.T
+        logs += self.log_coefficient
+        return np.exp(logs, out=np.zeros_like(logs), where=logs > -700)
+
+    def possible(self, probabilities: Array) -> Array:
+        """state × cell; true also where the probability is too small to represent."""
+        if self.counts.ndim == 1:
+            return probabilities[:, self.counts] > 0
+        return (probabilities == 0).astype(float) @ self.counts.T == 0
+
+    def patterns(self) -> Array:
+        """Cells with equal rows here are possible in the same states."""
+        return (
+            self.counts[:, None].astype(float) if self.counts.ndim == 1 else (self.counts > 0).astype(float)
+        )
+
+    @cached_property
+    def _separated(self) -> tuple[Array, Array, Array, Array]:
+        """log coefficient(k, u) = along[k] + across[u] + log rest[k, u], with rest between 0 and 1."""
+        from scipy.special import gammaln
+
+        logs = self.log_coefficient.reshape(-1, self.width)
+        k = self.counts[0, -2] + np.arange(len(logs))
+        along = k * np.log(self.counts[:, -1].mean() + 1) - gammaln(k + 1)
+        across = (logs - along[:, None]).max(0)
+        return k, along, across, np.exp(logs - along[:, None] - across)
+
+
+def _logs(probabilities: Array) -> Array:
+    return np.maximum(np.log(probabilities), _LOG_ZERO)
+
+
+class Weights:
+    """The probabilities of some cells in some states, ready to be multiplied into a table.
+
+    A multinomial probability is a coefficient times a power for each count. On a rectangle of
+    cells the powers split into one factor along and one across, so that no state needs a table of
+    its own: the expectation is two matrix products. Odds that would overflow get a plain table.
+    """
+
+    def __init__(self, cells: Cells, probabilities: Array, factorised: bool) -> None:
+        self.count = len(probabilities)
+        self.split: Array | None = None
+        if not (factorised and cells.width):
+            self.table = cells.table(probabilities)
+            return
+        k, along, across, self.rest = cells._separated
+        logs = _logs(probabilities)
+        self.split = (logs[:, -2] - logs[:, -1] + (along[1:] - along[:-1]).max(initial=0)) * len(k) < 400
+        self.table = cells.table(probabilities[~self.split])
+        logs = logs[self.split]
+        head = cells.counts[: cells.width]
+        tilt = along + np.outer(logs[:, -2] - logs[:, -1], k - k[0])
+        top = tilt.max(1, keepdims=True)
+        self.along, self.across = np.exp(tilt - top), np.exp(across + logs @ head.T + top)
+
+    def times(self, values: Array, rows: Array | None = None) -> Array:
+        """(cell × anything) → (state × anything), for all states or for `rows`."""
+        if self.split is None:
+            return (self.table if rows is None else self.table[rows]) @ values
+        split, table, along, across = self.split, self.table, self.along, self.across
+        if rows is not None:
+            split = self.split[rows]
+            place = np.where(self.split, self.split.cumsum(), (~self.split).cumsum())[rows] - 1
+            table, along, across = table[place[~split]], along[place[split]], across[place[split]]
+        result = np.empty((len(split), values.shape[1]))
+        result[~split] = table @ values
+        for index, column in enumerate(values.T):
+            result[split, index] = np.einsum(
+                "su,su->s", along @ (column.reshape(self.rest.shape) * self.rest), across
+            )
+        return result
+
+
+class Lattice:
+    """All samples of a factor, in tiles of at most `most` cells."""
+
+    def __init__(self, factor: Factor, most: int) -> None:
+        self.factor = factor
+        self.kinds, self.rows = len(factor.atoms), factor.rows
+        self._cells: dict[int, Cells] = {}
+        if factor.block.count is None:
+            self.boxes = np.array([[[part.start], [part.stop - 1]] for part in chunks(self.kinds, most)])
+        else:
+            side = (
+                max(1024, 4 * math.sqrt(self.rows)) if self.kinds == 2 else max(64, 4 * math.sqrt(self.rows))
+            )
+            self.boxes = np.array(
+                self._split(np.zeros(self.kinds, int), np.full(self.kinds, self.rows), most, side)
+            )
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_cells": {}}
+
+    def _split(self, low: Array, high: Array, most: int, side: float) -> list[Array]:
+        """Boxes (2 × atom) of lowest and highest counts."""
+        low, high = (
+            np.maximum(low, self.rows - (high.sum() - high)),
+            np.minimum(high, self.rows - (low.sum() - low)),
+        )
+        if (low > high).any():
+            return []
+        widths = (high - low + 1)[:-1]
+        if widths.max(initial=1) <= side and self._size(widths, self.rows - low[:-1].sum()) <= most:
+            return [np.array([low, high])]
+        axis = int(widths.argmax())
+        pieces = max(2, math.ceil(widths[axis] / min(side, most)))
+        edges = low[axis] + np.arange(pieces + 1) * widths[axis] // pieces
+        boxes = []
+        for start, stop in zip(edges, edges[1:], strict=False):
+            part_low, part_high = low.copy(), high.copy()
+            part_low[axis], part_high[axis] = start, stop - 1
+            part_low[-1], part_high[-1] = 0, self.rows
+            boxes += self._split(part_low, part_high, most, side)
+        return boxes
+
+    @staticmethod
+    def _size(widths: Array, spare: int) -> float:
+        free = int((widths > 1).sum())
+        return min(math.prod(map(int, widths)), math.comb(int(spare) + free, free))
+
+    def size(self, tile: int) -> float:
+        low, high = self.boxes[tile]
+        if self.factor.block.count is None:
+            return float(high[0] - low[0] + 1)
+        return self._size((high - low + 1)[:-1], self.rows - low[:-1].sum())
+
+    def cells(self, tile: int) -> Cells:
+        cells = self._cells.get(tile)
+        if cells is None:
+            if len(self._cells) * self.size(tile) * self.kinds > 2**23:
+                self._cells = {}
+            cells = self._cells[tile] = self._list(*self.boxes[tile])
+        return cells
+
+    def _list(self, low: Array, high: Array) -> Cells:
+        if self.factor.block.count is None:
+            return Cells(np.arange(low[0], high[0] + 1))
+        if self.kinds == 1:
+            return Cells(np.array([[float(self.rows)]]))
+        head = np.zeros((1, 0), int)
+        for atom in range(self.kinds - 2):
+            spare = self.rows - head.sum(1) - low[atom:-1].sum()
+            options = np.minimum(high[atom] - low[atom], spare) + 1
+            step = np.arange(options.sum()) - np.repeat(options.cumsum() - options, options)
+            head = np.column_stack([np.repeat(head, options, 0), low[atom] + step])
+        left = self.rows - head.sum(1)
+        k = np.arange(low[-2], high[-2] + 1)[:, None]
+        valid = (k <= left).ravel()
+        # Stored atom by atom, since reductions run along the cells.
+        counts = np.empty((self.kinds, len(k), len(head)))
+        counts[:-2], counts[-2] = head.T[:, None], np.minimum(k, left)
+        counts[-1] = left - counts[-2]
+        counts = counts.reshape(self.kinds, -1)
+        if self.kinds > 2 and valid.mean() > 0.45 and len(valid) >= 1000:
+            return Cells(counts.T, len(head), valid)
+        return Cells(np.ascontiguousarray(counts[:, valid]).T)
+
+    def touched(self, probabilities: Array, cutoff: float) -> Array:
+        """state × tile: false only where Bernstein's bound puts the tile's probability under exp(−cutoff)."""
+        if self.factor.block.count is None or len(self.boxes) == 1:
+            return np.ones((len(probabilities), len(self.boxes)), bool)
+        variance = self.rows * probabilities * (1 - probabilities)
+        reach = np.where(variance > 0, cutoff / 3 + np.sqrt(cutoff**2 / 9 + 2 * cutoff * variance), 0.5)
+        centre = self.rows * probabilities
+        result = np.ones((len(probabilities), len(self.boxes)), bool)
+        for atom in range(self.kinds):
+            result &= (centre - reach)[:, atom, None] <= self.boxes[:, 1, atom]
+            result &= (centre + reach)[:, atom, None] >= self.boxes[:, 0, atom]
+        return result
+
+    def survey(self, most: int) -> Cells:
+        """A few cells from all over, the most extreme first."""
+        if self.factor.block.count is None:
+            return Cells(np.unique(np.linspace(0, self.kinds - 1, max(2, most)).round().astype(int)))
+        rng = np.random.default_rng(0)
+        corners = np.eye(self.kinds, dtype=int)
+        beside = (self.rows - 1) * corners[rng.integers(self.kinds, size=most // 4)] + corners[
+            rng.integers(self.kinds, size=most // 4)
+        ]
+        inner = rng.multinomial(self.rows, rng.dirichlet(np.full(self.kinds, 0.3), size=most // 2))
+        counts = np.vstack(
+            [self.rows * corners[: max(2, most)], beside[: len(beside) * (self.rows > 0)], inner]
+        )
+        return Cells(np.unique(counts, axis=0).astype(float))

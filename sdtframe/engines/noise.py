@@ -1,0 +1,106 @@
+"""Random numbers for one batch of samples. They depend on the seed and on names, never on the state."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from sdtframe.engines.lattice import Factor
+from sdtframe.graph.node import Node
+from sdtframe.model.blocks import POPULATION
+from sdtframe.model.population import DRAWN_MEMBERS
+from sdtframe.numerics.arrays import Array
+from sdtframe.plugin.distribution import Distribution
+
+
+@dataclass(frozen=True)
+class Part:
+    """The samples from `start` to `stop` of one batch; `offset` counts the draws before that batch."""
+
+    seed: int
+    stream: int
+    offset: int
+    start: int
+    stop: int
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+
+class Sampler:
+    def __init__(self, part: Part) -> None:
+        self.part = part
+        self.batch_shape = (len(part), 1, 1)
+        self._noise: dict[tuple[str, str], Array] = {}
+
+    def _seeded(self, name: str, start: int) -> np.random.Generator:
+        word = int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest(), "little")
+        entropy = [self.part.seed, self.part.stream, self.part.offset + start, word]
+        return np.random.Generator(np.random.SFC64(entropy))
+
+    def generator(self, name: str) -> np.random.Generator:
+        return self._seeded(name, self.part.start)
+
+    def noise(self, name: str, kind: str, core: tuple[int, ...]) -> Array:
+        """Drawn from the start of the batch, so that a part holds the same samples however the batch is cut."""
+        if (name, kind) not in self._noise:
+            rng, shape = self._seeded(name, 0), (self.part.stop, 1, 1, *core)
+            whole = rng.standard_normal(shape) if kind == "normal" else rng.random(shape)
+            self._noise[name, kind] = whole[self.part.start :]
+        return self._noise[name, kind]
+
+    def _member_noise(self, name: str, kind: str, core: tuple[int, ...]) -> Array:
+        """A Latin hypercube across the members that one sample predicts."""
+        from scipy.special import ndtri
+
+        if (name, kind) not in self._noise:
+            within = self.noise(f"{name} within", "uniform", (DRAWN_MEMBERS, *core))[:, 0]
+            strata = self.noise(f"{name} strata", "uniform", (DRAWN_MEMBERS, *core))[:, 0].argsort(2)
+            levels = np.clip((strata + within) / DRAWN_MEMBERS, 1e-17, 1 - 2.0**-53)
+            self._noise[name, kind] = ndtri(levels) if kind == "normal" else levels
+        return self._noise[name, kind]
+
+    def draw(self, node: Node, distribution: Distribution, states: int) -> Array:
+        name, members = draw_name(node), node.detail.block == POPULATION
+        if distribution.noise is not None:
+            return distribution.transform(
+                (self._member_noise if members else self.noise)(name, distribution.noise, node.full_shape)
+            )
+        shape = (
+            self.part.stop,
+            states if node.coordinates else 1,
+            DRAWN_MEMBERS if members else 1,
+            *node.full_shape,
+        )
+        if node.args[0].draws:  # its parameters exist only for this part
+            return np.asarray(distribution.sample(self.generator(name), (len(self.part), *shape[1:])))
+        return np.asarray(distribution.sample(self._seeded(name, 0), shape))[self.part.start :]
+
+    def counts(self, factor: Factor, probabilities: Array) -> Array:
+        """draw × atom: how often each kind of row occurs."""
+        name, rows = factor.block.name, factor.rows
+        if len(probabilities) != 2:
+            return (
+                self._seeded(name, 0)
+                .multinomial(rows, probabilities, self.part.stop)[self.part.start :]
+                .astype(float)
+            )
+        ones = binomial_quantiles(rows, probabilities[1], self.noise(name, "uniform", ()).ravel())
+        return np.column_stack([rows - ones, ones])
+
+
+def draw_name(node: Node) -> str:
+    return f"{node.detail.block.name}: {node.detail.name}"
+
+
+def binomial_quantiles(n: int, p: float, levels: Array) -> Array:
+    """By inversion, so that nearby states get nearby counts."""
+    if p in (0, 1):
+        return np.full(len(levels), n * p)
+    reach = 25 + 9 * np.sqrt(n * p * (1 - p))
+    k = np.arange(max(0, np.floor(n * p - reach)), min(n, np.ceil(n * p + reach)) + 1)
+    logs = np.concatenate([[0], np.cumsum(np.log((n - k[:-1]) / k[1:] * (p / (1 - p))))])
+    below = np.cumsum(np.exp(logs - logs.max()))
+    return k[np.minimum(np.searchsorted(below, levels * below[-1], side="right"), len(k) - 1)]

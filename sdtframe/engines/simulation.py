@@ -1,0 +1,255 @@
+"""The engine for everything else: batches of samples, with random numbers common to all states and predictors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sdtframe.engines import base, rare
+from sdtframe.engines.base import Effort, Estimate, Job, Request, Run
+from sdtframe.engines.batches import Batch, Group
+from sdtframe.engines.lattice import Factor
+from sdtframe.engines.noise import Part, Sampler
+from sdtframe.engines.tally import Tally
+from sdtframe.graph import enumeration
+from sdtframe.graph.node import Node, draws_of, walk
+from sdtframe.model.tasks import Score
+from sdtframe.numerics.arrays import Array, chunks
+
+_BATCH_NUMBERS = 2**19
+_BATCH_DRAWS = 2000
+_PYTHON_DRAWS = 125  # per-sample plugins get smaller parts, so that even one state spreads over workers
+_JOB_SECONDS = 0.03
+_JOBS_AT_ONCE = 512
+_PROBED_LAWS = 12
+
+
+@dataclass
+class _Unit:
+    """A group, with where its results go: scores of the request, and rows of each one's estimate."""
+
+    group: Group
+    scores: list[int]
+    rows: Array
+    seconds: float  # for one draw
+
+
+class SimulationEngine:
+    method = "simulated"
+
+    def __init__(
+        self, variables: Sequence[Node], factors: Sequence[Factor] = (), python: bool = False
+    ) -> None:
+        """`variables` are all of the model's, so that no predictor's samples depend on its neighbours."""
+        self.factors, self.python = factors, python
+        self.description = "simulates counts of rows" if factors else "simulates samples"
+        widest = max(
+            [1, *(math.prod(d.full_shape) for d in draws_of(variables) if not factors or not d.rows)]
+        )
+        self.batch = min(_BATCH_DRAWS, max(1, _BATCH_NUMBERS // widest))
+        self._probed: set[str] = set()
+
+    def _draw_seconds(self, scores: Sequence[Score]) -> float:
+        """For one draw under one law."""
+        counted = {factor.block for factor in self.factors}
+        nodes = walk([score.answer for score in scores], through_variables=True)
+        drawn = sum(math.prod(d.full_shape) for d in draws_of(nodes) if d.detail.block not in counted)
+        passes = sum(
+            math.prod(n.full_shape) for n in nodes if n.rows not in counted and n.leaves and not n.variable
+        )
+        written_out = sum(f.rows for f in self.factors) * sum(
+            "plugin rows" in s.answer.traits for s in scores
+        )
+        plugins = sum(math.prod(a.full_shape) for n in nodes if "plugin rows" in n.own_traits for a in n.args)
+        python = sum(base.python_seconds(score.answer) for score in scores)
+        return (
+            python
+            + 3e-9 * drawn
+            + 1e-9 * passes
+            + 1e-8 * (written_out + plugins)
+            + 5e-8 * (1 + len(self.factors))
+        )
+
+    @staticmethod
+    def _loss_seconds(scores: Sequence[Score]) -> float:
+        """For one draw in one state."""
+        populations = (score.task.population for score in scores)
+        sizes = (math.prod(score.answer.full_shape) for score in scores)
+        return 1e-8 * sum(
+            size * (1 if p is None else p.members) for p, size in zip(populations, sizes, strict=True)
+        )
+
+    def seconds(self, score: Score, effort: Effort) -> float:
+        return effort.draws * (self._draw_seconds([score]) + self._loss_seconds([score]))
+
+    def _parts(self, effort: Effort) -> list[Part]:
+        most = _PYTHON_DRAWS if self.python else self.batch
+        batches = chunks(effort.draws, self.batch)
+        return [
+            Part(effort.seed, effort.stream, b.start, p.start, p.stop)
+            for b in batches
+            for p in chunks(b.stop - b.start, most)
+        ]
+
+    def _groups(self, request: Request) -> Iterator[_Unit]:
+        together: dict[bytes, list[int]] = {}
+        for index in range(len(request.scores)):
+            together.setdefault(b"" if request.picks is None else request.rows(index).tobytes(), []).append(
+                index
+            )
+        for indices in together.values():
+            scores = [request.scores[index] for index in indices]
+            points = request.points[request.rows(indices[0])]
+            # Continuous draws cost most, so the coordinates that they read change least often.
+            draws = sorted(
+                draws_of(v for score in scores for v in score.variables), key=enumeration.is_discrete
+            )
+            read = [
+                *(sorted(d.coordinates) for d in draws),
+                *(sorted(v.coordinates) for s in scores for v in s.variables),
+            ]
+            coordinates = list(dict.fromkeys(coordinate for own in read for coordinate in own))
+            order = np.lexsort(points[:, coordinates[::-1]].T) if coordinates else np.arange(len(points))
+            laws, law = base.laws(points[order], coordinates)
+            seconds = len(laws) * self._draw_seconds(scores) + len(points) * self._loss_seconds(scores)
+            yield _Unit(Group(scores, self.factors, laws, points[order], law), indices, order, seconds)
+
+    @staticmethod
+    def _some_laws(unit: _Unit, laws: Array) -> _Unit:
+        group = unit.group
+        states = np.flatnonzero(np.isin(group.law, laws))
+        part = Group(
+            group.scores,
+            group.factors,
+            group.laws[laws],
+            group.points[states],
+            np.searchsorted(laws, group.law[states]),
+        )
+        return _Unit(part, unit.scores, unit.rows[states], unit.seconds * len(laws) / len(group.laws))
+
+    def _plan(self, request: Request) -> list[tuple[list[_Unit], list[Part], float]]:
+        """Jobs, as some laws × some parts. Each draws its own noise, which many laws must share to pay for it."""
+        parts, effort = self._parts(request.effort), request.effort
+        units = list(self._groups(request))
+        size = len(parts[0]) * (2 if effort.tails else 1)
+        noise = (
+            0 if self.python else 12 * size * max(self._draw_seconds(unit.group.scores[:1]) for unit in units)
+        )
+        target = max(_JOB_SECONDS, noise, sum(unit.seconds for unit in units) * effort.draws / 4000)
+        bundles: list[list[_Unit]] = [[]]
+        for unit in units:
+            count = len(unit.group.laws)
+            pieces = min(count, math.ceil(unit.seconds * size / target))
+            for piece in (
+                [unit]
+                if pieces == 1
+                else [self._some_laws(unit, own) for own in np.array_split(np.arange(count), pieces)]
+            ):
+                if bundles[-1] and (sum(u.seconds for u in bundles[-1]) + piece.seconds) * size > target:
+                    bundles.append([])
+                bundles[-1].append(piece)
+        plan = []
+        for bundle in bundles:
+            each = sum(unit.seconds for unit in bundle) * size
+            plan += [
+                (bundle, parts[run], each * len(parts[run]))
+                for run in chunks(len(parts), max(_JOB_SECONDS, target / 12) / each)
+            ]
+        return plan
+
+    def _probe(self, request: Request, run: Run) -> None:
+        unseen = [index for index, score in enumerate(request.scores) if score.key not in self._probed]
+        self._probed.update(score.key for score in request.scores)
+        jobs = []
+        for unit in self._groups(request.only(unseen)) if unseen else ():
+            if self.factors or any(map(enumeration.is_discrete, unit.group.draws)):
+                count = len(unit.group.laws)
+                spread = self._some_laws(
+                    unit, np.unique(np.linspace(0, count - 1, _PROBED_LAWS).round().astype(int))
+                )
+                small = unit.group.numbers * rare.Extremes.COUNT <= 2**24
+                jobs += [
+                    Job(_probe, (spread.group,), spread.seconds * rare.Extremes.COUNT, self.python)
+                ] * small
+        run(jobs)
+
+    def estimate(self, request: Request, run: Run) -> list[Estimate]:
+        effort = request.effort
+        self._probe(request, run)
+        tallies = [
+            Tally.empty(len(request.rows(index)), effort.replicates) for index in range(len(request.scores))
+        ]
+        plan = self._plan(request)
+        for wave in chunks(len(plan), _JOBS_AT_ONCE):
+            jobs = [
+                Job(_simulate, ([u.group for u in units], parts, effort), seconds, self.python)
+                for units, parts, seconds in plan[wave]
+            ]
+            for (units, _, _), results in zip(plan[wave], run(jobs), strict=True):
+                for unit, own in zip(units, results, strict=True):
+                    for index, tally in zip(unit.scores, own, strict=True):
+                        tallies[index].add(unit.rows, tally)
+        return [tally.estimate() for tally in tallies]
+
+    def quantiles(self, request: Request, levels: Array, run: Run) -> list[Estimate]:
+        effort = request.effort
+        shapes = [(len(request.rows(index)), 2, len(levels)) for index in range(len(request.scores))]
+        estimates = [Estimate(np.zeros(shape), np.zeros(shape)) for shape in shapes]
+        units = [
+            self._some_laws(unit, np.arange(part.start, part.stop))
+            for unit in self._groups(request)
+            for part in chunks(
+                len(unit.group.laws), _JOB_SECONDS * len(unit.group.laws) / (unit.seconds * effort.draws)
+            )
+        ]
+        jobs = [
+            Job(
+                _order_statistics,
+                (u.group, self._parts(effort), levels),
+                u.seconds * effort.draws,
+                self.python,
+            )
+            for u in units
+        ]
+        for unit, results in zip(units, run(jobs), strict=True):
+            for index, (value, se) in zip(unit.scores, results, strict=True):
+                estimates[index].value[unit.rows], estimates[index].se[unit.rows] = value, se
+        return estimates
+
+
+def _probe(group: Group) -> None:
+    Batch(Sampler(Part(0, 0, 0, 0, rare.Extremes.COUNT)), group, tails=False).probe()
+
+
+def _simulate(groups: Sequence[Group], parts: Sequence[Part], effort: Effort) -> list[list[Tally]]:
+    tallies = [[Tally.empty(len(group.points), effort.replicates) for _ in group.scores] for group in groups]
+    for part in parts:
+        sampler = Sampler(part)
+        for group, own in zip(groups, tallies, strict=True):
+            for index, states, (regret, floor, tails) in Batch(sampler, group, effort.tails).losses():
+                own[index].add(
+                    states, Tally.of(regret, floor, part.offset + part.start, effort.replicates, tails)
+                )
+    return tallies
+
+
+def _order_statistics(group: Group, parts: Sequence[Part], levels: Array) -> list[tuple[Array, Array]]:
+    draws = sum(map(len, parts))
+    losses = np.empty((len(group.scores), len(group.points), 2, draws))
+    for part in parts:
+        columns = slice(part.offset + part.start, part.offset + part.stop)
+        for index, states, (regret, floor, _) in Batch(
+            Sampler(part), group, tails=False, forcing=False
+        ).losses():
+            losses[index, states, :, columns] = base.measures(regret, floor).transpose(1, 2, 0)
+    losses.sort(-1)
+    # Two binomial standard errors either side of the rank bracket the quantile, whatever the distribution.
+    spread = 2 * np.sqrt(levels * (1 - levels) / draws)
+    low, value, high = (
+        losses[..., np.clip(np.ceil(draws * at - 1e-9).astype(int) - 1, 0, draws - 1)]
+        for at in (levels - spread, levels, levels + spread)
+    )
+    return list(zip(value, np.nan_to_num(np.maximum(high - value, value - low) / 2), strict=True))
