@@ -1,0 +1,101 @@
+"""Statistical decision theory, computed: judge predictors across every sample and every population."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from sdtframe.cube.storage import load_cube, save_cube
+from sdtframe.cube.summaries import average, cells, competitors, worst
+from sdtframe.driver.run import evaluate
+from sdtframe.driver.verdict import reduce
+from sdtframe.errors import ModelError, PredictorFailure, SdtError
+from sdtframe.model.model import Model, load, parse
+from sdtframe.numerics.quadrature import normal_expectation
+from sdtframe.numerics.rounding import difference, exceeds, whole
+from sdtframe.plugin.column import Column
+from sdtframe.plugin.distribution import Certain, Distribution, Pick
+from sdtframe.plugin.hookspecs import hookimpl
+from sdtframe.plugin.loss import LossFunction
+from sdtframe.plugin.offers import Command, Criterion, Function, Loss, Objective, Predictor, StateFamily
+from sdtframe.plugin.region import Region
+from sdtframe.report.formats import FORMATS, format_rows
+from sdtframe.report.verdicts import format_verdicts
+
+if TYPE_CHECKING:
+    from sdtframe.tables import (
+        column_faults,
+        describe_faults,
+        find_column,
+        numeric_columns,
+        read_table,
+        row_labels,
+        write_table,
+    )
+
+# Names whose modules import heavy libraries, and are loaded on first use.
+_LAZY = {
+    **dict.fromkeys(
+        [
+            "column_faults",
+            "describe_faults",
+            "find_column",
+            "numeric_columns",
+            "read_table",
+            "row_labels",
+            "write_table",
+        ],
+        "sdtframe.tables",
+    ),
+}
+
+__all__ = [
+    "FORMATS",
+    "Certain",
+    "Column",
+    "Command",
+    "Criterion",
+    "Distribution",
+    "Function",
+    "Loss",
+    "LossFunction",
+    "Model",
+    "ModelError",
+    "Objective",
+    "Pick",
+    "Predictor",
+    "PredictorFailure",
+    "Region",
+    "SdtError",
+    "StateFamily",
+    "average",
+    "cells",
+    "column_faults",
+    "competitors",
+    "describe_faults",
+    "difference",
+    "evaluate",
+    "exceeds",
+    "find_column",
+    "format_rows",
+    "format_verdicts",
+    "hookimpl",
+    "load",
+    "load_cube",
+    "normal_expectation",
+    "numeric_columns",
+    "parse",
+    "read_table",
+    "reduce",
+    "row_labels",
+    "save_cube",
+    "whole",
+    "worst",
+    "write_table",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'sdtframe' has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)

@@ -1,0 +1,59 @@
+"""The `sdt` command. Each subcommand is a module with a COMMAND; plugins add theirs through a hook."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.metadata
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from sdtframe.cli import check, plugins, run, show
+from sdtframe.errors import SdtError
+from sdtframe.plugin.registry import Registry
+
+COMMANDS = [
+    run.COMMAND,
+    check.COMMAND,
+    show.COMMAND,
+    plugins.COMMAND,
+]
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="sdt", description="Judge predictors across every sample and every population."
+    )
+    parser.add_argument(
+        "--version", action="version", version=f"sdtframe {importlib.metadata.version('sdtframe')}"
+    )
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in (*COMMANDS, *Registry().commands.values()):
+        if command.name in subparsers.choices:
+            raise SdtError(f"a plugin offers the command '{command.name}', which sdt already has")
+        subparser = subparsers.add_parser(command.name, help=command.help, description=command.help)
+        command.configure(subparser)
+        subparser.set_defaults(command=command)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    try:
+        options = _parser().parse_args(arguments)
+        options.command.run(options)
+        sys.stdout.flush()
+    except SdtError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except MemoryError:
+        print("error: out of memory. Use a smaller grid, or fewer designs or predictors.", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # the reader, such as head, has all it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0

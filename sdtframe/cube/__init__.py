@@ -1,0 +1,1 @@
+"""The cube of results: its layout, its files, and its reduction to a verdict."""

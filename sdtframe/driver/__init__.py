@@ -1,0 +1,1 @@
+"""The only loop: grid → tune ⇄ search → confirm on fresh draws → assemble."""

@@ -1,0 +1,78 @@
+"""sdt check"""
+
+from __future__ import annotations
+
+import argparse
+
+from sdtframe.cli import options as shared
+from sdtframe.driver.progress import Progress
+from sdtframe.driver.run import checked_effort, design_words, plan_studies
+from sdtframe.driver.study import Study
+from sdtframe.engines.executor import Executor
+from sdtframe.graph.variables import shown
+from sdtframe.model.problem import Unknown
+from sdtframe.plugin.offers import Command
+from sdtframe.report.formats import format_rows
+
+_MOST_ROWS = 40
+
+
+def _configure(parser: argparse.ArgumentParser) -> None:
+    shared.add_model(parser)
+    shared.add_method(parser)
+
+
+def _range(unknown: Unknown) -> str:
+    name = unknown.name + "".join(f"[{size}]" for size in unknown.shape)
+    if unknown.region is not None:
+        return f"{name} in {type(unknown.region).__name__.lower()}"
+    if unknown.values is not None:
+        return f"{name} in {{{shown(unknown.values, 8)[1:-1]}}}"
+    return f"{name} in [{shown(unknown.lower.min())}, {shown(unknown.upper.max())}]"
+
+
+def _duration(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1)):
+        if seconds >= 2 * size:
+            return f"roughly {float(f'{seconds / size:.1g}'):,.0f} {unit}"
+    return "a second or two"
+
+
+def _plan(study: Study) -> list[dict[str, str]]:
+    families: dict[tuple[str, str], int] = {}
+    for rule in study.rules:
+        engine = study.gauge.evaluator.engine(study.gauge.score(rule))
+        key = (rule.name, f"{engine.method}: {engine.description}")
+        families[key] = families.get(key, 0) + 1
+    design = {"design": design_words(study.problem)} if study.problem.design else {}
+    return [
+        design
+        | {
+            "predictor": name + f" ({count} members)" * (count > 1),
+            "grid states": f"{len(study.grid.points):,}",
+            "method": how,
+        }
+        for (name, how), count in families.items()
+    ]
+
+
+def _run(options: argparse.Namespace) -> None:
+    model = shared.load_model(options)
+    effort = checked_effort(model, options.draws, options.seed, options.method, None)
+    rows, seconds = [], 0.0
+    with Executor() as executor:
+        for _, study in plan_studies(model, options.method, effort, executor, Progress(False)):
+            rows += _plan(study)
+            seconds += study.seconds()
+    print(f"{model.file} is a valid model.\n")
+    print(f"Unknowns: {', '.join(map(_range, model.first.unknowns)) or 'none'}")
+    print(f"Criteria: {', '.join(use.label for use in model.first.criteria)}\n")
+    print(
+        format_rows(rows[:_MOST_ROWS]) + f"… and {len(rows) - _MOST_ROWS} more\n" * (len(rows) > _MOST_ROWS)
+    )
+    print(f"A run searches beyond the grid for the worst states, and takes {_duration(seconds)} of one core.")
+
+
+COMMAND = Command(
+    "check", "Validate a model, and say what a run would do and roughly cost.", _configure, _run
+)

@@ -1,0 +1,125 @@
+"""Options that several subcommands share."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import re
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from sdtframe import limits
+from sdtframe.driver.verdict import reduce
+from sdtframe.engines.evaluator import METHODS
+from sdtframe.errors import SdtError
+from sdtframe.model.model import Model, load
+from sdtframe.report.formats import FORMATS
+from sdtframe.report.verdicts import cautions, format_verdicts
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def add_plugins(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--plugin", action="append", default=[], metavar="FILE", help="a Python file of plugins"
+    )
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a .sdt file")
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="NAME=V[,V…]", help="override a const or a design"
+    )
+    parser.add_argument(
+        "--data", action="append", default=[], metavar="NAME=FILE", help="bind a table to a data statement"
+    )
+    add_plugins(parser)
+
+
+def add_method(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--method", choices=METHODS, default="auto", help="default: exact wherever that is practical"
+    )
+    parser.add_argument(
+        "--draws", type=int, default=2000, metavar="N", help="simulated samples in each state (default: 2000)"
+    )
+    parser.add_argument("--seed", type=int, default=0, metavar="S", help="of the simulation (default: 0)")
+
+
+def add_workers(parser: argparse.ArgumentParser) -> None:
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--workers", type=int, metavar="N", help="cores to use (default: all)")
+    where.add_argument("--scheduler", metavar="ADDRESS", help="a dask scheduler to run on")
+
+
+def add_format(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--format", choices=FORMATS, default="table")
+
+
+def _pairs(option: str, given: Sequence[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in given:
+        name, _, value = (part.strip() for part in text.partition("="))
+        if not name or not value:
+            raise SdtError(f"{option} {text}: write {option} NAME=VALUE")
+        if name in pairs:
+            raise SdtError(f"{option} gives '{name}' twice. Write several values as {name}=1,2.")
+        pairs[name] = value
+    return pairs
+
+
+def _values(name: str, text: str) -> Any:
+    if text.startswith("[["):
+        try:
+            return json.loads(text)
+        except (ValueError, RecursionError):
+            raise SdtError(f"--set {name}: write a matrix as [[1, 0], [0, 1]]") from None
+    values: list[Any] = []
+    for item in (item.strip() for item in text.strip("[]{}").removesuffix(",").split(",")):
+        if re.fullmatch(r"0\d+", item):
+            raise SdtError(
+                f"--set {name}={text}: commas separate values. Write 1000 and 0.05, not 1,000 and 0,05."
+            )
+        if ends := re.fullmatch(r"(-?\d{1,15})\.\.(-?\d{1,15})", item):
+            values += range(int(ends[1]), int(ends[2]) + 1)[: limits.ELEMENTS + 1]
+        else:
+            values.append({"true": 1, "false": 0}.get(item, item.strip("\"'")))
+    return values
+
+
+def load_model(options: argparse.Namespace) -> Model:
+    overrides = {name: _values(name, text) for name, text in _pairs("--set", options.set).items()}
+    return load(options.model, overrides, options.plugin, _pairs("--data", options.data))
+
+
+@contextmanager
+def connected(options: argparse.Namespace) -> Iterator[Any]:
+    """The client that --scheduler asks for, or None."""
+    if options.scheduler is None:
+        yield None
+        return
+    from distributed import Client
+
+    try:
+        client = Client(options.scheduler, timeout=5, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise SdtError(f"cannot reach a dask scheduler at {options.scheduler}: {error}") from None
+    with client:
+        yield client
+
+
+def print_verdicts(
+    cube: xr.Dataset, options: argparse.Namespace, criteria: Sequence[tuple[str, dict[str, Any]]] = ()
+) -> None:
+    """Under `criteria`, or else those that the run was made for."""
+    criteria = criteria or [(use["name"], use["arguments"]) for use in json.loads(cube.attrs["criteria"])]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the cautions below say the same
+        verdicts = [reduce(cube, name, plugins=options.plugin, **arguments) for name, arguments in criteria]
+    sys.stdout.write(format_verdicts(verdicts, options.format))
+    for caution in cautions(verdicts) if options.format != "table" else ():
+        print(f"warning: {caution}", file=sys.stderr)

@@ -1,0 +1,56 @@
+"""sdt run"""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from sdtframe.cli import options as shared
+from sdtframe.cube.storage import check_writable, save_cube
+from sdtframe.driver.run import evaluate
+from sdtframe.errors import SdtError
+from sdtframe.plugin.offers import Command
+
+
+def _configure(parser: argparse.ArgumentParser) -> None:
+    shared.add_model(parser)
+    shared.add_method(parser)
+    parser.add_argument(
+        "--precision",
+        type=float,
+        metavar="SE",
+        help="add draws until each value has at most this standard error",
+    )
+    shared.add_workers(parser)
+    parser.add_argument("--out", metavar="CUBE.nc", help="save the cube")
+    shared.add_format(parser)
+
+
+def _run(options: argparse.Namespace) -> None:
+    model = shared.load_model(options)
+    if options.out is not None:
+        check_writable(options.out)
+        inputs = [options.model, *options.plugin, *(pair.partition("=")[2] for pair in options.data)]
+        if Path(options.out).resolve() in [Path(path).resolve() for path in inputs] or options.out.endswith(
+            ".sdt"
+        ):
+            raise SdtError(f"--out {options.out} would overwrite an input. Name a .nc file.")
+    with shared.connected(options) as client:
+        cube = evaluate(
+            model,
+            options.draws,
+            options.seed,
+            options.method,
+            client,
+            precision=options.precision,
+            workers=options.workers,
+            progress=True,
+        )
+    try:
+        if options.out is not None:
+            save_cube(cube, options.out)
+    finally:  # the verdict is worth having even if the disk is full
+        shared.print_verdicts(cube, options)
+
+
+COMMAND = Command("run", "Evaluate a model, and print the verdict.", _configure, _run)

@@ -1,0 +1,257 @@
+"""Lays findings out as an xarray Dataset. docs/cube.md describes every variable."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import importlib.metadata
+import json
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sdtframe.cube.findings import Findings
+from sdtframe.engines.base import MEASURES, REPLICATES
+from sdtframe.model.model import Model
+from sdtframe.model.names import OUTPUT_NAMES
+from sdtframe.model.problem import DEFAULT_PRIOR
+from sdtframe.model.settings import Table
+from sdtframe.numerics.arrays import Array, find_rows
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+SCHEMA = 1
+_CELLS = ("state", "predictor")
+
+
+class _Layout:
+    """Stacks what each design found along the design dimensions."""
+
+    def __init__(
+        self, designs: Mapping[str, list[Any]], findings: Mapping[tuple[int, ...], Findings], states: int
+    ) -> None:
+        self.designs, self.findings, self.states = designs, findings, states
+        self.first = next(iter(findings.values()))
+
+    def stack(
+        self, dims: tuple[str, ...], part: Callable[[Findings], Any], fill: Any = np.nan
+    ) -> tuple[tuple[str, ...], Array]:
+        """With "state" first among `dims`, parts cover the feasible states only."""
+        sizes = tuple(len(values) for values in self.designs.values())
+        whole = None
+        for position, found in self.findings.items():
+            values = np.asarray(part(found))
+            by_state = dims[0] == "state"
+            if whole is None:
+                whole = np.full(
+                    ((self.states,) if by_state else values.shape[:1]) + values.shape[1:] + sizes, fill
+                )
+            whole[(..., *position)][found.feasible if by_state else slice(None)] = values
+        assert whole is not None
+        return (*dims, *self.designs), whole
+
+    def measures(self) -> dict[str, Any]:
+        variables = {}
+        for index, name in enumerate(MEASURES):
+            for suffix, field in (("", "value"), ("_se", "se")):
+
+                def cells(estimates: Any, index: int = index, field: str = field) -> Array:
+                    return np.stack([getattr(estimate, field)[:, index] for estimate in estimates], 1)
+
+                variables[name + suffix] = self.stack(_CELLS, lambda found: cells(found.estimates))
+                if len(self.first.levels):
+                    variables[f"quantile_{name}{suffix}"] = self.stack(
+                        (*_CELLS, "quantile_level"), lambda found: cells(found.quantiles)
+                    )
+        if self.first.weights:
+            variables["prior_weight"] = self.stack(
+                ("state", "prior"), lambda f: np.column_stack(list(f.weights.values())), 0.0
+            )
+        return variables | {
+            name: (("state", f"{name}_element"), values) for name, values in self.first.arguments.items()
+        }
+
+    def coordinates(self) -> dict[str, Any]:
+        first = self.first
+        levels = {"quantile_level": first.levels} if len(first.levels) else {}
+        return levels | ({"prior": np.array(list(first.weights))} if first.weights else {})
+
+    def summaries(self, points: Array) -> tuple[dict[str, Any], Array]:
+        keys = sorted({key for found in self.findings.values() for key, _ in found.summaries})
+
+        def table(read: Callable[[Any], Any], fill: Any, *extra: str) -> tuple[tuple[str, ...], Array]:
+            def part(found: Findings) -> Array:
+                entries = (found.summaries.get((key, rule.label)) for key in keys for rule in found.rules)
+                shape = (len(keys), len(found.rules), *(REPLICATES,) * len(extra))
+                return np.reshape(
+                    [np.full(shape[2:], fill) if entry is None else read(entry) for entry in entries], shape
+                )
+
+            return self.stack(("objective", "predictor", *extra), part, fill)
+
+        found = [s for own in self.findings.values() for s in own.summaries.values() if s.point is not None]
+        places = np.array([summary.point for summary in found]).reshape(len(found), points.shape[1])
+        state = dict(zip(map(id, found), find_rows(places, points), strict=True))
+        variables = {
+            "summary_value": table(lambda s: s.value, np.nan),
+            "summary_se": table(lambda s: s.se, np.nan),
+            "summary_state": table(lambda s: state.get(id(s), -1), -1),
+            "summary_certified": table(lambda s: s.certified, False),
+            "summary_noise": table(lambda s: s.noise, 0.0, "replicate"),
+        }
+        dims, trusted = table(lambda s: s.trusted, True)
+        return variables | {"trusted": (dims[1:], trusted.all(0))}, np.array(keys, str)
+
+    def reports(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        variables, coordinates = {}, {}
+        for name, first in self.first.statistics.items():
+            width = max(found.statistics[name].value.shape[2] for found in self.findings.values())
+            element = (f"{name}_element",) if width > 1 else ()
+            if first.labels:
+                coordinates[element[0]] = np.array(first.labels)
+            for suffix, field in (("", "value"), ("_se", "se"))[: 1 + (first.se is not None)]:
+
+                def part(found: Findings, name: str = name, field: str = field, width: int = width) -> Array:
+                    values = getattr(found.statistics[name], field)
+                    padded = np.pad(
+                        values, ((0, 0), (0, 0), (0, width - values.shape[2])), constant_values=np.nan
+                    )
+                    return padded if width > 1 else padded[..., 0]
+
+                variables[name + suffix] = self.stack((*_CELLS, *element), part)
+        return variables, coordinates
+
+    def parameters(self, model: Model, taken: set[str]) -> dict[str, Any]:
+        """Each family parameter by predictor, and by design too if it was tuned."""
+        coordinates: dict[str, Any] = {}
+        tuned = {name for rule in model.first.rules if not rule.is_oracle for name in rule.intervals}
+        for name in dict.fromkeys(name for rule in self.first.rules for name in rule.parameters):
+            is_text = any(isinstance(rule.parameters.get(name), str) for rule in self.first.rules)
+
+            def values(found: Findings, name: str = name, is_text: bool = is_text) -> Array:
+                return np.array(
+                    [rule.parameters.get(name, "" if is_text else np.nan) for rule in found.rules],
+                    str if is_text else float,
+                )
+
+            by_design = name in tuned and not is_text
+            coordinates[f"parameter_{name}" if name in taken else name] = (
+                self.stack(("predictor",), values) if by_design else ("predictor", values(self.first))
+            )
+        return coordinates
+
+
+def bare_cube(findings: Findings, candidates: int) -> xr.Dataset:
+    """Just enough for a criterion to rank the first `candidates` rules; they are no rivals to one another."""
+    import xarray as xr
+
+    states = len(findings.estimates[0].value)
+    findings.feasible = np.ones(states, bool)
+    layout = _Layout({}, {(): findings}, states)
+    roles = ["candidate"] * candidates + [_role(rule.is_oracle) for rule in findings.rules[candidates:]]
+    labels = [f"{index}" for index in range(candidates)] + [
+        rule.label for rule in findings.rules[candidates:]
+    ]
+    coordinates = {
+        "state": np.arange(states),
+        "predictor": np.array(labels),
+        "role": ("predictor", np.array(roles)),
+    }
+    return xr.Dataset(
+        layout.measures(),
+        coordinates | layout.coordinates(),
+        {"weights_are_nodes": 1, "priors": json.dumps(list(findings.weights))},
+    )
+
+
+def _role(is_oracle: bool) -> str:
+    return "oracle" if is_oracle else "predictor"
+
+
+def assemble(
+    model: Model,
+    points: Array,
+    origins: Array,
+    findings: Mapping[tuple[int, ...], Findings],
+    criteria: list[dict[str, Any]],
+    options: dict[str, Any],
+) -> xr.Dataset:
+    import xarray as xr
+
+    layout = _Layout(model.designs, findings, len(points))
+    rules, unknowns = layout.first.rules, model.first.unknowns
+    summaries, objectives = layout.summaries(points)
+    reports, report_coordinates = layout.reports()
+    variables = layout.measures() | reports | summaries
+    variables["feasible"] = layout.stack(("state",), lambda found: np.ones(found.feasible.sum(), bool), False)
+    variables["method"] = layout.stack(("predictor",), lambda found: found.methods, np.array("", "U9"))
+    for name, table in model.settings.tables.items():
+        dims = tuple(f"data_{name}_axis_{axis}" for axis in range(table.values.ndim))
+        variables[f"data_{name}"] = (dims, table.values, {"columns": json.dumps(table.columns)})
+    coordinates = {
+        "state": np.arange(len(points)),
+        "predictor": np.array([rule.label for rule in rules]),
+        **{name: np.array(values) for name, values in model.designs.items()},
+        **{u.name: (("state", *(f"{u.name}_element",) * len(u.shape)), u.of(points)) for u in unknowns},
+        "origin": ("state", origins),
+        "role": ("predictor", np.array([_role(rule.is_oracle) for rule in rules])),
+        "family": ("predictor", np.array([rule.name for rule in rules])),
+        "objective": objectives,
+        **layout.coordinates(),
+        **report_coordinates,
+    }
+    parameters = layout.parameters(model, {*variables, *coordinates, *OUTPUT_NAMES})
+    described = {
+        "state_variables": [unknown.name for unknown in unknowns],
+        "designs": list(model.designs),
+        "parameters": list(parameters),
+        "tuned": {
+            rule.label: list(rule.intervals)
+            for rule in model.first.rules
+            if rule.intervals and not rule.is_oracle
+        },
+        "priors": list(model.first.priors) or [DEFAULT_PRIOR],
+        "data": list(model.settings.tables),
+        "overrides": model.settings.overrides,
+        "criteria": criteria,
+        "options": options,
+        "plugins": model.registry.versions,
+        "versions": {name: _version(name) for name in ("sdtframe", "numpy", "scipy")},
+    }
+    attrs = {name: json.dumps(value, default=_plain, ensure_ascii=False) for name, value in described.items()}
+    attrs |= {
+        "schema": SCHEMA,
+        "model": model.text,
+        "model_file": model.file,
+        "seed": options["seed"],
+        "draws": options["draws"],
+    }
+    cube = xr.Dataset(variables, coordinates | parameters, attrs)
+    cube.attrs["fingerprint"] = fingerprint(cube)
+    return cube
+
+
+@functools.cache
+def _version(package: str) -> str:
+    return importlib.metadata.version(package)
+
+
+def _plain(value: Any) -> Any:
+    return sorted(value) if isinstance(value, set | frozenset) else np.asarray(value).tolist()
+
+
+def fingerprint(cube: xr.Dataset) -> str:
+    """Changes when a cube is cut or its numbers are edited."""
+    digest = hashlib.blake2b(repr(cube["regret"].shape).encode(), digest_size=8)
+    for name in MEASURES:
+        digest.update(np.ascontiguousarray(cube[name].values[:: 1 + cube[name].size // 100_000]))
+    return digest.hexdigest()
+
+
+def stored_tables(cube: xr.Dataset) -> dict[str, Table]:
+    tables = {name: cube[f"data_{name}"] for name in json.loads(cube.attrs["data"])}
+    return {
+        name: Table(table.values, tuple(json.loads(table.attrs["columns"]))) for name, table in tables.items()
+    }

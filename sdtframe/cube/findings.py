@@ -1,0 +1,49 @@
+"""What the study of one design hands over for the cube."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sdtframe.engines.base import Estimate
+from sdtframe.model.problem import Rule
+from sdtframe.numerics.arrays import Array
+
+
+@dataclass
+class Summary:
+    """One objective for one rule: a maximum, a minimum or an integral."""
+
+    value: float
+    se: float
+    point: Array | None  # where it is attained
+    noise: Array  # by replicate, to pair its error with other rules'
+    certified: bool  # the scan left no room for a higher peak, or the integral converged
+    trusted: bool  # simulation showed no tails that it could not cover
+
+
+@dataclass
+class Recorded:
+    """A report: state × rule × element."""
+
+    value: Array
+    se: Array | None
+    labels: tuple[str, ...] = ()
+
+
+@dataclass
+class Findings:
+    """Arrays by state cover the feasible states, but for `feasible` and `arguments`, which cover all."""
+
+    rules: Sequence[Rule]
+    estimates: Sequence[Estimate]
+    feasible: Array = field(default_factory=lambda: np.zeros(0, bool))
+    summaries: dict[tuple[str, str], Summary] = field(default_factory=dict)  # by objective and label
+    methods: Sequence[str] = ()
+    weights: dict[str, Array] = field(default_factory=dict)  # of each prior
+    arguments: dict[str, Array] = field(default_factory=dict)  # of criteria, where they vary with the state
+    levels: Array = field(default_factory=lambda: np.zeros(0))
+    quantiles: Sequence[Estimate] = ()
+    statistics: dict[str, Recorded] = field(default_factory=dict)

@@ -1,0 +1,160 @@
+"""Runs a criterion on a cube, and names the winners."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sdtframe.cube.summaries import competitors
+from sdtframe.engines.base import REPLICATES
+from sdtframe.errors import SdtError, describe, suggest
+from sdtframe.model.problem import CriterionUse
+from sdtframe.numerics.arrays import Array
+from sdtframe.plugin.offers import Criterion
+from sdtframe.plugin.registry import Registry
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_EXACT_TIE = 1e-8  # relative; a search is not more accurate than this
+_TIE_ERRORS = 2.04  # the 97.5% point of t, for REPLICATES groups
+
+
+def criterion_use(
+    registry: Registry, criterion: str | Criterion, arguments: Mapping[str, Any]
+) -> CriterionUse:
+    if not isinstance(criterion, Criterion):
+        if not isinstance(criterion, str) or criterion not in registry.criteria:
+            advice = suggest(str(criterion), registry.criteria)
+            raise SdtError(
+                f"unknown criterion '{criterion}'. {advice} If it comes from a plugin file, pass that too."
+            )
+        criterion = registry.criteria[criterion]
+    try:
+        criterion.signature().bind(**arguments)
+    except TypeError as error:
+        raise SdtError(
+            f"{criterion.name}: {error}. The form is: {criterion.name}{criterion.signature()}"
+        ) from None
+    typed = ", ".join(f"{key} = {json.dumps(value, default=str)}" for key, value in arguments.items())
+    return CriterionUse(criterion, dict(arguments), f"{criterion.name}({typed})" if typed else criterion.name)
+
+
+def apply_criterion(cube: xr.Dataset, criterion: Criterion, arguments: Mapping[str, Any]) -> xr.Dataset:
+    """The criterion's own result, as a Dataset with at least `value` and `searched`."""
+    import xarray as xr
+
+    if "predictor" not in cube.dims:
+        cube = cube.expand_dims("predictor").assign_coords(
+            {n: ("predictor", [cube[n].item()]) for n in ("role", "family") if n in cube.coords}
+        )
+    given = {
+        key: cube[value["variable"]] if isinstance(value, dict) else value for key, value in arguments.items()
+    }
+    try:
+        with np.errstate(invalid="ignore"):
+            result = criterion.function(cube, **given)
+    except SdtError:
+        raise
+    except Exception as error:
+        raise SdtError(f"the criterion {criterion.name} failed: {describe(error)}") from error
+    result = result.to_dataset(name="value") if isinstance(result, xr.DataArray) else result
+    if (
+        not isinstance(result, xr.Dataset)
+        or "value" not in result
+        or "predictor" not in result["value"].dims
+        or "state" in result.dims
+    ):
+        raise SdtError(
+            f"the criterion {criterion.name} must reduce 'state' away, and keep 'predictor' and the designs"
+        )
+    return result if "searched" in result else result.assign(searched=True)
+
+
+def finish_verdict(cube: xr.Dataset, result: xr.Dataset, label: str, title: str) -> xr.Dataset:
+    import xarray as xr
+
+    value = result["value"].variable.transpose("predictor", ...)
+    dims = value.dims
+
+    def field(source: xr.Dataset, name: str, default: Any) -> Array:
+        variable = (
+            source.variables[name]
+            if name in source.variables and name not in source.dims
+            else xr.Variable((), default)
+        )
+        return variable.set_dims(dict(value.sizes)).values
+
+    method = field(cube, "method", "exact")
+    # A criterion that gives no standard error leaves a simulated one unknown, which is not the same as 0.
+    se = field(result, "se", 0.0) if "se" in result else np.where(method == "simulated", np.nan, 0.0)
+    noise = (
+        result["noise"].transpose(*dims, "replicate").values
+        if "noise" in result
+        else np.zeros((*value.shape, REPLICATES))
+    )
+    competing = np.isin(
+        result["predictor"].values,
+        competitors(cube) if "predictor" in cube.dims else result["predictor"].values,
+    )
+    competing = competing.reshape(-1, *(1,) * (len(dims) - 1)) & ~np.isnan(value.values)
+    trusted = field(cube, "trusted", True)
+    best = _leaders(value.values, np.nan_to_num(se), noise, competing) & (trusted | ~competing).all(0)
+    variables: dict[Any, Any] = {name: result.variables[name] for name in result.data_vars if name != "noise"}
+    variables |= {
+        "value": value,
+        "se": (dims, se),
+        "best": (dims, best),
+        "method": (dims, method),
+        "trusted": (dims, trusted),
+    }
+    variables |= {name: (dims, field(result, name, True)) for name in ("searched", "certified")}
+    state = field(result, "state", -1)
+    rows = (
+        cube.indexes["state"].get_indexer(state.ravel()).reshape(state.shape)
+        if "state" in cube.indexes
+        else state
+    )
+    for name in json.loads(cube.attrs.get("state_variables", "[]")):
+        own = cube.variables[name].transpose("state", ...)
+        variables[name] = (
+            (*dims, *own.dims[1:]),
+            np.where((rows >= 0).reshape(*rows.shape, *(1,) * (own.ndim - 1)), own.values[rows], np.nan),
+        )
+    kept = {
+        name: c.variable
+        for name, c in cube.coords.items()
+        if set(c.dims) <= set(dims) and name not in result.coords
+    }
+    attrs = {
+        name: cube.attrs[name]
+        for name in ("state_variables", "designs", "parameters", "tuned", "draws", "seed")
+        if name in cube.attrs
+    }
+    return xr.Dataset(
+        variables, {**result["value"].coords, **kept}, attrs | {"criterion": label, "title": title or label}
+    )
+
+
+def _leaders(value: Array, se: Array, noise: Array, competing: Array) -> Array:
+    """The lowest value, and all that cannot be told from it. Arrays run predictor × designs…"""
+    at = np.where(competing, value, np.inf).argmin(0)[None]
+    lowest, lowest_se = np.take_along_axis(value, at, 0), np.take_along_axis(se, at, 0)
+    lowest_noise = np.take_along_axis(noise, at[..., None], 0)
+
+    def variance(replicates: Array) -> Array:
+        return (replicates**2).sum(-1) / (REPLICATES * (REPLICATES - 1))
+
+    # Replicates give the correlation of two errors; the errors themselves are known more precisely.
+    with np.errstate(all="ignore"):
+        covariance = (noise * lowest_noise).sum(-1) / (REPLICATES * (REPLICATES - 1))
+        correlation = np.nan_to_num(covariance / np.sqrt(variance(noise) * variance(lowest_noise)))
+        paired = np.sqrt(np.maximum(0, se**2 + lowest_se**2 - 2 * correlation * se * lowest_se))
+        return (
+            competing
+            & np.isfinite(value)
+            & (value - lowest <= _EXACT_TIE * np.abs(lowest) + _TIE_ERRORS * paired)
+        )

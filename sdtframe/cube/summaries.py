@@ -1,0 +1,173 @@
+"""The two reductions over states that criteria are built from."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from sdtframe.cube.objectives import objective_key
+from sdtframe.engines.base import REPLICATES
+from sdtframe.errors import SdtError, suggest
+from sdtframe.model.problem import DEFAULT_PRIOR
+from sdtframe.plugin.offers import Objective
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+Measure = Literal["risk", "regret"]
+
+
+class NotIntegrated(SdtError):
+    """The cube lacks something that cannot be had from its cells."""
+
+
+def competitors(cube: xr.Dataset) -> list[str]:
+    """The labels of the predictors that can win: no oracles."""
+    labels = cube["predictor"].values
+    return labels[cube["role"].values == "predictor"].tolist() if "role" in cube.coords else labels.tolist()
+
+
+def cells(
+    cube: xr.Dataset, measure: Measure, against: str | None = None, level: float | None = None
+) -> tuple[xr.Variable, xr.Variable]:
+    """A measure in every cell, and a bound on its standard error."""
+    if level is None:
+        value, se = cube[measure].variable, cube.variables.get(f"{measure}_se")
+        se = 0 * value if se is None else se
+    else:
+        at = (
+            np.flatnonzero(np.isclose(cube["quantile_level"], level, rtol=1e-9))
+            if "quantile_level" in cube.coords
+            else []
+        )
+        if not len(at):
+            raise NotIntegrated(
+                f"the cube holds no {level:g} quantile of the loss. Add the criterion to the model, and run it again."
+            )
+        value, se = (
+            cube[f"quantile_{measure}{suffix}"].variable.isel(quantile_level=at[0]) for suffix in ("", "_se")
+        )
+    if against is None:
+        return value, se
+    labels = cube["predictor"].values.tolist()
+    if against != "best" and against not in labels:
+        raise SdtError(f"there is no predictor '{against}'. {suggest(str(against), ['best', *labels])}")
+    rivals = [labels.index(label) for label in (competitors(cube) if against == "best" else [against])]
+    lowest = value.isel(predictor=rivals).min("predictor", skipna=False) if rivals else value
+    gap = (value - lowest).where(value != lowest, 0)
+    if against == "best" and "role" in cube.coords:  # nothing but an oracle can beat the best
+        gap = gap.where((gap >= 0) | (cube["role"].variable == "oracle") | gap.isnull(), 0)
+    return gap, (
+        se**2 + (se.isel(predictor=rivals).max("predictor", skipna=False) ** 2 if rivals else 0)
+    ) ** 0.5
+
+
+def worst(
+    cube: xr.Dataset,
+    measure: Measure = "regret",
+    *,
+    against: str | None = None,
+    level: float | None = None,
+    lowest: bool = False,
+    within: xr.DataArray | None = None,
+    cell: Sequence[float] | None = None,
+) -> xr.Dataset:
+    """The maximum over states, or with `lowest` the minimum; with `within`, over those where it equals `cell`.
+
+    Gives `value`, `se`, `state`, `noise`, `searched` and `certified`. A simulated value is the run's
+    estimate on fresh draws, not the largest cell, which is biased up.
+    """
+    value, se = (part.transpose("state", ...) for part in cells(cube, measure, against, level))
+    sign = -1 if lowest else 1
+    signed = (sign * value).fillna(-np.inf)
+    if within is not None:
+        signed = signed.where((within.variable == np.asarray(cell)).all(within.dims[1]), -np.inf)
+    at = np.asarray(signed.data.argmax(0))
+    top = np.asarray(signed.data.max(0))
+    exists = top > -np.inf
+    dims = value.dims[1:]
+    errors = se.isel(state=type(value)(dims, at)).transpose(*dims).values
+    fields = _fields(
+        np.where(exists, sign * top, np.nan),
+        np.where(exists, errors, np.nan),
+        np.where(exists, cube["state"].values[at], -1),
+    )
+    fields["searched"] = ~exists
+    objective = Objective(
+        "min" if lowest else "max",
+        measure,
+        against=against,
+        level=level,
+        within=None if within is None else within.name,
+    )
+    if (stored := _stored(cube, objective_key(objective, competitors(cube), cell), dims)) is not None:
+        searched = np.isin(stored["state"], cube["state"].values)
+        simulated = cube["method"].variable.transpose(*dims).values == "simulated"
+        replaced = searched & (simulated | (stored["se"] > 0))
+        if against == "best" and not lowest:
+            stored["value"] = np.where(
+                np.isin(cube["predictor"], competitors(cube)).reshape(-1, *(1,) * (len(dims) - 1)),
+                np.maximum(stored["value"], 0),
+                stored["value"],
+            )
+        for name in ("value", "se", "state"):
+            fields[name] = np.where(replaced, stored[name], fields[name])
+        fields["se"] = np.where(searched & ~replaced, 0, fields["se"])
+        fields["noise"] = np.where(replaced[..., None], stored["noise"], 0)
+        fields["searched"], fields["certified"] = searched | ~exists, searched & stored["certified"]
+    return _dataset(cube, dims, fields)
+
+
+def average(
+    cube: xr.Dataset, measure: Measure = "risk", *, prior: str | None = None, against: str | None = None
+) -> xr.Dataset:
+    """The integral against a prior, with the fields that `worst` gives; `state` is −1."""
+    prior = prior or DEFAULT_PRIOR
+    value = cells(cube, measure, against)[0].transpose("state", ...)
+    dims = value.dims[1:]
+    stored = _stored(
+        cube, objective_key(Objective("mean", measure, against=against, prior=prior), competitors(cube)), dims
+    )
+    if stored is not None:
+        return _dataset(cube, dims, stored | {"searched": np.ones(stored["value"].shape, bool)})
+    if not cube.attrs.get("weights_are_nodes"):
+        raise NotIntegrated(
+            f"the cube holds no integral of {measure} against the prior '{prior}'. Add the criterion to the model, and run it again."
+        )
+    weights = cube["prior_weight"].sel(prior=prior).variable
+    total = (value.where(weights > 0, 0) * weights).sum("state", skipna=False).values
+    return _dataset(cube, dims, _fields(total, np.zeros(total.shape), np.full(total.shape, -1)))
+
+
+def _fields(value: Any, se: Any, state: Any) -> dict[str, Any]:
+    never = np.zeros(value.shape, bool)
+    return {
+        "value": value,
+        "se": se,
+        "state": state,
+        "noise": np.zeros((*value.shape, REPLICATES)),
+        "searched": never,
+        "certified": never,
+    }
+
+
+def _stored(cube: xr.Dataset, key: str, dims: tuple[Any, ...]) -> dict[str, Any] | None:
+    keys = cube["objective"].values.tolist() if "objective" in cube.dims else []
+    if key not in keys:
+        return None
+    names = ("value", "se", "state", "noise", "certified")
+    return {
+        name: cube.variables[f"summary_{name}"].isel(objective=keys.index(key)).transpose(*dims, ...).values
+        for name in names
+    }
+
+
+def _dataset(cube: xr.Dataset, dims: tuple[Any, ...], fields: dict[str, Any]) -> xr.Dataset:
+    import xarray as xr
+
+    variables = {
+        name: ((*dims, "replicate") if name == "noise" else dims, values) for name, values in fields.items()
+    }
+    return xr.Dataset(variables, {dim: cube.variables[dim] for dim in dims if dim in cube.variables})

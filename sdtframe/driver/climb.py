@@ -1,0 +1,225 @@
+"""Local search from many starts at once, so that one evaluation serves a step of all of them.
+
+Each step polls the neighbours of a state, fits a quadratic along the constraints that bind there,
+and tries the Newton step and the direction of all improving polls. Only feasible states are
+evaluated, and nothing needs the regret to be smooth: without smoothness it is a pattern search.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from sdtframe.driver import margins
+from sdtframe.driver.margins import Piece
+from sdtframe.driver.space import Space
+from sdtframe.numerics.arrays import Array, distinct_rows
+
+Values = Callable[[Array, Array], tuple[Array, Array]]  # (owners, states) → values and standard errors
+
+_FULL_QUADRATIC = 6  # in more dimensions the fit has no cross terms
+_LONGEST = 16.0  # Newton step, in radii
+
+
+@dataclass
+class Climbers:
+    owner: Array
+    points: Array
+    value: Array
+    se: Array
+
+
+def climb(
+    space: Space,
+    piece: Piece,
+    spacing: Callable[[Array], Array],
+    values: Values,
+    owner: Array,
+    starts: Array,
+    noisy: bool,
+) -> Climbers:
+    """`spacing` gives the natural step along each free coordinate; radii are multiples of it."""
+    found = Climbers(owner, starts.copy(), *values(owner, starts))
+    radius, earlier = np.full(len(owner), 0.5), [starts.copy(), starts.copy()]
+    gained = np.zeros(len(owner))
+    rows = np.flatnonzero(np.isfinite(found.value))
+    for round_ in range(14 if noisy else 80):
+        if not len(rows):
+            break
+        step = _Step(
+            space, piece, values, found, rows, spacing(found.points[rows]) * radius[rows, None], noisy
+        )
+        tolerance = 1e-10 * np.abs(found.value[rows]) + 0.15 * found.se[rows]
+        step.poll(hop=round_ == 0 or round_ % 4 == 3 and bool(space.values))
+        step.leap(earlier[0][rows], tolerance)
+        earlier = [earlier[1], found.points.copy()]
+        gain = step.value - found.value[rows]
+        distance = np.abs((step.best - found.points[rows])[:, space.free] / step.unit).max(1, initial=0)
+        found.points[rows], found.value[rows], found.se[rows] = step.best, step.value, step.se
+        hope = np.maximum(gain, step.promise)
+        done = (hope <= tolerance) & (
+            (radius[rows] <= (0.13 if noisy else 0.02)) | (step.variation <= tolerance)
+        )
+        done |= (radius[rows] < 1e-10) | ~np.isfinite(step.value)
+        shrink = np.where(
+            hope <= tolerance, 1 / 32, np.where(gain > tolerance, np.clip(distance / 2, 1 / 8, 4), 1 / 6)
+        )
+        radius[rows] = np.minimum(radius[rows] * np.maximum(shrink, 0.25 * noisy), 0.5)
+        best = np.full(owner.max() + 1, -np.inf)
+        np.maximum.at(best, owner, found.value)
+        slowing = (round_ > 0) & (gain <= gained[rows])
+        done |= slowing & (step.value + 20 * hope + 2 * step.se < best[owner[rows]] - tolerance)
+        gained[rows] = gain
+        rows = _apart(rows[~done], found, space, spacing)
+    return found
+
+
+def _apart(rows: Array, found: Climbers, space: Space, spacing: Callable[[Array], Array]) -> Array:
+    """Of climbers that have met, only the highest goes on."""
+    if len(rows) < 2:
+        return rows
+    rows = rows[np.argsort(-found.value[rows], kind="stable")]
+    places = found.points[rows].copy()
+    places[:, space.free] = np.round(10 * places[:, space.free] / spacing(places).min(0))
+    return np.sort(rows[distinct_rows(np.column_stack([found.owner[rows].astype(float), places]))[0]])
+
+
+class _Step:
+    """Arrays run climber × trial × free coordinate; moves are in units of the climber's radius."""
+
+    def __init__(
+        self,
+        space: Space,
+        piece: Piece,
+        values: Values,
+        found: Climbers,
+        rows: Array,
+        unit: Array,
+        noisy: bool,
+    ) -> None:
+        self.space, self.piece, self.values, self.unit = space, piece, values, unit
+        self.owner, self.here, self.base = found.owner[rows], found.points[rows], found.value[rows]
+        self.best, self.value, self.se = self.here.copy(), self.base.copy(), found.se[rows]
+        count = len(space.free)
+        self.pairs = np.triu_indices(count if count <= _FULL_QUADRATIC and not noisy else 0, 1)
+        own = self.here[:, space.free]
+        self.at_bound = (own <= space.lower[space.free]) | (own >= space.upper[space.free])
+        self.basis, self.tangent = np.tile(np.eye(count), (len(rows), 1, 1)), ~self.at_bound
+        self.binding: Array | None = None
+        self.slopes: Array | None = None
+        self.constrained = np.zeros(len(rows), bool)
+        if piece and count:
+            self._find_tangents()
+
+    def _find_tangents(self) -> None:
+        space = self.space
+        total = margins.measure(self.piece, self.here)[0]
+        self.slopes = space.slopes(self.piece, self.here, total, np.full(len(total), 1e-8))
+        normals = self.slopes * (self.unit / space.width)[:, None]
+        self.binding = space.equalities(self.piece) | (total >= -1e-9 * np.linalg.norm(self.slopes, axis=2))
+        self.constrained = self.binding.any(1)
+        if (rows := np.flatnonzero(self.constrained)).size:
+            normals = normals[rows] * self.binding[rows, :, None]
+            normals /= np.linalg.norm(normals, axis=2, keepdims=True) + 1e-300
+            curvature, vectors = np.linalg.eigh(
+                normals.swapaxes(1, 2) @ normals + self.basis[rows] * self.at_bound[rows, None]
+            )
+            self.basis[rows], self.tangent[rows] = vectors.swapaxes(1, 2), curvature < 1e-9
+
+    def _try(self, targets: Array, holding: Array) -> tuple[Array, Array]:
+        """Evaluates the targets, made feasible. Gives the moves made and their gains, NaN where there was none."""
+        space = self.space
+        climber, trial = np.nonzero((targets != self.here[:, None]).any(2))
+        hold = holding[trial] & self.constrained[climber]
+        held = None if self.binding is None else self.binding[climber] & hold[:, None]
+        slopes = None if self.slopes is None or len(space.free) <= 8 else self.slopes[climber]
+        points = space.project(
+            targets[climber, trial], self.piece, held, self.at_bound[climber] & hold[:, None], slopes
+        )
+        moved = np.abs(points - self.here[climber])[:, space.free] > 1e-7 * self.unit[climber]
+        hopped = (points != self.here[climber])[:, list(space.values)].any(1)
+        usable = (moved.any(1) | hopped) & space.feasible(points)
+        climber, trial, points = climber[usable], trial[usable], points[usable]
+        value, se = self.values(self.owner[climber], points)
+        gains, moves = np.full(targets.shape[:2], np.nan), np.zeros((*targets.shape[:2], len(space.free)))
+        gains[climber, trial] = np.where(value > -np.inf, value - self.base[climber], np.nan)
+        moves[climber, trial] = (points - self.here[climber])[:, space.free] / self.unit[climber]
+        order = np.argsort(value, kind="stable")
+        order = order[value[order] > self.value[climber[order]] + 1e-14 * np.abs(self.value[climber[order]])]
+        self.best[climber[order]], self.value[climber[order]], self.se[climber[order]] = (
+            points[order],
+            value[order],
+            se[order],
+        )
+        return moves, gains
+
+    def _targets(self, moves: Array) -> Array:
+        targets = np.repeat(self.here[:, None], moves.shape[1], 1)
+        targets[..., self.space.free] += moves * self.unit[:, None]
+        return targets
+
+    def poll(self, hop: bool) -> None:
+        count = len(self.space.free)
+        along = self.basis * self.tangent[..., None] * ~self.at_bound[:, None]
+        first, second = self.pairs
+        crossed = (along[:, first] + along[:, second]) * (self.tangent[:, first] & self.tangent[:, second])[
+            ..., None
+        ]
+        # Plain steps along each coordinate are what lets a climber leave a bound or a constraint.
+        plain = np.eye(count) * (self.at_bound | self.constrained[:, None])[..., None]
+        stencil = np.concatenate([along, -along, crossed, -crossed, plain, -plain], 1)
+        targets = np.concatenate([self._targets(stencil), *([self._hops()] if hop else [])], 1)
+        fitted = 2 * (count + len(first))
+        moves, gains = self._try(targets, np.arange(targets.shape[1]) < fitted)
+        self.variation = np.nan_to_num(np.abs(gains[:, : stencil.shape[1]])).max(1, initial=0)
+        polls = np.r_[: 2 * count, fitted : stencil.shape[1]]
+        self.uphill = (
+            np.nan_to_num(np.maximum(gains[:, polls], 0), posinf=0)[..., None] * moves[:, polls]
+        ).sum(1)
+        self._fit(moves[:, :fitted], gains[:, :fitted])
+
+    def _hops(self) -> Array:
+        """To the neighbouring values of finite unknowns, and in many dimensions to the ends of each interval."""
+        space = self.space
+        columns = [*space.values, *(space.free if len(space.free) > 3 else ())]
+        targets = np.repeat(self.here[:, None], 2 * len(columns), 1)
+        for index, column in enumerate(columns):
+            ends = space.lower[column], space.upper[column]
+            if (values := space.values.get(column)) is not None:
+                at = np.searchsorted(values, self.here[:, column])
+                ends = values[np.maximum(at - 1, 0)], values[np.minimum(at + 1, len(values) - 1)]
+            targets[:, 2 * index, column], targets[:, 2 * index + 1, column] = ends
+        return targets
+
+    def _fit(self, moves: Array, gains: Array) -> None:
+        count, (first, second) = len(self.space.free), self.pairs
+        known = np.isfinite(gains)
+        u = moves @ self.basis.swapaxes(1, 2) * self.tangent[:, None] * known[..., None]
+        design = np.concatenate([u, u * u / 2, u[..., first] * u[..., second]], 2)
+        gram = design.swapaxes(1, 2) @ design + 1e-12 * np.eye(design.shape[2])
+        fit = np.linalg.solve(gram, design.swapaxes(1, 2) @ np.where(known, gains, 0)[..., None])[..., 0]
+        slope, bend = fit[:, :count], fit[:, count : 2 * count]
+        vectors = self.basis
+        if len(first):
+            hessian = bend[..., None] * np.eye(count)
+            hessian[:, first, second] = hessian[:, second, first] = fit[:, 2 * count :]
+            bend, rotation = np.linalg.eigh(hessian)
+            slope, vectors = (slope[:, None] @ rotation)[:, 0], rotation.swapaxes(1, 2) @ self.basis
+        slope = np.where(np.abs(slope) > 1e-13 * np.abs(self.base[:, None]), slope, 0)
+        length = slope / (np.maximum(-bend, np.abs(slope) / _LONGEST) + 1e-300)
+        self.newton = (length[:, None] @ vectors)[:, 0] * ~self.at_bound
+        self.promise = (slope * length + np.minimum(bend, 0) * length**2 / 2).sum(1)
+        # A neighbour that could not be reached leaves the fit blind on that side.
+        blind = (self.tangent & ~(known[:, :count] & known[:, count : 2 * count])).any(1)
+        self.promise = np.where(blind, np.maximum(self.promise, self.variation), self.promise)
+
+    def leap(self, earlier: Array, tolerance: Array) -> None:
+        improved = (self.value - self.base > tolerance)[:, None]
+        newton = self.newton * (self.promise > tolerance / 100)[:, None]
+        uphill = self.uphill / (np.abs(self.uphill).max(1, keepdims=True, initial=0) + 1e-300) * improved
+        onward = (self.here - earlier)[:, self.space.free] / self.unit * improved
+        far = np.abs(newton).max(1, keepdims=True, initial=0) > 2
+        moves = [newton, newton / 4 * far, newton * 4 * far, uphill, 4 * uphill, 16 * uphill, onward]
+        self._try(self._targets(np.stack(moves, 1)), np.arange(len(moves)) < 3)

@@ -1,0 +1,117 @@
+"""Honest values for simulated maxima.
+
+The largest of many noisy estimates is too high. So the contenders race on a second stream of
+draws, and the winner's value is estimated on a third, which had no say in choosing it.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sdtframe.cube.findings import Summary
+from sdtframe.driver.gauge import Gauge, Goal
+from sdtframe.driver.search import Peaks, affordable_draws
+from sdtframe.engines.base import MEASURES, REPLICATES, Effort, Estimate
+from sdtframe.numerics.arrays import Array
+
+_RACE, _FINAL = 1, 2  # streams
+_CONTENDERS = 8
+_DOMINANCE = 0.1  # one draw that makes up more of the variance shows that the standard error is itself unsure
+_EDGE_SHARE = 1e-3
+_HEAVY_SHARE = 0.25
+_ENOUGH_DRAWS = 30_000
+
+
+def doubtful(estimate: Estimate) -> Array:
+    """By state: the draws show heavy tails that they do not cover."""
+    if estimate.dominance is None or estimate.edge_share is None:
+        return np.zeros(len(estimate.value), bool)
+    return (estimate.dominance > _DOMINANCE) | (estimate.edge_share > _EDGE_SHARE)
+
+
+def noise_of(estimate: Estimate, measure: int) -> Array:
+    """state × replicate. An estimate without replicates gets a pattern of its own size that pairs with no other."""
+    if estimate.noise is not None:
+        return estimate.noise[:, measure]
+    seed = np.frombuffer(estimate.value.tobytes(), np.uint32)[:8]
+    pattern = np.random.default_rng(seed).permutation(np.resize([-1.0, 1.0], REPLICATES))
+    return np.outer(estimate.se[:, measure], pattern) * np.sqrt(REPLICATES - 1)
+
+
+@dataclass
+class _Winner:
+    point: Array  # 1 × coordinate
+    rival: int  # the position among the goal's rules of the one to measure against there; 0 for none
+    doubt: float = 0.0  # the standard error that comes from not knowing which state is the worst
+
+
+def standard_error(noise: Array) -> Array:
+    """From the errors of the replicates, on the last axis."""
+    return np.sqrt((noise**2).sum(-1) / (REPLICATES * (REPLICATES - 1)))
+
+
+def confirm(
+    gauge: Gauge, goals: Sequence[Goal], peaks: Sequence[Peaks], effort: Effort
+) -> list[tuple[Summary, Estimate]]:
+    """For each goal its summary, and its own rule's estimate at that state."""
+    winners = _race(gauge, goals, peaks, effort)
+    final = dataclasses.replace(effort, draws=2 * effort.draws, stream=_FINAL, tails=True, replicates=True)
+    estimates: dict[int, list[Estimate]] = {}
+    pending = list(range(len(goals)))
+    while pending:
+        found = gauge.estimates([goals[k] for k in pending], [winners[k].point for k in pending], final)
+        estimates.update(zip(pending, found, strict=True))
+        enough = final.draws >= max(_ENOUGH_DRAWS, 8 * effort.draws)
+        pending = [k for k in pending if not enough and any(doubtful(e).any() for e in estimates[k])]
+        final = dataclasses.replace(final, draws=4 * final.draws)
+    return [
+        (_summary(gauge, goal, winners[k], estimates[k], peaks[k].certified), estimates[k][0])
+        for k, goal in enumerate(goals)
+    ]
+
+
+def _summary(
+    gauge: Gauge, goal: Goal, winner: _Winner, estimates: list[Estimate], certified: bool
+) -> Summary:
+    measure = MEASURES.index(goal.objective.measure)
+    own, rival = estimates[0], estimates[winner.rival]
+    value, se, noise = own.value[0, measure], own.se[0, measure], noise_of(own, measure)[0]
+    if goal.rivals:
+        value = 0.0 if value == rival.value[0, measure] else value - rival.value[0, measure]
+        noise = noise - noise_of(rival, measure)[0]
+        se = standard_error(noise)
+    trusted = gauge.evaluator.problem.task.bounded or not (doubtful(own) | doubtful(rival)).any()
+    if own.tail_share is not None and own.tail_share[0] > _HEAVY_SHARE:
+        gauge.heavy.add(goal.rule.label)
+    return Summary(
+        float(value), float(np.hypot(se, winner.doubt)), winner.point[0], noise, certified, trusted
+    )
+
+
+def _race(gauge: Gauge, goals: Sequence[Goal], peaks: Sequence[Peaks], effort: Effort) -> list[_Winner]:
+    contenders = [p.points[p.value + 3 * p.se >= np.max(p.value - 3 * p.se)][:_CONTENDERS] for p in peaks]
+    winners = [_Winner(points[:1], bool(goal.rivals)) for goal, points in zip(goals, contenders, strict=True)]
+    heats: dict[int, list[int]] = {}
+    for index, goal in enumerate(goals):
+        if len(contenders[index]) > 1 or len(goal.rivals) > 1:
+            heats.setdefault(affordable_draws(gauge, goal.rules, effort, 0.01, 1, 16), []).append(index)
+    for draws, indices in heats.items():
+        racing = dataclasses.replace(effort, draws=draws, stream=_RACE, replicates=True)
+        found = gauge.estimates([goals[k] for k in indices], [contenders[k] for k in indices], racing)
+        for index, estimates in zip(indices, found, strict=True):
+            winners[index] = _winner(goals[index], contenders[index], estimates)
+    return winners
+
+
+def _winner(goal: Goal, contenders: Array, estimates: list[Estimate]) -> _Winner:
+    measure, values = MEASURES.index(goal.objective.measure), goal.combine(estimates)[0]
+    best = int(values.argmax())
+    rival = 1 + int(np.argmin([e.value[best, measure] for e in estimates[1:]])) if goal.rivals else 0
+    noise = noise_of(estimates[0], measure) - (noise_of(estimates[rival], measure) if rival else 0)
+    errors = standard_error(noise - noise[best])
+    # A contender that the race could not rule out may be higher, by about half the error of the gap.
+    return _Winner(contenders[[best]], rival, errors[values[best] - values < 3 * errors].max(initial=0) / 2)

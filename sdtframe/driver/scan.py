@@ -1,0 +1,181 @@
+"""A sweep of the whole state space, as fine as the sample can tell states apart, for places to climb from."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sdtframe.driver import resolution
+from sdtframe.driver.grid import Grid, into_pieces, scatter
+from sdtframe.driver.space import Space
+from sdtframe.numerics.arrays import Array, distinct_rows, product
+from sdtframe.numerics.roots import bisect
+
+_STEP = 1.5  # standard errors between neighbours: the narrowest possible peak still shows 3/4 of its height
+_FINEST = 0.5  # where that is cheap, which also tells close peaks apart
+_AT_LEAST = {1: 101, 2: 33, 3: 13, 4: 9, 5: 6}  # points on an axis, by the number of intervals
+_MOST_POINTS = 600_000
+
+
+@dataclass
+class Scan:
+    """The first of `points` are the feasible ones of the product of `axes`, which `inside` marks."""
+
+    points: Array
+    axes: list[Array] | None
+    inside: Array
+    complete: bool  # fine enough that no peak can hide
+    regimes: Array = field(default_factory=lambda: np.zeros(0))  # of each point: see Task.regime
+
+    def spacing(self, space: Space, points: Array) -> Array:
+        """state × free coordinate: the distance between neighbours there."""
+        spacing = np.tile(space.width / 4, (len(points), 1))
+        for index, column in enumerate(space.free if self.axes is not None else ()):
+            if len(axis := (self.axes or [])[column]) > 2:
+                spacing[:, index] = np.interp(points[:, column], (axis[1:] + axis[:-1]) / 2, np.diff(axis))
+        return spacing
+
+    def starts(self, space: Space, values: Array, most: int) -> Array:
+        """Rows of `points`: each peak of `values` first, then the other high points, which may flank a hidden one."""
+        on_grid = int(self.inside.sum())
+        candidates = np.arange(on_grid, len(values))
+        if self.axes is not None:
+            surface = np.full(self.inside.shape, -np.inf)
+            surface[self.inside] = values[:on_grid]
+            regimes = np.zeros(self.inside.shape)
+            regimes[self.inside] = self.regimes[:on_grid]
+            peak = np.ones(surface.shape, bool)
+            for axis in space.free:
+                along, flags = np.moveaxis(surface, axis, 0), np.moveaxis(peak, axis, 0)
+                # Where the best decision changes regret dips to a kink, with a peak close by on either side.
+                apart = np.diff(np.moveaxis(regimes, axis, 0), axis=0) != 0
+                flags[1:] &= apart | (along[1:] >= along[:-1])
+                flags[:-1] &= apart | (along[:-1] >= along[1:])
+            candidates = np.concatenate([np.flatnonzero(peak[self.inside]), candidates])
+        candidates = candidates[values[candidates] > -np.inf]
+        candidates = candidates[np.argsort(-values[candidates], kind="stable")]
+        if len(candidates) and np.isfinite(values).any():
+            # A peak shows at least a fifth of its height, whichever way the scan misses it.
+            lowest = values[np.isfinite(values)].min()
+            candidates = candidates[values[candidates] - lowest >= 0.2 * (values[candidates[0]] - lowest)]
+        candidates = candidates[: 8 * most]
+        points = self.points[candidates]
+        spacing, shadowed = (
+            self.spacing(space, points),
+            self.regimes[candidates, None] == self.regimes[candidates],
+        )
+        for index, column in enumerate(space.free):
+            shadowed &= np.abs(points[:, column, None] - points[:, column]) <= 1.6 * spacing[:, index, None]
+        for column in space.values:
+            shadowed &= points[:, column, None] == points[:, column]
+        flanking = np.tril(shadowed, -1).any(1)
+        return np.concatenate(
+            [candidates[~flanking][:most], candidates[flanking & (candidates < on_grid)][: most // 2]]
+        )[:most]
+
+
+def plan_scan(space: Space, grid: Grid, lengths: Array | None, affordable: float, plentiful: float) -> Scan:
+    """`affordable` sampling distributions may be spent where the sample needs them, and `plentiful` anyway."""
+    free = space.free
+    if grid.axes is not None and not len(free):
+        return Scan(grid.points, None, np.zeros(0, bool), True, np.zeros(len(grid.points)))
+    if grid.axes is None or lengths is None:
+        extra = (
+            scatter(space, int(min(2000, plentiful))) if plentiful > 2 * len(grid.points) else grid.points[:0]
+        )
+        inside = space.feasible(extra)
+        points = np.vstack([grid.points, extra[inside], into_pieces(space, extra[~inside], 200)])
+        scan = Scan(points, None, np.zeros(0, bool), complete=False)
+    else:
+        axes, complete = _axes(space, grid.axes, lengths, affordable, plentiful)
+        every = product(axes)
+        inside = space.feasible(every)
+        edge = _beside_feasible(inside.reshape([len(axis) for axis in axes]), free).ravel()
+        most = int(np.clip(plentiful / 2, 12, 400))
+        # Far from all feasible points there may be an island, and between pieces a jump.
+        others = every[~edge] if len(space.pieces) > 1 else every[~edge & ~inside]
+        moved = [
+            into_pieces(space, every[edge], most),
+            into_pieces(space, others, most // (1 if edge.sum() < most else 4)),
+        ]
+        extra = np.vstack([grid.points[grid.origins != "grid"] if axes is grid.axes else grid.points, *moved])
+        points = np.vstack([every[inside], extra[distinct_rows(extra)[0]]])
+        scan = Scan(points, axes, inside.reshape([len(axis) for axis in axes]), complete)
+    if not scan.complete and len(free):
+        scan.points = np.vstack(
+            [scan.points, _near_switches(space, scan.points, int(np.clip(affordable / 40, 3, 60)))]
+        )
+    scan.regimes = space.problem.task.regime(scan.points)
+    return scan
+
+
+def _axes(
+    space: Space, grid: list[Array], lengths: Array, affordable: float, plentiful: float
+) -> tuple[list[Array], bool]:
+    free = space.free
+    sampled = frozenset().union(*(variable.coordinates for variable in space.problem.variables))
+
+    def cost(counts: list[int]) -> float:
+        """In sampling distributions; a state that shares one costs a small part of that."""
+        sizes = [len(axis) for axis in grid]
+        for column, count in zip(free, counts, strict=True):
+            sizes[column] = count
+        states = math.prod(sizes)
+        return math.inf if states > _MOST_POINTS else math.prod(sizes[k] for k in sampled) + states / 200
+
+    def counts(step: float, at_least: int) -> list[int]:
+        return [resolution.count(own, step, at_least) for own in lengths]
+
+    at_least, step = _AT_LEAST.get(len(free), 4), _STEP
+    while at_least > 5 and cost([at_least] * len(free)) > plentiful:
+        at_least = int(at_least * 0.8)
+    while step > _FINEST and cost(counts(step / 1.2, at_least)) <= plentiful:
+        step /= 1.2
+    while cost(counts(step, at_least)) > max(affordable, plentiful) and step < 1e9:
+        step *= 1.2
+    if (
+        all(
+            count <= 1.3 * len(grid[column])
+            for column, count in zip(free, counts(step, at_least), strict=True)
+        )
+        and step > _STEP
+    ):
+        return grid, False
+    axes = list(grid)
+    for index, column in enumerate(free):
+        axes[column] = resolution.axis(space, index, lengths[index], step, at_least)
+    return axes, step <= _STEP
+
+
+def _beside_feasible(inside: Array, axes: Array) -> Array:
+    near = np.zeros_like(inside)
+    for axis in axes:
+        flags, along = np.moveaxis(near, axis, 0), np.moveaxis(inside, axis, 0)
+        flags[1:] |= along[:-1]
+        flags[:-1] |= along[1:]
+    return near & ~inside
+
+
+def _near_switches(space: Space, points: Array, most: int) -> Array:
+    """States at shrinking distances from where the best decision changes: a test rule's regret peaks there."""
+    regime, rng = space.problem.task.regime, np.random.default_rng(0)
+    labels = regime(points)
+    one, other = rng.integers(len(points), size=(2, 20 * most))
+    chosen = np.flatnonzero(labels[one] != labels[other])[:most]
+    if not len(chosen):
+        return points[:0]
+    start, end = points[one[chosen]], points[one[chosen]].copy()
+    end[:, space.free] = points[other[chosen]][:, space.free]
+
+    def at(share: Array) -> Array:
+        between = space.retract(start + share[:, None] * (end - start))
+        return np.where(space.feasible(between)[:, None], between, start)
+
+    edge = bisect(
+        lambda share: regime(at(share)) == labels[one[chosen]], np.ones(len(start)), np.zeros(len(start)), 16
+    )[1]
+    return np.vstack(
+        [at(np.clip(edge + side * 3.0**-power, 0, 1)) for power in range(1, 7) for side in (-1, 1)]
+    )

@@ -1,0 +1,87 @@
+"""Applies a criterion to a cube, first computing what it needs and the run did not."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from sdtframe.cube.assemble import fingerprint, stored_tables
+from sdtframe.cube.reduction import apply_criterion, criterion_use, finish_verdict
+from sdtframe.cube.summaries import NotIntegrated
+from sdtframe.driver.run import evaluate
+from sdtframe.errors import SdtError
+from sdtframe.model.model import Model
+from sdtframe.model.settings import Settings
+from sdtframe.plugin.registry import Registry
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def reduce(
+    cube: xr.Dataset, criterion: Any = None, /, *, plugins: Iterable[Any] = (), **arguments: Any
+) -> xr.Dataset:
+    """The verdict of a criterion: `value`, `se` and `best` by predictor × each design, and the state that attains it.
+
+    `criterion` is a name or a `Criterion`; by default the model's first. A bare name stands for the
+    model's own statement of it, if there is one. `plugins` are as for `load`.
+    """
+    if not hasattr(cube, "data_vars") or "regret" not in cube or "state" not in cube.dims:
+        raise SdtError(
+            "expected a cube from sdtframe.evaluate or sdtframe.load_cube, with its dimension 'state'"
+        )
+    registry = Registry(plugins)
+    stated = json.loads(cube.attrs.get("criteria", "[]"))
+    if isinstance(criterion, str | None) and not arguments:
+        matches = [s for s in stated if criterion in (None, s["label"])] or [
+            s for s in stated if s["name"] == criterion
+        ]
+        criterion, arguments = (matches[0]["name"], matches[0]["arguments"]) if matches else (criterion, {})
+    use = criterion_use(registry, criterion or "minimax_regret", arguments)
+    use_label = next(
+        (s["label"] for s in stated if (s["name"], s["arguments"]) == (use.offer.name, arguments)), use.label
+    )
+    try:
+        result = apply_criterion(cube, use.offer, use.arguments)
+        redo = (
+            not result["searched"].all() and "method" in cube and bool((cube["method"] != "simulated").all())
+        )
+        missing = None
+    except NotIntegrated as error:
+        redo, missing = True, error
+    if redo and (model := _rebuilt(cube, registry)) is not None:
+        options = json.loads(cube.attrs["options"])
+        cube = evaluate(model, **options, criteria=[(use.offer, use.arguments)])  # type: ignore[list-item]
+        result = apply_criterion(cube, use.offer, use.arguments)
+    elif missing is not None:
+        raise missing
+    if not result["searched"].all():
+        warnings.warn(
+            f"the run did not search for {use_label}, so its values hold only for the states in the cube. "
+            "Add the criterion to the model, or pass it to evaluate(criteria=[…]).",
+            stacklevel=2,
+        )
+    return finish_verdict(cube, result, use_label, use.offer.title)
+
+
+def _rebuilt(cube: xr.Dataset, registry: Registry) -> Model | None:
+    """The cube's own model, unless the cube has been cut or edited or a plugin is not the same."""
+    attrs = cube.attrs
+    if attrs.get("fingerprint") != fingerprint(cube):
+        return None
+    if any(
+        not version or registry.versions.get(name) != version
+        for name, version in json.loads(attrs["plugins"]).items()
+    ):
+        return None
+    try:
+        return Model(
+            attrs["model"],
+            attrs["model_file"],
+            registry,
+            Settings(json.loads(attrs["overrides"]), stored_tables(cube)),
+        )
+    except SdtError:
+        return None

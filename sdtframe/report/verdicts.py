@@ -1,0 +1,210 @@
+"""Verdicts as rows for programs, and as tables for people."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sdtframe.graph.variables import shown
+from sdtframe.report.formats import format_rows, with_error
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_MOST_SHOWN = 25
+
+
+@dataclass
+class Entry:
+    """One predictor at one design, under one criterion."""
+
+    design: dict[str, Any]
+    label: str
+    value: float
+    se: float
+    best: bool
+    is_oracle: bool
+    method: str
+    trusted: bool
+    searched: bool
+    certified: bool
+    state: dict[str, Any]  # where the value is attained; NaN if nowhere in particular
+    details: dict[str, Any]  # tuned parameters, and whatever else the criterion gave as text
+
+    @property
+    def has_state(self) -> bool:
+        return any(not np.isnan(value).all() for value in self.state.values())
+
+
+def entries(verdict: xr.Dataset) -> Iterator[Entry]:
+    """By design, then by predictor; designs that a `require` ruled out are left out."""
+    designs = [str(dim) for dim in verdict["value"].dims if dim != "predictor"]
+    order = (*designs, "predictor")
+    sizes = {dim: verdict.sizes[dim] for dim in order}
+    fields = {str(name): v.set_dims(sizes | dict(v.sizes)).values for name, v in verdict.variables.items()}
+    states, tuned = (
+        json.loads(verdict.attrs.get("state_variables", "[]")),
+        json.loads(verdict.attrs.get("tuned", "{}")),
+    )
+    texts = [str(name) for name in verdict.data_vars if verdict[name].dtype.kind == "U" and name != "method"]
+    for index in np.ndindex(*sizes.values()):
+        cell = {name: values[index] for name, values in fields.items()}
+        if np.isnan(cell["value"]):
+            continue
+        label = str(cell["predictor"])
+        details = {name: cell.get(f"parameter_{name}", cell.get(name)) for name in tuned.get(label, ())}
+        flags = [bool(cell[name]) for name in ("trusted", "searched", "certified")]
+        yield Entry(
+            {name: cell[name].item() for name in designs},
+            label,
+            float(cell["value"]),
+            float(cell["se"]),
+            bool(cell["best"]),
+            cell.get("role") == "oracle",
+            str(cell["method"]),
+            flags[0],
+            flags[1],
+            flags[2],
+            {name: cell[name] for name in states},
+            details | {name: str(cell[name]) for name in texts},
+        )
+
+
+def _names(verdicts: Sequence[xr.Dataset]) -> list[str]:
+    """The bare name of each criterion, unless two share it."""
+    labels = [verdict.attrs["criterion"] for verdict in verdicts]
+    uses = Counter(label.split("(")[0].strip() for label in labels)
+    return [bare if uses[bare := label.split("(")[0].strip()] == 1 else label for label in labels]
+
+
+def verdict_rows(verdicts: Sequence[xr.Dataset], everything: bool = False) -> list[dict[str, Any]]:
+    """One row for each criterion, predictor and design; with `everything`, also how far to trust it."""
+    rows = []
+    for name, verdict in zip(_names(verdicts), verdicts, strict=True):
+        for entry in entries(verdict):
+            row = {
+                "criterion": name,
+                "predictor": entry.label,
+                **entry.design,
+                "value": entry.value,
+                "se": entry.se,
+                "best": entry.best,
+            }
+            for state, value in entry.state.items():
+                row |= (
+                    {f"{state}[{k}]": item for k, item in enumerate(value)} if value.ndim else {state: value}
+                )
+            flags = {
+                "method": entry.method,
+                "trusted": entry.trusted,
+                "searched": entry.searched,
+                "certified": entry.certified,
+            }
+            rows.append(row | (entry.details | flags if everything else {}))
+    return rows
+
+
+def _assignments(values: dict[str, Any], digits: int = 10) -> str:
+    def rounded(value: Any) -> Any:
+        if np.asarray(value).dtype.kind != "f":
+            return value
+        return np.vectorize(lambda x: float(f"{x:.{digits}g}") if abs(x) < 1e4 else round(x, 2))(value)
+
+    return ", ".join(f"{name} = {shown(rounded(value), 8)}" for name, value in values.items())
+
+
+def _how(entry: Entry) -> str:
+    words = ["simulated" if entry.method == "simulated" else "approximate" if entry.se > 0 else "exact"]
+    if not entry.trusted:
+        words.append("NOT TRUSTED")
+    elif not entry.searched:
+        words.append("not searched")
+    elif not entry.certified and entry.has_state:
+        words.append("largest found")
+    return ", ".join(words)
+
+
+def _readable(entry: Entry, title: str) -> dict[str, str]:
+    tuned = {name: value for name, value in entry.details.items() if not isinstance(value, str)}
+    label = entry.label + (f" [{_assignments(tuned, 6)}]" if tuned else "") + " (oracle)" * entry.is_oracle
+    row = {"predictor": label, title: with_error(entry.value, entry.se), "computed": _how(entry)}
+    row |= {name.replace("_", " "): value for name, value in entry.details.items() if isinstance(value, str)}
+    return row | ({"worst state": _assignments(entry.state, 4)} if entry.has_state else {})
+
+
+def _conclusion(group: list[Entry]) -> str:
+    winners = [entry.label for entry in group if entry.best]
+    if doubted := [entry.label for entry in group if not entry.trusted and not entry.is_oracle]:
+        return f"No winner: the estimate for {_listed(doubted)} cannot be trusted."
+    if len(winners) == 1:
+        return f"Winner: {winners[0]}"
+    if any("dominated_by" in entry.details for entry in group):
+        return f"Not dominated: {_listed(winners)}"
+    noisy = any(entry.se > 0 for entry in group if entry.best)
+    return f"Tie{' within simulation error' * noisy}: {_listed(winners)}" if winners else "No winner."
+
+
+def _listed(labels: list[str]) -> str:
+    return ", ".join(labels[:8]) + (f" and {len(labels) - 8} more" if len(labels) > 8 else "")
+
+
+def cautions(verdicts: Sequence[xr.Dataset]) -> list[str]:
+    """What a reader must know before quoting the numbers."""
+    every = [entry for verdict in verdicts for entry in entries(verdict)]
+    notes = {
+        "cannot be trusted: a few rare samples carry the loss, and the true risk may be far higher or infinite. No winner is named.": lambda e: (
+            not e.trusted
+        ),
+        "was not searched for, so it holds only for the states in the cube.": lambda e: not e.searched,
+        "is the largest found: there were too many states to rule out a higher peak.": lambda e: (
+            e.searched and not e.certified and e.has_state
+        ),
+    }
+    marked = {
+        note: list(dict.fromkeys(entry.label for entry in every if applies(entry)))
+        for note, applies in notes.items()
+    }
+    return [f"The value for {_listed(labels)} {note}" for note, labels in marked.items() if labels]
+
+
+def _for_people(verdicts: Sequence[xr.Dataset]) -> str:
+    blocks = []
+    for verdict in verdicts:
+        title = verdict.attrs["title"]
+        blocks.append(f"{verdict.attrs['criterion']}: {title}, lower is better\n")
+        for design, own in itertools.groupby(entries(verdict), lambda entry: entry.design):
+            group = sorted(own, key=lambda entry: (entry.is_oracle, entry.value))
+            kept = [entry for rank, entry in enumerate(group) if rank < _MOST_SHOWN or entry.is_oracle]
+            rows = [{"": "*" * entry.best} | _readable(entry, title) for entry in kept]
+            more = [f"   … and {len(group) - len(kept)} more, which --format csv lists"] * (
+                len(kept) < len(group)
+            )
+            lines = [*format_rows(rows).splitlines(), *more, _conclusion(group)]
+            blocks.append(
+                "".join([f"{_assignments(design)}\n" * bool(design), *(f"  {line}\n" for line in lines)])
+            )
+    notes = cautions(verdicts)
+    if any(entry.se > 0 and math.isfinite(entry.se) for verdict in verdicts for entry in entries(verdict)):
+        notes.insert(0, "± is one standard error. --precision or --draws makes it smaller.")
+    return "\n".join([*blocks, *(["\n".join(notes) + "\n"] if notes else [])])
+
+
+def format_verdicts(verdicts: Sequence[xr.Dataset], style: str = "table") -> str:
+    """`style` is one of FORMATS."""
+    if style == "table":
+        return _for_people(verdicts)
+    if style in ("csv", "json"):
+        return format_rows(verdict_rows(verdicts, everything=style == "json"), style)
+    rows = [
+        {"criterion": name, **entry.design, **_readable(entry, "value"), "best": "yes" * entry.best}
+        for name, verdict in zip(_names(verdicts), verdicts, strict=True)
+        for entry in entries(verdict)
+    ]
+    return format_rows(rows, style)
