@@ -1,0 +1,18 @@
+"""Losses for `predict` and `estimate`."""
+
+import sdtframe
+
+from .binary import Log, Misclassification
+from .distance import Absolute, Pinball, Squared, WeightedQuadratic
+
+
+@sdtframe.hookimpl
+def sdt_losses() -> list[sdtframe.Loss]:
+    return [
+        sdtframe.Loss(Squared, "squared"),
+        sdtframe.Loss(Absolute, "absolute"),
+        sdtframe.Loss(Pinball, "pinball"),
+        sdtframe.Loss(WeightedQuadratic, "weighted_quadratic"),
+        sdtframe.Loss(Misclassification, "misclassification"),
+        sdtframe.Loss(Log, "log"),
+    ]

@@ -1,0 +1,49 @@
+"""One-sided tests that compare the means of arms."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import sdtframe
+
+Array = NDArray[Any]
+
+
+def _size(arm: Any) -> Array:
+    """One number if all samples agree, which keeps most of the work off the joint table."""
+    if not isinstance(arm, sdtframe.Column):
+        raise sdtframe.SdtError("an arm must be a sample variable with rows")
+    count = arm.count()
+    return np.asarray(count.flat[0]) if count.min() == count.max() else count
+
+
+def t_test(a: sdtframe.Column, b: sdtframe.Column, level: Any = 0.05) -> Array:
+    """True where the pooled one-sided t test finds a's mean higher than b's.
+
+    With no variance in either arm, it is true exactly when a's mean is higher.
+    """
+    from scipy.special import stdtrit
+
+    if np.ndim(level) or not 0 < level < 1:
+        raise sdtframe.SdtError("the level must be a fixed number between 0 and 1")
+    size_a, size_b = _size(a), _size(b)
+    freedom = np.maximum(size_a + size_b - 2, 1)
+    critical = -stdtrit(np.arange(freedom.min(), freedom.max() + 1), level)[
+        (freedom - freedom.min()).astype(int)
+    ]
+    scale = critical**2 / freedom * (1 / size_a + 1 / size_b)
+    mean_a, mean_b = a.mean(), b.mean()
+    squared = mean_a - mean_b
+    squared *= squared
+    beyond, higher = (
+        squared > scale * a.sum_of_squares() + scale * b.sum_of_squares(),
+        sdtframe.exceeds(mean_a, mean_b),
+    )
+    varies = level > 0.5 and (a.sum_of_squares() + b.sum_of_squares() > 0)
+    result = higher & beyond if level <= 0.5 else higher | (varies & ~beyond)
+    if np.isnan(mean_a.sum() + mean_b.sum()):
+        return np.where(np.isnan(squared), np.nan, result)
+    return result
