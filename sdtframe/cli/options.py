@@ -60,7 +60,7 @@ def add_format(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=FORMATS, default="table")
 
 
-def _pairs(option: str, given: Sequence[str]) -> dict[str, str]:
+def pairs(option: str, given: Sequence[str]) -> dict[str, str]:
     pairs: dict[str, str] = {}
     for text in given:
         name, _, value = (part.strip() for part in text.partition("="))
@@ -92,8 +92,8 @@ def _values(name: str, text: str) -> Any:
 
 
 def load_model(options: argparse.Namespace) -> Model:
-    overrides = {name: _values(name, text) for name, text in _pairs("--set", options.set).items()}
-    return load(options.model, overrides, options.plugin, _pairs("--data", options.data))
+    overrides = {name: _values(name, text) for name, text in pairs("--set", options.set).items()}
+    return load(options.model, overrides, options.plugin, pairs("--data", options.data))
 
 
 @contextmanager

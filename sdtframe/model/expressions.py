@@ -34,7 +34,7 @@ class Context:
     actions: tuple[str, ...] = ()
     given: dict[str, Node] = field(default_factory=dict)  # new.x
     columns: dict[str, tuple[str, ...]] = field(default_factory=dict)  # of each `data` table
-    loss_name: str = "squared"
+    statements: Sequence[Syntax] = ()
     unusable: dict[str, str] = field(default_factory=dict)  # name → why
     trials: dict[Any, Any] = field(default_factory=dict)  # what trial calls of plugins returned
     work: int = 0
@@ -263,6 +263,9 @@ class Scope:
 
     def _attribute(self, syntax: Syntax, owner: Syntax, name: Syntax) -> Node:
         if (columns := self.context.columns.get(owner.text)) is not None:
+            spelt = ["_".join(column.split()).casefold() for column in columns]
+            if name.text not in columns and spelt.count(name.text.casefold()) == 1:  # as in "Std Error"
+                columns = tuple(name.text if each == name.text.casefold() else "" for each in spelt)
             if name.text not in columns:
                 advice = suggest(
                     name.text, columns, "" if columns else "It has no named columns: index it with [ ]."
