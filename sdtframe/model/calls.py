@@ -17,6 +17,7 @@ from sdtframe.language.syntax import Syntax
 from sdtframe.model.arguments import bind
 from sdtframe.model.builtins import BUILTINS
 from sdtframe.model.expressions import Scope
+from sdtframe.model.losses import loss_context
 from sdtframe.plugin.column import Column
 from sdtframe.plugin.offers import Function, Predictor
 
@@ -147,7 +148,9 @@ def _predictor(scope: Scope, offer: Predictor, args: dict[str | int, Node], span
             problem = f"the features must be a column or a list of columns, not {arithmetic.describe_type(features)}"
             raise features.span.error(problem, "Write x or [x, x^2]; join vectors with concat(…).")
         args = args | {offer.features: features, "new": _at_new_member(scope, features, span)}
-    supplied = {"actions": context.actions, "loss": context.loss_name}
+    supplied = {"actions": context.actions} | (
+        loss_context(scope, context.statements) if offer.features else {}
+    )
     extras = tuple(
         (name, supplied[name]) for name in offer.supplied() if name in supplied and offer.takes(name)
     )

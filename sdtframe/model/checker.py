@@ -56,7 +56,7 @@ class Checker:
         self.statements, self.file, self.settings = statements, file, settings
         self.design = dict(design)
         self.names = Names(statements)
-        self.scope = Scope(Context(registry, check_call, self.names.defined_on), {})
+        self.scope = Scope(Context(registry, check_call, self.names.defined_on, statements=statements), {})
         self.blocks = BlockChecker(self._declare_row)
         self.designs: dict[str, list[Any]] = {}
         self.excluded_by: Span | None = None
@@ -307,7 +307,6 @@ class Checker:
         span = self.task_statement.span
         default = Syntax("loss", span, "", (None, Syntax("NAME", span, _DEFAULT_LOSS)))
         statement, scope = stated[0] if stated else (default, self.scope)
-        self.scope.context.loss_name = losses.loss_name(statement)
         if self.task_statement.kind == "estimate":
             return Guess(self.target, losses.check_loss(scope, statement, self.target, None), None)
         assert self.population is not None

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sdtframe.errors import describe, suggest
+from sdtframe.errors import ModelError, describe, suggest
 from sdtframe.graph import arithmetic, variables
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Node
@@ -70,6 +72,20 @@ def loss_name(statement: Syntax) -> str:
         if statement.kind == "loss" and body.kind in ("NAME", "call")
         else "expression"
     )
+
+
+def loss_context(scope: Scope, statements: Sequence[Syntax]) -> dict[str, Any]:
+    """What a learner is told of the loss, wherever that is stated. Arguments that vary are None."""
+    statement = next((s for s in statements if s.kind.startswith("loss")), None)
+    name = "squared" if statement is None else loss_name(statement)
+    arguments: dict[str, Any] = {}
+    if statement is not None and (offer := scope.context.registry.losses.get(name)):
+        for key, syntax in bind_named(statement.children[1], offer.signature()).items():
+            arguments[key] = None
+            with contextlib.suppress(ModelError):
+                node = scope.node(syntax)
+                arguments[key] = node.value if node.is_constant else None
+    return {"loss": name, "loss_arguments": arguments}
 
 
 def check_loss(scope: Scope, statement: Syntax, target: Node, outcome_name: str | None) -> Node:

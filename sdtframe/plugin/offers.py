@@ -45,7 +45,7 @@ class Predictor(Offer):
     returns: Literal["scalar", "column", "action"] | None = None
 
     def supplied(self) -> tuple[str, ...]:
-        return ("rng", "actions", *(("new", "loss") if self.features else ()))
+        return ("rng", "actions", *(("new", "loss", "loss_arguments") if self.features else ()))
 
 
 @dataclass(frozen=True)
