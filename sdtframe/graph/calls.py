@@ -161,12 +161,14 @@ class _Samples:
         rows = {}
         for block, counts in self.counts.items():
             kinds = np.tile(np.arange(counts.shape[-1]), len(samples))
-            order = np.repeat(kinds, chosen(counts, 1).astype(int).ravel()).reshape(len(samples), block.count)
+            order = np.repeat(kinds, chosen(counts, 1).astype(int).ravel()).reshape(
+                len(samples), block.count or 0
+            )
             rows[block] = order if shuffle is None else shuffle.permuted(order, axis=1)
         arguments = {place: chosen(array, self.cores[place]) for place, array in self.arrays.items()}
         for place, value in arguments.items():
-            if (block := self.node.args[place].rows) in rows:
-                arguments[place] = value[np.arange(len(samples))[:, None], rows[block]]
+            if (own := self.node.args[place].rows) is not None and own in rows:
+                arguments[place] = value[np.arange(len(samples))[:, None], rows[own]]
         return arguments
 
     def _answer(self, arguments: dict[int, Array], result: Array, errors: Array) -> None:

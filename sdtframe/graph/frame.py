@@ -16,7 +16,9 @@ NO_STATE = np.zeros((1, 0))
 
 
 class Randomness(Protocol):
-    batch_shape: tuple[int, ...]  # samples…, state, member
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """samples…, state, member."""
 
     def draw(self, node: Node, distribution: Distribution, states: int) -> Array: ...
 

@@ -79,7 +79,7 @@ def checked_distribution(frame: Frame, node: Node, possible: Any = True) -> Dist
             row = int(np.argwhere(invalid)[0][-2]) if invalid.ndim >= 2 else 0
             raise source.span.error(
                 f"{distribution.name} needs {distribution.requirement}, which fails{state_words(frame, [source], row)}",
-                "Narrow the range of the states, or add a require.",
+                "Narrow the range of the states, or add a require." if source.coordinates else "",
             )
     return distribution
 

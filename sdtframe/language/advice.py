@@ -91,7 +91,7 @@ def for_token(token: Token, before: list[Token], expected: set[str]) -> tuple[To
     if token == "=" and previous.type == "COMPARE" or token.type == "COMPARE" and previous == "=":
         return token, f"'{previous}{token}' is not a comparison", "Write '<=', '>=' or '=='."
     if token == "=" and "COMPARE" in expected and "EQUAL" not in expected and "IN" not in expected:
-        return token, "'=' defines a name, and a comparison needs '=='", "Write '=='."
+        return token, "'=' defines a name, and a comparison needs '=='", "Write '==', '<=' or '>='."
     if (
         token.type in ("NAME", "LPAR")
         and previous.type in ("NUMBER", "RPAR")

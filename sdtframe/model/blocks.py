@@ -76,6 +76,8 @@ class BlockChecker:
                 "'=' computes a value, and this is a distribution", "Use '~' to draw from it."
             )
         arithmetic.numbers(definition)
+        if 0 in shape:
+            raise body.span.error("this vector has no elements")
         if condition is not None:
             mask = self._own(scope, condition, block)
             if mask.shape not in ((), shape):

@@ -16,6 +16,7 @@ from sdtframe.errors import Span, suggest
 from sdtframe.graph import actions, arithmetic, distributions, logic, vectors
 from sdtframe.graph.arithmetic import constant, describe_type
 from sdtframe.graph.node import Node
+from sdtframe.graph.reductions import FEWEST_ROWS
 from sdtframe.language.syntax import Syntax
 from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.rounding import whole
@@ -59,9 +60,9 @@ class Scope:
         self.spend(node.size // 1000 if node.is_constant and syntax.kind != "NAME" else 0, syntax.span)
         return node
 
-    def spend(self, work: int, span: Span) -> None:
+    def spend(self, work: int, span: Span, ahead: int = 0) -> None:
         self.context.work += work
-        if self.context.work > limits.GRAPH_NODES:
+        if self.context.work + ahead > limits.GRAPH_NODES:
             raise span.error(
                 f"written out in full, the model has more than {limits.GRAPH_NODES:,} operations"
             )
@@ -74,7 +75,7 @@ class Scope:
     def fixed(self, syntax: Syntax, what: str) -> Node:
         node = self.node(syntax)
         if not node.is_constant or node.present is not None:
-            advice = "It may use constants and designs, but no state or sample variable."
+            advice = "It may use constants and designs only. To bound one state by another, use require."
             raise syntax.span.error(f"{what} must be fixed in advance", advice)
         if node.kind == "number" and np.isnan(node.detail.value).any():
             raise syntax.span.error(f"{what} is undefined")
@@ -123,9 +124,12 @@ class Scope:
             return
         body, name, domain = syntax.children
         inner = self.with_names({})
-        for member in self.members(domain):
+        members, before = self.members(domain), self.context.work
+        for position, member in enumerate(members):
             inner.names[name.text] = member
             yield placed(inner.node(body), body.span)
+            if position == 0:  # refuse now what the rest will come to
+                self.spend(0, syntax.span, ahead=(self.context.work - before) * (len(members) - 1) // 2)
 
     def nodes(self, *parts: Syntax) -> list[Node]:
         return [placed(self.node(part), part.span) for part in parts]
@@ -169,8 +173,8 @@ class Scope:
             raise syntax.span.error(f"'{name}' cannot be used here", context.unusable[name])
         if context.defined_on.get(name, 0) >= syntax.span.line:
             advice = f"It is defined on line {context.defined_on[name]}; a name is defined before it is used."
-        elif name in context.registry.callables:
-            advice = f"'{name}' is a function: call it, as in {name}(…)."
+        elif name in context.registry.callables or name in (*FEWEST_ROWS, "best"):
+            advice = f'Call a function as {name}(…), and put text in quotes: "{name}".'
         else:
             advice = suggest(name, self.names, "Define it first, with const, state, design or let.")
         raise syntax.span.error(f"unknown name '{name}'", advice)

@@ -42,7 +42,7 @@ def check_report(scope: Scope, statement: Syntax, task: Task) -> Report:
                 [actions.probability(answer, k) for k in range(len(task.actions))], body.span
             )
         node = scope.with_names({"answer": answer}).number(body)
-        if node.rows is not None or len(node.shape) > 1:
+        if node.rows is not None or len(node.shape) > 1 or not node.size:
             raise body.span.error(
                 f"a report is a number or a vector, and this is {describe_type(node)}",
                 "Reduce it, as in mean(y).",

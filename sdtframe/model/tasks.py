@@ -63,7 +63,7 @@ class Task:
         return widen(weighted, (self.population.members,)).sum(-1, keepdims=True)
 
 
-def _anywhere(frame: Frame, node: Node, mask: Array) -> Array:
+def _anywhere(frame: Frame, node: Node, mask: Any) -> Any:
     """Reduces a mask over the rows and elements of `node`; rows that are not in the sample do not count."""
     mask = widen(mask, core_shape(frame, node)).any(tuple(range(-len(node.shape), 0)))
     if node.rows is None:

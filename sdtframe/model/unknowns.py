@@ -86,9 +86,9 @@ def _names_family(scope: Scope, domain: Syntax) -> bool:
     name, registry = split_call(domain)[0], scope.context.registry
     if name.text in registry.families:
         return domain.kind == "call" or name.text not in scope.names
-    if name.text not in scope.names and name.text not in registry.callables:
-        if advice := suggest(name.text, registry.families, " ").strip():
-            raise name.span.error(f"unknown state family '{name.text}'", advice)
+    unknown = name.text not in scope.names and name.text not in registry.callables
+    if unknown and (advice := suggest(name.text, registry.families, " ").strip()):
+        raise name.span.error(f"unknown state family '{name.text}'", advice)
     return False
 
 

@@ -24,6 +24,10 @@ class Region:
         """Up to `count` extreme or otherwise telling members, one a row, to start a search from."""
         raise NotImplementedError
 
+    def neighbours(self, point: Array) -> Array:
+        """Members worth trying from `point` that no short move along a coordinate reaches, one a row."""
+        return np.zeros((0, len(point)))
+
     def sample(self, rng: np.random.Generator, count: int) -> Array:
         """`count` members drawn from the default prior, which is uniform where that has a meaning."""
         raise SdtError(f"the state family '{type(self).__name__}' has no prior: it does not define sample()")

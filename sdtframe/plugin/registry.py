@@ -77,7 +77,8 @@ class Registry:
     def _register(self, plugin: Any, name: str, version: str, installed: bool = False) -> None:
         if self._manager.is_registered(plugin):
             return
-        _guarded(name, lambda: (self._manager.register(plugin, name), self._manager.check_pending()))
+        _guarded(name, lambda: self._manager.register(plugin, name))
+        _guarded(name, self._manager.check_pending)
         if not self._manager.get_hookcallers(plugin) and not installed:
             raise SdtError(
                 f"the plugin {name} implements no hook. Mark a function such as sdt_predictors() "
