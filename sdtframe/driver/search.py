@@ -63,6 +63,10 @@ class Searcher:
         """Many feasible states, from every piece of the space."""
         return self._plan(4.0**6, 4.0**6).points
 
+    def scan_for(self, goal: Goal, effort: Effort) -> Scan:
+        """The scan from which `search` starts."""
+        return self._plan(*self._budget(goal, effort)[:2])
+
     def _plan(self, affordable: float, plentiful: float) -> Scan:
         if (affordable, plentiful) not in self._scans:
             self._scans[affordable, plentiful] = plan_scan(

@@ -26,7 +26,7 @@ class Population:
     def __init__(
         self, outcome: Node, given: Sequence[Node], hidden: Sequence[Node], reference: Array
     ) -> None:
-        self.outcome = outcome
+        self.outcome, self.given = outcome, list(given)
         self.block = outcome.detail.block
         related = outcome.draws.union(*(variable.draws for variable in given))
         self.known = [*given, *(v for v in hidden if v != outcome and v not in given and v.draws & related)]
