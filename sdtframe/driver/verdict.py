@@ -51,7 +51,7 @@ def reduce(
         missing = None
     except NotIntegrated as error:
         redo, missing = True, error
-    if redo and (model := _rebuilt(cube, registry)) is not None:
+    if redo and (model := rebuilt_model(cube, registry)) is not None:
         options = json.loads(cube.attrs["options"])
         cube = evaluate(model, **options, criteria=[(use.offer, use.arguments)])  # type: ignore[list-item]
         result = apply_criterion(cube, use.offer, use.arguments)
@@ -66,7 +66,7 @@ def reduce(
     return finish_verdict(cube, result, use_label, use.offer.title)
 
 
-def _rebuilt(cube: xr.Dataset, registry: Registry) -> Model | None:
+def rebuilt_model(cube: xr.Dataset, registry: Registry) -> Model | None:
     """The cube's own model, unless the cube has been cut or edited or a plugin is not the same."""
     attrs = cube.attrs
     if attrs.get("fingerprint") != fingerprint(cube):
