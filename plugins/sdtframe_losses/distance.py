@@ -52,8 +52,12 @@ class Squared(sdtframe.LossFunction):
     def regret_from(self, expected: list[Array], centre: Array, outcome: Distribution) -> Array:
         first, second = expected
         regret = np.maximum(second - first**2, 0) + (first - (outcome.mean() - centre)) ** 2
-        # Where the variance cancelled nearly all its digits, NaN asks for a direct sum instead.
-        return self._weighted(np.where(regret >= 1e-8 * second, regret, np.nan))
+        # Where the variance cancelled nearly all its digits, NaN asks for a direct sum instead,
+        # unless the error is below 1e-13 and negligible beside the regret in other states too.
+        lost = regret < 1e-8 * second
+        if lost.any():
+            regret = np.where(lost & (second > min(1e3, 1e5 * regret.max())), np.nan, regret)
+        return self._weighted(regret)
 
 
 class Pinball(sdtframe.LossFunction):

@@ -151,6 +151,15 @@ class Sparse(sdtframe.Region):
         points = np.clip(points, self.lower, self.upper)
         return points * ((-np.abs(points)).argsort(1, kind="stable").argsort(1) < self.nonzero)
 
+    def neighbours(self, point: Array) -> Array:
+        """One element's turn handed to another, at either bound."""
+        used, unused = np.flatnonzero(point), np.flatnonzero(point == 0)
+        swaps = np.stack(np.meshgrid(used, unused, [0, 1]), -1).reshape(-1, 3)
+        leaving, entering, end = np.random.default_rng(used).permutation(swaps)[:600].T
+        members, rows = np.tile(point, (len(end), 1)), np.arange(len(end))
+        members[rows, leaving], members[rows, entering] = 0, np.where(end, self.upper, self.lower)
+        return members
+
     def vertices(self, rng: np.random.Generator, count: int) -> Array:
         # Runs of neighbours first, so that every element gets a turn, all high and all low.
         starts = np.arange(count)[:, None] // 2 * self.nonzero

@@ -43,7 +43,7 @@ def climb(
     """`spacing` gives the natural step along each free coordinate; radii are multiples of it."""
     found = Climbers(owner, starts.copy(), *values(owner, starts))
     radius, earlier = np.full(len(owner), 0.5), [starts.copy(), starts.copy()]
-    gained = np.zeros(len(owner))
+    gained, hopping = np.zeros(len(owner)), True
     rows = np.flatnonzero(np.isfinite(found.value))
     for round_ in range(14 if noisy else 80):
         if not len(rows):
@@ -52,7 +52,8 @@ def climb(
             space, piece, values, found, rows, spacing(found.points[rows]) * radius[rows, None], noisy
         )
         tolerance = 1e-10 * np.abs(found.value[rows]) + 0.15 * found.se[rows]
-        step.poll(hop=round_ == 0 or round_ % 4 == 3 and bool(space.values))
+        step.poll(hop=hopping)
+        hopping = step.hopped or bool(space.values)
         step.leap(earlier[0][rows], tolerance)
         earlier = [earlier[1], found.points.copy()]
         gain = step.value - found.value[rows]
@@ -170,7 +171,8 @@ class _Step:
         # Plain steps along each coordinate are what lets a climber leave a bound or a constraint.
         plain = np.eye(count) * (self.at_bound | self.constrained[:, None])[..., None]
         stencil = np.concatenate([along, -along, crossed, -crossed, plain, -plain], 1)
-        targets = np.concatenate([self._targets(stencil), *([self._hops()] if hop else [])], 1)
+        hops = self._hops() if hop else self.here[:, None][:, :0]
+        targets = np.concatenate([self._targets(stencil), hops], 1)
         fitted = 2 * (count + len(first))
         moves, gains = self._try(targets, np.arange(targets.shape[1]) < fitted)
         self.variation = np.nan_to_num(np.abs(gains[:, : stencil.shape[1]])).max(1, initial=0)
@@ -179,6 +181,16 @@ class _Step:
             np.nan_to_num(np.maximum(gains[:, polls], 0), posinf=0)[..., None] * moves[:, polls]
         ).sum(1)
         self._fit(moves[:, :fitted], gains[:, :fitted])
+        improving = gains[:, stencil.shape[1] :] > 1e-10 * np.abs(self.base[:, None])
+        self.hopped = bool(improving.any())
+        together = self.here + ((hops - self.here[:, None]) * improving[..., None]).sum(1)
+        self.all_hops = np.where(np.isin(np.arange(together.shape[1]), self.space.free), together, self.here)
+        for column in self.space.values:  # a sum of two moves, or its rounding, may be no member of the set
+            chosen = improving & (hops[..., column] != self.here[:, None, column])
+            if chosen.size:
+                self.all_hops[:, column] = np.where(
+                    chosen.any(1), hops[np.arange(len(hops)), chosen.argmax(1), column], self.here[:, column]
+                )
 
     def _hops(self) -> Array:
         """To the neighbouring values of finite unknowns, and in many dimensions to the ends of each interval."""
@@ -191,6 +203,13 @@ class _Step:
                 at = np.searchsorted(values, self.here[:, column])
                 ends = values[np.maximum(at - 1, 0)], values[np.minimum(at + 1, len(values) - 1)]
             targets[:, 2 * index, column], targets[:, 2 * index + 1, column] = ends
+        for unknown in space.regions:
+            assert unknown.region is not None
+            nearby = [unknown.region.neighbours(point) for point in self.here[:, unknown.columns]]
+            jumps = np.repeat(self.here[:, None], max(map(len, nearby)), 1)
+            for own, members in zip(jumps, nearby, strict=True):
+                own[: len(members), unknown.columns] = members
+            targets = np.concatenate([targets, jumps], 1)
         return targets
 
     def _fit(self, moves: Array, gains: Array) -> None:
@@ -202,6 +221,7 @@ class _Step:
         fit = np.linalg.solve(gram, design.swapaxes(1, 2) @ np.where(known, gains, 0)[..., None])[..., 0]
         slope, bend = fit[:, :count], fit[:, count : 2 * count]
         vectors = self.basis
+        self.gradient = (slope[:, None] @ vectors)[:, 0]
         if len(first):
             hessian = bend[..., None] * np.eye(count)
             hessian[:, first, second] = hessian[:, second, first] = fit[:, 2 * count :]
@@ -222,4 +242,12 @@ class _Step:
         onward = (self.here - earlier)[:, self.space.free] / self.unit * improved
         far = np.abs(newton).max(1, keepdims=True, initial=0) > 2
         moves = [newton, newton / 4 * far, newton * 4 * far, uphill, 4 * uphill, 16 * uphill, onward]
-        self._try(self._targets(np.stack(moves, 1)), np.arange(len(moves)) < 3)
+        if (
+            len(self.space.free) > _FULL_QUADRATIC or self.space.regions
+        ):  # where the fit knows little of the curvature
+            steepest = (
+                self.gradient / (np.abs(self.gradient).max(1, keepdims=True, initial=0) + 1e-300) * improved
+            )
+            moves += [length * steepest for length in (2, 16, 128, 2048)]
+        targets = np.concatenate([self._targets(np.stack(moves, 1)), self.all_hops[:, None]], 1)
+        self._try(targets, np.arange(targets.shape[1]) < 3)

@@ -98,7 +98,7 @@ def _race(gauge: Gauge, goals: Sequence[Goal], peaks: Sequence[Peaks], effort: E
     heats: dict[int, list[int]] = {}
     for index, goal in enumerate(goals):
         if len(contenders[index]) > 1 or len(goal.rivals) > 1:
-            heats.setdefault(affordable_draws(gauge, goal.rules, effort, 0.01, 1, 16), []).append(index)
+            heats.setdefault(affordable_draws(gauge, goal.rules, effort, 0.005, 1, 8), []).append(index)
     for draws, indices in heats.items():
         racing = dataclasses.replace(effort, draws=draws, stream=_RACE, replicates=True)
         found = gauge.estimates([goals[k] for k in indices], [contenders[k] for k in indices], racing)

@@ -28,6 +28,7 @@ class Scan:
     inside: Array
     complete: bool  # fine enough that no peak can hide
     regimes: Array = field(default_factory=lambda: np.zeros(0))  # of each point: see Task.regime
+    _apart: list[Array] = field(default_factory=list)
 
     def spacing(self, space: Space, points: Array) -> Array:
         """state × free coordinate: the distance between neighbours there."""
@@ -37,29 +38,27 @@ class Scan:
                 spacing[:, index] = np.interp(points[:, column], (axis[1:] + axis[:-1]) / 2, np.diff(axis))
         return spacing
 
-    def starts(self, space: Space, values: Array, most: int) -> Array:
-        """Rows of `points`: each peak of `values` first, then the other high points, which may flank a hidden one."""
+    def starts(self, space: Space, values: Array, most: int, slack: float = 0) -> Array:
+        """Rows of `points`: each peak of `values` that may be the highest, then others that may flank a hidden one.
+
+        `slack` is how far noise may have moved a value.
+        """
         on_grid = int(self.inside.sum())
-        candidates = np.arange(on_grid, len(values))
+        candidates, hope = np.arange(on_grid, len(values)), np.full(len(values) - on_grid, np.inf)
         if self.axes is not None:
-            surface = np.full(self.inside.shape, -np.inf)
-            surface[self.inside] = values[:on_grid]
-            regimes = np.zeros(self.inside.shape)
-            regimes[self.inside] = self.regimes[:on_grid]
-            peak = np.ones(surface.shape, bool)
-            for axis in space.free:
-                along, flags = np.moveaxis(surface, axis, 0), np.moveaxis(peak, axis, 0)
-                # Where the best decision changes regret dips to a kink, with a peak close by on either side.
-                apart = np.diff(np.moveaxis(regimes, axis, 0), axis=0) != 0
-                flags[1:] &= apart | (along[1:] >= along[:-1])
-                flags[:-1] &= apart | (along[:-1] >= along[1:])
-            candidates = np.concatenate([np.flatnonzero(peak[self.inside]), candidates])
-        candidates = candidates[values[candidates] > -np.inf]
-        candidates = candidates[np.argsort(-values[candidates], kind="stable")]
+            peaks, rise = self._peaks(space, values[:on_grid])
+            candidates, hope = np.append(peaks, candidates), np.append(values[peaks] + rise + slack, hope)
+        order = np.argsort(-values[candidates], kind="stable")
+        order = order[values[candidates[order]] > -np.inf]
+        candidates, hope = candidates[order], hope[order]
         if len(candidates) and np.isfinite(values).any():
             # A peak shows at least a fifth of its height, whichever way the scan misses it.
-            lowest = values[np.isfinite(values)].min()
-            candidates = candidates[values[candidates] - lowest >= 0.2 * (values[candidates[0]] - lowest)]
+            lowest, highest = values[np.isfinite(values)].min(), values[candidates[0]]
+            promising = (values[candidates] - lowest >= 0.2 * (highest - lowest)) & (
+                hope > highest + 2e-7 * abs(highest)
+            )
+            promising[0] = True
+            candidates = candidates[promising]
         candidates = candidates[: 8 * most]
         points = self.points[candidates]
         spacing, shadowed = (
@@ -71,9 +70,36 @@ class Scan:
         for column in space.values:
             shadowed &= points[:, column, None] == points[:, column]
         flanking = np.tril(shadowed, -1).any(1)
-        return np.concatenate(
-            [candidates[~flanking][:most], candidates[flanking & (candidates < on_grid)][: most // 2]]
-        )[:most]
+        flanks = candidates[flanking & (candidates < on_grid)][: most // 2]
+        return np.concatenate([candidates[~flanking], flanks])[:most]
+
+    def _peaks(self, space: Space, values: Array) -> tuple[Array, Array]:
+        """The points that no neighbour tops, and how far the surface may rise between them and their neighbours."""
+        surface = np.full(self.inside.shape, -np.inf)
+        surface[self.inside] = values
+        peak = self.inside.copy()
+        for axis, apart in zip(space.free, self._kinks(space), strict=True):
+            along, flags = np.moveaxis(surface, axis, 0), np.moveaxis(peak, axis, 0)
+            flags[1:] &= apart | (along[1:] >= along[:-1])
+            flags[:-1] &= apart | (along[:-1] >= along[1:])
+        places = np.argwhere(peak)
+        height, rise = surface[peak], np.zeros(len(places))
+        for axis in space.free:
+            drop = np.zeros(len(places))
+            for step in (-2, -1, 1, 2):  # two steps, since the nearest neighbour may lie across the top
+                beside = places.copy()
+                beside[:, axis] = np.clip(places[:, axis] + step, 0, surface.shape[axis] - 1)
+                drop = np.fmax(drop, np.abs(height - surface[tuple(beside.T)]))
+            rise += drop / 2
+        return np.flatnonzero(peak[self.inside]), rise if self.complete else rise + np.inf
+
+    def _kinks(self, space: Space) -> list[Array]:
+        """Along each free axis, where the best decision changes: regret dips there, with a peak close on either side."""
+        if not self._apart:
+            regimes = np.zeros(self.inside.shape)
+            regimes[self.inside] = self.regimes[: self.inside.sum()]
+            self._apart = [np.diff(np.moveaxis(regimes, axis, 0), axis=0) != 0 for axis in space.free]
+        return self._apart
 
 
 def plan_scan(space: Space, grid: Grid, lengths: Array | None, affordable: float, plentiful: float) -> Scan:

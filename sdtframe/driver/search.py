@@ -105,7 +105,7 @@ class Searcher:
         if not gauge.is_exact(*goal.rules):
             draws = (
                 affordable_draws(gauge, goal.rules, effort, 2e-4, 1 / 8, 1),
-                affordable_draws(gauge, goal.rules, effort, 2e-3, 1 / 4, 4),
+                affordable_draws(gauge, goal.rules, effort, 5e-4, 1 / 4, 2),
             )
         scanning = dataclasses.replace(effort, draws=draws[0])
         each = (
@@ -154,7 +154,7 @@ class Searcher:
                     )
             value, se = goal.combine([estimates[id(rule)] for rule in goal.rules])
             value = np.where(goal.allows(scan.points), value, -np.inf)
-            rows = scan.starts(self.space, value, most)
+            rows = scan.starts(self.space, value, most, 4 * se[value.argmax()])
             starts = len(rows)
             if noisy:  # noise may have ranked the true peak a little lower
                 rows = np.concatenate([rows, np.argsort(-value)[:8]])

@@ -207,7 +207,10 @@ class Batch:
             else Frame(points, randomness=randomness)
         )
         for position, (factor, table) in enumerate(zip(group.factors, self.probabilities, strict=True)):
-            counts = np.stack([self._counts(position, table[law]) for law in laws], 1)[:, :, None]
+            # Draws run fastest in memory, since every later pass is along them.
+            counts = np.array([self._counts(position, table[law]) for law in laws], float).transpose(2, 0, 1)[
+                :, :, None
+            ]
             frame.counts[factor.block] = (
                 counts
                 if randomness is self.sampler

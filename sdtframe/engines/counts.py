@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
@@ -164,24 +165,35 @@ class CountsEngine:
         laws = self.laws(points)
         wanted = None if request.picks is None else [np.unique(law[request.rows(index)]) for index in chosen]
         expected = self.expected_features(scores, laws, wanted, request.effort, run)
-        frame = Frame(request.points)
-        for position, (index, score) in enumerate(zip(chosen, scores, strict=True)):
+        # All scores of one shape are finished together: side by side, or end to end if each has its own states.
+        alike: dict[tuple[int, ...], list[int]] = {}
+        for position, score in enumerate(scores):
             if score.separable:
-                rows = request.rows(index)
-                own = law[rows] if wanted is None else np.searchsorted(wanted[position], law[rows])
-                values[index] = self._finish(
-                    score, frame, None if wanted is None else rows, expected[position][own]
-                )
+                alike.setdefault((*feature_shape(score), *self._centre(score).shape), []).append(position)
+        for positions in alike.values():
+            own = [scores[position] for position in positions]
+            if wanted is None:
+                frame = own[0].task.enter(Frame(request.points))
+                for position, score in zip(positions, own, strict=True):
+                    values[chosen[position]] = _finish(
+                        score, frame, expected[position][law], self._centre(score)
+                    )
+                continue
+            rows = [request.rows(chosen[position]) for position in positions]
+            joined = [
+                expected[k][np.searchsorted(wanted[k], law[r])] for k, r in zip(positions, rows, strict=True)
+            ]
+            sizes = list(map(len, rows))
+            centres = np.repeat([self._centre(score) for score in own], sizes, 0)[:, None]
+            frame = own[0].task.enter(Frame(request.points[np.concatenate(rows)]))
+            finished = np.split(_finish(own[0], frame, np.vstack(joined), centres), np.cumsum(sizes)[:-1])
+            for position, value in zip(positions, finished, strict=True):
+                values[chosen[position]] = value
         return values
 
-    def _finish(self, score: Score, frame: Frame, rows: Array | None, expected: Array) -> Array:
-        if rows is not None:
-            frame = Frame(frame.points[rows])
-        task = score.task
-        frame = frame.once(f"entered {type(task).__name__}", lambda: task.enter(frame))
-        features = list(np.moveaxis(expected.reshape(len(expected), -1, *feature_shape(score)), 1, 0))
-        regret = task.regret_from(frame, features, self._surveys[score.key].centre)
-        return np.broadcast_to(base.measures(regret, task.floor(frame)), (len(expected), 1, 2))[:, 0].copy()
+    def _centre(self, score: Score) -> Array:
+        centre = self._surveys[score.key].centre
+        return np.broadcast_to(centre, feature_shape(score)[1:]) if score.answer.kind == "number" else centre
 
     def expected_features(
         self, scores: Sequence[Score], laws: Laws, wanted: list[Array] | None, effort: Effort, run: Run
@@ -192,6 +204,7 @@ class CountsEngine:
         cutoff = (_ROUGH_CUTOFF if effort.rough else _CUTOFF) + max(
             self._surveys[s.key].cutoff for s in scores
         )
+        laws = dataclasses.replace(laws, cutoff=cutoff)
         touched = dict(touched_tiles(self.lattices, laws, cutoff))
         if (
             unseen
@@ -309,6 +322,13 @@ class CountsEngine:
             self.cached_bytes += tabulated.nbytes
             while self.cached_bytes > CACHE_BYTES:
                 self.cached_bytes -= self._cache.pop(next(iter(self._cache))).nbytes
+
+
+def _finish(score: Score, frame: Frame, expected: Array, centre: Array) -> Array:
+    """state × measure, from the expected features."""
+    features = list(np.moveaxis(expected.reshape(len(expected), -1, *feature_shape(score)), 1, 0))
+    regret = score.task.regret_from(frame, features, centre)
+    return np.broadcast_to(base.measures(regret, score.task.floor(frame)), (len(expected), 1, 2))[:, 0].copy()
 
 
 def _needs(masks: list[Array] | None, score: int, rows: Array) -> bool:

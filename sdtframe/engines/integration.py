@@ -9,7 +9,7 @@ import numpy as np
 
 from sdtframe.engines import base
 from sdtframe.engines.base import Effort, Estimate, Job, Request, Run, Unsuitable
-from sdtframe.engines.failures import failure
+from sdtframe.engines.failures import Failed, failure
 from sdtframe.graph import enumeration
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Node, draws_of, leaves_of
@@ -78,10 +78,18 @@ def _integrate(score: Score, points: Array, levels: Array | None) -> Array:
             raise failure(frame, score, bad)
         return base.measures(regret, task.floor(frame)) if floor is None else np.asarray(regret)[..., None]
 
+    def failing(frame: Frame) -> Array:
+        return task.unusable(frame, score.answer) & frame.possible
+
     def expect(function: Callable[[Frame], Array]) -> Array:
         try:
             result = enumeration.expect_over(start, draws, function, vector=True)
         except NotConverged:
+            raise Unsuitable(score.key) from None
+        except Failed:
+            # Refinement homes in on a pole until it hits it; one point is no sample that can occur.
+            if np.any(enumeration.expect_over(start, draws, failing)):
+                raise
             raise Unsuitable(score.key) from None
         return np.broadcast_to(result, (len(points), 1, result.shape[-1]))
 

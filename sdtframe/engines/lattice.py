@@ -76,6 +76,16 @@ def factorise(variables: Sequence[Node], reference: Array) -> list[Factor] | Non
     return factors
 
 
+@dataclass
+class _Separated:
+    """On a rectangle of cells, the multinomial coefficient is exp(along[k] + across[u]) × rest[k, u]."""
+
+    along: Array
+    across: Array
+    rest: Array  # between 0 and 1
+    steepest: float  # the largest log odds of the last two atoms at which nothing overflows
+
+
 class Cells:
     """Some samples of one factor: count vectors (cell × atom), or for a single draw the atoms themselves."""
 
@@ -97,13 +107,11 @@ class Cells:
             result -= gammaln(np.arange(start, column.max() + 1) + 1.0)[column - start]
         return result if self.valid is None else np.where(self.valid, result, -np.inf)
 
-    def table(self, probabilities: Array) -> Array:
-        """state × cell."""
+    def table(self, probabilities: Array, cutoff: float = 700) -> Array:
+        """state × cell, with 0 for what is below exp(−cutoff)."""
         if self.counts.ndim == 1:
             return probabilities[:, self.counts]
-        logs = _logs(probabilities) @ self.counts.T
-        logs += self.log_coefficient
-        return np.exp(logs, out=np.zeros_like(logs), where=logs > -700)
+        return _exponential(_logs(probabilities) @ self.counts.T + self.log_coefficient, cutoff)
 
     def possible(self, probabilities: Array) -> Array:
         """state × cell; true also where the probability is too small to represent."""
@@ -118,19 +126,30 @@ class Cells:
         )
 
     @cached_property
-    def _separated(self) -> tuple[Array, Array, Array, Array]:
-        """log coefficient(k, u) = along[k] + across[u] + log rest[k, u], with rest between 0 and 1."""
+    def separated(self) -> _Separated:
         from scipy.special import gammaln
 
         logs = self.log_coefficient.reshape(-1, self.width)
         k = self.counts[0, -2] + np.arange(len(logs))
         along = k * np.log(self.counts[:, -1].mean() + 1) - gammaln(k + 1)
         across = (logs - along[:, None]).max(0)
-        return k, along, across, np.exp(logs - along[:, None] - across)
+        rest = logs - along[:, None] - across
+        steepest = (680 + rest[0].min()) / len(k) - np.diff(along).max(initial=0)
+        return _Separated(along, across, np.exp(rest), steepest)
 
 
 def _logs(probabilities: Array) -> Array:
     return np.maximum(np.log(probabilities), _LOG_ZERO)
+
+
+def _exponential(logs: Array, cutoff: float) -> Array:
+    return np.exp(logs, out=np.zeros(logs.shape), where=logs > -cutoff)
+
+
+def _reach(rows: int, probabilities: Array, cutoff: float) -> Array:
+    """Bernstein's bound: a count is further from its mean with probability below exp(−cutoff)."""
+    variance = rows * probabilities * (1 - probabilities)
+    return np.where(variance > 0, cutoff / 3 + np.sqrt(cutoff**2 / 9 + 2 * cutoff * variance), 0.5)
 
 
 class Weights:
@@ -141,37 +160,44 @@ class Weights:
     its own: the expectation is two matrix products. Odds that would overflow get a plain table.
     """
 
-    def __init__(self, cells: Cells, probabilities: Array, factorised: bool) -> None:
+    def __init__(self, cells: Cells, probabilities: Array, factorised: bool, cutoff: float = 700) -> None:
         self.count = len(probabilities)
         self.split: Array | None = None
+        cutoff = min(700, cutoff + math.log(len(cells)))
         if not (factorised and cells.width):
-            self.table = cells.table(probabilities)
+            self.table = cells.table(probabilities, cutoff)
             return
-        k, along, across, self.rest = cells._separated
-        logs = _logs(probabilities)
-        self.split = (logs[:, -2] - logs[:, -1] + (along[1:] - along[:-1]).max(initial=0)) * len(k) < 400
-        self.table = cells.table(probabilities[~self.split])
-        logs = logs[self.split]
-        head = cells.counts[: cells.width]
-        tilt = along + np.outer(logs[:, -2] - logs[:, -1], k - k[0])
+        parts, logs = cells.separated, _logs(probabilities)
+        self.rest, odds = parts.rest, logs[:, -2] - logs[:, -1]
+        self.split = odds < parts.steepest
+        tilt = parts.along + np.outer(odds[self.split], np.arange(len(parts.along)))
         top = tilt.max(1, keepdims=True)
-        self.along, self.across = np.exp(tilt - top), np.exp(across + logs @ head.T + top)
+        self.along = _exponential(tilt - top, 700)
+        self.across = _exponential(parts.across + logs[self.split] @ cells.counts[: cells.width].T + top, 700)
+        self.edge = None
+        if not self.split.all():
+            # Such odds leave the last atom few rows, so only the cells along one edge matter.
+            last, rows = probabilities[~self.split, -1], int(cells.counts[0].sum())
+            self.edge = np.flatnonzero(
+                cells.counts[:, -1] <= (rows * last + _reach(rows, last, cutoff)).max()
+            )
+            edge_logs = logs[~self.split] @ cells.counts[self.edge].T + cells.log_coefficient[self.edge]
+            self.table = _exponential(edge_logs, cutoff)
 
     def times(self, values: Array, rows: Array | None = None) -> Array:
         """(cell × anything) → (state × anything), for all states or for `rows`."""
         if self.split is None:
             return (self.table if rows is None else self.table[rows]) @ values
-        split, table, along, across = self.split, self.table, self.along, self.across
+        split, along, across = self.split, self.along, self.across
         if rows is not None:
-            split = self.split[rows]
-            place = np.where(self.split, self.split.cumsum(), (~self.split).cumsum())[rows] - 1
-            table, along, across = table[place[~split]], along[place[split]], across[place[split]]
+            split, place = split[rows], split.cumsum()[rows] - 1
+            along, across = along[place[split]], across[place[split]]
         result = np.empty((len(split), values.shape[1]))
-        result[~split] = table @ values
-        for index, column in enumerate(values.T):
-            result[split, index] = np.einsum(
-                "su,su->s", along @ (column.reshape(self.rest.shape) * self.rest), across
-            )
+        if self.edge is not None:
+            table = self.table if rows is None else self.table[(rows - place - 1)[~split]]
+            result[~split] = table @ values[self.edge]
+        partial = along @ (values.T.reshape(-1, *self.rest.shape) * self.rest)
+        result[split] = np.einsum("wsu,su->sw", partial, across)
         return result
 
 
@@ -263,9 +289,7 @@ class Lattice:
         """state × tile: false only where Bernstein's bound puts the tile's probability under exp(−cutoff)."""
         if self.factor.block.count is None or len(self.boxes) == 1:
             return np.ones((len(probabilities), len(self.boxes)), bool)
-        variance = self.rows * probabilities * (1 - probabilities)
-        reach = np.where(variance > 0, cutoff / 3 + np.sqrt(cutoff**2 / 9 + 2 * cutoff * variance), 0.5)
-        centre = self.rows * probabilities
+        centre, reach = self.rows * probabilities, _reach(self.rows, probabilities, cutoff)
         result = np.ones((len(probabilities), len(self.boxes)), bool)
         for atom in range(self.kinds):
             result &= (centre - reach)[:, atom, None] <= self.boxes[:, 1, atom]

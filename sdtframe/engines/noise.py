@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +35,7 @@ class Sampler:
         self.part = part
         self.batch_shape = (len(part), 1, 1)
         self._noise: dict[tuple[str, str], Array] = {}
+        self._ranked: dict[str, tuple[Array, Array]] = {}
 
     def _seeded(self, name: str, start: int) -> np.random.Generator:
         word = int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest(), "little")
@@ -79,16 +81,16 @@ class Sampler:
         return np.asarray(distribution.sample(self._seeded(name, 0), shape))[self.part.start :]
 
     def counts(self, factor: Factor, probabilities: Array) -> Array:
-        """draw × atom: how often each kind of row occurs."""
+        """atom × draw: how often each kind of row occurs."""
         name, rows = factor.block.name, factor.rows
         if len(probabilities) != 2:
-            return (
-                self._seeded(name, 0)
-                .multinomial(rows, probabilities, self.part.stop)[self.part.start :]
-                .astype(float)
-            )
-        ones = binomial_quantiles(rows, probabilities[1], self.noise(name, "uniform", ()).ravel())
-        return np.column_stack([rows - ones, ones])
+            return self._seeded(name, 0).multinomial(rows, probabilities, self.part.stop)[self.part.start :].T
+        if name not in self._ranked:
+            levels = self.noise(name, "uniform", ()).ravel()
+            self._ranked[name] = np.sort(levels), levels.argsort().argsort()
+        levels, rank = self._ranked[name]
+        ones = binomial_quantiles(rows, probabilities[1], levels)[rank]
+        return np.array([rows - ones, ones])
 
 
 def draw_name(node: Node) -> str:
@@ -96,11 +98,14 @@ def draw_name(node: Node) -> str:
 
 
 def binomial_quantiles(n: int, p: float, levels: Array) -> Array:
-    """By inversion, so that nearby states get nearby counts."""
+    """At ascending levels. Drawing by inversion gives nearby states nearby counts."""
     if p in (0, 1):
         return np.full(len(levels), n * p)
-    reach = 25 + 9 * np.sqrt(n * p * (1 - p))
-    k = np.arange(max(0, np.floor(n * p - reach)), min(n, np.ceil(n * p + reach)) + 1)
-    logs = np.concatenate([[0], np.cumsum(np.log((n - k[:-1]) / k[1:] * (p / (1 - p))))])
-    below = np.cumsum(np.exp(logs - logs.max()))
-    return k[np.minimum(np.searchsorted(below, levels * below[-1], side="right"), len(k) - 1)]
+    reach = 25 + 9 * math.sqrt(n * p * (1 - p))
+    k = np.arange(max(0, math.floor(n * p - reach)), min(n, math.ceil(n * p + reach)) + 1.0)
+    logs = np.zeros(len(k))
+    np.cumsum(np.log((n - k[:-1]) / k[1:] * (p / (1 - p))), out=logs[1:])
+    below = np.exp(logs - logs.max()).cumsum()
+    reached = levels.searchsorted(below / below[-1])
+    reached[1:] -= reached[:-1].copy()
+    return k.repeat(reached)

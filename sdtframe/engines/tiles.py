@@ -137,6 +137,7 @@ class Laws:
     points: Array
     probabilities: list[Array]  # for each factor: kind × atom
     kinds: list[Array]  # for each factor: the kind of each state
+    cutoff: float = 700  # what has a probability below exp(−cutoff) may be dropped
 
     def __getitem__(self, rows: Array) -> Laws:
         probabilities, kinds = [], []
@@ -144,7 +145,7 @@ class Laws:
             used, place = _compact(kind[rows], len(table))
             probabilities.append(table[used])
             kinds.append(place)
-        return Laws(self.points[rows], probabilities, kinds)
+        return Laws(self.points[rows], probabilities, kinds, self.cutoff)
 
 
 def _compact(labels: Array, count: int) -> tuple[Array, Array]:
@@ -180,7 +181,7 @@ class Expectation:
         self.laws = laws
         self.sizes = [len(part) for part in cells]
         self.weights = [
-            Weights(part, p, factorised=not k)
+            Weights(part, p, not k, laws.cutoff)
             for k, (part, p) in enumerate(zip(cells, laws.probabilities, strict=True))
         ]
         self.mass = np.ones(len(laws.points))

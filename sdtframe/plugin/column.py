@@ -11,6 +11,17 @@ from sdtframe.numerics.arrays import Array, numeric
 from sdtframe.numerics.rounding import TOLERANCE, difference, whole
 
 
+def _weighted_sum(values: Array, weights: Array) -> Array:
+    if (
+        values.ndim == 1 and 0 < len(values) <= 4
+    ):  # counts of a few kinds of row: BLAS gains nothing on so short an axis
+        total = weights[..., 0] * values[0]
+        for kind in range(1, len(values)):
+            total += weights[..., kind] if values[kind] == 1 else weights[..., kind] * values[kind]
+        return np.asarray(total)
+    return weights @ values if values.ndim == 1 else np.vecdot(values, weights)
+
+
 class Column:
     """A batch of samples of one variable, with rows on the last axis.
 
@@ -27,7 +38,7 @@ class Column:
         weights = self.weights
         if weights is None:
             return np.einsum("...i->...", values)
-        total = weights @ values if values.ndim == 1 else np.einsum("...i,...i->...", values, weights)
+        total = _weighted_sum(values, weights)
         if np.isnan(total).any():  # what is undefined in a row that is not there does no harm
             return (np.where(weights > 0, values, 0) * weights).sum(-1)
         return total
@@ -39,7 +50,7 @@ class Column:
     def _count(self) -> Array:
         if self.weights is None:
             return np.asarray(float(self.values.shape[-1]))
-        return self.weights @ np.ones(self.weights.shape[-1])
+        return _weighted_sum(np.ones(self.weights.shape[-1]), self.weights)
 
     @cached_property
     def _sum(self) -> Array:
