@@ -20,9 +20,14 @@ from sdtframe.plugin.loss import LossFunction
 from sdtframe.plugin.offers import Command, Criterion, Function, Loss, Objective, Predictor, StateFamily
 from sdtframe.plugin.region import Region
 from sdtframe.report.formats import FORMATS, format_rows
+from sdtframe.report.frames import tidy
+from sdtframe.report.notebook import summary
 from sdtframe.report.verdicts import format_verdicts
 
 if TYPE_CHECKING:
+    from sdtframe import plot as plot
+    from sdtframe import testing as testing
+    from sdtframe.report.page import write_report as write_report
     from sdtframe.tables import (
         column_faults,
         describe_faults,
@@ -35,6 +40,7 @@ if TYPE_CHECKING:
 
 # Names whose modules import heavy libraries, and are loaded on first use.
 _LAZY = {
+    "write_report": "sdtframe.report.page",  # like `plot`, not in __all__: it needs an extra
     **dict.fromkeys(
         [
             "column_faults",
@@ -89,6 +95,8 @@ __all__ = [
     "reduce",
     "row_labels",
     "save_cube",
+    "summary",
+    "tidy",
     "whole",
     "worst",
     "write_table",
@@ -96,6 +104,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("plot", "testing"):
+        return importlib.import_module(f"sdtframe.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module 'sdtframe' has no attribute {name!r}")
     return getattr(importlib.import_module(_LAZY[name]), name)

@@ -31,7 +31,7 @@ def _configure(parser: argparse.ArgumentParser) -> None:
     shared.add_format(parser)
 
 
-def _criterion(text: str, registry: Registry) -> tuple[str, dict[str, Any]]:
+def parse_criterion(text: str, registry: Registry) -> tuple[str, dict[str, Any]]:
     body = parse_statements(f"criterion {text}", "--criterion")[0].children[0]
     offer, scope = named_criterion(registry, body), Scope(Context(registry, check_call, {}), {})
     arguments = bind_named(body, offer.signature())
@@ -43,7 +43,7 @@ def _criterion(text: str, registry: Registry) -> tuple[str, dict[str, Any]]:
 def _run(options: argparse.Namespace) -> None:
     registry = Registry(options.plugin)
     shared.print_verdicts(
-        load_cube(options.cube), options, [_criterion(text, registry) for text in options.criterion]
+        load_cube(options.cube), options, [parse_criterion(text, registry) for text in options.criterion]
     )
 
 

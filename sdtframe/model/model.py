@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import itertools
 import math
 import os
@@ -13,6 +14,7 @@ import numpy as np
 
 from sdtframe import limits
 from sdtframe.errors import SdtError
+from sdtframe.graph.variables import shown
 from sdtframe.language.parser import parse_statements
 from sdtframe.model.builtins import BUILTINS
 from sdtframe.model.checker import Checker
@@ -77,6 +79,14 @@ class Model:
     def __repr__(self) -> str:
         states = ", ".join(unknown.name for unknown in self.first.unknowns) or "none"
         return f"<Model {self.file}: states {states}; designs {self.designs}; {len(self.first.rules)} predictors>"
+
+    def _repr_html_(self) -> str:
+        """For a notebook, which always has Pygments."""
+        from sdtframe.grammars.pygments_lexer import highlighted
+
+        changed = ", ".join(f"{name} = {shown(value)}" for name, value in self.settings.overrides.items())
+        heading = self.file + f", with {changed}" * bool(changed)
+        return f"<p><strong>{html.escape(heading)}</strong></p>{highlighted(self.text)}"
 
 
 def parse(

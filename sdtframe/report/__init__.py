@@ -1,1 +1,1 @@
-"""Verdicts as text."""
+"""Verdicts as text, tables and pages."""

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import csv
+import html
 import io
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+from sdtframe.errors import SdtError, suggest
 
 FORMATS = ("table", "csv", "json", "markdown", "latex")
 
@@ -26,7 +30,26 @@ _LATEX = {
     "±": r"$\pm$",
     "…": r"\ldots{}",
     "∞": r"$\infty$",
+    "−": "$-$",
+    "≤": r"$\le$",
+    "≥": r"$\ge$",
+    '"': r"\texttt{\char34}",
+    **{chr(0x2080 + digit): f"$_{digit}$" for digit in range(10)},
+    # pdfLaTeX reads no Greek in text, and states are often called θ. Unicode spells λ "lamda".
+    **{
+        letter: "$\\" + unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA").capitalize() + "$"
+        for letter in "ΓΔΘΛΞΠΣΥΦΨΩ"
+    },
+    **{
+        letter: "$\\" + unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA").lower() + "$"
+        for letter in "αβγδεζηθικλμνξπρστυφχψω"
+    },
 }
+_NUMBER = re.compile(r"-?(infinite|[\d.,]+(e[-+]\d+)?)( ± \S+)?%?")
+
+
+class Strong(str):
+    """A cell that Markdown, LaTeX and HTML print in bold."""
 
 
 def with_error(value: float, se: float = 0.0) -> str:
@@ -37,6 +60,8 @@ def with_error(value: float, se: float = 0.0) -> str:
         return "infinite" if value > 0 else "-infinite"
     if not se > 0:
         return f"{value + 0:.6g}"
+    if math.isinf(se):
+        return f"{value + 0:.2g} ± ∞"
     decimals = 1 - math.floor(math.log10(se))
     if not -3 <= decimals <= 9:
         digits = min(12, max(1, decimals + math.floor(math.log10(abs(value))))) if value else 1
@@ -57,31 +82,60 @@ def format_rows(rows: Sequence[Mapping[str, Any]], style: str = "table") -> str:
         stream = io.StringIO()
         csv.writer(stream, lineterminator="\n").writerows([map(_for_csv, row) for row in (columns, *table)])
         return stream.getvalue()
-    lines = [columns, *([_readable(cell) for cell in row] for row in table)]
+    if style not in FORMATS:
+        raise SdtError(f"unknown format {style!r}. {suggest(str(style), FORMATS)}")
+    lines, numeric = _lines(rows)
     if style == "latex":
-        head, *body = (
-            " & ".join("".join(_LATEX.get(c, c) for c in cell) for cell in line) + r" \\" for line in lines
-        )
-        return "\n".join(
-            [
-                rf"\begin{{tabular}}{{{'l' * len(columns)}}}",
-                r"\hline",
-                head,
-                r"\hline",
-                *body,
-                r"\hline",
-                "\\end{tabular}\n",
-            ]
-        )
+        head, *body = (" & ".join(map(_for_latex, line)) + r" \\" for line in lines)
+        opening = rf"\begin{{tabular}}{{{''.join('lr'[right] for right in numeric) or 'l'}}}"
+        return "\n".join([opening, r"\hline", head, r"\hline", *body, r"\hline", "\\end{tabular}\n"])
     if style == "markdown":
-        # An underscore within a word is no emphasis, and labels are full of them.
-        lines = [
-            [re.sub(r"([\\`*|<>\[\]&$~]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", cell) for cell in line]
-            for line in lines
-        ]
-        return "".join(f"| {' | '.join(line)} |\n" for line in (lines[0], ["---"] * len(columns), *lines[1:]))
+        names, *cells = ([_for_markdown(cell) for cell in line] for line in lines)
+        rule = ["---" + ":" * right for right in numeric]
+        return "".join(f"| {' | '.join(line)} |\n" for line in (names, rule, *cells))
     widths = [max(len(line[k]) for line in lines) for k in range(len(columns))]
     return "".join("  ".join(map(str.ljust, line, widths)).rstrip() + "\n" for line in lines)
+
+
+def html_table(rows: Sequence[Mapping[str, Any]]) -> str:
+    (names, *lines), numeric = _lines(rows)
+
+    def row(tag: str, line: list[str]) -> str:
+        texts = (
+            f"<strong>{html.escape(c)}</strong>" if isinstance(c, Strong) else html.escape(c) for c in line
+        )
+        sides = ("right" if right else "left" for right in numeric)
+        cells = (
+            f'<{tag} style="text-align:{side}">{text}</{tag}>'
+            for side, text in zip(sides, texts, strict=True)
+        )
+        return f"<tr>{''.join(cells)}</tr>\n"
+
+    return f"<table><thead>{row('th', names)}</thead><tbody>{''.join(row('td', x) for x in lines)}</tbody></table>"
+
+
+def _lines(rows: Sequence[Mapping[str, Any]]) -> tuple[list[list[str]], list[bool]]:
+    """The heading and each row as text, and which columns hold numbers."""
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    lines = [[_readable(_plain(row.get(column))) for column in columns] for row in rows]
+    numeric = [
+        any(cells) and all(_NUMBER.fullmatch(cell) for cell in cells if cell)
+        for cells in zip(*lines, strict=True)
+    ]
+    return [[_readable(column) for column in columns], *lines], numeric
+
+
+def _for_latex(cell: str) -> str:
+    text = "".join(_LATEX.get(character, character) for character in cell)
+    if _NUMBER.fullmatch(cell):
+        text = re.sub(r"e\+?(-?)0*(\d+)", r"$\\times10^{\1\2}$", re.sub("^-", "$-$", text))
+    return rf"\textbf{{{text}}}" if isinstance(cell, Strong) else text
+
+
+def _for_markdown(cell: str) -> str:
+    # An underscore within a word is no emphasis, and labels are full of them.
+    text = re.sub(r"([\\`*|<>\[\]&$~]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", cell)
+    return f"**{text}**" if isinstance(cell, Strong) else text
 
 
 def _plain(cell: Any) -> Any:
@@ -100,4 +154,5 @@ def _for_csv(cell: Any) -> Any:
 
 def _readable(cell: Any) -> str:
     text = "" if cell is None else with_error(cell) if isinstance(cell, float) else str(cell)
-    return "".join(character if character.isprintable() else " " for character in text)
+    text = "".join(character if character.isprintable() else " " for character in text)
+    return Strong(text) if isinstance(cell, Strong) else text

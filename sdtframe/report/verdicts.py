@@ -12,13 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sdtframe.cube.cuts import checked_verdict
 from sdtframe.graph.variables import shown
-from sdtframe.report.formats import format_rows, with_error
+from sdtframe.report.formats import Strong, format_rows, with_error
 
 if TYPE_CHECKING:
     import xarray as xr
 
 _MOST_SHOWN = 25
+_MOST_STATE_COLUMNS = 5
 
 
 @dataclass
@@ -45,6 +47,7 @@ class Entry:
 
 def entries(verdict: xr.Dataset) -> Iterator[Entry]:
     """By design, then by predictor; designs that a `require` ruled out are left out."""
+    verdict = checked_verdict(verdict)
     designs = [str(dim) for dim in verdict["value"].dims if dim != "predictor"]
     order = (*designs, "predictor")
     sizes = {dim: verdict.sizes[dim] for dim in order}
@@ -98,9 +101,7 @@ def verdict_rows(verdicts: Sequence[xr.Dataset], everything: bool = False) -> li
                 "best": entry.best,
             }
             for state, value in entry.state.items():
-                row |= (
-                    {f"{state}[{k}]": item for k, item in enumerate(value)} if value.ndim else {state: value}
-                )
+                row |= elements(state, value)
             flags = {
                 "method": entry.method,
                 "trusted": entry.trusted,
@@ -111,13 +112,19 @@ def verdict_rows(verdicts: Sequence[xr.Dataset], everything: bool = False) -> li
     return rows
 
 
-def _assignments(values: dict[str, Any], digits: int = 10) -> str:
-    def rounded(value: Any) -> Any:
-        if np.asarray(value).dtype.kind != "f":
-            return value
-        return np.vectorize(lambda x: float(f"{x:.{digits}g}") if abs(x) < 1e4 else round(x, 2))(value)
+def elements(name: str, values: Any) -> dict[str, Any]:
+    """A column for a number, or for each element along the first axis."""
+    return {f"{name}[{k}]": item for k, item in enumerate(values)} if np.ndim(values) else {name: values}
 
-    return ", ".join(f"{name} = {shown(rounded(value), 8)}" for name, value in values.items())
+
+def _rounded(value: Any, digits: int) -> Any:
+    if np.asarray(value).dtype.kind != "f":
+        return value
+    return np.vectorize(lambda x: float(f"{x:.{digits}g}") if abs(x) < 1e4 else round(x, 2))(value)
+
+
+def _assignments(values: dict[str, Any], digits: int = 10) -> str:
+    return ", ".join(f"{name} = {shown(_rounded(value, digits), 8)}" for name, value in values.items())
 
 
 def _how(entry: Entry) -> str:
@@ -151,17 +158,18 @@ def _conclusion(group: list[Entry]) -> str:
     return f"Tie{' within simulation error' * noisy}: {_listed(winners)}" if winners else "No winner."
 
 
-def _listed(labels: list[str]) -> str:
-    return ", ".join(labels[:8]) + (f" and {len(labels) - 8} more" if len(labels) > 8 else "")
+def _listed(labels: list[str], last: str = ", ") -> str:
+    if len(labels) > 8:
+        return f"{', '.join(labels[:8])} and {len(labels) - 8} more"
+    return last.join(filter(None, [", ".join(labels[:-1]), *labels[-1:]]))
 
 
 def cautions(verdicts: Sequence[xr.Dataset]) -> list[str]:
     """What a reader must know before quoting the numbers."""
     every = [entry for verdict in verdicts for entry in entries(verdict)]
     notes = {
-        "cannot be trusted: a few rare samples carry the loss, and the true risk may be far higher or infinite. No winner is named.": lambda e: (
-            not e.trusted
-        ),
+        "cannot be trusted: a few rare samples carry the loss, and the true risk may be far higher or infinite. "
+        "No winner is named.": lambda e: not e.trusted,
         "was not searched for, so it holds only for the states in the cube.": lambda e: not e.searched,
         "is the largest found: there were too many states to rule out a higher peak.": lambda e: (
             e.searched and not e.certified and e.has_state
@@ -196,15 +204,88 @@ def _for_people(verdicts: Sequence[xr.Dataset]) -> str:
     return "\n".join([*blocks, *(["\n".join(notes) + "\n"] if notes else [])])
 
 
-def format_verdicts(verdicts: Sequence[xr.Dataset], style: str = "table") -> str:
-    """`style` is one of FORMATS."""
+def printed_rows(verdicts: Sequence[xr.Dataset]) -> list[dict[str, Any]]:
+    """For a table in a document: the best is bold, and a column that says nothing is left out."""
+    rows: list[dict[str, Any]] = []
+    heading = "value" if len(verdicts) > 1 else verdicts[0].attrs["title"]
+    for name, verdict in zip(_names(verdicts), verdicts, strict=True):
+        for entry in entries(verdict):
+            row: dict[str, Any] = {"criterion": name} if len(verdicts) > 1 else {}
+            row |= {design: shown(value) for design, value in entry.design.items()} | _readable(
+                entry, heading
+            )
+            row |= {key: Strong(row[key]) for key in ("predictor", heading) if entry.best}
+            if (
+                sum(np.size(value) for value in entry.state.values()) <= _MOST_STATE_COLUMNS
+                and entry.has_state
+            ):
+                del row["worst state"]
+                for state, value in entry.state.items():
+                    row |= {key: shown(_rounded(x, 4)) for key, x in elements(state, value).items()}
+            rows.append(row)
+    plain = all(row["computed"] == ("simulated" if "±" in row[heading] else "exact") for row in rows)
+    return [{key: cell for key, cell in row.items() if not (plain and key == "computed")} for row in rows]
+
+
+def sentence(verdict: xr.Dataset) -> str:
+    """The verdict in words."""
+    groups = [list(own) for _, own in itertools.groupby(entries(verdict), lambda entry: entry.design)]
+    title, outcomes = verdict.attrs["title"], dict[str, list[str]]()
+    for group in groups:
+        winners = [entry for entry in group if entry.best]
+        names = _listed([entry.label for entry in winners], " and ")
+        if not winners:
+            doubted = [entry.label for entry in group if not entry.trusted and not entry.is_oracle]
+            outcome = (
+                "no winner is named"
+                + f" (the estimate for {_listed(doubted)} cannot be trusted)" * bool(doubted)
+            )
+        elif "dominated_by" in winners[0].details:
+            outcome = f"{names} {'are' if len(winners) > 1 else 'is'} not dominated"
+        elif len(winners) > 1:
+            outcome = f"{names} tie{' within simulation error' * any(entry.se > 0 for entry in winners)}"
+        else:
+            outcome = (
+                f"{names} is {'best' if sum(not e.is_oracle for e in group) > 1 else 'the only predictor'}"
+            )
+            outcome += f", at {with_error(winners[0].value, winners[0].se)}" * (len(groups) == 1)
+        outcomes.setdefault(outcome, []).append(_assignments(group[0].design))
+    if not groups:
+        return f"No predictor has a {title}."
+
+    def where(designs: list[str]) -> str:
+        names = list(groups[0][0].design)
+        if len(designs) == len(groups) > 1:
+            return f" for every {_listed(names, ' and ')} that was run"
+        if len(designs) > 4 or (len(names) > 1 and len(designs) > 2):
+            return f" in {len(designs)} of {len(groups)} designs"
+        if len(names) == 1:
+            return f" for {names[0]} = {_listed([design.partition(' = ')[2] for design in designs], ' and ')}"
+        return f" for {' and for '.join(designs)}" * bool(names)
+
+    ranked = (
+        list(outcomes) if len(outcomes) <= 4 else sorted(outcomes, key=lambda key: -len(outcomes[key]))[:3]
+    )
+    clauses = [outcome + where(outcomes[outcome]) for outcome in ranked]
+    label = verdict.attrs["criterion"]
+    basis = (
+        label
+        if "dominated_by" in verdict
+        else title + label[len(label.split("(")[0]) :].replace("(", " (", 1)
+    )
+    return f"By {basis}, {'; '.join(clauses)}{'; the table has the rest' * (len(ranked) < len(outcomes))}."
+
+
+def as_verdicts(verdicts: xr.Dataset | Sequence[xr.Dataset]) -> list[xr.Dataset]:
+    several = isinstance(verdicts, list | tuple) and len(verdicts) > 0
+    return [checked_verdict(verdict) for verdict in (verdicts if several else [verdicts])]
+
+
+def format_verdicts(verdicts: xr.Dataset | Sequence[xr.Dataset], style: str = "table") -> str:
+    """One verdict or several, as text. `style` is one of FORMATS."""
+    verdicts = as_verdicts(verdicts)
     if style == "table":
         return _for_people(verdicts)
     if style in ("csv", "json"):
         return format_rows(verdict_rows(verdicts, everything=style == "json"), style)
-    rows = [
-        {"criterion": name, **entry.design, **_readable(entry, "value"), "best": "yes" * entry.best}
-        for name, verdict in zip(_names(verdicts), verdicts, strict=True)
-        for entry in entries(verdict)
-    ]
-    return format_rows(rows, style)
+    return format_rows(printed_rows(verdicts), style)

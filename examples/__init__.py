@@ -1,0 +1,1 @@
+"""The examples, installed as sdtframe.examples so that `sdt new` can copy them."""

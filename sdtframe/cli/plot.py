@@ -1,0 +1,122 @@
+"""sdt plot"""
+
+from __future__ import annotations
+
+import argparse
+import re
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import sdtframe
+from sdtframe.cli import options as shared
+from sdtframe.cli.show import parse_criterion
+from sdtframe.cube.storage import check_writable, load_cube
+from sdtframe.driver.verdict import rebuilt_model, reduce
+from sdtframe.errors import SdtError
+from sdtframe.plugin.offers import Command
+from sdtframe.plugin.registry import Registry
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+# The options that mean something to each kind of figure, besides --x and --at.
+_KINDS = {
+    "criterion": ("predictor", "criterion", "bound", "log"),
+    "along": ("predictor", "measure", "coarse"),
+    "heatmap": ("y", "predictor", "measure", "coarse"),
+    "winners": ("y", "predictor", "coarse"),
+    "prior": ("y", "criterion"),
+}
+
+
+def add_figure_options(parser: argparse.ArgumentParser, out: str) -> None:
+    add = parser.add_argument
+    add("cube", metavar="CUBE.nc", help="written by sdt run --out")
+    add("--out", required=True, metavar=out)
+    add("--bound", action="store_true", help="solve for the best possible rule, and draw its value")
+    add("--coarse", action="store_true", help="draw the cube's own states only; do not evaluate a finer grid")
+    shared.add_plugins(parser)
+
+
+def _configure(parser: argparse.ArgumentParser) -> None:
+    add_figure_options(parser, "FILE.pdf|svg|png")
+    add = parser.add_argument
+    add("--kind", choices=list(_KINDS), help="default: what suits --x and --y, or else the cube")
+    add("--x", metavar="NAME", help="a state variable such as p or s[0]; for the criterion, a design")
+    add("--y", metavar="NAME", help="a second state variable")
+    add("--at", action="append", default=[], metavar="NAME=V[,V…]", help="only these values of a design")
+    add("--predictor", action="append", metavar="NAME", help="only this predictor or family; may be repeated")
+    add("--criterion", metavar="NAME[(ARGS)]", help="as in a model (default: the model's first)")
+    add("--measure", choices=("regret", "risk"), help="default: regret")
+    add("--log", action="store_true", help="put the criterion on a logarithmic scale")
+
+
+def opened_cube(options: argparse.Namespace) -> xr.Dataset:
+    """Once it is known that --out can be written."""
+    check_writable(options.out)
+    if Path(options.out).resolve() == Path(options.cube).resolve():
+        raise SdtError(f"--out {options.out} would overwrite the cube")
+    return load_cube(options.cube)
+
+
+def verdict_of(cube: xr.Dataset, criterion: str | None, plugins: list[str]) -> xr.Dataset:
+    name, arguments = (None, {}) if criterion is None else parse_criterion(criterion, Registry(plugins))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # a note on the figure says the same
+        return reduce(cube, name, plugins=plugins, **arguments)
+
+
+def solution_of(cube: xr.Dataset, verdict: xr.Dataset, plugins: list[str]) -> Any:
+    model = rebuilt_model(cube, Registry(plugins))
+    if model is None:
+        raise SdtError(
+            "the best possible rule needs the cube's own model, but the cube was edited or a plugin is not the same. "
+            "Pass the run's --plugin files, or run the model again."
+        )
+    return sdtframe.solve(model, criterion=verdict.attrs["criterion"])
+
+
+def _default_kind(cube: xr.Dataset, options: argparse.Namespace) -> str:
+    designs = [dim for dim in cube["regret"].dims if dim not in ("state", "predictor")]
+    if options.y:
+        return "heatmap"
+    if options.x:
+        return "criterion" if options.x in designs else "along"
+    if options.measure or options.coarse:
+        return "along"
+    asked = options.criterion or options.bound or options.log
+    several = any(cube.sizes[dim] > 1 for dim in designs)
+    return "criterion" if asked or several or cube.sizes["state"] == 1 else "along"
+
+
+def _run(options: argparse.Namespace) -> None:
+    from sdtframe import plot
+
+    plot.canvas.file_format(options.out)
+    cube = opened_cube(options)
+    kind = options.kind or _default_kind(cube, options)
+    for option in sorted({option for own in _KINDS.values() for option in own} - set(_KINDS[kind])):
+        if getattr(options, option):
+            suited = " or ".join(name for name, own in _KINDS.items() if option in own)
+            raise SdtError(f"--{option} goes with --kind {suited}, and this figure is of the kind {kind}")
+    at = {name: re.split(r"\s*,\s*", values) for name, values in shared.pairs("--at", options.at).items()}
+    chosen: dict[str, Any] = {"at": at, "predictors": options.predictor}
+    states = chosen | {"refine": not options.coarse, "plugins": options.plugin}
+    if kind == "along":
+        figure = plot.along(cube, options.x, measure=options.measure or "regret", **states)
+    elif kind == "heatmap":
+        figure = plot.heatmap(cube, options.x, options.y, measure=options.measure or "regret", **states)
+    elif kind == "winners":
+        figure = plot.winners(cube, options.x, options.y, **states)
+    else:
+        verdict = verdict_of(cube, options.criterion, options.plugin)
+        solution = solution_of(cube, verdict, options.plugin) if options.bound or kind == "prior" else None
+        if kind == "prior":
+            figure = plot.prior(solution, options.x, options.y, at=at)
+        else:
+            figure = plot.criterion(verdict, options.x, bound=solution, log=options.log, **chosen)
+    plot.save(figure, options.out)
+
+
+COMMAND = Command("plot", "Draw a figure from a saved cube.", _configure, _run)
