@@ -1,0 +1,89 @@
+"""sdt solve"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import warnings
+from pathlib import Path
+
+from sdtframe.cli import options as shared
+from sdtframe.cube.storage import check_writable
+from sdtframe.errors import SdtError
+from sdtframe.plugin.offers import Command
+
+
+def _configure(parser: argparse.ArgumentParser) -> None:
+    shared.add_model(parser)
+    parser.add_argument(
+        "--criterion",
+        default="minimax_regret",
+        help="minimax_regret (the default), minimax, bayes or bayes_regret",
+    )
+    parser.add_argument("--prior", metavar="NAME", help="a named prior, for a Bayes criterion")
+    parser.add_argument(
+        "--tolerance",
+        type=float,
+        default=1e-4,
+        metavar="GAP",
+        help="between the bounds, relative (default: 1e-4)",
+    )
+    parser.add_argument("--no-compare", action="store_true", help="do not judge the model's own predictors")
+    parser.add_argument("--out", metavar="RULE.json", help="save the rule, for --rule")
+    parser.add_argument("--table", metavar="FILE.csv", help="write the rule's answer to every sample")
+    shared.add_method(parser)
+    shared.add_workers(parser)
+    shared.add_format(parser)
+
+
+def _check_outputs(options: argparse.Namespace) -> None:
+    given = (pair.partition("=")[2] for pair in (*options.data, *options.rule))
+    inputs = [Path(path).resolve() for path in (options.model, *options.plugin, *given)]
+    outputs = [("--out", options.out, (".json",))] if options.out is not None else []
+    if options.table is not None:
+        from sdtframe.tables import WRITABLE
+
+        outputs.append(("--table", options.table, WRITABLE))  # type: ignore[arg-type]
+    for option, path, endings in outputs:
+        if Path(path).suffix.lower() not in endings:
+            raise SdtError(f"{option} {path}: the name must end in {' or '.join(endings)}")
+        if Path(path).resolve() in inputs:
+            raise SdtError(f"{option} {path} would overwrite an input")
+        check_writable(path)
+
+
+def _run(options: argparse.Namespace) -> None:
+    from sdtframe.solver.solve import solve
+    from sdtframe.solver.words import cautions, format_solution
+
+    model = shared.load_model(options)
+    _check_outputs(options)
+    with shared.connected(options) as client, warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # the cautions below say the same
+        solution = solve(
+            model,
+            options.criterion,
+            tolerance=options.tolerance,
+            prior=options.prior,
+            compare=not options.no_compare,
+            draws=options.draws,
+            seed=options.seed,
+            method=options.method,
+            client=client,
+            workers=options.workers,
+            progress=True,
+        )
+    sys.stdout.write(format_solution(solution, options.format))
+    for caution in cautions(solution) if options.format != "table" else ():
+        print(f"warning: {caution}", file=sys.stderr)
+    if options.out is not None:
+        solution.rule.save(options.out)
+    if options.table is not None:
+        from sdtframe.tables import write_table
+
+        write_table(solution.rule.table(), options.table)
+
+
+COMMAND = Command(
+    "solve", "Find the best possible rule, and how far each predictor is from it.", _configure, _run
+)

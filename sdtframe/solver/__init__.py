@@ -1,0 +1,1 @@
+"""The best possible rule, the smallest sample size, and the best design."""

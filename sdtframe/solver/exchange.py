@@ -1,0 +1,223 @@
+"""Solves one design. Nature's states and the rule take turns until the two bounds meet.
+
+Each round solves the game on the states found so far, then adds the states in which the resulting
+rule does worst (Kempthorne, 1987; Chamberlain, 2000).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sdtframe.driver.grid import Grid
+from sdtframe.driver.space import Space
+from sdtframe.engines.base import Unsuitable
+from sdtframe.errors import SdtError
+from sdtframe.graph.frame import Frame, widen
+from sdtframe.model.problem import Problem
+from sdtframe.numerics.arrays import Array, distinct_rows
+from sdtframe.plugin.offers import Objective
+from sdtframe.solver.game import Background, Game, bayes_choices
+from sdtframe.solver.judge import Judge
+from sdtframe.solver.samples import Samples
+from sdtframe.solver.table import Table
+
+_MOST_ROUNDS = 80
+_PATIENCE = 12  # rounds in which the gap does not narrow
+_MOST_STATES = 1500
+_MOST_WORK = 3e12  # multiplications: a few minutes
+_MOST_NUMBERS = 1e8  # in the blocks of one game
+_ALL_STATES = 150  # a scan no larger than this starts the game whole
+_ROUNDING = 1e-13  # of the largest loss
+
+
+@dataclass
+class Found:
+    table: Table
+    lower: float
+    upper: float
+    closed: bool
+    certified: bool  # the search was fine enough that no higher peak can have been missed
+    states: Array
+    weights: Array
+
+
+def solve_problem(problem: Problem, grid: Grid, objective: Objective, tolerance: float) -> Found:
+    try:
+        solver = _Solver(problem, grid, objective, tolerance)
+        return solver.bayes() if objective.summary == "mean" else solver.minimax()
+    except Unsuitable:
+        raise SdtError(
+            "the risk of the best possible rule cannot be integrated: it may be infinite"
+        ) from None
+
+
+class _Solver:
+    def __init__(self, problem: Problem, grid: Grid, objective: Objective, tolerance: float) -> None:
+        self.space, self.tolerance = Space(problem), tolerance
+        self.judge = Judge(self.space, grid, objective)
+        overview, lengths = self.judge.searcher.overview(), self.judge.searcher.lengths
+        self.samples = Samples(problem).prepared(overview, 0 if lengths is None else lengths.sum())
+        most = (
+            len(overview) if self.samples.separable else max(30, int(2e7 / self.samples.tiles[0].cases.size))
+        )
+        overview = overview[np.sort(np.random.default_rng(0).permutation(len(overview))[:most])]
+        mass, mean, bayes_regret = self.samples.pooled(
+            overview, np.full(len(overview), 1 / len(overview)), everywhere=True
+        )
+        self.table = self._consider(bayes_choices(mean, self.samples.quadratic))
+        # A value of 0 is reached only to rounding: of the losses, or of the answers that are squared.
+        rounding = bayes_regret + (
+            _ROUNDING * mass @ mean[0] ** 2 if self.samples.quadratic else mass @ mean.max(0)
+        )
+        self.rounding = _ROUNDING * float(rounding) + 1e-200
+        self.background = Background(mass, mean, 1.0)
+
+    def _consider(self, choices: Array) -> Table:
+        table = self.samples.table(choices)
+        self.judge.consider(self.samples.answer(table))
+        return table
+
+    def _allowed(self, lower: float, upper: float) -> float:
+        return self.tolerance * min(abs(lower), abs(upper)) + self.rounding
+
+    def _floor(self, states: Array) -> Array:
+        """What the criterion adds to regret in each state."""
+        if self.judge.objective.measure == "regret":
+            return np.zeros(len(states))
+        if self.samples.separable:
+            task = self.space.problem.task
+            return widen(task.floor(task.enter(Frame(states))), (len(states), 1))[:, 0]
+        (estimate,) = self.judge.gauge.measure(states, [self.judge.goal.rule], None, self.judge.effort)
+        return estimate.value[:, 1] - estimate.value[:, 0]
+
+    def _lower(self, states: Array, weights: Array) -> float:
+        """The Bayes value of a prior."""
+        floor = float(weights @ self._floor(states))
+        if self.samples.line is None:
+            return floor + self.samples.pooled(states, weights)[2]
+        # Bins hide a little from the rule, and the value falls as they narrow: twice the last fall covers the rest.
+        times = int(np.clip(3e7 / (len(states) * self.samples.layout.size), 1, 8))
+        coarse, fine = (self.samples.refined(k).pooled(states, weights)[2] for k in (times, 2 * times))
+        return floor + max(0.0, fine - 2 * abs(coarse - fine))
+
+    def bayes(self) -> Found:
+        """The rule for the nodes that integrate the last rule, until the nodes stop mattering."""
+        integral = self.judge.integrated()
+        for _ in range(3):
+            states, weights = integral.points, integral.weights
+            mass, mean, _ = self.samples.pooled(states, weights)
+            table = self._consider(
+                bayes_choices(np.where(mass > 0, mean, self.background.mean), self.samples.quadratic)
+            )
+            integral = self.judge.integrated()
+            (summary,) = integral.summaries
+            # Three standard errors where the prior has too many dimensions for quadrature.
+            lower = self._lower(integral.points, integral.weights) - 3 * summary.se
+            upper = summary.value + 3 * summary.se
+            if closed := upper - lower <= self._allowed(lower, upper):
+                break
+        return Found(
+            table, min(lower, upper), upper, closed, summary.certified, integral.points, integral.weights
+        )
+
+    def minimax(self) -> Found:
+        judge = self.judge
+        peaks, heights = judge.scanned()
+        self.background.size = float((heights - self._floor(peaks)).max()) + self.rounding
+        states = judge.scan.points if len(judge.scan.points) <= _ALL_STATES else peaks
+        weights, gap = np.full(len(states), 1 / len(states)), self.background.size
+        lower, prior = -np.inf, (states, weights)
+        upper, best, certified = np.inf, self.table, False
+        work, narrowest, waited, top = 0.0, np.inf, 0, float(heights.max())
+        for round_ in range(_MOST_ROUNDS):
+            blocks, constant = self.samples.blocks(states)
+            game = Game(blocks, constant + self._floor(states), self.background, self.samples.quadratic)
+            allowed = self._allowed(top, top)
+            wanted = max(allowed / 3, gap / 30)
+            weights, choices, regret = game.solve(weights, max(wanted / 2, gap / 4), wanted)
+            for least in (0, 0.01, 0.99):
+                kept = np.where(weights >= least * weights.max(), weights, 0)
+                if (value := game.bayes_value(kept / kept.sum())) > lower:
+                    lower, prior = value, (states[kept > 0], kept[kept > 0] / kept.sum())
+            table = self._consider(choices)
+            peaks, heights = judge.scanned()
+            work += game.work
+            spent = work > _MOST_WORK or sum(block.mass.size for block in blocks) > _MOST_NUMBERS
+            last = spent or round_ == _MOST_ROUNDS - 1 or waited >= _PATIENCE or len(states) > _MOST_STATES
+            # While the scan alone shows a wide gap, a climb would tell nothing more.
+            if last or heights.max() - regret.max() < max(0.02 * abs(top), 2 * wanted):
+                starts = np.vstack([peaks, states[regret > regret.max() - 0.05 * self.background.size]])
+                peaks, heights = judge.climbed(self._apart(starts, 0.1), max(allowed / 30, gap / 300))
+                if last or heights.max() - lower <= 0.9 * self._allowed(lower, heights.max()):
+                    found = judge.searched()
+                    highest = peaks[np.argsort(-heights, kind="stable")[:12]]
+                    polished = judge.climbed(highest, 0.0)
+                    peaks = np.vstack([polished[0], found.points, peaks])
+                    heights = np.concatenate([polished[1], found.value, heights])
+                    if heights.max() < upper:
+                        upper, best, certified = float(heights.max()), table, found.certified
+            top = float(max(heights.max(), regret.max()))
+            gap = max(top - lower, self.rounding)
+            if last or upper - lower <= self._allowed(lower, upper):
+                break
+            narrowest, waited = min(narrowest, gap), 0 if gap < 0.9 * narrowest else waited + 1
+            order = np.argsort(-heights, kind="stable")
+            new = self._apart(peaks[order][heights[order] > regret.max()], 0.05)
+            states, weights = self._renewed(states, weights, regret, new, gap)
+        states, weights, lower = self._tidied(*prior, upper)
+        closed = upper - lower <= self._allowed(lower, upper)
+        return Found(best, min(lower, upper), upper, closed, certified, states, weights)
+
+    def _groups(self, points: Array, share: float) -> Array:
+        """For each state, the first that lies within `share` of the scan's spacing from it and leads a group."""
+        space = self.space
+        reach = np.zeros(points.shape)
+        reach[:, space.free] = share * self.judge.spacing(points)
+        leader = np.full(len(points), -1)
+        for row in range(len(points)):
+            if leader[row] < 0:
+                leader[(leader < 0) & (np.abs(points - points[row]) <= reach[row]).all(1)] = row
+        return leader
+
+    def _apart(self, points: Array, share: float) -> Array:
+        return points[np.unique(self._groups(points, share))]
+
+    def _renewed(
+        self, states: Array, weights: Array, regret: Array, new: Array, gap: float
+    ) -> tuple[Array, Array]:
+        share = min(0.3, gap / self.background.size)
+        joined = np.vstack([states, new])
+        weights = np.append(weights, np.zeros(len(new))) + share / len(joined)
+        first = distinct_rows(joined)[0]
+        return joined[first], weights[first] / weights[first].sum()
+
+    def _tidied(self, states: Array, weights: Array, upper: float) -> tuple[Array, Array, float]:
+        """The prior on as few states as leave its bound nearly as good."""
+        order = np.argsort(-weights, kind="stable")
+        states, weights = states[order], weights[order]
+        lower = self._lower(states, weights)
+        spare = max(0.0, lower - upper + self._allowed(lower, upper))
+        least = lower - min(spare / 2, self._allowed(lower, upper) / 10)
+        for share in (0.8, 0.3, 0.1):
+            leaders, group = np.unique(self._groups(states, share), return_inverse=True)
+            total, centres = np.bincount(group, weights), states[leaders].copy()
+            np.add.at(centres, group, (states - centres[group]) * (weights / total[group])[:, None])
+            centres = np.where(
+                self.space.feasible(centres)[:, None], self.space.retract(centres), states[leaders]
+            )
+            if (
+                len(leaders) < len(states)
+                and self.space.feasible(centres).all()
+                and (value := self._lower(centres, total)) >= least
+            ):
+                states, weights, lower = centres, total, value
+                break
+        for smallest in (1e-3, 1e-4, 1e-5, 1e-6, 1e-8):
+            kept = weights >= smallest * weights.max()
+            if kept.all():
+                break
+            if (value := self._lower(states[kept], weights[kept] / weights[kept].sum())) >= least:
+                return states[kept], weights[kept] / weights[kept].sum(), value
+        return states, weights, lower

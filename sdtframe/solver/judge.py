@@ -1,0 +1,73 @@
+"""Judges a table as the driver judges any predictor: by the engines, the scan and the climb."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from sdtframe.driver import bayes
+from sdtframe.driver.climb import climb
+from sdtframe.driver.gauge import Gauge, Goal
+from sdtframe.driver.grid import Grid
+from sdtframe.driver.prior_nodes import PriorMap
+from sdtframe.driver.search import Peaks, Searcher
+from sdtframe.driver.space import Space
+from sdtframe.engines.base import Effort
+from sdtframe.engines.evaluator import Evaluator
+from sdtframe.engines.executor import Executor
+from sdtframe.graph.node import Node
+from sdtframe.model.problem import DEFAULT_PRIOR, Rule
+from sdtframe.numerics.arrays import Array
+from sdtframe.plugin.offers import Objective
+
+_MOST_PEAKS = 200
+
+
+class Judge:
+    def __init__(self, space: Space, grid: Grid, objective: Objective) -> None:
+        self.space, self.objective, self.effort = space, objective, Effort()
+        self.gauge = Gauge(Evaluator(space.problem, "exact", Executor(workers=1)), self.effort)
+        self.searcher = Searcher(space, grid, self.gauge)
+
+    def consider(self, answer: Node) -> None:
+        """All other methods speak of this rule."""
+        self.gauge = self.searcher.gauge = Gauge(self.gauge.evaluator, self.effort)
+        self.gauge.evaluator.forget_tables(0)
+        self.goal = Goal(Rule("best possible", "best possible", False, {}, answer), self.objective)
+        self.scan = self.searcher.scan_for(self.goal, self.effort)
+
+    def values(self, points: Array) -> Array:
+        return self.goal.combine(self.gauge.measure(points, [self.goal.rule], None, self.effort))[0]
+
+    def scanned(self) -> tuple[Array, Array]:
+        """The peaks of the scan, and their values."""
+        values = self.values(self.scan.points)
+        rows = self.scan.starts(self.space, values, _MOST_PEAKS)
+        return self.scan.points[rows], values[rows]
+
+    def climbed(self, starts: Array, accuracy: float) -> tuple[Array, Array]:
+        """The peak above each start. A rule near the best has many of one height, so none may give up."""
+        space, points = self.space, starts.copy()
+        if not len(space.free):
+            return points, self.values(points)
+        heights, left = np.empty(len(points)), np.ones(len(points), bool)
+
+        def values(_: Array, points: Array) -> tuple[Array, Array]:
+            # Given as a standard error, the accuracy tells the climb when to stop.
+            return self.values(points) if len(points) else np.zeros(0), np.full(len(points), accuracy)
+
+        for piece in [*space.pieces, ()]:
+            if (rows := np.flatnonzero(left & space.within(piece, points))).size:
+                found = climb(space, piece, self.spacing, values, np.arange(len(rows)), points[rows], False)
+                points[rows], heights[rows], left[rows] = found.points, found.value, False
+        return points, heights
+
+    def spacing(self, points: Array) -> Array:
+        return self.scan.spacing(self.space, points)
+
+    def searched(self) -> Peaks:
+        return self.searcher.search([self.goal], self.effort)[0]
+
+    def integrated(self) -> bayes.Integral:
+        priors, name = self.space.problem.priors, self.objective.prior or DEFAULT_PRIOR
+        prior = PriorMap(self.space, priors.get(DEFAULT_PRIOR, {}) | priors.get(name, {}))
+        return bayes.integrate(self.gauge, [self.goal], prior, name, self.searcher.lengths, self.effort)
