@@ -18,6 +18,7 @@ from sdtframe.errors import SdtError
 from sdtframe.model.model import Model, load
 from sdtframe.report.formats import FORMATS
 from sdtframe.report.verdicts import cautions, format_verdicts
+from sdtframe.solver.rule import load_rule
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -36,6 +37,13 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--data", action="append", default=[], metavar="NAME=FILE", help="bind a table to a data statement"
+    )
+    parser.add_argument(
+        "--rule",
+        action="append",
+        default=[],
+        metavar="NAME=FILE",
+        help="a rule from sdt solve, as a predictor",
     )
     add_plugins(parser)
 
@@ -93,7 +101,12 @@ def _values(name: str, text: str) -> Any:
 
 def load_model(options: argparse.Namespace) -> Model:
     overrides = {name: _values(name, text) for name, text in pairs("--set", options.set).items()}
-    return load(options.model, overrides, options.plugin, pairs("--data", options.data))
+    rules = {name: load_rule(path) for name, path in pairs("--rule", options.rule).items()}
+    offers = [rule.predictor(name) for name, rule in rules.items()]
+    model = load(options.model, overrides, [*options.plugin, *offers], pairs("--data", options.data))
+    for name, rule in rules.items():
+        model = rule.added_to(model, name)
+    return model
 
 
 @contextmanager
