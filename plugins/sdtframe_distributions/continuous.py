@@ -19,7 +19,7 @@ def phi(z: Array) -> Array:
 class ByScore(sdtframe.Distribution):
     """Drawn as an increasing function of a standard normal score, which keeps both tails accurate."""
 
-    noise = "normal"
+    noise: Any = "normal"
 
     def quantile(self, level: Array) -> Array:
         from scipy.special import ndtri

@@ -19,9 +19,10 @@ from .continuous import ByScore
 Array = NDArray[Any]
 
 _REACH, _KNOTS, _FINER = 6.0, 100, 64
+_CELLS = _KNOTS * _FINER
 _SCORES = (np.arange(-2, _KNOTS + 4) / _KNOTS * 2 - 1) * _REACH
 _STEEPEST = 0.06  # change of the straightened quantile across a cell; the relative error is its square over 8
-_CHUNK = 2**14
+_CHUNK = 2**15
 _TINY, _BELOW_ONE = 1e-300, 1 - 2.0**-53
 
 
@@ -29,6 +30,38 @@ _TINY, _BELOW_ONE = 1e-300, 1 - 2.0**-53
 def _lagrange() -> Array:
     """Six-point interpolation from the knots to the finer cells."""
     return np.vander(np.arange(_FINER) / _FINER, 6) @ np.linalg.inv(np.vander(np.arange(-2.0, 4), 6))
+
+
+class _Scores:
+    """Scores, and their places in the table, which are the same for all parameters."""
+
+    def __init__(self, values: Array) -> None:
+        self.values = values
+
+    @functools.cached_property
+    def places(self) -> tuple[Array, Array, Array]:
+        """The cell of each score, how far into it, and which scores lie beyond the table."""
+        position = self.values.ravel() * (_CELLS / (2 * _REACH))
+        position += _CELLS / 2
+        beyond = np.zeros(0, int)
+        if position.min() < 0 or position.max() >= _CELLS:
+            beyond = np.flatnonzero((position < 0) | (position >= _CELLS))
+            position[beyond] = 0
+        cell = position.astype(np.intp)
+        position -= cell
+        return cell, position, beyond
+
+
+@functools.lru_cache(maxsize=256)
+def _table(kind: type[_Tabulated], parameters: tuple[float, ...]) -> tuple[Array, Array] | None:
+    """The quantile at the start of each cell and its rise across it; None if that would not be accurate."""
+    law = kind(*map(np.asarray, parameters))
+    knots = np.lib.stride_tricks.sliding_window_view(law.straightened(_SCORES), 6)
+    straight = (knots @ _lagrange().T).ravel()[: _CELLS + 1]
+    if not (np.isfinite(straight).all() and np.diff(straight)[_CELLS // 6 : -_CELLS // 6].max() <= _STEEPEST):
+        return None
+    values = law.bent(straight)
+    return values, np.diff(values)
 
 
 class _Tabulated(ByScore):
@@ -47,12 +80,18 @@ class _Tabulated(ByScore):
     def from_score(self, score: Array) -> Array:
         return self.bent(self.straightened(score))
 
-    def transform(self, noise: Array) -> Array:
+    @staticmethod
+    def prepare(noise: Array) -> _Scores:
+        return _Scores(noise)
+
+    def transform(self, noise: _Scores) -> Array:
         together = np.broadcast_arrays(*self.parameters)
-        shape = np.broadcast_shapes(noise.shape, together[0].shape)
-        if np.prod(shape) < 500 * together[0].size:
-            return self.from_score(noise)
-        result, noise = np.empty(shape), np.broadcast_to(noise, shape)
+        shape = np.broadcast_shapes(noise.values.shape, together[0].shape)
+        if np.prod(shape) < 200 * together[0].size:
+            return self.from_score(noise.values)
+        if together[0].size == 1:
+            return self._through_table(tuple(p.item() for p in together), noise).reshape(shape)
+        result, scores = np.empty(shape), np.broadcast_to(noise.values, shape)
         for index in np.ndindex(together[0].shape):
             own = (
                 ...,
@@ -61,29 +100,24 @@ class _Tabulated(ByScore):
                     for at, size in zip(index, together[0].shape, strict=True)
                 ),
             )
-            one = type(self)(*(np.asarray(parameter[index]) for parameter in together))
-            result[own] = one._through_table(noise[own].ravel()).reshape(result[own].shape)
+            part = noise if scores[own].size == noise.values.size else _Scores(scores[own])
+            parameters = tuple(float(parameter[index]) for parameter in together)
+            result[own] = self._through_table(parameters, part).reshape(result[own].shape)
         return result
 
-    def _through_table(self, scores: Array) -> Array:
-        knots = np.lib.stride_tricks.sliding_window_view(self.straightened(_SCORES), 6)
-        straight = (knots @ _lagrange().T).ravel()[: _KNOTS * _FINER + 1]
-        middle = np.diff(straight)[len(straight) // 6 : -len(straight) // 6]
-        if not (np.isfinite(straight).all() and middle.max() <= _STEEPEST):
-            return self.from_score(scores)
-        values = self.bent(straight)
-        steps, result = np.append(np.diff(values), 0), np.empty(len(scores))
-        for start in range(0, len(scores), _CHUNK):
-            own, out = scores[start : start + _CHUNK], result[start : start + _CHUNK]
-            position = own * (_KNOTS * _FINER / (2 * _REACH))
-            position += _KNOTS * _FINER / 2
-            cell = position.astype(np.intp)
-            position -= cell
-            position *= steps.take(cell, mode="clip")
-            np.add(position, values.take(cell, mode="clip"), out=out)
-            if own.min() < -_REACH or own.max() > _REACH:
-                far = np.abs(own) > _REACH
-                out[far] = self.from_score(own[far])
+    def _through_table(self, parameters: tuple[float, ...], scores: _Scores) -> Array:
+        law, table = type(self)(*map(np.asarray, parameters)), _table(type(self), parameters)
+        if table is None:
+            return law.from_score(scores.values)
+        (values, rises), (cell, share, beyond) = table, scores.places
+        result = np.empty(len(cell))
+        for start in range(0, len(cell), _CHUNK):
+            own = slice(start, start + _CHUNK)
+            rise = rises.take(cell[own], mode="wrap")
+            rise *= share[own]
+            np.add(rise, values.take(cell[own], mode="wrap"), out=result[own])
+        if len(beyond):
+            result[beyond] = law.from_score(scores.values.ravel()[beyond])
         return result
 
 

@@ -14,12 +14,15 @@ import numpy as np
 
 from sdtframe.driver import margins
 from sdtframe.driver.margins import Piece
+from sdtframe.driver.scan import Scan
 from sdtframe.driver.space import Space
 from sdtframe.numerics.arrays import Array, distinct_rows
 
 Values = Callable[[Array, Array], tuple[Array, Array]]  # (owners, states) → values and standard errors
 
 _FULL_QUADRATIC = 6  # in more dimensions the fit has no cross terms
+_TOLERANCE = 1e-9  # relative gain that is not worth another step
+_NEARBY = 2.0  # spacings
 _LONGEST = 16.0  # Newton step, in radii
 
 
@@ -32,58 +35,55 @@ class Climbers:
 
 
 def climb(
-    space: Space,
-    piece: Piece,
-    spacing: Callable[[Array], Array],
-    values: Values,
-    owner: Array,
-    starts: Array,
-    noisy: bool,
+    space: Space, piece: Piece, scan: Scan, values: Values, owner: Array, starts: Array, noisy: bool
 ) -> Climbers:
-    """`spacing` gives the natural step along each free coordinate; radii are multiples of it."""
+    """Radii are multiples of the scan's spacing. Climbers with one owner compete, and laggards stop early."""
     found = Climbers(owner, starts.copy(), *values(owner, starts))
     radius, earlier = np.full(len(owner), 0.5), [starts.copy(), starts.copy()]
     gained, hopping = np.zeros(len(owner)), True
     rows = np.flatnonzero(np.isfinite(found.value))
+
+    def leader(rows: Array) -> Array:
+        best = np.full(owner.max() + 1, -np.inf)
+        np.maximum.at(best, owner, found.value)
+        return best[owner[rows]]
+
     for round_ in range(14 if noisy else 80):
         if not len(rows):
             break
-        step = _Step(
-            space, piece, values, found, rows, spacing(found.points[rows]) * radius[rows, None], noisy
-        )
-        tolerance = 1e-10 * np.abs(found.value[rows]) + 0.15 * found.se[rows]
+        unit = scan.spacing(space, found.points[rows]) * radius[rows, None]
+        step = _Step(space, piece, values, found, rows, unit, noisy)
+        tolerance = _TOLERANCE * np.abs(found.value[rows]) + 0.25 * found.se[rows]
         step.poll(hop=hopping)
         hopping = step.hopped or bool(space.values)
-        step.leap(earlier[0][rows], tolerance)
+        # After a complete scan every peak has a climber close by, so none needs to come from afar.
+        nearby = step.promise_within(_NEARBY / radius[rows]) * (2 if round_ else 4)
+        outrun = scan.complete & (step.value + nearby + 2 * step.se < leader(rows) - tolerance)
+        step.leap(earlier[0][rows], np.where(outrun, np.inf, tolerance))
         earlier = [earlier[1], found.points.copy()]
         gain = step.value - found.value[rows]
-        distance = np.abs((step.best - found.points[rows])[:, space.free] / step.unit).max(1, initial=0)
+        distance = np.abs((step.best - found.points[rows])[:, space.free] / unit).max(1, initial=0)
         found.points[rows], found.value[rows], found.se[rows] = step.best, step.value, step.se
         hope = np.maximum(gain, step.promise)
-        done = (hope <= tolerance) & (
-            (radius[rows] <= (0.13 if noisy else 0.02)) | (step.variation <= tolerance)
-        )
-        done |= (radius[rows] < 1e-10) | ~np.isfinite(step.value)
-        shrink = np.where(
-            hope <= tolerance, 1 / 32, np.where(gain > tolerance, np.clip(distance / 2, 1 / 8, 4), 1 / 6)
-        )
-        radius[rows] = np.minimum(radius[rows] * np.maximum(shrink, 0.25 * noisy), 0.5)
-        best = np.full(owner.max() + 1, -np.inf)
-        np.maximum.at(best, owner, found.value)
+        close = (radius[rows] <= (0.13 if noisy else 0.02)) | (step.variation <= tolerance)
         slowing = (round_ > 0) & (gain <= gained[rows])
-        done |= slowing & (step.value + 20 * hope + 2 * step.se < best[owner[rows]] - tolerance)
-        gained[rows] = gain
-        rows = _apart(rows[~done], found, space, spacing)
+        behind = step.value + 2 * step.se + (2 if noisy else 20) * hope < leader(rows) - tolerance
+        done = outrun | ((hope <= tolerance) & close) | ((slowing | noisy) & behind)
+        done |= (radius[rows] < 1e-10) | ~np.isfinite(step.value)
+        shrink = np.where(gain > tolerance, np.clip(distance / 2, 1 / 8, 4), 1 / 6)
+        shrink = np.maximum(np.where(hope <= tolerance, 1 / 32, shrink), 0.25 * noisy)
+        radius[rows], gained[rows] = np.minimum(radius[rows] * shrink, 0.5), gain
+        rows = _apart(rows[~done], found, space, scan)
     return found
 
 
-def _apart(rows: Array, found: Climbers, space: Space, spacing: Callable[[Array], Array]) -> Array:
+def _apart(rows: Array, found: Climbers, space: Space, scan: Scan) -> Array:
     """Of climbers that have met, only the highest goes on."""
     if len(rows) < 2:
         return rows
     rows = rows[np.argsort(-found.value[rows], kind="stable")]
     places = found.points[rows].copy()
-    places[:, space.free] = np.round(10 * places[:, space.free] / spacing(places).min(0))
+    places[:, space.free] = np.round(10 * places[:, space.free] / scan.spacing(space, places).min(0))
     return np.sort(rows[distinct_rows(np.column_stack([found.owner[rows].astype(float), places]))[0]])
 
 
@@ -228,12 +228,24 @@ class _Step:
             bend, rotation = np.linalg.eigh(hessian)
             slope, vectors = (slope[:, None] @ rotation)[:, 0], rotation.swapaxes(1, 2) @ self.basis
         slope = np.where(np.abs(slope) > 1e-13 * np.abs(self.base[:, None]), slope, 0)
-        length = slope / (np.maximum(-bend, np.abs(slope) / _LONGEST) + 1e-300)
+        self.slope, self.bend = slope, bend
+        length, self.promise = self._model(np.full(len(slope), _LONGEST))
         self.newton = (length[:, None] @ vectors)[:, 0] * ~self.at_bound
-        self.promise = (slope * length + np.minimum(bend, 0) * length**2 / 2).sum(1)
         # A neighbour that could not be reached leaves the fit blind on that side.
-        blind = (self.tangent & ~(known[:, :count] & known[:, count : 2 * count])).any(1)
-        self.promise = np.where(blind, np.maximum(self.promise, self.variation), self.promise)
+        self.blind = (self.tangent & ~(known[:, :count] & known[:, count : 2 * count])).any(1)
+        self.promise = np.where(self.blind, np.maximum(self.promise, self.variation), self.promise)
+
+    def _model(self, longest: Array) -> tuple[Array, Array]:
+        """The best move along each axis of the fit, up to `longest` radii, and the gain of them all."""
+        length = self.slope / (np.maximum(-self.bend, np.abs(self.slope) / longest[:, None]) + 1e-300)
+        return length, (self.slope * length + np.minimum(self.bend, 0) * length**2 / 2).sum(1)
+
+    def promise_within(self, radii: Array) -> Array:
+        """By the fit, or by the best poll where that leaves a bound or the fit is blind."""
+        polled = np.where(self.blind, self.variation, (self.value - self.base) * ~self.tangent.all(1))
+        return np.maximum(
+            self._model(radii)[1] + np.maximum(self.bend, 0).sum(1) * radii**2 / 2, polled * radii
+        )
 
     def leap(self, earlier: Array, tolerance: Array) -> None:
         improved = (self.value - self.base > tolerance)[:, None]
@@ -249,5 +261,7 @@ class _Step:
                 self.gradient / (np.abs(self.gradient).max(1, keepdims=True, initial=0) + 1e-300) * improved
             )
             moves += [length * steepest for length in (2, 16, 128, 2048)]
-        targets = np.concatenate([self._targets(np.stack(moves, 1)), self.all_hops[:, None]], 1)
+        targets = np.concatenate(
+            [self._targets(np.stack(moves, 1)), np.where(improved, self.all_hops, self.here)[:, None]], 1
+        )
         self._try(targets, np.arange(targets.shape[1]) < 3)

@@ -45,19 +45,21 @@ class Scan:
         """
         on_grid = int(self.inside.sum())
         candidates, hope = np.arange(on_grid, len(values)), np.full(len(values) - on_grid, np.inf)
+        ranking = values[candidates]
         if self.axes is not None:
-            peaks, rise = self._peaks(space, values[:on_grid])
+            peaks, likely, rise = self._peaks(space, values[:on_grid])
+            ranking = np.append(values[peaks] + likely, ranking)
             candidates, hope = np.append(peaks, candidates), np.append(values[peaks] + rise + slack, hope)
-        order = np.argsort(-values[candidates], kind="stable")
+        order = np.argsort(-ranking, kind="stable")
         order = order[values[candidates[order]] > -np.inf]
         candidates, hope = candidates[order], hope[order]
         if len(candidates) and np.isfinite(values).any():
             # A peak shows at least a fifth of its height, whichever way the scan misses it.
-            lowest, highest = values[np.isfinite(values)].min(), values[candidates[0]]
+            lowest, highest = values[np.isfinite(values)].min(), values[candidates].max()
             promising = (values[candidates] - lowest >= 0.2 * (highest - lowest)) & (
                 hope > highest + 2e-7 * abs(highest)
             )
-            promising[0] = True
+            promising[values[candidates].argmax()] = True
             candidates = candidates[promising]
         candidates = candidates[: 8 * most]
         points = self.points[candidates]
@@ -73,8 +75,8 @@ class Scan:
         flanks = candidates[flanking & (candidates < on_grid)][: most // 2]
         return np.concatenate([candidates[~flanking], flanks])[:most]
 
-    def _peaks(self, space: Space, values: Array) -> tuple[Array, Array]:
-        """The points that no neighbour tops, and how far the surface may rise between them and their neighbours."""
+    def _peaks(self, space: Space, values: Array) -> tuple[Array, Array, Array]:
+        """The points that no neighbour tops, and how far the surface is likely and able to rise beside them."""
         surface = np.full(self.inside.shape, -np.inf)
         surface[self.inside] = values
         peak = self.inside.copy()
@@ -83,15 +85,18 @@ class Scan:
             flags[1:] &= apart | (along[1:] >= along[:-1])
             flags[:-1] &= apart | (along[:-1] >= along[1:])
         places = np.argwhere(peak)
-        height, rise = surface[peak], np.zeros(len(places))
+        height, (likely, rise) = surface[peak], np.zeros((2, len(places)))
         for axis in space.free:
-            drop = np.zeros(len(places))
-            for step in (-2, -1, 1, 2):  # two steps, since the nearest neighbour may lie across the top
-                beside = places.copy()
-                beside[:, axis] = np.clip(places[:, axis] + step, 0, surface.shape[axis] - 1)
-                drop = np.fmax(drop, np.abs(height - surface[tuple(beside.T)]))
-            rise += drop / 2
-        return np.flatnonzero(peak[self.inside]), rise if self.complete else rise + np.inf
+            beside = np.tile(places, (4, 1, 1))
+            beside[..., axis] = np.clip(
+                places[:, axis] + np.array([[-1], [1], [-2], [2]]), 0, surface.shape[axis] - 1
+            )
+            drops = height - surface[tuple(np.moveaxis(beside, -1, 0))]
+            # The top of the parabola through the nearest neighbours; the next ones too bound what is possible.
+            top = (drops[0] - drops[1]) ** 2 / (8 * (drops[0] + drops[1]))
+            likely = np.fmax(likely, np.where((drops[:2] > 0).all(0) & np.isfinite(top), top, 0))
+            rise += np.abs(drops).max(0) / 2
+        return np.flatnonzero(peak[self.inside]), likely, rise if self.complete else rise + np.inf
 
     def _kinks(self, space: Space) -> list[Array]:
         """Along each free axis, where the best decision changes: regret dips there, with a peak close on either side."""
@@ -126,7 +131,7 @@ def plan_scan(space: Space, grid: Grid, lengths: Array | None, affordable: float
             into_pieces(space, every[edge], most),
             into_pieces(space, others, most // (1 if edge.sum() < most else 4)),
         ]
-        extra = np.vstack([grid.points[grid.origins != "grid"] if axes is grid.axes else grid.points, *moved])
+        extra = np.vstack([grid.points[grid.origins != "grid"], *moved])
         points = np.vstack([every[inside], extra[distinct_rows(extra)[0]]])
         scan = Scan(points, axes, inside.reshape([len(axis) for axis in axes]), complete)
     if not scan.complete and len(free):
@@ -140,6 +145,7 @@ def plan_scan(space: Space, grid: Grid, lengths: Array | None, affordable: float
 def _axes(
     space: Space, grid: list[Array], lengths: Array, affordable: float, plentiful: float
 ) -> tuple[list[Array], bool]:
+    """Axes within the budget, and whether they resolve the sample; the grid's own if they would be little finer."""
     free = space.free
     sampled = frozenset().union(*(variable.coordinates for variable in space.problem.variables))
 
@@ -151,23 +157,18 @@ def _axes(
         states = math.prod(sizes)
         return math.inf if states > _MOST_POINTS else math.prod(sizes[k] for k in sampled) + states / 200
 
-    def counts(step: float, at_least: int) -> list[int]:
+    def counts(step: float) -> list[int]:
         return [resolution.count(own, step, at_least) for own in lengths]
 
     at_least, step = _AT_LEAST.get(len(free), 4), _STEP
     while at_least > 5 and cost([at_least] * len(free)) > plentiful:
         at_least = int(at_least * 0.8)
-    while step > _FINEST and cost(counts(step / 1.2, at_least)) <= plentiful:
+    while step > _FINEST and cost(counts(step / 1.2)) <= plentiful:
         step /= 1.2
-    while cost(counts(step, at_least)) > max(affordable, plentiful) and step < 1e9:
+    while cost(counts(step)) > max(affordable, plentiful) and step < 1e9:
         step *= 1.2
-    if (
-        all(
-            count <= 1.3 * len(grid[column])
-            for column, count in zip(free, counts(step, at_least), strict=True)
-        )
-        and step > _STEP
-    ):
+    own = [len(grid[column]) for column in free]
+    if step > _STEP and math.prod(counts(step)) <= 1.5 ** len(free) * math.prod(own):
         return grid, False
     axes = list(grid)
     for index, column in enumerate(free):

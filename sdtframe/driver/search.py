@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,7 +20,8 @@ from sdtframe.engines.base import Effort, Estimate
 from sdtframe.model.problem import Rule
 from sdtframe.numerics.arrays import Array, distinct_rows
 
-_SCAN_SECONDS = 3.0  # of estimated work for each exact rule, where the sample needs a fine scan
+# Of estimated work on each rule: where the sample needs a fine scan, and in any case.
+_SCAN_SECONDS, _NOISY_SCAN_SECONDS = (3.0, 0.03), (0.1, 0.01)
 _CELLS_AT_ONCE = 2**21
 _NOISY_STARTS = 3
 
@@ -33,6 +34,15 @@ class Peaks:
     value: Array
     se: Array
     certified: bool  # the scan was fine enough that no higher peak can have been missed
+
+
+@dataclass(frozen=True)
+class _Budget:
+    affordable: float  # sampling distributions to scan if need be
+    plentiful: float  # and in any case
+    scan_draws: int  # 0 for exact rules
+    climb_draws: int
+    level: float | None
 
 
 def affordable_draws(
@@ -65,7 +75,8 @@ class Searcher:
 
     def scan_for(self, goal: Goal, effort: Effort) -> Scan:
         """The scan from which `search` starts."""
-        return self._plan(*self._budget(goal, effort)[:2])
+        budget = self._budget(goal, effort)
+        return self._plan(budget.affordable, budget.plentiful)
 
     def _plan(self, affordable: float, plentiful: float) -> Scan:
         if (affordable, plentiful) not in self._scans:
@@ -78,60 +89,47 @@ class Searcher:
         self, goals: Sequence[Goal], effort: Effort, on_grid: dict[int, Estimate] | None = None
     ) -> list[Peaks]:
         """`on_grid` holds estimates at the grid that need not be made again, by the id of their rule."""
-        plans: dict[tuple[float, float, int, int, float | None], list[int]] = {}
+        plans: dict[_Budget, list[int]] = {}
         # Sorted by content, so that the order of the predictors changes no digit.
         for index, goal in sorted(enumerate(goals), key=lambda item: item[1].rule.answer.key):
-            plans.setdefault((*self._budget(goal, effort), goal.objective.level), []).append(index)
+            plans.setdefault(self._budget(goal, effort), []).append(index)
         results: dict[int, Peaks] = {}
-        for (affordable, plentiful, scan_draws, climb_draws, _), indices in plans.items():
-            scan, chosen = self._plan(affordable, plentiful), [goals[index] for index in indices]
-            scanned = self._scan(
-                scan,
-                chosen,
-                dataclasses.replace(effort, draws=scan_draws, rough=True),
-                on_grid or {},
-                bool(scan_draws),
+        for budget, indices in plans.items():
+            scan, chosen = (
+                self._plan(budget.affordable, budget.plentiful),
+                [goals[index] for index in indices],
             )
-            found = self._climb(
-                scan, chosen, scanned, dataclasses.replace(effort, draws=climb_draws), bool(scan_draws)
-            )
-            results.update(zip(indices, found, strict=True))
+            known = on_grid if on_grid and budget.level is None else {}
+            scanning = dataclasses.replace(effort, draws=budget.scan_draws, rough=True)
+            surfaces = self._surfaces(scan, chosen, scanning, known)
+            most = min(48, 1000 // (1 + len(self.space.free)) ** 2, 8 + 4000 // len(chosen))
+            most = _NOISY_STARTS if budget.scan_draws else max(6, most)
+            scanned = [
+                self._promising(scan, goal, *own, most, known)
+                for goal, own in zip(chosen, surfaces, strict=True)
+            ]
+            climbing = dataclasses.replace(effort, draws=budget.climb_draws)
+            results.update(zip(indices, self._climb(scan, chosen, scanned, climbing), strict=True))
         return [results[index] for index in range(len(goals))]
 
-    def _budget(self, goal: Goal, effort: Effort) -> tuple[float, float, int, int]:
-        """Sampling distributions to scan if need be and in any case, and the draws to scan and climb with."""
-        gauge = self.gauge
-        draws = (0, 0)
+    def _budget(self, goal: Goal, effort: Effort) -> _Budget:
+        gauge, level = self.gauge, goal.objective.level
+        scan_draws = climb_draws = 0
         if not gauge.is_exact(*goal.rules):
-            draws = (
-                affordable_draws(gauge, goal.rules, effort, 2e-4, 1 / 8, 1),
-                affordable_draws(gauge, goal.rules, effort, 5e-4, 1 / 4, 2),
-            )
-        scanning = dataclasses.replace(effort, draws=draws[0])
-        each = (
-            sum(gauge.seconds(rule, scanning) for rule in goal.rules)
-            / len(goal.rules)
-            * (1 if goal.objective.level is None else 50)
-        )
-        seconds = (0.15, 0.02) if draws[0] else (_SCAN_SECONDS, 0.03)
+            scan_draws = affordable_draws(gauge, goal.rules, effort, 2e-4, 1 / 8, 1)
+            climb_draws = affordable_draws(gauge, goal.rules, effort, 5e-4, 1 / 4, 2)
+        scanning = dataclasses.replace(effort, draws=scan_draws)
+        each = np.mean([gauge.seconds(rule, scanning) for rule in goal.rules]) * (1 if level is None else 50)
+        seconds = _NOISY_SCAN_SECONDS if scan_draws else _SCAN_SECONDS
         # Rounded to powers of four, so that rules of about equal cost share a scan.
-        affordable, plentiful = (
-            4.0 ** min(10, math.floor(math.log(budget / each, 4) + 0.5)) for budget in seconds
-        )
-        return affordable, min(plentiful, 4.0**6), *draws
+        affordable, plentiful = (4.0 ** min(10, round(math.log(allowed / each, 4))) for allowed in seconds)
+        return _Budget(affordable, min(plentiful, 4.0**6), scan_draws, climb_draws, level)
 
-    def _scan(
-        self, scan: Scan, goals: Sequence[Goal], effort: Effort, on_grid: dict[int, Estimate], noisy: bool
-    ) -> list[tuple[Peaks, int]]:
-        """For each goal the highest states of the scan, and how many of them to climb from."""
-        results = []
-        known = len(self.grid.points) if scan.axes is None or scan.axes is self.grid.axes else 0
-        known *= goals[0].objective.level is None
-        most = (
-            _NOISY_STARTS
-            if noisy
-            else max(6, min(48, 1000 // (1 + len(self.space.free)) ** 2, 8 + 4000 // len(goals)))
-        )
+    def _surfaces(
+        self, scan: Scan, goals: Sequence[Goal], effort: Effort, on_grid: dict[int, Estimate]
+    ) -> Iterator[tuple[Array, Array]]:
+        """Each goal's values and standard errors on the scan. Rules are evaluated as many at a time as fit."""
+        starts_with_grid = scan.axes is None or scan.axes is self.grid.axes
         estimates: dict[int, Estimate] = {}
         for position, goal in enumerate(goals):
             if any(id(rule) not in estimates for rule in goal.rules):
@@ -139,70 +137,58 @@ class Searcher:
                 for later in goals[position:]:
                     if not rules or len(rules) * len(scan.points) < _CELLS_AT_ONCE:
                         rules |= {id(rule): rule for rule in later.rules}
-                reused = known if all(key in on_grid for key in rules) else 0
-                fresh = scan.points[reused:]
-                found = (
-                    self.gauge.at_level(fresh, list(rules.values()), None, effort, goal.objective.level)
-                    if len(fresh)
-                    else []
-                )
-                estimates = dict(zip(rules, found, strict=False))
-                for key in rules if reused else ():
-                    parts = [on_grid[key], *([estimates[key]] if found else [])]
-                    estimates[key] = Estimate(
-                        np.vstack([p.value for p in parts]), np.vstack([p.se for p in parts])
+                reuse = starts_with_grid and rules.keys() <= on_grid.keys()
+                parts = [[on_grid[key] for key in rules]] if reuse else []
+                if len(fresh := scan.points[len(self.grid.points) * reuse :]):
+                    parts.append(
+                        self.gauge.at_level(fresh, list(rules.values()), None, effort, goal.objective.level)
                     )
-            value, se = goal.combine([estimates[id(rule)] for rule in goal.rules])
-            value = np.where(goal.allows(scan.points), value, -np.inf)
-            rows = scan.starts(self.space, value, most, 4 * se[value.argmax()])
-            starts = len(rows)
-            if noisy:  # noise may have ranked the true peak a little lower
-                rows = np.concatenate([rows, np.argsort(-value)[:8]])
-                rows = rows[value[rows] > -np.inf]
-            results.append((Peaks(scan.points[rows], value[rows], se[rows], scan.complete), starts))
-        return results
+                estimates = {key: Estimate.joined(own) for key, *own in zip(rules, *parts, strict=True)}
+            yield goal.combine([estimates[id(rule)] for rule in goal.rules])
+
+    def _promising(
+        self, scan: Scan, goal: Goal, value: Array, se: Array, most: int, on_grid: dict[int, Estimate]
+    ) -> tuple[Array, Peaks]:
+        """States to climb from, and the scan's highest states."""
+        value = np.where(goal.allows(scan.points), value, -np.inf)
+        rows = scan.starts(self.space, value, most, 4 * se[value.argmax()])
+        starts = scan.points[rows]
+        if all(id(rule) in on_grid for rule in goal.rules):  # the user's grid may be the finer one
+            own, errors = goal.combine([on_grid[id(rule)] for rule in goal.rules])
+            own = np.where(goal.allows(self.grid.points), own - 2 * errors, -np.inf)
+            if own.max() > value.max() + 1e-6 * abs(value.max()):
+                starts = np.vstack([starts, self.grid.points[own.argmax()]])
+        if not self.gauge.is_exact(*goal.rules):  # noise may have ranked the true peak a little lower
+            rows = np.concatenate([rows, np.argsort(-value)[:8]])
+            rows = rows[value[rows] > -np.inf]
+        return starts, Peaks(scan.points[rows], value[rows], se[rows], scan.complete)
 
     def _climb(
-        self,
-        scan: Scan,
-        goals: Sequence[Goal],
-        scanned: Sequence[tuple[Peaks, int]],
-        effort: Effort,
-        noisy: bool,
+        self, scan: Scan, goals: Sequence[Goal], scanned: Sequence[tuple[Array, Peaks]], effort: Effort
     ) -> list[Peaks]:
-        space = self.space
-        chosen = [peaks.points[:count] for peaks, count in scanned]
-        owner = np.repeat(np.arange(len(goals)), [len(points) for points in chosen])
-        starts = np.vstack(chosen)
-        value, se = np.full(len(starts), -np.inf), np.zeros(len(starts))
-        left = np.ones(len(starts), bool)
+        space, noisy = self.space, effort.draws > 0
+        if scan.complete and not len(space.free):  # every state has been seen
+            return [peaks for _, peaks in scanned]
+        owner = np.repeat(np.arange(len(goals)), [len(starts) for starts, _ in scanned])
+        points = np.vstack([starts for starts, _ in scanned])
+        value, se, left = np.full(len(points), -np.inf), np.zeros(len(points)), np.ones(len(points), bool)
 
         def values(owner: Array, points: Array) -> tuple[Array, Array]:
             return self.gauge.values(goals, owner, points, effort)
 
-        if scan.complete and not len(space.free):  # every state has been seen
-            return [peaks for peaks, _ in scanned]
         for piece in [*space.pieces, ()]:
-            if (rows := np.flatnonzero(left & space.within(piece, starts))).size:
-                found = climb(
-                    space,
-                    piece,
-                    lambda points: scan.spacing(space, points),
-                    values,
-                    owner[rows],
-                    starts[rows],
-                    noisy,
-                )
-                starts[rows], value[rows], se[rows], left[rows] = found.points, found.value, found.se, False
+            if (rows := np.flatnonzero(left & space.within(piece, points))).size:
+                found = climb(space, piece, scan, values, owner[rows], points[rows], noisy)
+                points[rows], value[rows], se[rows], left[rows] = found.points, found.value, found.se, False
         results = []
-        for index, (earlier, _) in enumerate(scanned):
+        for index, (_, earlier) in enumerate(scanned):
             rows = np.flatnonzero(owner == index)
             rows = rows[np.argsort(-value[rows], kind="stable")]
             parts = [
-                (starts[rows], value[rows], se[rows]),
-                *([(earlier.points, earlier.value, earlier.se)] if noisy else []),
+                (points[rows], value[rows], se[rows]),
+                *[(earlier.points, earlier.value, earlier.se)] * noisy,
             ]
-            points, own, errors = (np.concatenate(side) for side in zip(*parts, strict=True))
-            first = distinct_rows(points)[0]
-            results.append(Peaks(points[first], own[first], errors[first], earlier.certified))
+            states, own, errors = (np.concatenate(side) for side in zip(*parts, strict=True))
+            first = distinct_rows(states)[0]
+            results.append(Peaks(states[first], own[first], errors[first], earlier.certified))
         return results

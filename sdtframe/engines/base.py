@@ -79,6 +79,12 @@ class Estimate:
     def exact(cls, value: Array) -> Estimate:
         return cls(value, np.zeros_like(value))
 
+    @classmethod
+    def joined(cls, parts: Sequence[Estimate]) -> Estimate:
+        return cls(
+            np.concatenate([part.value for part in parts]), np.concatenate([part.se for part in parts])
+        )
+
     def __getitem__(self, rows: Any) -> Estimate:
         parts = (getattr(self, field.name) for field in fields(self))
         return Estimate(*(None if part is None else part[rows] for part in parts))  # type: ignore[arg-type]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -24,7 +24,7 @@ from sdtframe.numerics.arrays import Array, chunks
 
 _NUMBERS_AT_ONCE = 2**17
 _LAW_AT_A_TIME = 2**13  # with this many numbers in a batch, one law keeps NumPy busy
-_REMEMBERED_BYTES = 40 * 2**20
+_REMEMBERED_BYTES = 64 * 2**20
 
 Losses = tuple[
     Array, Array, Array | None
@@ -93,16 +93,16 @@ class _SharingFrame(Frame):
         self.memory, self.coordinates = memory, coordinates
 
     def compute(self, node: Node) -> Any:
-        if (
-            node.rows is None
-            or node.kind != "number"
-            or not node.coordinates < self.coordinates
-            or self.counts
-        ):
-            return super().compute(node)
-        key = (node.key, self.points[0, sorted(node.coordinates)].tobytes())
+        if node.rows is None or node.kind != "number":
+            return node.op(self, node)
+        return self.derived("", node, lambda: node.op(self, node))
+
+    def derived(self, name: str, node: Node, compute: Callable[[], Any]) -> Any:
+        if not node.coordinates < self.coordinates or self.counts:
+            return compute()
+        key = (name, node.key, self.points[0, sorted(node.coordinates)].tobytes())
         value = self.memory.pop(key, None)
-        value = self.memory[key] = super().compute(node) if value is None else value
+        value = self.memory[key] = compute() if value is None else value
         while len(self.memory) > 8 + _REMEMBERED_BYTES / (1 + value.size * 4):
             del self.memory[next(iter(self.memory))]
         return value

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -34,8 +36,12 @@ class Sampler:
     def __init__(self, part: Part) -> None:
         self.part = part
         self.batch_shape = (len(part), 1, 1)
-        self._noise: dict[tuple[str, str], Array] = {}
-        self._ranked: dict[str, tuple[Array, Array]] = {}
+        self._kept: dict[tuple[Any, ...], Any] = {}
+
+    def once(self, key: tuple[Any, ...], compute: Callable[[], Any]) -> Any:
+        if key not in self._kept:
+            self._kept[key] = compute()
+        return self._kept[key]
 
     def _seeded(self, name: str, start: int) -> np.random.Generator:
         word = int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest(), "little")
@@ -47,29 +53,30 @@ class Sampler:
 
     def noise(self, name: str, kind: str, core: tuple[int, ...]) -> Array:
         """Drawn from the start of the batch, so that a part holds the same samples however the batch is cut."""
-        if (name, kind) not in self._noise:
+
+        def drawn() -> Array:
             rng, shape = self._seeded(name, 0), (self.part.stop, 1, 1, *core)
-            whole = rng.standard_normal(shape) if kind == "normal" else rng.random(shape)
-            self._noise[name, kind] = whole[self.part.start :]
-        return self._noise[name, kind]
+            return (rng.standard_normal(shape) if kind == "normal" else rng.random(shape))[self.part.start :]
+
+        return self.once((name, kind), drawn)
 
     def _member_noise(self, name: str, kind: str, core: tuple[int, ...]) -> Array:
         """A Latin hypercube across the members that one sample predicts."""
         from scipy.special import ndtri
 
-        if (name, kind) not in self._noise:
-            within = self.noise(f"{name} within", "uniform", (DRAWN_MEMBERS, *core))[:, 0]
-            strata = self.noise(f"{name} strata", "uniform", (DRAWN_MEMBERS, *core))[:, 0].argsort(2)
-            levels = np.clip((strata + within) / DRAWN_MEMBERS, 1e-17, 1 - 2.0**-53)
-            self._noise[name, kind] = ndtri(levels) if kind == "normal" else levels
-        return self._noise[name, kind]
+        within = self.noise(f"{name} within", "uniform", (DRAWN_MEMBERS, *core))[:, 0]
+        strata = self.noise(f"{name} strata", "uniform", (DRAWN_MEMBERS, *core))[:, 0].argsort(2)
+        levels = np.clip((strata + within) / DRAWN_MEMBERS, 1e-17, 1 - 2.0**-53)
+        return ndtri(levels) if kind == "normal" else levels
 
     def draw(self, node: Node, distribution: Distribution, states: int) -> Array:
         name, members = draw_name(node), node.detail.block == POPULATION
         if distribution.noise is not None:
-            return distribution.transform(
-                (self._member_noise if members else self.noise)(name, distribution.noise, node.full_shape)
+            source, kind = self._member_noise if members else self.noise, distribution.noise
+            prepared = self.once(
+                (name, kind, "prepared"), lambda: distribution.prepare(source(name, kind, node.full_shape))
             )
+            return distribution.transform(prepared)
         shape = (
             self.part.stop,
             states if node.coordinates else 1,
@@ -85,10 +92,8 @@ class Sampler:
         name, rows = factor.block.name, factor.rows
         if len(probabilities) != 2:
             return self._seeded(name, 0).multinomial(rows, probabilities, self.part.stop)[self.part.start :].T
-        if name not in self._ranked:
-            levels = self.noise(name, "uniform", ()).ravel()
-            self._ranked[name] = np.sort(levels), levels.argsort().argsort()
-        levels, rank = self._ranked[name]
+        noise = self.noise(name, "uniform", ()).ravel()
+        levels, rank = self.once((name, "ranked"), lambda: (np.sort(noise), noise.argsort().argsort()))
         ones = binomial_quantiles(rows, probabilities[1], levels)[rank]
         return np.array([rows - ones, ones])
 

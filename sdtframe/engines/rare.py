@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from sdtframe.engines.lattice import Factor
 from sdtframe.engines.noise import Sampler, draw_name
 from sdtframe.graph.frame import widen
 from sdtframe.graph.node import Node
-from sdtframe.numerics.arrays import Array, numeric
+from sdtframe.numerics.arrays import Array
 from sdtframe.plugin.distribution import Distribution
 
 RARE = 0.02  # an outcome is rare if a whole sample holds it less often than this
@@ -65,51 +66,69 @@ class Weighted:
         self.ratio = self.ratio + widen(ratios, core).mean(tuple(range(-len(core), 0))) / len(self.sources)
 
     def draw(self, node: Node, distribution: Distribution, states: int) -> Array:
-        if node not in self.sources:
+        if node not in self.sources or not (distribution.offers("support") or distribution.noise):
             return self.sampler.draw(node, distribution, states)
+        mine = (self.source == self.sources.index(node)) & self.twin
+        if distribution.offers("support"):
+            return self._discrete(node, distribution, self.sampler.draw(node, distribution, states), mine)
+        key = (
+            draw_name(node),
+            distribution.noise,
+            self.reach,
+            self.twin and (self.sources.index(node), len(self.sources)),
+        )
+        noise, ratio, farthest = self.sampler.once(key, lambda: self._tails(node, distribution, mine))
+        self.forced, self.farthest = self.forced | mine, self.farthest | farthest
+        self.ratio = self.ratio + ratio / len(self.sources)
+        return distribution.transform(noise) if self.twin else self.sampler.draw(node, distribution, states)
+
+    def _discrete(self, node: Node, distribution: Distribution, value: Array, mine: Array) -> Array:
         core = node.full_shape
         numbers, lifted = math.prod(core), (..., *(None,) * len(core))
-        mine = (self.source == self.sources.index(node)) & self.twin
-        chosen = mine[lifted] & (
-            np.arange(numbers).reshape(core) == (self.place * numbers).astype(int)[lifted]
-        )
-        if not distribution.offers("support"):
-            if distribution.noise is None:
-                return self.sampler.draw(node, distribution, states)
-            self.forced = self.forced | mine
-            return distribution.transform(self._tail_noise(node, distribution.noise, chosen, mine))
-        value = numeric(self.sampler.draw(node, distribution, states))
-        if (listed := rare_values(distribution, numbers)) is not None:
-            values, probabilities, rare = listed
-            chosen = chosen & rare.any(-1)
+        if (listed := rare_values(distribution, numbers)) is None or not listed[2].any():
+            return value
+        values, probabilities, rare = listed
+        if self.twin:
+            place = np.arange(numbers).reshape(core) == (self.place * numbers).astype(int)[lifted]
+            chosen = mine[lifted] & place & rare.any(-1)
             self.forced = self.forced | chosen.any(tuple(range(-len(core), 0)))
             value = np.where(chosen, values[_pick_rare(rare, self.level[lifted])], value)
-            inverse = _inverse_chance(probabilities, rare)
-            self._note(sum((value == x) * inverse[..., k] for k, x in enumerate(values)), core)
+        inverse = _inverse_chance(probabilities, rare)
+        self._note(
+            np.asarray(
+                sum((value == x) * inverse[..., k] for k, x in enumerate(values) if rare[..., k].any())
+            ),
+            core,
+        )
         return value
 
-    def _tail_noise(self, node: Node, kind: str, chosen: Array, mine: Array) -> Array:
+    def _tails(self, node: Node, distribution: Distribution, mine: Array) -> tuple[Any, Array, Array]:
+        """The prepared noise of twins, this draw's r, and where the forced score is in the farthest band."""
         from scipy.special import ndtri
 
-        core = node.full_shape
-        lifted, upper = (..., *(None,) * len(core)), self.side < 0.5
-        noise, tail = self.sampler.noise(draw_name(node), kind, core), RARE / 2 / math.prod(core)
-        if kind == "normal":  # forced scores are uniform from where the tail starts to `reach`
-            near = min(-ndtri(tail), self.reach - 1)
-            score = near + self.level * (self.reach - near)
-            self.farthest = self.farthest | (mine & (score > self.reach - 1.5) & (self.reach == FARTHEST))
-            noise = np.where(chosen, np.where(upper, score, -score)[lifted], noise)
-            far = (np.abs(noise) >= near) & (np.abs(noise) <= self.reach)
-            ratios = np.zeros(noise.shape)
-            ratios[far] = np.exp(noise[far] ** 2 / 2) * math.sqrt(2 * math.pi) / (2 * (self.reach - near))
+        whole = self.sampler.noise(draw_name(node), distribution.noise or "", node.full_shape)
+        noise, normal = whole.reshape(len(whole), -1), distribution.noise == "normal"
+        numbers, upper = noise.shape[1], self.side < 0.5
+        tail = RARE / 2 / numbers
+        if normal:  # forced scores are uniform from where the tail starts to `reach`
+            high = min(-ndtri(tail), self.reach - 1)
+            low, span = -high, self.reach - high
+            forced = np.where(upper, 1, -1) * (high + self.level * span)
         else:  # forced distances from 0 or 1 are uniform in their logarithm
-            span = math.log(tail / _SMALLEST_UNIFORM)
-            distance = tail * np.exp(-span * self.level)
-            noise = np.where(chosen, np.where(upper, 1 - distance, distance)[lifted], noise)
-            distance = np.maximum(np.minimum(noise, 1 - noise), _SMALLEST_UNIFORM)
-            ratios = np.where(distance <= tail, 1 / (2 * span * distance), 0)
-        self._note(ratios, core)
-        return noise
+            low, high, span = tail, 1 - tail, math.log(tail / _SMALLEST_UNIFORM)
+            forced = np.abs(upper - tail * np.exp(-span * self.level))
+        if self.twin:
+            noise, rows = noise.copy(), np.flatnonzero(mine)
+            noise[rows, (self.place.ravel()[rows] * numbers).astype(int)] = forced.ravel()[rows]
+        far = np.flatnonzero((noise <= low) | (noise >= high))
+        x = noise.ravel()[far]
+        if normal:
+            inverse_density = np.exp(x * x / 2) * math.sqrt(2 * math.pi) * (np.abs(x) <= self.reach)
+        else:
+            inverse_density = 1 / np.maximum(np.minimum(x, 1 - x), _SMALLEST_UNIFORM)
+        ratio = np.bincount(far // numbers, inverse_density, len(noise)) / (2 * span * numbers)
+        farthest = mine & (np.abs(forced) > FARTHEST - 1.5)
+        return distribution.prepare(noise.reshape(whole.shape)), ratio.reshape(self.batch_shape), farthest
 
     def recount(self, factor: Factor, counts: Array, probabilities: Array) -> Array:
         """The same for a block that is drawn as counts: draw × state × 1 × atom."""

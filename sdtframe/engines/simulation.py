@@ -19,10 +19,10 @@ from sdtframe.graph.node import Node, draws_of, walk
 from sdtframe.model.tasks import Score
 from sdtframe.numerics.arrays import Array, chunks
 
-_BATCH_NUMBERS = 2**19
+_BATCH_NUMBERS = 2**18
 _BATCH_DRAWS = 2000
 _PYTHON_DRAWS = 125  # per-sample plugins get smaller parts, so that even one state spreads over workers
-_JOB_SECONDS = 0.03
+_JOB_SECONDS, _LONG_JOB_SECONDS = 0.03, 0.5
 _JOBS_AT_ONCE = 512
 _PROBED_LAWS = 12
 
@@ -131,33 +131,29 @@ class SimulationEngine:
         return _Unit(part, unit.scores, unit.rows[states], unit.seconds * len(laws) / len(group.laws))
 
     def _plan(self, request: Request) -> list[tuple[list[_Unit], list[Part], float]]:
-        """Jobs, as some laws × some parts. Each draws its own noise, which many laws must share to pay for it."""
+        """Jobs, as some laws × some parts. Each draws its own noise, so laws are split only as far as needed."""
         parts, effort = self._parts(request.effort), request.effort
         units = list(self._groups(request))
         size = len(parts[0]) * (2 if effort.tails else 1)
-        noise = (
-            0 if self.python else 12 * size * max(self._draw_seconds(unit.group.scores[:1]) for unit in units)
-        )
-        target = max(_JOB_SECONDS, noise, sum(unit.seconds for unit in units) * effort.draws / 4000)
+        total = sum(unit.seconds for unit in units) * size * len(parts)
+        # What a per-sample plugin costs is anyone's guess, so its jobs stay small.
+        target = max(_JOB_SECONDS, total / 4000, 0 if self.python else min(total / 4, _LONG_JOB_SECONDS))
         bundles: list[list[_Unit]] = [[]]
+        filled = 0.0
         for unit in units:
             count = len(unit.group.laws)
-            pieces = min(count, math.ceil(unit.seconds * size / target))
-            for piece in (
-                [unit]
-                if pieces == 1
-                else [self._some_laws(unit, own) for own in np.array_split(np.arange(count), pieces)]
-            ):
-                if bundles[-1] and (sum(u.seconds for u in bundles[-1]) + piece.seconds) * size > target:
+            pieces = np.array_split(np.arange(count), min(count, math.ceil(unit.seconds * size / target)))
+            for piece in [unit] if len(pieces) == 1 else [self._some_laws(unit, own) for own in pieces]:
+                if bundles[-1] and (filled + piece.seconds) * size > target * 1.001:
                     bundles.append([])
+                    filled = 0
                 bundles[-1].append(piece)
+                filled += piece.seconds
         plan = []
         for bundle in bundles:
             each = sum(unit.seconds for unit in bundle) * size
-            plan += [
-                (bundle, parts[run], each * len(parts[run]))
-                for run in chunks(len(parts), max(_JOB_SECONDS, target / 12) / each)
-            ]
+            runs = chunks(len(parts), max(_JOB_SECONDS / 3, total / 4000) / each)
+            plan += [(bundle, parts[run], each * len(parts[run])) for run in runs]
         return plan
 
     def _probe(self, request: Request, run: Run) -> None:

@@ -59,6 +59,10 @@ class Frame:
             self.values[name] = compute()
         return self.values[name]
 
+    def derived(self, name: str, node: Node, compute: Callable[[], Any]) -> Any:
+        """Something that follows from the value of `node` alone, which an engine may keep for other states."""
+        return self.once(name + node.key, compute)
+
     def child(self, bound: Mapping[Node, Any]) -> Frame:
         """A frame that also knows `bound`; nothing evaluated so far may depend on it."""
         child = copy.copy(self)

@@ -44,7 +44,10 @@ def _column_of_rows(frame: Frame, node: Node) -> Column:
         weights = weights.reshape(*weights.shape[:-1], *(1,) * rank, weights.shape[-1])
     if mask:
         present = _rows_last(frame, frame.lifted(mask[0], block, rank), block, rank)
-        weights = present if weights is None else _weighted(weights, present)
+        if weights is None:
+            count = frame.derived(f"count {rank}", mask[0], lambda: Column(present).sum())
+            return Column(values, present, block.count, count)
+        weights = _weighted(weights, present)
     return Column(values, weights, block.count)
 
 

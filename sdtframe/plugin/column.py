@@ -29,10 +29,13 @@ class Column:
     number. Reductions give one result a sample, and NaN where a sample has too few rows.
     """
 
-    def __init__(self, values: Array, weights: Array | None = None, rows: int | None = None) -> None:
+    def __init__(
+        self, values: Array, weights: Array | None = None, rows: int | None = None, count: Array | None = None
+    ) -> None:
+        self.values, self.weights = numeric(values), weights
         self.rows = values.shape[-1] if rows is None else rows  # in each sample, missing ones included
-        self.values = numeric(values)
-        self.weights = weights
+        if count is not None:
+            self._count = count
 
     def _dot(self, values: Array) -> Array:
         weights = self.weights
@@ -55,11 +58,15 @@ class Column:
     @cached_property
     def _sum(self) -> Array:
         total = self._dot(self.values)
+        sizes, first = np.abs(total), self.values[(0,) * (self.values.ndim - 1)] if total.size else total
+        # Sums that are all far from 0, beside one another and one sample's values, need no pass over the rows.
+        if sizes.min(initial=np.inf) > 1e-7 * max(sizes.max(initial=0), np.abs(first).max(initial=0)):
+            return total
         lowest = self.values.min(initial=0)
-        if lowest >= 0 or np.abs(total).min(initial=np.inf) > TOLERANCE * max(-lowest, self.values.max()):
+        if lowest >= 0 or sizes.min() > TOLERANCE * max(-lowest, self.values.max()):
             return total
         scale = np.abs(self._filled(0)).max(-1)
-        return np.where((np.abs(total) <= TOLERANCE * scale) & np.isfinite(total), 0.0, total)
+        return np.where((sizes <= TOLERANCE * scale) & np.isfinite(total), 0.0, total)
 
     def count(self) -> Array:
         return self._count

@@ -36,9 +36,15 @@ class Distribution:
         """Draws an array of `shape`, against which the parameters broadcast."""
         if self.noise is None:
             raise self._lacks("sample")
-        return self.transform(rng.standard_normal(shape) if self.noise == "normal" else rng.random(shape))
+        noise = rng.standard_normal(shape) if self.noise == "normal" else rng.random(shape)
+        return self.transform(self.prepare(noise))
 
-    def transform(self, noise: Array) -> Array:
+    @staticmethod
+    def prepare(noise: Array) -> Any:
+        """The part of `transform` that needs no parameters, which is then done once for all states."""
+        return noise
+
+    def transform(self, noise: Any) -> Array:
         """Turns `noise` into draws, so that all states can share their random numbers."""
         return self.from_score(noise) if self.noise == "normal" else self.quantile(noise)
 

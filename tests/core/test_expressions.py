@@ -92,8 +92,10 @@ def test_tabulated_draws_match_the_quantile_function():
         StudentT(np.asarray(2.0)),
     ):
         with np.errstate(all="ignore"):
-            assert law.transform(scores) == pytest.approx(law.from_score(scores), rel=2e-3, abs=1e-6)
-            assert law.transform(scores / 2).mean() == pytest.approx(
+            assert law.transform(law.prepare(scores)) == pytest.approx(
+                law.from_score(scores), rel=2e-3, abs=1e-6
+            )
+            assert law.transform(law.prepare(scores / 2)).mean() == pytest.approx(
                 law.from_score(scores / 2).mean(), abs=3e-6
             )
 
