@@ -14,6 +14,7 @@ from sdtframe.graph.calls import Call
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Node
 from sdtframe.language.syntax import Syntax
+from sdtframe.model import repeats
 from sdtframe.model.arguments import bind
 from sdtframe.model.builtins import BUILTINS
 from sdtframe.model.expressions import Scope
@@ -25,6 +26,15 @@ _MOST_TRIAL_ROWS = 2000
 
 
 def check_call(scope: Scope, syntax: Syntax) -> Node:
+    if scope.context.repeats and repeats.reduces(scope, syntax):
+        scope = dataclasses.replace(scope, block=None)
+        blocks = repeats.each_block(scope, syntax, *syntax.children[1:])
+        if blocks and not repeats.takes_every_block(scope, syntax):
+            return vectors.stack([_call(own, syntax) for own in blocks], syntax.span)
+    return _call(scope, syntax)
+
+
+def _call(scope: Scope, syntax: Syntax) -> Node:
     name = syntax.children[0]
     offers = scope.context.registry.callables
     if builtin := BUILTINS.get(name.text):
@@ -37,7 +47,13 @@ def check_call(scope: Scope, syntax: Syntax) -> Node:
         raise name.span.error(f"unknown function '{name.text}'", advice)
     offer = offers[name.text]
     arguments = bind(syntax, offer.signature())
-    args = dict(zip(arguments, scope.nodes(*arguments.values()), strict=True))
+    args: dict[str | int, Node] = {}
+    spread = scope.context.repeats and repeats.takes_every_block(scope, syntax)
+    for slot, argument in arguments.items():
+        if spread and isinstance(slot, int):
+            args.update(enumerate(repeats.members(scope, argument), len(args)))
+        else:
+            (args[slot],) = scope.nodes(argument)
     if isinstance(offer, Predictor):
         return _predictor(scope, offer, args, syntax.span)
     if isinstance(offer, Function):
@@ -172,7 +188,8 @@ def _predictor(scope: Scope, offer: Predictor, args: dict[str | int, Node], span
         call, shape = dataclasses.replace(call, actions=context.actions), (len(context.actions),)
     rows = columns[0].rows if returns == "column" and columns else None
     if returns == "column" and rows is None:  # one value for each element of a vector
-        shape = next((node.shape[:1] for node in nodes if not node.is_constant and node.shape), ())
+        by_priority = sorted(nodes, key=lambda node: node.is_constant)
+        shape = next((node.shape[:1] for node in by_priority if node.shape), ())
     call = dataclasses.replace(call, returns_column=rows is not None)
     traits = {"rng"} if offer.takes("rng") else set()
     if not offer.weighted:
