@@ -2,7 +2,6 @@
 
 import importlib.util
 import itertools
-import runpy
 import shutil
 import subprocess
 import sys
@@ -149,7 +148,8 @@ def numpy_table(draws):
 
 
 def table():
-    cells = runpy.run_path(str(EXAMPLES / "many_means_table.py"))["cells"]
+    sys.path.insert(0, str(EXAMPLES))
+    from many_means_table import cells
 
     def nine_columns(draws):
         return pd.concat([cells(4, ("sure", "cv"), SIZES, draws), cells(20, ("cv",), SIZES, draws)])

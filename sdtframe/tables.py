@@ -68,7 +68,7 @@ def read_table(
             table = table.reset_index(drop=table.index.names == [None] and table.index.dtype.kind == "i")
             table.index, table.columns = pd.RangeIndex(1, len(table) + 1), table.columns.map(str)
         else:
-            wanted = [_key(name) for name in columns]
+            wanted = [column_key(name) for name in columns]
             spreadsheet = suffix in _SPREADSHEETS
             cells, delimiter = (_sheet(file, sheet, wanted), None) if spreadsheet else _text(file, encoding)
             table, named = _below_header(cells, wanted, delimiter, file)
@@ -94,14 +94,14 @@ def _sheet(file: Path, name: str, wanted: list[str]) -> pd.DataFrame:
     if not filled:
         raise SdtError(f"{file} is empty")
     tops = {title: cells.head(_HEAD_ROWS).to_numpy().ravel() for title, cells in filled.items()}
-    headed = [title for title, top in tops.items() if wanted and set(wanted) <= set(map(_key, top))]
+    headed = [title for title, top in tops.items() if wanted and set(wanted) <= set(map(column_key, top))]
     numeric = [title for title, top in tops.items() if any(type(cell) in (int, float) for cell in top)]
     if not name and len(headed or numeric) == 1:
         name = (headed or numeric)[0]
     if not name and len(filled) > 1:
         example = f"{file}#{next(iter(filled))}"
         raise SdtError(f"{file} has several sheets: {', '.join(filled)}. Name one, as in {example}")
-    matches = [cells for title, cells in filled.items() if not name or _key(title) == _key(name)]
+    matches = [cells for title, cells in filled.items() if not name or column_key(title) == column_key(name)]
     if not matches:
         raise SdtError(f"{file} has no sheet '{name}' with data. {suggest(name, filled)}")
     return matches[0].map(_cell_text).astype(_TEXT)
@@ -161,7 +161,8 @@ def _fitness(records: list[list[str]], delimiter: str) -> float:
     return 0.0 if one_column else 0.49 * count / len(rows)
 
 
-def _key(name: object) -> str:
+def column_key(name: object) -> str:
+    """What two spellings of one column's name have in common."""
     return " ".join(str(name).replace("_", " ").split()).casefold()
 
 
@@ -169,7 +170,7 @@ def _header_row(head: dict[int, list[str]], wanted: list[str]) -> tuple[int, boo
     """The first row that is not a title, and whether it holds names rather than data."""
     if wanted:
         for row, cells in head.items():
-            if set(wanted) <= set(map(_key, cells)):
+            if set(wanted) <= set(map(column_key, cells)):
                 return row, True
     filled = {row: [cell for cell in cells if cell] for row, cells in head.items()}
     counts = Counter(map(len, filled.values()))
@@ -278,7 +279,7 @@ def _with_numbers(table: pd.DataFrame, decimal: str | None, delimiter: str | Non
 
 def _refuse_total(table: pd.DataFrame) -> None:
     if not any(
-        _key(cell).rstrip(":") in ("total", "totals", "grand total", "sum") for cell in table.iloc[-1]
+        column_key(cell).rstrip(":") in ("total", "totals", "grand total", "sum") for cell in table.iloc[-1]
     ):
         return
     numbers = table.select_dtypes("number")
@@ -296,7 +297,7 @@ def find_column(table: pd.DataFrame, name: str) -> Any:
     """The label of the one column called `name`, in any letter case."""
     source = _source(table)
     labels = [label for label in table.columns if label == name]
-    labels = labels or [label for label in table.columns if _key(label) == _key(name)]
+    labels = labels or [label for label in table.columns if column_key(label) == column_key(name)]
     if len(labels) > 1:
         raise SdtError(f"{source} has {len(labels)} columns called '{name}'. Rename all but one.")
     if not labels:
@@ -369,11 +370,21 @@ def numeric_columns(
     return np.column_stack([values for values, _ in found])
 
 
+def holds_numbers(table: pd.DataFrame, name: str) -> bool:
+    """Whether most of the column's filled cells are numbers."""
+    column = table[find_column(table, name)]
+    if not _is_text(column):
+        return pd.api.types.is_numeric_dtype(column)
+    text = _as_text(column).str.lower()
+    numbers = text.str.fullmatch(f"(?:{_ANY_NUMBER.pattern}|true|false)")
+    return bool(2 * numbers.sum() >= max(1, np.sum(~_is_missing(text))))
+
+
 def row_labels(table: pd.DataFrame) -> list[str] | None:
-    """The first column, if it labels the rows of a matrix: it holds only words, or has no name."""
+    """The first column, if it labels the rows of a matrix: it holds words, or has no name."""
     first = table.iloc[:, 0]
     unnamed = table.attrs.get("named") and table.columns[0] == "column1"
-    words = _is_text(first) and not _as_text(first).str.fullmatch(f"(?:{_ANY_NUMBER.pattern})").any()
+    words = _is_text(first) and not holds_numbers(table.iloc[:, :1], table.columns[0])
     return [str(label) for label in first] if table.shape[1] > 1 and (unnamed or words) else None
 
 

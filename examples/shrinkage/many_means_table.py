@@ -12,8 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-
-import sdtframe
+from risk_table import risk_cube
 
 HERE = Path(__file__).parent
 KEYS = ["n", "p", "mu0", "sigma0"]
@@ -24,12 +23,7 @@ STANDARD_ERRORS = 4  # among 540 cells, chance passes this about one time in thi
 
 def cells(k: int, wanted: tuple[str, ...], sizes: list[int], draws: int, seed: int = 0) -> pd.DataFrame:
     """Risk and its standard error, for the predictors of many_means.sdt whose names start as `wanted`."""
-    lines = (HERE / "many_means.sdt").read_text().splitlines()
-    rules = ("predictor ", "oracle ")
-    kept = [line for line in lines if not line.startswith(rules) or line.split()[1].startswith(wanted)]
-    cube = sdtframe.evaluate(
-        sdtframe.parse("\n".join(kept), overrides={"k": k, "n": sizes}), draws=draws, seed=seed
-    )
+    cube = risk_cube("many_means", draws, seed, wanted, {"k": k, "n": sizes})
     long = cube[["risk", "risk_se"]].to_dataframe().reset_index()
     long["column"] = long["predictor"].str.replace("cv_", f"cv{k}_")
     return long.astype(dict.fromkeys(KEYS, float)).set_index([*KEYS, "column"])[["risk", "risk_se"]]
@@ -51,8 +45,8 @@ def main() -> int:
     gap = (risk - published).abs().to_numpy()
     allowed = ROUNDING + STANDARD_ERRORS * se.to_numpy() * np.sqrt(1 + args.draws / PUBLISHED_DRAWS)
     print(
-        f"{np.sum(gap <= allowed)} of {gap.size} cells lie within rounding and {STANDARD_ERRORS} standard errors "
-        f"of the published figure. The largest difference is {gap.max():.3f}, the mean {gap.mean():.3f}.",
+        f"{np.sum(gap <= allowed)} of {gap.size} cells lie within rounding and {STANDARD_ERRORS} standard "
+        f"errors of the published figure. The largest difference is {gap.max():.3f}, the mean {gap.mean():.3f}.",
         file=sys.stderr,
     )
     return int(not np.all(gap <= allowed))

@@ -1,5 +1,8 @@
 """Shrinkage estimators: for many means, and toward a theory. See docs/shrinkage.md."""
 
+import sdtframe
+
+from . import command, predictors
 from .analytic import (
     best_estimator_map,
     compound_oracle_lambda,
@@ -69,3 +72,19 @@ __all__ = [
     "spike_normal_posterior",
     "spike_normal_risk",
 ]
+
+
+@sdtframe.hookimpl
+def sdt_predictors() -> list[sdtframe.Predictor]:
+    return predictors.predictors()
+
+
+@sdtframe.hookimpl
+def sdt_functions() -> list[sdtframe.Function]:
+    return predictors.functions()
+
+
+@sdtframe.hookimpl
+def sdt_commands() -> list[sdtframe.Command]:
+    summary = "Shrink the estimates in a file, toward a point or toward a theory."
+    return [sdtframe.Command("shrink", summary, command.configure, command.run)]

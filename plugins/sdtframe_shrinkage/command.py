@@ -182,9 +182,12 @@ def run(args: argparse.Namespace) -> None:
     comparison = _many_means(table, args) if args.restrictions is None else _to_theory(table, args)
     if args.out:
         _write_rows(table, comparison, args)
-    rows = [(method, tuning, risk) for method, (tuning, risk, _) in comparison.fits.items()]
-    print(sdtframe.format_rows(("method", comparison.parameter, "risk"), rows, args.format), end="")
-    print(
-        "\n" * (args.format == "table") + comparison.explanation,
-        file=sys.stdout if args.format == "table" else sys.stderr,
-    )
+    rows = [
+        {"method": method, comparison.parameter: tuning, "risk": risk}
+        for method, (tuning, risk, _) in comparison.fits.items()
+    ]
+    print(sdtframe.format_rows(rows, args.format), end="")
+    if args.format == "table":
+        print(f"\n{comparison.explanation}")
+    else:
+        print(comparison.explanation, file=sys.stderr)

@@ -19,7 +19,7 @@ def _on_batch(estimator: Callable[..., batched.Fits], x: ArrayLike, **arguments:
     """Constants arrive as they are, and all else with a leading axis of samples."""
     estimates = checks.numbers(x, "x")
     if estimates.ndim == 1:  # a constant, such as a column of `data`
-        return estimator(estimates[None], **arguments).values[0]
+        estimates = estimates[None]
     for name, value in arguments.items():
         if estimates.ndim > 1 and np.shape(value) == estimates.shape[:1]:  # type: ignore[arg-type]
             if 1 < len(estimates) == estimates.shape[1]:

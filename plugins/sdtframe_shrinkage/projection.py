@@ -230,20 +230,40 @@ def packing(side: int) -> Array:
 
 
 class Hull:
-    """The convex hull of the rows of `vertices`."""
+    """The convex hull of the rows of `vertices`. Few of them matter, so the others join only when they help."""
 
     HELD = 1e-7  # the sd that stands for 0, relative to the others
+    JOINING = 20
 
     def __init__(self, vertices: Array) -> None:
-        self.vertices = vertices
+        self.vertices, self.squares = vertices, vertices * vertices
+        self.working = np.arange(min(len(vertices), self.JOINING))
+        self._perpendiculars: dict[bytes, Array] = {}
 
     def nearest(self, sd: Array) -> Nearest:
         free = sd > 0
-        points = self.vertices / np.where(free, sd, self.HELD * sd[free].min())
-        unit = np.linalg.norm(points[:, free], axis=1).min() or 1.0
-        weights = _nonnegative_least_squares(np.vstack([points.T / unit, np.ones(len(points))]))
-        x = weights @ points / weights.sum()
-        if np.abs(x[~free]).max(initial=0) > 1e-3 * unit:
+        scale = np.where(free, sd, self.HELD * sd[free].min())
+        unit = np.sqrt(np.max(self.squares @ (free / scale**2))) or 1.0
+        scale, lowest = scale * unit, np.inf
+        while True:
+            points = self.vertices[self.working] / scale
+            weights = _nonnegative_least_squares(np.vstack([points.T, np.ones(len(points))]))
+            x = weights @ points / weights.sum()
+            self.working, length = self.working[weights > 0], np.sqrt(x @ x)
+            gaps = self.vertices @ (x / scale) - x @ x  # how far each vertex lies behind the supporting plane
+            tolerance = TOLERANCE * length + 1e-15
+            if gaps.min() >= -tolerance or length >= lowest:
+                break
+            lowest = length
+            self.working = np.union1d(self.working, np.argsort(gaps)[: self.JOINING])
+        if np.abs(x[~free]).max(initial=0) > 1e-3:
             raise Infeasible
-        corners = points[weights > 1e-12 * weights.sum()]
-        return Nearest(x * free, lambda: linalg.null_space(corners[1:] - corners[0], rcond=1e-13).T)
+        x = unit * x * free * (length > 1e-12)
+        return Nearest(x, partial(self._normals, gaps <= 100 * tolerance, scale))
+
+    def _normals(self, on_face: np.ndarray, scale: Array) -> Array:
+        if (key := on_face.tobytes()) not in self._perpendiculars:
+            corners = self.vertices[on_face]
+            edges = np.linalg.qr(corners - corners[0], "r")
+            self._perpendiculars[key] = linalg.null_space(edges, rcond=1e-10)
+        return np.linalg.qr(self._perpendiculars[key] * scale[:, None])[0].T

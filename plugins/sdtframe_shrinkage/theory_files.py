@@ -47,7 +47,7 @@ def read_covariance(table: DataFrame, names: list[str] | None, size: int) -> Arr
     values = sdtframe.numeric_columns(table, columns)
     if values.shape != (size, size):
         raise sdtframe.SdtError(
-            f"{source} holds {len(values)} × {len(columns)} numbers, but {size} estimates need {size} × {size}"
+            f"{source} holds {len(values)} × {len(columns)} numbers, and must hold {size} × {size}"
         )
     header = columns if table.attrs["named"] or rows is None else rows
     across = down = _positions(header, names, size, source)

@@ -9,14 +9,21 @@ import os
 import sys
 from collections.abc import Sequence
 
-from sdtframe.cli import check, plugins, run, show
+from sdtframe.cli import apply, check, design, new, plot, plugins, report, run, show, size, solve
 from sdtframe.errors import SdtError
 from sdtframe.plugin.registry import Registry
 
 COMMANDS = [
+    new.COMMAND,
     run.COMMAND,
     check.COMMAND,
     show.COMMAND,
+    plot.COMMAND,
+    report.COMMAND,
+    solve.COMMAND,
+    size.COMMAND,
+    design.COMMAND,
+    apply.COMMAND,
     plugins.COMMAND,
 ]
 

@@ -286,3 +286,16 @@ def test_capm_shrinks_the_alphas_alone():
     expected = betas * market.mean() + tau2 * np.linalg.solve(noise + tau2 * np.eye(6), alphas)
     np.testing.assert_allclose(sh.shrink_to_capm(returns, market), expected, atol=1e-6)
     np.testing.assert_allclose(sh.shrink_to_capm(returns, market, tau2=0), betas * market.mean(), atol=1e-10)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_cube_by_its_vertices_is_a_cube_by_its_faces(seed):
+    rng = np.random.default_rng(seed)
+    b, v = (
+        np.round(rng.normal(0, 1.5, 8)) + 0.5 if seed else np.zeros(8),
+        random_covariance(rng, 8) if seed % 2 else 1.0,
+    )
+    by_vertices = fit_theory(b, v, Theory(vertices=list(itertools.product((-1, 1), repeat=8))))
+    by_faces = fit_theory(b, v, Theory(at_most=np.vstack([np.eye(8), -np.eye(8)]), bound=1))
+    np.testing.assert_allclose(by_vertices.values, by_faces.values, atol=1e-5)  # SURE places τ² to 5e-6
+    assert by_vertices.risk == pytest.approx(by_faces.risk, abs=1e-6)

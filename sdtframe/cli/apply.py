@@ -1,0 +1,212 @@
+"""sdt apply"""
+
+from __future__ import annotations
+
+import argparse
+import hashlib
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sdtframe.cli import options as shared
+from sdtframe.driver.run import design_words, evaluate
+from sdtframe.driver.verdict import reduce
+from sdtframe.engines.failures import failure
+from sdtframe.errors import SdtError, suggest
+from sdtframe.graph.frame import Frame, core_shape, widen
+from sdtframe.graph.node import Node, leaves_of
+from sdtframe.graph.variables import shown
+from sdtframe.model.problem import Problem, Rule
+from sdtframe.model.tasks import Choose, Score, Statistic
+from sdtframe.numerics.arrays import Array, distinct_rows
+from sdtframe.plugin.distribution import Distribution
+from sdtframe.plugin.offers import Command
+from sdtframe.report.formats import format_rows, with_error
+from sdtframe.report.verdicts import Entry, cautions, entries
+
+if TYPE_CHECKING:
+    from sdtframe.model.observed import ObservedSample
+
+CRITERION = "minimax_regret"
+
+Answers = list[tuple[dict[str, Any], Any]]  # what each answer is for, and the answer
+
+
+def _configure(parser: argparse.ArgumentParser) -> None:
+    shared.add_model(parser)
+    parser.add_argument("file", metavar="FILE", help="the sample: a column for each variable that is seen")
+    parser.add_argument(
+        "--column", action="append", default=[], metavar="NAME=COLUMN", help="where a variable is in FILE"
+    )
+    parser.add_argument(
+        "--new", action="append", default=[], metavar="NAME=V[,V…]", help="given covariates to predict at"
+    )
+    shared.add_method(parser)
+    shared.add_workers(parser)
+    shared.add_format(parser)
+
+
+class _Seeded:
+    """Random numbers for predictors that take `rng`. The sample itself is never drawn."""
+
+    batch_shape: tuple[int, ...] = (1, 1)
+
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+
+    def draw(self, node: Node, distribution: Distribution, states: int) -> Array:
+        raise node.span.error("a predictor needs this draw, which the observed sample does not give")
+
+    def generator(self, name: str) -> np.random.Generator:
+        return np.random.default_rng([self.seed, *hashlib.blake2b(name.encode(), digest_size=8).digest()])
+
+
+def _new_members(problem: Problem, given: dict[str, str]) -> dict[Node, Array]:
+    """The covariates to predict at, one member a row: those of --new, or else all that can occur."""
+    leaves = _given_leaves(problem)
+    by_name = {leaf.detail.name.removeprefix("new."): leaf for leaf in leaves}
+    for name in given.keys() - by_name.keys():
+        raise SdtError(f"--new {name}: no predictor reads new.{name}. {suggest(name, by_name)}".strip())
+    if not leaves:
+        return {}
+    assert problem.task.population is not None
+    if not given and (listed := problem.task.population.bindings()):
+        values = {leaf: listed[leaf.args[0]] for leaf in leaves}
+        first = distinct_rows(np.column_stack([each.reshape(len(each), -1) for each in values.values()]))[0]
+        return {leaf: each[np.sort(first)] for leaf, each in values.items()}
+    values = {}
+    for name, leaf in by_name.items():
+        try:
+            values[leaf] = np.array(given[name].split(","), float).reshape(-1, *leaf.shape)
+        except (KeyError, ValueError):
+            each = f"{leaf.size} numbers" if leaf.shape else "a number"
+            raise SdtError(
+                f"say where to predict: --new {name}=V[,V…], with {each} for each member"
+            ) from None
+    count = max(map(len, values.values()))
+    if any(len(each) not in (1, count) for each in values.values()):
+        raise SdtError("each --new must give one member, or the same number of members")
+    return {leaf: np.broadcast_to(each, (count, *leaf.shape)) for leaf, each in values.items()}
+
+
+def _answers(problem: Problem, rule: Rule, answer: Node, frame: Frame, sample: ObservedSample) -> Answers:
+    task = problem.task
+    if (bad := task.unusable(frame, answer)).any():
+        blind = Statistic(None)  # so that explaining the failure asks for no hidden variable
+        blind.requirement = task.requirement
+        evidence = failure(frame, Score(rule.label, blind, answer), bad).args[0]
+        words = f"the predictor '{rule.label}' fails on {sample.source}: {evidence.reason}"
+        raise evidence.span.error(words, evidence.advice)
+    if isinstance(task, Choose):
+        shares = {
+            action: float(np.ravel(share)[0])
+            for action, share in zip(task.actions, frame[answer], strict=True)
+        }
+        taken = {action: share for action, share in shares.items() if share > 0}
+        mixed = ", ".join(f"{action} = {share:.6g}" for action, share in taken.items())
+        return [({}, next(iter(taken)) if len(taken) == 1 else f"mix({mixed})")]
+    members = {leaf.detail.name: frame[leaf][0] for leaf in _given_leaves(problem)}
+    count = max(map(len, members.values()), default=1)
+    values = widen(frame.filled(answer), (count, *core_shape(frame, answer)))
+    values = values.reshape(count, *core_shape(frame, answer))
+
+    def labelled() -> Iterator[tuple[dict[str, Any], float]]:
+        for member, *position in np.ndindex(values.shape):
+            where = {
+                name: shown(v[member]) if v.ndim > 1 else float(v[member]) for name, v in members.items()
+            }
+            value = float(values[(member, *position)])
+            if answer.rows is not None:
+                where["row"] = sample.table.index[position.pop(0)]
+            if position:
+                where["element"] = position[0] if len(position) == 1 else str(position)
+            yield where, value
+
+    return list(labelled())
+
+
+def _given_leaves(problem: Problem) -> list[Node]:
+    return leaves_of([rule.answer for rule in problem.rules if not rule.is_oracle], "new")
+
+
+def _print(results: list[tuple[Entry, Answers]], criterion: str, style: str) -> None:
+    rows = []
+    for entry, answers in results:
+        tuned = {name: value for name, value in entry.details.items() if not isinstance(value, str)}
+        if style in ("csv", "json"):
+            label = entry.label
+            verdict: dict[str, Any] = {"max_regret": entry.value, "se": entry.se, "best": entry.best}
+        else:
+            label = entry.label + "".join(f" [{name} = {value:.6g}]" for name, value in tuned.items())
+            verdict = {criterion: with_error(entry.value, entry.se), "best": "yes" * entry.best}
+        rows += [
+            {"predictor": label, **entry.design, **where, "answer": answer, **verdict}
+            for where, answer in answers
+        ]
+    sys.stdout.write(format_rows(rows, style))
+
+
+def _run(options: argparse.Namespace) -> None:
+    from sdtframe.model.observed import ObservedSample
+    from sdtframe.tables import read_table
+
+    model, columns = shared.load_model(options), shared.pairs("--column", options.column)
+    table = read_table(options.file, columns=columns.values())
+    sample = ObservedSample(model, table, columns)
+    model = sample.resized(model)
+
+    frames = {}
+    with np.errstate(all="ignore"):
+        for (
+            _,
+            problem,
+        ) in model.problems():  # before the long part, so that a fault in the sample shows at once
+            members = _new_members(problem, shared.pairs("--new", options.new))
+            bound = sample.bindings(problem) | {leaf: values[None] for leaf, values in members.items()}
+            frames[design_words(problem)] = Frame(
+                problem.reference[:1], bound, None, _Seeded(abs(options.seed))
+            )
+
+    stated = [use for use in model.first.criteria if use.offer.name == CRITERION]
+    with shared.connected(options) as client:
+        cube = evaluate(
+            model,
+            options.draws,
+            options.seed,
+            options.method,
+            client,
+            criteria=[] if stated else [CRITERION],
+            workers=options.workers,
+            progress=True,
+        )
+    verdict = reduce(cube, CRITERION, plugins=options.plugin)
+
+    results = []
+    for entry in entries(verdict):
+        if entry.is_oracle:
+            continue
+        problem = model.problem(entry.design)
+        assert problem is not None
+        rule = next(rule for rule in problem.rules if rule.label == entry.label)
+        with np.errstate(all="ignore"):
+            answer = (
+                rule.member({name: entry.details[name] for name in rule.intervals})
+                if rule.member
+                else rule.answer
+            )
+            results.append((entry, _answers(problem, rule, answer, frames[design_words(problem)], sample)))
+    against = stated[0].arguments.get("against") if stated else None
+    _print(results, "maximum regret" + f" against {against}" * bool(against), options.format)
+    print(sample.summary(), file=sys.stderr)
+    for caution in (*sample.cautions.values(), *cautions([verdict])):
+        print(f"warning: {caution}", file=sys.stderr)
+
+
+COMMAND = Command(
+    "apply",
+    "Apply a model's predictors to an observed sample, beside their maximum regret.",
+    _configure,
+    _run,
+)
