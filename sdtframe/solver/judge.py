@@ -57,7 +57,7 @@ class Judge:
 
         for piece in [*space.pieces, ()]:
             if (rows := np.flatnonzero(left & space.within(piece, points))).size:
-                found = climb(space, piece, self.spacing, values, np.arange(len(rows)), points[rows], False)
+                found = climb(space, piece, self.scan, values, np.arange(len(rows)), points[rows], False)
                 points[rows], heights[rows], left[rows] = found.points, found.value, False
         return points, heights
 
