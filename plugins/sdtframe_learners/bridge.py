@@ -12,7 +12,7 @@ import numpy as np
 
 import sdtframe
 
-from .rows import complete, fall_back, likelier_class, wants_class
+from .rows import LossArguments, as_class, class_cutoff, complete, fall_back
 
 # Searched in this order, and no further than needed: importing them all takes longer than a small run.
 _MODULES = (
@@ -31,6 +31,7 @@ def sklearn(
     default: float | None = None,
     new: np.ndarray,
     loss: str = "squared",
+    loss_arguments: LossArguments = None,
     rng: np.random.Generator,
     **settings: Any,
 ) -> np.ndarray:
@@ -41,7 +42,7 @@ def sklearn(
     estimator = kind(**{key: _as_setting(kind, key, value) for key, value in settings.items()})
     if "random_state" in _defaults(kind) and "random_state" not in settings:
         estimator.random_state = int(rng.integers(2**31))
-    return _fit_and_predict(estimator, features, y, new, loss, output, default)
+    return _fit_and_predict(estimator, features, y, new, class_cutoff(loss, loss_arguments, output), default)
 
 
 def from_estimator(estimator: Any, name: str) -> "sdtframe.Predictor":
@@ -64,6 +65,7 @@ def from_estimator(estimator: Any, name: str) -> "sdtframe.Predictor":
         default: float | None = None,
         new: np.ndarray,
         loss: str = "squared",
+        loss_arguments: LossArguments = None,
         rng: np.random.Generator,
         **settings: Any,
     ) -> np.ndarray:
@@ -76,9 +78,9 @@ def from_estimator(estimator: Any, name: str) -> "sdtframe.Predictor":
         ]
         seeds = {key: int(rng.integers(2**31)) for key in unseeded}
         fresh.set_params(
-            **seeds | {key: _converted(value, current.get(key)) for key, value in settings.items()}
+            **seeds | {key: _converted(key, value, current.get(key)) for key, value in settings.items()}
         )
-        return _fit_and_predict(fresh, features, y, new, loss, output, default)
+        return _fit_and_predict(fresh, features, y, new, class_cutoff(loss, loss_arguments, output), default)
 
     learner.__doc__ = f"The estimator {type(estimator).__name__}, fitted afresh on each sample."
     return sdtframe.Predictor(learner, name=name, features="features")
@@ -89,14 +91,11 @@ def _fit_and_predict(
     features: np.ndarray,
     y: np.ndarray,
     new: np.ndarray,
-    loss: str,
-    output: str,
+    cutoff: float | None,
     default: float | None,
 ) -> np.ndarray:
-    from sklearn.exceptions import ConvergenceWarning
     from sklearn.utils import get_tags
 
-    as_class = wants_class(loss, output)
     tags = get_tags(estimator)
     used = complete(features, y)
     known = ~np.isnan(new).any(1)
@@ -109,24 +108,28 @@ def _fit_and_predict(
     if not known.any():
         return answers
     with warnings.catch_warnings():
-        # An optimiser that stops early is part of the learner being judged.
-        warnings.simplefilter("ignore", ConvergenceWarning)
+        # An optimiser that stops early is part of the learner being judged, and would warn once a sample.
+        # Ensembles also replay every filter for every tree, so one filter is faster than Python's many.
+        warnings.resetwarnings()
+        warnings.simplefilter("ignore")
         if tags.estimator_type == "classifier":
-            as_class |= output == "auto" and loss == "absolute"
-            answers[known] = _classify(estimator, features, y, new, as_class)
+            answers[known] = _classify(estimator, features, y, new, cutoff)
         else:
             means = np.reshape(estimator.fit(features, y).predict(new), len(new))
-            answers[known] = likelier_class(means) if as_class else means
+            answers[known] = means if cutoff is None else as_class(means, cutoff)
     return answers
 
 
-def _classify(estimator: Any, features: np.ndarray, y: np.ndarray, new: np.ndarray, as_class: bool) -> Any:
+def _classify(
+    estimator: Any, features: np.ndarray, y: np.ndarray, new: np.ndarray, cutoff: float | None
+) -> Any:
     if np.all(y == y[0]):
         return y[0]
     estimator.fit(features, y)
-    if as_class or not hasattr(estimator, "predict_proba"):
+    if cutoff == 0.5 or not hasattr(estimator, "predict_proba"):
         return estimator.predict(new)
-    return estimator.predict_proba(new) @ estimator.classes_
+    means = estimator.predict_proba(new) @ estimator.classes_
+    return means if cutoff is None else as_class(means, cutoff)
 
 
 @functools.cache
@@ -137,9 +140,9 @@ def _find(name: str) -> type:
 
     names = []
     for module in (importlib.import_module(f"sklearn.{module}") for module in _MODULES):
-        for candidate in module.__all__:
-            found = getattr(module, candidate, None)
-            if inspect.isclass(found) and issubclass(found, ClassifierMixin | RegressorMixin):
+        for candidate, found in inspect.getmembers(module, inspect.isclass):
+            own = found.__module__.startswith(module.__name__) and not candidate.startswith("_")
+            if own and issubclass(found, ClassifierMixin | RegressorMixin):
                 if candidate == name:
                     return found
                 names.append(candidate)
@@ -159,13 +162,18 @@ def _as_setting(kind: type, key: str, value: Any) -> Any:
     defaults = _defaults(kind)
     if key not in defaults:
         raise sdtframe.SdtError(f"{kind.__name__} has no setting '{key}'. It has: {', '.join(defaults)}.")
-    return _converted(value, defaults[key])
+    return _converted(key, value, defaults[key])
 
 
-def _converted(value: Any, default: Any) -> Any:
+def _converted(key: str, value: Any, default: Any) -> Any:
     """A model's value as scikit-learn wants it: the language has no booleans, tuples or None."""
     if isinstance(value, str):
-        return None if value == "None" else value
+        return {"None": None, "1": 1, "1.0": 1.0}.get(value, value)
+    if key.rpartition("__")[2] in ("max_features", "max_samples") and np.ndim(value) == 0 and value == 1:
+        raise sdtframe.SdtError(
+            f"scikit-learn reads {key} = 1 as one and 1.0 as all, and a model does not tell them apart: "
+            'write "1" or "1.0", in quotes'
+        )
     if isinstance(default, bool) and np.ndim(value) == 0 and value in (0, 1):
         return bool(value)
     if isinstance(value, np.ndarray) and value.ndim == 1:

@@ -1,12 +1,18 @@
 """State families whose members stand for regression functions, and the helpers that evaluate them."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 import sdtframe
 
 from .rows import check_count
 
-_ACTIVATIONS = {"relu": lambda u: np.maximum(u, 0), "tanh": np.tanh, "abs": np.abs}
+_ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "relu": lambda u: np.maximum(u, 0),
+    "tanh": np.tanh,
+    "abs": np.abs,
+}
 # Members that rounding has left this little outside a set stay where they are.
 _SLACK = 1 + 1e-12
 

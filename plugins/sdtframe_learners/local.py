@@ -42,37 +42,92 @@ def kernel_means(
 
 
 @_compiled
+def _count_within(distance: np.ndarray, radius: float) -> int:
+    count = 0
+    for i in range(len(distance)):
+        count += distance[i] <= radius
+    return count
+
+
+@_compiled
+def _kth_smallest(distance: np.ndarray, k: int) -> float:
+    """By bisection on the value. Its passes have no branches and vectorise, and so beat a heap or a partition."""
+    bits = distance.view(np.int64)  # ordered as the distances are, and quicker to compare
+    top = 0
+    for i in range(len(bits)):
+        top = max(top, bits[i])
+    low, high, below = -1.0, np.int64(top).view(np.float64), 0
+    middle = high * k / len(distance)
+    for _ in range(16):
+        if below == k - 1:
+            break
+        count = _count_within(distance, middle)
+        low, high, below = (middle, high, count) if count < k else (low, middle, below)
+        middle = 0.5 * (max(low, 0.0) + high)
+    while below < k:
+        floor, least = np.float64(low).view(np.int64), top
+        for i in range(len(bits)):
+            least = min(least, bits[i] if bits[i] > floor else top)
+        low = np.int64(least).view(np.float64)
+        below = k if below == k - 1 else _count_within(distance, low)
+    return low
+
+
+@_compiled
+def _mean_of_nearest(distance: np.ndarray, y: np.ndarray, k: int) -> float:
+    radius = _kth_smallest(distance, k)
+    low, high = radius * (1 - _TIE), radius * (1 + _TIE)
+    inner = inner_sum = within = within_sum = 0.0
+    for i in range(len(distance)):
+        outcome = y[i]
+        inner += 1.0 if distance[i] < low else 0.0
+        inner_sum += outcome if distance[i] < low else 0.0
+        within += 1.0 if distance[i] <= high else 0.0
+        within_sum += outcome if distance[i] <= high else 0.0
+    return (inner_sum + (k - inner) * (within_sum - inner_sum) / (within - inner)) / k
+
+
+@_compiled
+def _mean_on_a_line(x: np.ndarray, y: np.ndarray, at: float, k: int, buffer: np.ndarray) -> float:
+    """With x in order, the nearest rows are a run, found by bisection and widened over any ties."""
+    start, span = 0, len(x) - k
+    while span:
+        half = span // 2
+        rightward = at - x[start + half] > x[start + half + k] - at
+        start += rightward * (half + 1)
+        span = span - half - 1 if rightward else half
+    stop = start + k
+    reach = max(abs(at - x[start]), abs(x[stop - 1] - at)) * (1 + _TIE)
+    while start and abs(at - x[start - 1]) <= reach:
+        start -= 1
+    while stop < len(x) and abs(x[stop] - at) <= reach:
+        stop += 1
+    outcomes = y[start:stop]
+    if len(outcomes) == k:
+        total = 0.0
+        for i in range(k):
+            total += outcomes[i]
+        return total / k
+    for i in range(stop - start):
+        buffer[i] = (x[start + i] - at) ** 2
+    return _mean_of_nearest(buffer[: stop - start], outcomes, k)
+
+
+@_compiled
 def neighbour_means(
     columns: np.ndarray, y: np.ndarray, count: np.ndarray, new: np.ndarray, k: int, out: np.ndarray
 ) -> None:
-    """Means of the k nearest of each sample's first `count` rows. Tied rows share the last places."""
+    """Means of the k nearest of each sample's first `count` rows. Tied rows share the last places.
+
+    A single column must be in order.
+    """
     buffer = np.empty(y.shape[1])
-    heap = np.empty(k + 1)
     for sample in range(len(y)):
-        distance = buffer[: count[sample]]
-        places = min(k, len(distance))
+        rows = count[sample]
+        distance, x, outcomes, places = buffer[:rows], columns[sample, 0, :rows], y[sample], min(k, rows)
         for member in range(new.shape[1]):
-            _squared_distances(columns[sample], new[sample, member], distance)
-            for place in range(places):
-                heap[place] = np.inf
-            heap[places] = -1
-            for d in distance:
-                if d < heap[0]:
-                    parent, child = 0, 1
-                    while child < places:
-                        child += heap[child + 1] > heap[child]
-                        if heap[child] <= d:
-                            break
-                        heap[parent] = heap[child]
-                        parent, child = child, 2 * child + 1
-                    heap[parent] = d
-            low, high = heap[0] * (1 - _TIE), heap[0] * (1 + _TIE)
-            outcomes = y[sample]
-            inner = inner_sum = within = within_sum = 0.0
-            for i in range(len(distance)):
-                inner += distance[i] < low
-                inner_sum += (distance[i] < low) * outcomes[i]
-                within += distance[i] <= high
-                within_sum += (distance[i] <= high) * outcomes[i]
-            tied_mean = (within_sum - inner_sum) / (within - inner)
-            out[sample, member] = (inner_sum + (places - inner) * tied_mean) / places
+            if columns.shape[1] == 1:
+                out[sample, member] = _mean_on_a_line(x, outcomes, new[sample, member, 0], places, buffer)
+            else:
+                _squared_distances(columns[sample], new[sample, member], distance)
+                out[sample, member] = _mean_of_nearest(distance, outcomes, places)

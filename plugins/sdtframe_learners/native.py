@@ -5,7 +5,7 @@ import numpy as np
 import sdtframe
 
 from .linear import coefficients
-from .rows import check_count, learn, wants_class
+from .rows import LossArguments, check_count, class_cutoff, learn
 
 
 def least_squares(
@@ -17,6 +17,7 @@ def least_squares(
     *,
     new: np.ndarray,
     loss: str = "squared",
+    loss_arguments: LossArguments = None,
 ) -> np.ndarray:
     """Ordinary least squares. Slopes that the sample does not identify are those of least norm."""
 
@@ -24,7 +25,7 @@ def least_squares(
         level, slopes = coefficients(features, y, used, bool(intercept))
         return level[:, None] + (new @ slopes[..., None])[..., 0]
 
-    return learn(fit, features, y, new, wants_class(loss, output), default)
+    return learn(fit, features, y, new, class_cutoff(loss, loss_arguments, output), default)
 
 
 def kernel_regression(
@@ -36,6 +37,7 @@ def kernel_regression(
     *,
     new: np.ndarray,
     loss: str = "squared",
+    loss_arguments: LossArguments = None,
 ) -> np.ndarray:
     """Nadaraya–Watson regression with a Gaussian kernel, by default of width sd·n^(−1/(p + 4)) (Scott)."""
     from .local import kernel_means
@@ -58,7 +60,7 @@ def kernel_regression(
         kernel_means(*_packed(features / width, y, used, new / width), means)
         return means
 
-    return learn(fit, features, y, new, wants_class(loss, output), default)
+    return learn(fit, features, y, new, class_cutoff(loss, loss_arguments, output), default)
 
 
 def nearest_neighbours(
@@ -70,6 +72,7 @@ def nearest_neighbours(
     *,
     new: np.ndarray,
     loss: str = "squared",
+    loss_arguments: LossArguments = None,
 ) -> np.ndarray:
     """The mean outcome of the k nearest rows, or of all if they are fewer. Tied rows share their places."""
     from .local import neighbour_means
@@ -81,26 +84,30 @@ def nearest_neighbours(
         neighbour_means(*_packed(features, y, used, new), places, means)
         return means
 
-    return learn(fit, features, y, new, wants_class(loss, output), default)
+    return learn(fit, features, y, new, class_cutoff(loss, loss_arguments, output), default)
 
 
 def maximum_score(
     features: np.ndarray,
     y: np.ndarray,
-    cutoff: float = 0.5,
+    cutoff: float | None = None,
     intercept: bool = True,
     default: float | None = None,
     *,
     new: np.ndarray,
+    loss: str = "squared",
+    loss_arguments: LossArguments = None,
     rng: np.random.Generator,
 ) -> np.ndarray:
     """Manski's maximum score: says 1 where a + x'b > 0, with a and b maximising Σ (y − cutoff)·sign(a + x'b).
 
+    The cutoff defaults to the one that the costs of errors imply.
     The maximum is exact. Among labellings of the sample with equal scores, one is taken at random.
     """
     from .halfspace import best_direction
 
-    if not (isinstance(cutoff, int | float) and 0 < cutoff < 1):
+    cutoff = class_cutoff(loss, loss_arguments, "class") if cutoff is None else cutoff
+    if not (isinstance(cutoff, int | float) and 0 <= cutoff <= 1):
         raise sdtframe.SdtError("cutoff must be a constant between 0 and 1")
 
     def fit(features: np.ndarray, y: np.ndarray, used: np.ndarray, new: np.ndarray) -> np.ndarray:
@@ -113,13 +120,15 @@ def maximum_score(
             index[sample] = level + new[sample] @ slopes
         return 0.5 + index
 
-    return learn(fit, features, y, new, True, default)
+    return learn(fit, features, y, new, 0.5, default)
 
 
-def _packed(features: np.ndarray, y: np.ndarray, used: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, ...]:
+def _packed(
+    features: np.ndarray, y: np.ndarray, used: np.ndarray, new: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Arguments for the compiled kernels: fresh contiguous columns, with the complete rows first."""
-    if not used.all():
-        order = np.argsort(~used, axis=1, kind="stable")
+    if features.shape[2] == 1 or not used.all():
+        order = np.argsort(np.where(used, features[..., 0], np.inf), axis=1)
         features, y = np.take_along_axis(features, order[..., None], 1), np.take_along_axis(y, order, 1)
     columns, y, new = (np.array(array, float, order="C") for array in (features.mT, y, new))
-    return columns, y, used.sum(1), new
+    return columns, y, used.sum(1), np.nan_to_num(new, copy=False)

@@ -1,6 +1,7 @@
 """What every learner does around its fit: drop incomplete rows, and answer in the form the loss wants."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,7 @@ import sdtframe
 
 # From features (B, n, p), y (B, n), the complete rows (B, n) and new members (B, m, p), to means (B, m).
 Fit = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+LossArguments = dict[str, Any] | None
 
 
 def complete(features: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -24,17 +26,28 @@ def complete(features: np.ndarray, y: np.ndarray) -> np.ndarray:
     return ~np.isnan(y) & finite.all(-1)
 
 
-def wants_class(loss: str, output: str) -> bool:
-    """Whether to answer with the likelier class rather than with the estimated mean or probability."""
+def loss_constant(arguments: LossArguments, name: str, default: float = 1) -> float:
+    value = (arguments or {}).get(name, default)
+    if not isinstance(value, int | float):
+        raise sdtframe.SdtError(f"the loss's {name} must be one constant number, for a learner to use it")
+    return value
+
+
+def class_cutoff(loss: str, arguments: LossArguments, output: str) -> float | None:
+    """The estimated probability above which to say 1, or None to answer with the estimate itself."""
     if output not in ("auto", "mean", "class"):
         raise sdtframe.SdtError(f'output must be "auto", "mean" or "class", not {output!r}')
-    return output == "class" or (output == "auto" and loss == "misclassification")
+    if loss != "misclassification" or output == "mean":
+        return 0.5 if output == "class" else None
+    false_positive, false_negative = (
+        loss_constant(arguments, f"false_{x}") for x in ("positive", "negative")
+    )
+    return false_positive / (false_positive + false_negative) if false_positive else 0
 
 
-def likelier_class(probability: np.ndarray) -> np.ndarray:
-    """1 above a half and 0 below; at a half, up to rounding, either with equal probability."""
-    excess = probability - 0.5
-    return 0.5 + 0.5 * np.sign(excess) * (np.abs(excess) > 1e-12)
+def as_class(probability: np.ndarray, cutoff: float) -> np.ndarray:
+    """1 above the cutoff and 0 below; at it, up to rounding, either with equal probability."""
+    return 0.5 + 0.5 * np.sign(sdtframe.difference(probability, np.asarray(cutoff)))
 
 
 def fall_back(default: float | None) -> float:
@@ -46,7 +59,12 @@ def fall_back(default: float | None) -> float:
 
 
 def learn(
-    fit: Fit, features: np.ndarray, y: np.ndarray, new: np.ndarray, as_class: bool, default: float | None
+    fit: Fit,
+    features: np.ndarray,
+    y: np.ndarray,
+    new: np.ndarray,
+    cutoff: float | None,
+    default: float | None,
 ) -> np.ndarray:
     """Answers (B, m), with `default` where a sample has no complete row or a member lacks a feature."""
     used = complete(features, y)
@@ -57,8 +75,8 @@ def learn(
         answers = np.full(new.shape[:2], fall_back(default), float)
         if fitted.any():
             answers[fitted] = fit(features[fitted], y[fitted], used[fitted], new[fitted])
-    if as_class:
-        answers[fitted] = likelier_class(answers[fitted])
+    if cutoff is not None:
+        answers[fitted] = as_class(answers[fitted], cutoff)
     if np.isnan(new).any():
         answers[np.isnan(new).any(-1)] = np.nan if default is None else default
     return answers

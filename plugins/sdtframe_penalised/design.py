@@ -55,10 +55,13 @@ def prepare(
     if standardise:
         x /= scale[..., None]
     squares = np.vecdot(columns, columns)
-    floor = np.where(squares > 0, _FLOOR * squares, 1)
+    start = _start(y, used, loss)
+    # Large counts make the Poisson loss steep, and the floor must stay above the Hessian's rounding.
+    steepness = np.fmax(loss.at(y[:, :1], start)[2], 1)
+    floor = np.where(squares > 0, _FLOOR * steepness * squares, 1)
     floor[:, 0] /= 100
     penalised = np.tile(np.arange(1 + p) > 0, (batch, 1)).astype(float)
-    offset = _start(y, used, loss) if intercept else np.zeros((batch, 1))
+    offset = start if intercept else np.zeros((batch, 1))
     if loss not in LOSSES.values():
         loss.check_derivatives(y[0, used[0]], offset[0] + np.linspace(-1, 1, count[0, 0]))
     return Design(Problems(columns, y, used, offset, penalised, floor, loss), mean * intercept, scale)

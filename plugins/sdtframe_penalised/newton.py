@@ -69,7 +69,8 @@ class Point:
         return self.problems.gram(np.maximum(self.curvature, 0))
 
     def objective(self, l2: np.ndarray, l1: np.ndarray) -> np.ndarray:
-        return self.value.sum(1) + _penalty(self.coef, l2, l1)
+        with np.errstate(over="ignore"):
+            return self.value.sum(1) + _penalty(self.coef, l2, l1)
 
 
 def _penalty(coef: np.ndarray, l2: np.ndarray, l1: np.ndarray) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Fit a path of penalties on each sample of a batch, and choose one."""
 
 from dataclasses import dataclass
-from numbers import Real
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +13,7 @@ from .newton import Point, Problems, solve
 MOST_FEATURES = 2000
 METHODS = ("leverage", "influence", "loo", "kfold")
 PENALTIES = ("ridge", "lasso", "elastic_net")
+_NUMBER = (int, float, np.integer, np.floating)
 
 
 @dataclass(frozen=True)
@@ -73,13 +73,13 @@ class Tuner:
         if self.l1_ratio is not None:
             if self.penalty != "elastic_net":
                 raise FitError('l1_ratio applies only with penalty = "elastic_net"')
-            if not (isinstance(self.l1_ratio, Real) and 0 <= float(self.l1_ratio) <= 1):
+            if not (isinstance(self.l1_ratio, _NUMBER) and 0 <= self.l1_ratio <= 1):
                 raise FitError(f"l1_ratio must be in [0, 1], not {self.l1_ratio!r}")
         for name, least, methods in (("folds", 2, ("kfold",)), ("subsample", 1, ("influence", "leverage"))):
             value = getattr(self, name)
             if value is not None and self.method not in methods:
                 raise FitError(f"{name} applies only with method = {' or '.join(map(repr, methods))}")
-            if value is not None and not (isinstance(value, Real) and value >= least and value % 1 == 0):
+            if value is not None and not (isinstance(value, _NUMBER) and value >= least and value % 1 == 0):
                 raise FitError(f"{name} must be a whole number of at least {least}, not {value!r}")
         if self.penalties is not None:
             grid = np.asarray(self.penalties)

@@ -130,3 +130,20 @@ def test_maximum_score_refuses_what_it_cannot_do_exactly():
         maximum_score(x, y, new=new, rng=np.random.default_rng(0))
     with pytest.raises(SdtError, match="too much work"):
         maximum_score(x, 1.0 * (y > 0), new=new, rng=np.random.default_rng(0))
+
+
+@pytest.mark.parametrize("p", [1, 2])
+@pytest.mark.parametrize("k", [1, 3, 11])
+def test_neighbours_on_a_lattice_average_over_every_way_to_break_ties(p, k):
+    rng = np.random.default_rng(k)
+    x, y, new = (
+        rng.integers(0, 6, (20, 15, p)),
+        rng.normal(size=(20, 15)),
+        rng.integers(-2, 14, (20, 9, p)) / 2,
+    )
+    distance = ((new[:, :, None] - x[:, None]) ** 2).sum(-1)
+    closer, level = (
+        compare(distance[..., None, :], distance[..., None]).sum(-1) for compare in (np.less, np.equal)
+    )
+    expected = (np.clip((k - closer) / level, 0, 1) * y[:, None]).sum(-1) / k
+    np.testing.assert_allclose(nearest_neighbours(x / 10, y, k, new=new / 10), expected, atol=1e-12)

@@ -252,3 +252,12 @@ def test_the_bundled_derivatives_pass_the_check_that_users_losses_get(family):
 def test_bad_settings_are_refused(settings, message):
     with pytest.raises(SdtError, match=message):
         fit(*draw("squared", 10, 2), **settings)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_poisson_counts_from_zero_to_a_million_are_interpolated_without_a_penalty(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.standard_t(2, (12, 45))
+    y = rng.poisson(np.exp(np.clip(8 * x[:, 0], -20, 14))).astype(float)
+    path = fit(x, y, family="poisson", penalty="lasso", method="loo", penalties=[np.inf, 10, 1e-3, 0])
+    np.testing.assert_allclose(np.exp(path.intercept_path[0, -1] + x @ path.coef_path[0, -1]), y, atol=1e-3)
