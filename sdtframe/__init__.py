@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from sdtframe.cube.storage import load_cube, save_cube
 from sdtframe.cube.summaries import average, cells, competitors, worst
+from sdtframe.driver.replay import replay
 from sdtframe.driver.run import evaluate
 from sdtframe.driver.verdict import reduce
 from sdtframe.errors import ModelError, PredictorFailure, SdtError
@@ -28,6 +29,11 @@ if TYPE_CHECKING:
     from sdtframe import plot as plot
     from sdtframe import testing as testing
     from sdtframe.report.page import write_report as write_report
+    from sdtframe.solver.design import best_design
+    from sdtframe.solver.rule import OptimalRule, load_rule
+    from sdtframe.solver.size import size
+    from sdtframe.solver.solution import Solution
+    from sdtframe.solver.solve import solve
     from sdtframe.tables import (
         column_faults,
         describe_faults,
@@ -40,6 +46,12 @@ if TYPE_CHECKING:
 
 # Names whose modules import heavy libraries, and are loaded on first use.
 _LAZY = {
+    "OptimalRule": "sdtframe.solver.rule",
+    "Solution": "sdtframe.solver.solution",
+    "best_design": "sdtframe.solver.design",
+    "load_rule": "sdtframe.solver.rule",
+    "size": "sdtframe.solver.size",
+    "solve": "sdtframe.solver.solve",
     "write_report": "sdtframe.report.page",  # like `plot`, not in __all__: it needs an extra
     **dict.fromkeys(
         [
@@ -68,13 +80,16 @@ __all__ = [
     "Model",
     "ModelError",
     "Objective",
+    "OptimalRule",
     "Pick",
     "Predictor",
     "PredictorFailure",
     "Region",
     "SdtError",
+    "Solution",
     "StateFamily",
     "average",
+    "best_design",
     "cells",
     "column_faults",
     "competitors",
@@ -88,13 +103,17 @@ __all__ = [
     "hookimpl",
     "load",
     "load_cube",
+    "load_rule",
     "normal_expectation",
     "numeric_columns",
     "parse",
     "read_table",
     "reduce",
+    "replay",
     "row_labels",
     "save_cube",
+    "size",
+    "solve",
     "summary",
     "tidy",
     "whole",

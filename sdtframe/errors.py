@@ -25,6 +25,7 @@ class PredictorFailure(SdtError):
     state: dict[str, Any]
     design: dict[str, Any]
     sample: dict[str, Any]
+    scene: Any  # for sdtframe.replay
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,21 @@ import os
 import sys
 from collections.abc import Sequence
 
-from sdtframe.cli import apply, check, design, new, plot, plugins, report, run, show, size, solve
+from sdtframe.cli import (
+    apply,
+    check,
+    checkpoints,
+    design,
+    new,
+    plot,
+    plugins,
+    replay,
+    report,
+    run,
+    show,
+    size,
+    solve,
+)
 from sdtframe.errors import SdtError
 from sdtframe.plugin.registry import Registry
 
@@ -24,6 +38,8 @@ COMMANDS = [
     size.COMMAND,
     design.COMMAND,
     apply.COMMAND,
+    replay.COMMAND,
+    checkpoints.COMMAND,
     plugins.COMMAND,
 ]
 
@@ -50,7 +66,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8")
     try:
         options = _parser().parse_args(arguments)
-        options.command.run(options)
+        replay.run_and_record(options)
         sys.stdout.flush()
     except SdtError as error:
         print(f"error: {error}", file=sys.stderr)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from sdtframe import limits
 from sdtframe.driver.verdict import reduce
 from sdtframe.engines.evaluator import METHODS
+from sdtframe.engines.workers import connect
 from sdtframe.errors import SdtError
 from sdtframe.model.model import Model, load
 from sdtframe.report.formats import FORMATS
@@ -61,7 +62,23 @@ def add_method(parser: argparse.ArgumentParser) -> None:
 def add_workers(parser: argparse.ArgumentParser) -> None:
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--workers", type=int, metavar="N", help="cores to use (default: all)")
-    where.add_argument("--scheduler", metavar="ADDRESS", help="a dask scheduler to run on")
+    where.add_argument(
+        "--scheduler", metavar="ADDRESS", help="a dask scheduler to run on, or its scheduler file"
+    )
+
+
+def add_checkpoint(parser: argparse.ArgumentParser) -> None:
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument(
+        "--checkpoint", metavar="FOLDER", help="keep finished work here (default: in your cache)"
+    )
+    which.add_argument(
+        "--no-checkpoint",
+        dest="checkpoint",
+        action="store_const",
+        const=False,
+        help="neither keep nor reuse finished work",
+    )
 
 
 def add_format(parser: argparse.ArgumentParser) -> None:
@@ -106,6 +123,7 @@ def load_model(options: argparse.Namespace) -> Model:
     model = load(options.model, overrides, [*options.plugin, *offers], pairs("--data", options.data))
     for name, rule in rules.items():
         model = rule.added_to(model, name)
+    options.registry = model.registry  # for the record of a failure
     return model
 
 
@@ -115,13 +133,7 @@ def connected(options: argparse.Namespace) -> Iterator[Any]:
     if options.scheduler is None:
         yield None
         return
-    from distributed import Client
-
-    try:
-        client = Client(options.scheduler, timeout=5, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise SdtError(f"cannot reach a dask scheduler at {options.scheduler}: {error}") from None
-    with client:
+    with connect(options.scheduler) as client:
         yield client
 
 

@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 
 from sdtframe.cli import options as shared
-from sdtframe.cube.storage import check_writable, save_cube
+from sdtframe.cube.storage import check_writable, is_zarr, save_cube
 from sdtframe.driver.run import evaluate
 from sdtframe.errors import SdtError
 from sdtframe.plugin.offers import Command
@@ -22,7 +22,10 @@ def _configure(parser: argparse.ArgumentParser) -> None:
         help="add draws until each value has at most this standard error",
     )
     shared.add_workers(parser)
-    parser.add_argument("--out", metavar="CUBE.nc", help="save the cube")
+    shared.add_checkpoint(parser)
+    parser.add_argument(
+        "--out", metavar="CUBE.nc", help="save the cube; one named CUBE.zarr may be larger than memory"
+    )
     shared.add_format(parser)
 
 
@@ -30,11 +33,16 @@ def _run(options: argparse.Namespace) -> None:
     model = shared.load_model(options)
     if options.out is not None:
         check_writable(options.out)
-        inputs = [options.model, *options.plugin, *(pair.partition("=")[2] for pair in options.data)]
+        inputs = [
+            options.model,
+            *options.plugin,
+            *(pair.partition("=")[2] for pair in (*options.data, *options.rule)),
+        ]
         if Path(options.out).resolve() in [Path(path).resolve() for path in inputs] or options.out.endswith(
             ".sdt"
         ):
             raise SdtError(f"--out {options.out} would overwrite an input. Name a .nc file.")
+    streams = options.out is not None and is_zarr(options.out)
     with shared.connected(options) as client:
         cube = evaluate(
             model,
@@ -45,9 +53,11 @@ def _run(options: argparse.Namespace) -> None:
             precision=options.precision,
             workers=options.workers,
             progress=True,
+            checkpoint=options.checkpoint,
+            out=options.out if streams else None,
         )
     try:
-        if options.out is not None:
+        if options.out is not None and not streams:
             save_cube(cube, options.out)
     finally:  # the verdict is worth having even if the disk is full
         shared.print_verdicts(cube, options)

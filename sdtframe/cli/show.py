@@ -19,7 +19,7 @@ from sdtframe.plugin.registry import Registry
 
 
 def _configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("cube", metavar="CUBE.nc", help="written by sdt run --out")
+    parser.add_argument("cube", metavar="CUBE.nc", help="or CUBE.zarr, written by sdt run --out")
     parser.add_argument(
         "--criterion",
         action="append",

@@ -6,12 +6,15 @@ import functools
 import hashlib
 import importlib.metadata
 import json
+import math
+import uuid
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sdtframe.cube.findings import Findings
+from sdtframe.cube.lazy import computed_here
 from sdtframe.engines.base import MEASURES, REPLICATES
 from sdtframe.model.model import Model
 from sdtframe.model.names import OUTPUT_NAMES
@@ -24,15 +27,20 @@ if TYPE_CHECKING:
 
 SCHEMA = 1
 _CELLS = ("state", "predictor")
+_CHUNK_CELLS = 2**20
 
 
 class _Layout:
     """Stacks what each design found along the design dimensions."""
 
     def __init__(
-        self, designs: Mapping[str, list[Any]], findings: Mapping[tuple[int, ...], Findings], states: int
+        self,
+        designs: Mapping[str, list[Any]],
+        findings: Mapping[tuple[int, ...], Findings],
+        states: int,
+        lazy: bool = False,
     ) -> None:
-        self.designs, self.findings, self.states = designs, findings, states
+        self.designs, self.findings, self.states, self.lazy = designs, findings, states, lazy
         self.first = next(iter(findings.values()))
 
     def stack(
@@ -40,6 +48,8 @@ class _Layout:
     ) -> tuple[tuple[str, ...], Array]:
         """With "state" first among `dims`, parts cover the feasible states only."""
         sizes = tuple(len(values) for values in self.designs.values())
+        if self.lazy and dims[0] == "state":
+            return (*dims, *self.designs), self._chunked(dims, part, fill, sizes)
         whole = None
         for position, found in self.findings.items():
             values = np.asarray(part(found))
@@ -52,25 +62,55 @@ class _Layout:
         assert whole is not None
         return (*dims, *self.designs), whole
 
+    def _chunked(
+        self, dims: tuple[str, ...], part: Callable[[Findings], Any], fill: Any, sizes: tuple[int, ...]
+    ) -> Any:
+        """The same as a dask array. A chunk holds all states, for some predictors and some values of the last design."""
+        import dask.array
+
+        shape = [self.states, *np.shape(part(self.first.only(slice(1))))[1:], *sizes]
+        steps = [*shape[: len(dims)], *(1 for _ in sizes)]
+        by_rule = "predictor" in dims
+        if by_rule:
+            shape[1] = len(self.first.rules)
+        for axis in [1] * by_rule + [-1] * bool(sizes):
+            steps[axis] = max(1, min(shape[axis], _CHUNK_CELLS // math.prod(steps)))
+
+        def chunk(block_info: Any) -> Array:
+            spans = [slice(*span) for span in block_info[None]["array-location"]]
+            values = np.full(block_info[None]["chunk-shape"], fill)
+            for offset in np.ndindex(values.shape[len(dims) :]):
+                position = tuple(span.start + k for span, k in zip(spans[len(dims) :], offset, strict=True))
+                if (found := self.findings.get(position)) is not None:
+                    values[(..., *offset)][found.feasible] = part(found.only(spans[1]) if by_rule else found)
+            return values
+
+        chunks = dask.array.core.normalize_chunks(tuple(steps), tuple(shape))
+        meta = np.full((0,) * len(shape), fill)
+        return dask.array.map_blocks(
+            chunk, chunks=chunks, meta=meta, dtype=meta.dtype, name=f"cells-{uuid.uuid4().hex}"
+        )
+
     def measures(self) -> dict[str, Any]:
         variables = {}
         for index, name in enumerate(MEASURES):
             for suffix, field in (("", "value"), ("_se", "se")):
 
-                def cells(estimates: Any, index: int = index, field: str = field) -> Array:
-                    return np.stack([getattr(estimate, field)[:, index] for estimate in estimates], 1)
+                def cells(kind: str, found: Findings, index: int = index, field: str = field) -> Array:
+                    return np.stack([getattr(own, field)[:, index] for own in getattr(found, kind)], 1)
 
-                variables[name + suffix] = self.stack(_CELLS, lambda found: cells(found.estimates))
+                variables[name + suffix] = self.stack(_CELLS, functools.partial(cells, "estimates"))
                 if len(self.first.levels):
                     variables[f"quantile_{name}{suffix}"] = self.stack(
-                        (*_CELLS, "quantile_level"), lambda found: cells(found.quantiles)
+                        (*_CELLS, "quantile_level"), functools.partial(cells, "quantiles")
                     )
         if self.first.weights:
             variables["prior_weight"] = self.stack(
                 ("state", "prior"), lambda f: np.column_stack(list(f.weights.values())), 0.0
             )
         return variables | {
-            name: (("state", f"{name}_element"), values) for name, values in self.first.arguments.items()
+            name: (("state", f"{name}_element"), np.asarray(values))
+            for name, values in self.first.arguments.items()
         }
 
     def coordinates(self) -> dict[str, Any]:
@@ -177,10 +217,12 @@ def assemble(
     findings: Mapping[tuple[int, ...], Findings],
     criteria: list[dict[str, Any]],
     options: dict[str, Any],
+    lazy: bool = False,
 ) -> xr.Dataset:
+    """With `lazy`, the cells are laid out a chunk at a time, as they are asked for."""
     import xarray as xr
 
-    layout = _Layout(model.designs, findings, len(points))
+    layout = _Layout(model.designs, findings, len(points), lazy)
     rules, unknowns = layout.first.rules, model.first.unknowns
     summaries, objectives = layout.summaries(points)
     reports, report_coordinates = layout.reports()
@@ -245,8 +287,11 @@ def _plain(value: Any) -> Any:
 def fingerprint(cube: xr.Dataset) -> str:
     """Changes when a cube is cut or its numbers are edited."""
     digest = hashlib.blake2b(repr(cube["regret"].shape).encode(), digest_size=8)
-    for name in MEASURES:
-        digest.update(np.ascontiguousarray(cube[name].values[:: 1 + cube[name].size // 100_000]))
+    with computed_here(cube):
+        for name in MEASURES:
+            digest.update(
+                np.ascontiguousarray(cube.variables[name][:: 1 + cube[name].size // 100_000].values)
+            )
     return digest.hexdigest()
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -47,3 +47,12 @@ class Findings:
     levels: Array = field(default_factory=lambda: np.zeros(0))
     quantiles: Sequence[Estimate] = ()
     statistics: dict[str, Recorded] = field(default_factory=dict)
+
+    def only(self, rules: slice) -> Findings:
+        """The cells of some of the rules."""
+        statistics = {
+            name: Recorded(own.value[:, rules], None if (se := own.se) is None else se[:, rules], own.labels)
+            for name, own in self.statistics.items()
+        }
+        parts = {name: getattr(self, name)[rules] for name in ("rules", "estimates", "quantiles")}
+        return replace(self, statistics=statistics, **parts)

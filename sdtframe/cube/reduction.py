@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sdtframe.cube.lazy import computed_here
 from sdtframe.cube.summaries import competitors
 from sdtframe.engines.base import REPLICATES
 from sdtframe.errors import SdtError, describe, suggest
@@ -55,8 +56,10 @@ def apply_criterion(cube: xr.Dataset, criterion: Criterion, arguments: Mapping[s
         key: cube[value["variable"]] if isinstance(value, dict) else value for key, value in arguments.items()
     }
     try:
-        with np.errstate(invalid="ignore"):
+        with np.errstate(invalid="ignore"), computed_here(cube):
             result = criterion.function(cube, **given)
+            if isinstance(result, xr.Dataset | xr.DataArray) and "state" not in result.dims:
+                result = result.load()
     except SdtError:
         raise
     except Exception as error:

@@ -1,64 +1,117 @@
-"""Cubes in netCDF files."""
+"""Cubes in netCDF files and Zarr stores."""
 
 from __future__ import annotations
 
+import io
 import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sdtframe.cube.assemble import SCHEMA
+from sdtframe.cube.cuts import is_cube
+from sdtframe.cube.lazy import computed_here
 from sdtframe.errors import SdtError
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
+def is_zarr(path: str | os.PathLike[str]) -> bool:
+    return Path(path).suffix.lower() == ".zarr"
+
+
+def _is_special(path: Path) -> bool:
+    return path.exists() and not path.is_file() and not path.is_dir()
+
+
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A scratch file that takes the place of `path` once it is whole, so that a failure loses nothing."""
-    path = Path(path)
+    """A scratch path that takes the place of `path` once it is whole, so that a failure loses nothing."""
+    target = Path(os.path.realpath(path))  # a link stays a link
     try:
-        with tempfile.TemporaryDirectory(prefix=".sdt-", dir=path.parent) as folder:
-            yield Path(folder) / path.name
-            os.replace(Path(folder) / path.name, path)
+        if _is_special(target):
+            raise SdtError(f"cannot write {path}: it is not an ordinary file")
+        with tempfile.TemporaryDirectory(prefix=".sdt-", dir=target.parent) as folder:
+            scratch, earlier = Path(folder, Path(path).name), Path(folder, f"{target.name}.earlier")
+            yield scratch
+            # A full disk may show only now, and a power cut must not leave an empty file under the new name.
+            for file in filter(Path.is_file, [scratch, *scratch.rglob("*")]):
+                with file.open("ab") as stream:
+                    os.fsync(stream.fileno())
+            try:
+                if scratch.is_dir() and target.is_dir():  # no system call swaps two folders everywhere
+                    target.rename(earlier)
+                os.replace(scratch, target)
+            finally:
+                if earlier.exists() and not target.exists():
+                    earlier.rename(target)
     except OSError as error:
-        raise SdtError(f"cannot write {path}: {error.strerror or error}") from None
+        raise SdtError(f"cannot write {path}: {os.strerror(error.errno) if error.errno else error}") from None
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:
     """Fails now rather than after the work."""
-    path = Path(path)
-    if path.is_dir():
-        raise SdtError(f"cannot write {path}: it is a folder")
     try:
-        tempfile.TemporaryFile(dir=path.parent).close()
+        target = Path(os.path.realpath(path))
+        if is_zarr(path):
+            _need_zarr(path)
+            if target.exists() and not (target.is_dir() and _may_replace(target)):
+                raise SdtError(f"cannot write {path}: something that is not a cube is there already")
+        elif target.is_dir() or _is_special(target):
+            raise SdtError(
+                f"cannot write {path}: it is {'a folder' if target.is_dir() else 'not an ordinary file'}"
+            )
+        if target.exists() and not os.access(target, os.W_OK):
+            raise SdtError(f"cannot write {path}: it is read-only")
+        with tempfile.TemporaryDirectory(prefix=".sdt-", dir=target.parent) as folder:
+            Path(folder, target.name).write_bytes(b"\0")
     except OSError as error:
         raise SdtError(f"cannot write {path}: {error.strerror}") from None
 
 
+def _may_replace(folder: Path) -> bool:
+    attributes = folder / ".zattrs"
+    return not any(folder.iterdir()) or (attributes.is_file() and b'"fingerprint"' in attributes.read_bytes())
+
+
+def _need_zarr(path: str | os.PathLike[str]) -> None:
+    if find_spec("zarr") is None:
+        raise SdtError(f"{path} is a Zarr store, which needs: pip install 'sdtframe[zarr]'")
+
+
 def save_cube(cube: xr.Dataset, path: str | os.PathLike[str]) -> None:
-    """Writes netCDF, which any netCDF reader opens. An existing file is replaced only by a whole one."""
-    with replacing(path) as scratch:
-        cube.to_netcdf(scratch, engine="h5netcdf")
+    """Writes netCDF, or Zarr if the name ends in .zarr. What is there is replaced only by a whole cube."""
+    if not is_cube(cube):
+        raise SdtError("save_cube takes a cube from sdtframe.evaluate, and then the path")
+    check_writable(path)
+    with replacing(path) as scratch, computed_here(cube):
+        if is_zarr(path):
+            # Version 3 of the format has no agreed type for labels.
+            cube.to_zarr(scratch, zarr_format=2, consolidated=True, write_empty_chunks=True)
+        else:
+            # Built in memory, since HDF5 meets a full disk by crashing the process.
+            cube.to_netcdf(image := io.BytesIO(), engine="h5netcdf")
+            scratch.write_bytes(image.getbuffer())
 
 
 def load_cube(path: str | os.PathLike[str]) -> xr.Dataset:
-    """Reads a cube whole, equal to the one that was saved."""
+    """The cube that was saved. netCDF is read whole; of a Zarr store, the cells are read as they are needed."""
     import xarray as xr
 
-    if not Path(path).is_file():
+    if not Path(path).exists():
         raise SdtError(f"cannot read {path}: there is no such file")
     try:
-        cube = xr.load_dataset(path, engine="h5netcdf")
+        cube = _open_zarr(path) if Path(path).is_dir() else xr.load_dataset(path, engine="h5netcdf")
     except (OSError, ValueError, KeyError, RuntimeError):
         raise SdtError(
-            f"{path} is not a cube: it is damaged, or not a netCDF file. 'sdt run --out' writes one."
+            f"{path} is not a cube: it is damaged, or neither netCDF nor Zarr. 'sdt run --out' writes one."
         ) from None
     if "schema" not in cube.attrs or "regret" not in cube:
-        raise SdtError(f"{path} is a netCDF file, but not a cube. 'sdt run --out' writes one.")
+        raise SdtError(f"{path} holds arrays, but not a cube. 'sdt run --out' writes one.")
     if cube.attrs["schema"] > SCHEMA:
         raise SdtError(f"{path} was written by a newer sdtframe. Upgrade to read it.")
     texts = {
@@ -68,3 +121,19 @@ def load_cube(path: str | os.PathLike[str]) -> xr.Dataset:
     return cube.assign(
         {name: text for name, text in texts.items() if name not in cube.coords}
     ).drop_encoding()
+
+
+def _open_zarr(path: str | os.PathLike[str]) -> xr.Dataset:
+    import xarray as xr
+
+    _need_zarr(path)
+    cube: xr.Dataset = xr.open_zarr(os.path.abspath(path), consolidated=True)
+    with computed_here(cube):
+        for name, variable in cube.variables.items():
+            # Zarr would read a lost chunk as NaN, which stands for a state that is not feasible.
+            chunks = getattr(variable.data, "npartitions", 0)
+            if variable.size and sum(1 for _ in Path(path, str(name)).glob("[0-9]*")) < chunks:
+                raise SdtError(f"{path} is damaged: some chunks of '{name}' are missing")
+            if name in cube.coords or "state" not in variable.dims:
+                variable.load()
+    return cube

@@ -1,40 +1,82 @@
-"""Tells on standard error what a long run is doing."""
+"""Tells on standard error what a long run is doing, and how long it may still take."""
 
 from __future__ import annotations
 
+import contextvars
+import shutil
 import sys
 import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from sdtframe.engines.executor import Executor
 
 _QUIET_SECONDS = 2.0
-_LOG_SECONDS = 15.0
+_SCREEN_SECONDS, _LOG_SECONDS = 0.2, 15.0
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{max(1, seconds):.0f} s"
 
 
 class Progress:
-    """A terminal gets one line that is rewritten; a log gets a new line now and then."""
+    """A terminal or a notebook gets one line that is rewritten; a log gets a new line now and then.
 
-    def __init__(self, shown: bool) -> None:
-        self.shown, self.terminal = shown, sys.stderr.isatty()
-        self.started = self.phase_started = time.monotonic()
+    With `shown` None, there is a line only where someone is watching.
+    """
+
+    def __init__(self, shown: bool | None) -> None:
+        self.terminal = sys.stderr is not None and sys.stderr.isatty()
+        self.watched = self.terminal or type(sys.stderr).__module__.startswith("ipykernel")
+        self.shown = self.watched if shown is None else shown
+        self.started = time.monotonic()
         self.next_time = self.started + _QUIET_SECONDS
-        self.text, self.written = "", False
+        self.executor: Executor | None = None
+        self.unasked: Callable[[], float] = lambda: 0.0  # guessed seconds of the jobs still to be asked for
+        self._text = contextvars.ContextVar("phase", default="working")  # studies may overlap
+        self._width = 0
+        self._first: tuple[float, float] | None = None  # the time and the work done, when work first showed
 
     def phase(self, text: str) -> None:
-        self.text, self.phase_started = text, time.monotonic()
+        self._text.set(text)
         self.advance(0)
 
     def advance(self, share: float) -> None:
-        now = time.monotonic()
-        if not self.shown or now < self.next_time:
+        if not self.shown:
             return
-        line = f"[{now - self.started:.0f} s] {self.text}" + (f": {share:.0%}" if 0 < share < 1 else "")
-        print(
-            f"\r\033[K{line}" if self.terminal else line,
-            end="" if self.terminal else "\n",
-            file=sys.stderr,
-            flush=True,
-        )
-        self.next_time, self.written = now + (0.2 if self.terminal else _LOG_SECONDS), True
+        now = time.monotonic()
+        if self._first is None and self.executor is not None and self.executor.computed:
+            self._first = now, self.executor.computed
+        if now < self.next_time:
+            return
+        self.next_time = now + (_SCREEN_SECONDS if self.watched else _LOG_SECONDS)
+        done = f": {min(share, 0.99):.0%}" if 0.005 < share < 1 else ""
+        self._write(f"[{duration(now - self.started)}] {self._text.get()}{done}{self._outlook(now)}")
+
+    def _outlook(self, now: float) -> str:
+        """The guessed work that is left, at the pace at which guessed work has been done so far."""
+        executor = self.executor
+        if executor is None:
+            return ""
+        if executor.idle:
+            return ", waiting for a worker to join the cluster"
+        resumed = " (resumed)" if executor.recalled else ""
+        if self._first is None or executor.computed <= self._first[1]:
+            return resumed
+        pace = (now - self._first[0]) / (executor.computed - self._first[1])
+        return f", about {duration(pace * (executor.waiting + self.unasked()))} left{resumed}"
+
+    def _write(self, line: str) -> None:
+        if self.watched:  # a line that wraps cannot be rewritten
+            line = line[: shutil.get_terminal_size().columns - 1] if self.terminal else line
+            line, self._width = f"\r{line:{self._width}}", len(line)
+        print(line, end="" if self.watched else "\n", file=sys.stderr, flush=True)
 
     def close(self) -> None:
-        if self.written and self.terminal:
-            print("\r\033[K", end="", file=sys.stderr, flush=True)
+        if self._width:
+            self._write("")
+            print(end="\r", file=sys.stderr, flush=True)

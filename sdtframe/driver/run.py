@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import numbers
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sdtframe import limits
 from sdtframe.cube.assemble import assemble
+from sdtframe.cube.findings import Findings
 from sdtframe.cube.reduction import criterion_use
+from sdtframe.cube.shelf import Shelf
+from sdtframe.cube.storage import check_writable, is_zarr, load_cube, save_cube
 from sdtframe.driver.grid import Grid, starting_grid
 from sdtframe.driver.progress import Progress
 from sdtframe.driver.space import Space
-from sdtframe.driver.study import Study, stored_arguments
-from sdtframe.engines.base import Effort, Run
+from sdtframe.driver.study import SLAB_CELLS, Study, stored_arguments
+from sdtframe.driver.working import working
+from sdtframe.engines.base import Effort, Runner
+from sdtframe.engines.checkpoints import Setting
 from sdtframe.engines.counts import CACHE_BYTES
 from sdtframe.engines.evaluator import METHODS, Evaluator
 from sdtframe.engines.executor import Executor
@@ -25,7 +32,7 @@ from sdtframe.errors import SdtError, suggest
 from sdtframe.graph.variables import shown
 from sdtframe.model.model import Model
 from sdtframe.model.problem import CriterionUse, Problem
-from sdtframe.numerics.arrays import distinct_rows
+from sdtframe.numerics.arrays import Array, distinct_rows
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -41,7 +48,9 @@ def evaluate(
     precision: float | None = None,
     criteria: Sequence[str | tuple[str, Mapping[str, Any]]] = (),
     workers: int | None = None,
-    progress: bool = False,
+    progress: bool | None = None,
+    checkpoint: Setting = None,
+    out: str | os.PathLike[str] | None = None,
 ) -> xr.Dataset:
     """The cube of risk and regret, by state × predictor × each design.
 
@@ -49,36 +58,103 @@ def evaluate(
     each criterion has at most that standard error. `method` is "auto", "exact" or "simulate".
     `criteria` are searched for besides the model's own, each a name or (name, arguments).
     Work runs on a `dask.distributed` `client`, or else on `workers` cores (default: all).
+    `progress` is by default shown in a terminal or a notebook. A long run is checkpointed, and resumes
+    when it is called again; `checkpoint` is a folder for that, or False for none. The cube is saved
+    to `out`; if that ends in .zarr, it is never whole in memory, and the result reads it lazily.
     """
     effort = checked_effort(model, draws, seed, method, workers)
     if precision is not None and not (isinstance(precision, numbers.Real) and precision > 0):
         raise SdtError(f"precision must be a positive number, not {precision!r}")
     asked = [criteria] if isinstance(criteria, str) else criteria
     extra = [criterion_use(model.registry, *((c, {}) if isinstance(c, str) else c)) for c in asked]
-    with closing(Progress(progress)) as display, Executor(workers, client, display.advance) as executor:
-        studies = dict(plan_studies(model, method, effort, executor, display, extra))
-        room: float = CACHE_BYTES
-        for study in studies.values():
-            study.run(precision)
-            room -= study.gauge.evaluator.forget_tables(room)
-        every = [(s.grid.points, s.grid.origins) for s in studies.values()]
-        # Sorted, so that the order of the predictors does not show in the order of the states.
-        found = np.unique(np.vstack([study.found_states() for study in studies.values()]), axis=0)
-        points, origins = (
-            np.concatenate(side) for side in zip(*every, (found, np.full(len(found), "search")), strict=True)
-        )
-        first = distinct_rows(points)[0]
-        findings = {}
-        for position, study in studies.items():
-            findings[position] = study.findings(points[first], precision)
-            study.gauge.evaluator.forget_tables(0)
+    if out is not None:
+        check_writable(out)
+    streams = out is not None and is_zarr(out)
     uses = [*model.first.criteria, *extra]
     stored = [
         {"name": use.offer.name, "label": use.label, "arguments": stored_arguments(use.arguments)}
         for use in uses
     ]
     options = {"draws": effort.draws, "seed": effort.seed, "method": method, "precision": precision}
-    return assemble(model, points[first], origins[first], findings, stored, options)
+    with ExitStack() as stack:
+        shelf = stack.enter_context(closing(Shelf(out))) if out is not None and streams else None
+        with working(model, effort.seed, client, workers, progress, checkpoint) as (executor, display):
+            most = limits.STREAMED_CELLS if streams else limits.CUBE_CELLS
+            studies = dict(plan_studies(model, method, effort, executor, display, extra, most))
+            points, origins, findings = _Campaign(studies, executor, display, shelf).run(precision)
+            if out is not None:
+                display.phase(f"writing {out}")
+            cube = assemble(model, points, origins, findings, stored, options, streams)
+            if out is not None:
+                save_cube(cube, out)
+    return load_cube(out) if out is not None and streams else cube
+
+
+class _Campaign:
+    """The studies of all designs."""
+
+    def __init__(
+        self,
+        studies: dict[tuple[int, ...], Study],
+        executor: Executor,
+        display: Progress,
+        shelf: Shelf | None,
+    ) -> None:
+        self.positions, self.studies = list(studies), list(studies.values())
+        self.executor, self.shelf = executor, shelf
+        self.room: float = CACHE_BYTES  # for the tables of finished studies
+        self.finished = np.zeros(len(studies), bool)
+        self.cells = max(len(study.grid.points) * len(study.rules) for study in self.studies)
+        display.unasked = self._unasked
+
+    def run(self, precision: float | None) -> tuple[Array, Array, dict[tuple[int, ...], Findings]]:
+        """The states, where each came from, and each design's findings at them."""
+        self._each(lambda index: self._study(index, precision))
+        grids = {id(study.grid): study.grid for study in self.studies}.values()
+        # Sorted, so that the order of the predictors does not show in the order of the states.
+        found = np.unique(np.vstack([study.found_states() for study in self.studies]), axis=0)
+        points = np.concatenate([*(grid.points for grid in grids), found])
+        origins = np.concatenate([*(grid.origins for grid in grids), np.full(len(found), "search")])
+        first = distinct_rows(points)[0]
+        points, origins = points[first], origins[first]
+        findings = self._each(lambda index: self._findings(self.studies[index], points, precision))
+        return points, origins, dict(zip(self.positions, findings, strict=True))
+
+    def _each(self, action: Callable[[int], Any]) -> list[Any]:
+        actions = [functools.partial(action, index) for index in range(len(self.studies))]
+        return self.executor.together(actions, max(1, SLAB_CELLS // self.cells))
+
+    def _study(self, index: int, precision: float | None) -> None:
+        study = self.studies[index]
+        if self.shelf is not None:
+            study.keep = self.shelf.keep
+        study.run(precision)
+        self.room -= study.gauge.evaluator.forget_tables(self.room)
+        self.finished[index] = True
+
+    def _findings(self, study: Study, points: Array, precision: float | None) -> Findings:
+        findings = study.findings(points, precision)
+        study.gauge.evaluator.forget_tables(0)
+        study.on_grid.clear()
+        if self.shelf is not None:
+            self.shelf.keep_rest(findings)
+        return findings
+
+    @functools.cached_property
+    def _plans(self) -> Array:
+        """The guessed seconds of each study, from those of a few; guessing takes a pass over a grid."""
+        some = np.unique(np.linspace(0, len(self.studies) - 1, min(30, 2**21 // self.cells)).astype(int))
+        if not len(some):
+            return np.ones(len(self.studies))
+        return np.interp(np.arange(len(self.studies)), some, [self.studies[k].seconds() for k in some])
+
+    def _unasked(self) -> float:
+        """Plans are rough, so they are scaled to the jobs that the finished studies really had."""
+        asked = np.array([study.gauge.evaluator.asked for study in self.studies])
+        done, plans = self.finished, self._plans
+        scale = asked[done].sum() / plans[done].sum() if done.any() else max(1, (asked / plans).max())
+        left = np.maximum(scale * plans - asked, asked / 20)
+        return float(left[~done].sum())
 
 
 def checked_effort(model: Model, draws: int, seed: int, method: str, workers: int | None) -> Effort:
@@ -98,7 +174,13 @@ def checked_effort(model: Model, draws: int, seed: int, method: str, workers: in
 
 
 def plan_studies(
-    model: Model, method: str, effort: Effort, run: Run, display: Progress, extra: Sequence[CriterionUse] = ()
+    model: Model,
+    method: str,
+    effort: Effort,
+    run: Runner,
+    display: Progress,
+    extra: Sequence[CriterionUse] = (),
+    most_cells: int = limits.CUBE_CELLS,
 ) -> Iterator[tuple[tuple[int, ...], Study]]:
     """A study for each design that has a feasible state, with its engines chosen; nothing is computed yet."""
     labels = [rule.label for rule in model.first.rules]
@@ -107,6 +189,7 @@ def plan_studies(
             f"{model.file}: the model has no predictor. Add a line such as: predictor average = mean(y)"
         )
     total, cells, planned = int(np.prod([len(values) for values in model.designs.values()])), 0, 0
+    previous: Grid | None = None
     for position, problem in model.problems():
         if [rule.label for rule in problem.rules] != labels:
             raise SdtError(f"{model.file}: the members of a family of predictors cannot vary with the design")
@@ -116,9 +199,11 @@ def plan_studies(
         if grid is None:
             continue
         planned += 1
-        if (cells := max(cells, len(grid.points) * len(labels) * total)) > limits.CUBE_CELLS:
+        grid = previous = previous if previous is not None and _same(grid, previous) else grid
+        if (cells := max(cells, len(grid.points) * len(labels) * total)) > most_cells:
             raise SdtError(
-                f"the cube would have {cells:,} cells, and the limit is {limits.CUBE_CELLS:,}. Use a smaller grid."
+                f"the cube would have {cells:,} cells, and the limit is {most_cells:,}. Use a smaller grid"
+                + (", or stream it with --out CUBE.zarr." if cells <= limits.STREAMED_CELLS else ".")
             )
         evaluator = Evaluator(problem, method, run)
         where = design_words(problem) + (f" ({planned} of {total})" if total > 1 else "")
@@ -137,6 +222,12 @@ def plan_studies(
             "no state meets the requirements: the set of states is empty",
             "Loosen a require, or widen a state's range.",
         )
+
+
+def _same(grid: Grid, other: Grid) -> bool:
+    """Designs mostly have one grid, and then hold it once."""
+    arrays, others = ([g.points, g.origins, *(g.axes or ())] for g in (grid, other))
+    return len(arrays) == len(others) and all(map(np.array_equal, arrays, others))
 
 
 def design_words(problem: Problem) -> str:

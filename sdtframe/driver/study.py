@@ -25,8 +25,10 @@ from sdtframe.engines.base import REPLICATES, Effort, Estimate, Unsuitable
 from sdtframe.engines.evaluator import Evaluator
 from sdtframe.graph.node import Node
 from sdtframe.model.problem import DEFAULT_PRIOR, Rule
-from sdtframe.numerics.arrays import Array, distinct_rows, find_rows
+from sdtframe.numerics.arrays import Array, chunks, distinct_rows, find_rows
 from sdtframe.plugin.offers import Objective
+
+SLAB_CELLS = 2**22
 
 
 class Study:
@@ -43,6 +45,7 @@ class Study:
         self.summaries: dict[tuple[str, str], Summary] = {}  # by objective and label
         self.confirmed: dict[str, list[tuple[Array, Estimate]]] = {}  # better estimates of single cells
         self.priors: dict[str, tuple[Array, Array]] = {}  # nodes and weights
+        self.keep: Callable[[Estimate], Estimate] = lambda estimate: estimate  # or puts it on disk
 
     def seconds(self) -> float:
         """A guess at the work of `run`, on one core."""
@@ -63,6 +66,7 @@ class Study:
 
     def run(self, precision: float | None) -> None:
         self._patiently(lambda: self._run(precision))
+        self.searcher = Searcher(self.space, self.grid, self.gauge)  # without its scans, which may be large
 
     def _patiently(self, action: Callable[[], object]) -> None:
         """An integral that does not converge shows only at work; that rule is then simulated instead."""
@@ -103,11 +107,22 @@ class Study:
         if grid:
             self.announce("evaluating the grid")
             self.on_grid.update(
-                zip(map(id, rules), self.gauge.measure(self.grid.points, rules, None, effort), strict=True)
+                zip(map(id, rules), self._cells(self.grid.points, rules, effort), strict=True)
             )
         wanted = self._goals(self.objectives, rules)
         for goal, summary in self._summarise(wanted, effort, self.on_grid if grid else {}):
             self.summaries[goals.key_of(goal, self.rules), goal.rule.label] = summary
+
+    def _cells(
+        self, points: Array, rules: Sequence[Rule], effort: Effort, levels: Array | None = None
+    ) -> list[Estimate]:
+        """A huge grid is measured for a few rules at a time, so that it need not fit in memory."""
+        found: dict[int, Estimate] = {}
+        ordered = sorted(rules, key=lambda rule: rule.answer.key)
+        for slab in chunks(len(rules), SLAB_CELLS / max(1, len(points) * np.size(levels))):
+            estimates = self.gauge.measure(points, ordered[slab], None, effort, levels)
+            found.update(zip(map(id, ordered[slab]), map(self.keep, estimates), strict=True))
+        return [found[id(rule)] for rule in rules]
 
     def _goals(self, objectives: Sequence[Objective], rules: Sequence[Rule]) -> list[Goal]:
         states = (
@@ -266,18 +281,16 @@ class Study:
         feasible[~own] = self.space.contains(states[~own])
         points = states[feasible]
         known = find_rows(points, self.grid.points)
-        estimates = [
-            Estimate(e.value[known], e.se[known]) for e in (self.on_grid[id(rule)] for rule in self.rules)
-        ]
-        if (fresh := known < 0).any():
-            for estimate, new in zip(
-                estimates, self.gauge.measure(points[fresh], self.rules, None, self.effort), strict=True
-            ):
-                estimate.value[fresh], estimate.se[fresh] = new.value, new.se
-        for rule, estimate in zip(self.rules, estimates, strict=True):
+        fresh, estimates = known < 0, []
+        new = self._cells(points[fresh], self.rules, self.effort) if fresh.any() else None
+        for index, rule in enumerate(self.rules):
+            estimate = Estimate(self.on_grid[id(rule)].value[known], self.on_grid[id(rule)].se[known])
+            if new is not None:
+                estimate.value[fresh], estimate.se[fresh] = new[index].value, new[index].se
             for point, better in self.confirmed.get(rule.label, ()):
                 if (row := find_rows(point[None], points)[0]) >= 0:
                     estimate.value[row], estimate.se[row] = better.value[0], better.se[0]
+            estimates.append(self.keep(estimate))
         findings = Findings(
             self.rules, estimates, feasible, self.summaries, arguments=self._arguments(states)
         )
@@ -286,10 +299,7 @@ class Study:
             name: _gathered(*nodes, points, known >= 0, self.space) for name, nodes in self.priors.items()
         }
         if len(levels := _levels(self.objectives)):
-            findings.levels, findings.quantiles = (
-                levels,
-                self.gauge.measure(points, self.rules, None, self.effort, levels),
-            )
+            findings.levels, findings.quantiles = levels, self._cells(points, self.rules, self.effort, levels)
         findings.statistics = record_reports(self.gauge, self.rules, points)
         return findings
 

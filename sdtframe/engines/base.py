@@ -25,9 +25,20 @@ class Job:
     seconds: float
     holds_gil: bool = False
     local: bool = False  # its inputs are here already, and sending them would cost more than the work
+    identity: tuple[Any, ...] | None = None  # what decides the result, if less than all the arguments
+    earlier: float = 0.0  # seconds of the same request in the rounds before this one's,
+    later: float = 0.0  # and after it
 
 
 Run = Callable[[list[Job]], list[Any]]
+
+
+class Runner(Protocol):
+    """An Executor, as the evaluator sees it."""
+
+    def __call__(self, jobs: list[Job]) -> list[Any]: ...
+
+    def together(self, actions: Sequence[Callable[[], Any]]) -> list[Any]: ...
 
 
 @dataclass(frozen=True)

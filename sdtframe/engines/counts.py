@@ -305,7 +305,8 @@ class CountsEngine:
                 cached,
                 CACHE_BYTES // len(runs),
             )
-            jobs.append(Job(_sum_tiles, arguments, seconds, holds_gil, local=not missing))
+            identity = tuple(list(cached) if argument is cached else argument for argument in arguments)
+            jobs.append(Job(_sum_tiles, arguments, seconds, holds_gil, local=not missing, identity=identity))
             members.append(own)
         return jobs, members
 

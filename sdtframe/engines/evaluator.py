@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from sdtframe import limits
 from sdtframe.engines import base, counts, integration
-from sdtframe.engines.base import Effort, Engine, Estimate, Request, Run, Unsuitable
+from sdtframe.engines.base import Effort, Engine, Estimate, Job, Request, Runner, Unsuitable
 from sdtframe.engines.counts import CountsEngine
 from sdtframe.engines.failures import Failed
 from sdtframe.engines.integration import IntegrationEngine
 from sdtframe.engines.lattice import Factor, factorise
+from sdtframe.engines.moments import Moments
 from sdtframe.engines.simulation import SimulationEngine
 from sdtframe.errors import SdtError
 from sdtframe.graph import enumeration
-from sdtframe.graph.node import Node, draws_of
+from sdtframe.graph.node import Node, draws_of, walk
 from sdtframe.model.problem import Problem
 from sdtframe.model.tasks import Score
 from sdtframe.numerics.arrays import Array
@@ -27,7 +30,7 @@ _SEARCHED_STATES = 1000
 
 
 class Evaluator:
-    def __init__(self, problem: Problem, method: str, run: Run) -> None:
+    def __init__(self, problem: Problem, method: str, run: Runner) -> None:
         self.problem, self.method, self.run = problem, method, run
         finite = [
             len(u.values) ** len(u.lower) if u.values is not None else math.inf for u in problem.unknowns
@@ -37,6 +40,8 @@ class Evaluator:
         self._engines: dict[object, Engine] = {}
         self._factors: dict[object, list[Factor] | None] = {}
         self._unsuitable: set[str] = set()
+        self._moments = Moments(problem, self._states)
+        self.asked = 0.0  # the guessed seconds of its jobs so far, for telling the time left
 
     def engine(self, score: Score) -> Engine:
         if score.key not in self._chosen:
@@ -76,7 +81,10 @@ class Evaluator:
         if score.key in self._unsuitable:
             return "its integral does not converge, so its risk may be infinite"
         most, draws = _MOST_SECONDS[self.method], draws_of(score.variables)
-        if (factors := self.factors(score)) is not None:
+        factors = self.factors(score)
+        if (from_moments := self._moments.engine(score, factors, most)) is not None:
+            return from_moments
+        if factors is not None:
             if counts.total_seconds(factors, score, self._states) <= most:
                 return self._shared(("counts", _view(score)), lambda: CountsEngine(factors))
             cells = sum(factor.log_cells for factor in factors) / math.log(10)
@@ -120,13 +128,27 @@ class Evaluator:
 
     def forget_tables(self, keep_bytes: float) -> int:
         """Frees tabulated answers, unless they take at most `keep_bytes`; gives what they take now."""
-        engines = [engine for engine in self._engines.values() if isinstance(engine, CountsEngine)]
+        every = (*self._engines.values(), *self._moments.engines.values())
+        engines = [engine for engine in every if isinstance(engine, CountsEngine)]
         for engine in engines if sum(engine.cached_bytes for engine in engines) > keep_bytes else ():
             engine.forget()
         return sum(engine.cached_bytes for engine in engines)
 
     def is_exact(self, score: Score) -> bool:
         return self.engine(score).method == "exact"
+
+    def _company(self, score: Score, request: Request, index: int) -> tuple[object, ...]:
+        """Scores that agree in this share their jobs. A dear plugin gets jobs of its own, which are the same
+        whatever other predictors the model has: so a checkpoint can supply them, and no digit changes."""
+        engine, traits = self.engine(score), score.answer.traits
+        calls: frozenset[str] = frozenset()
+        if "opaque" in traits:
+            calls = frozenset(node.key for node in walk([score.answer]) if "opaque" in node.own_traits)
+        elif "plugin rows" in traits and engine.seconds(score, request.effort) * len(request.rows(index)) > 2:
+            calls = frozenset(
+                n.detail.offer.name for n in walk([score.answer]) if "plugin rows" in n.own_traits
+            )
+        return id(engine), id(score.task), calls
 
     def evaluate(
         self,
@@ -138,19 +160,24 @@ class Evaluator:
     ) -> list[Estimate]:
         """Expected regret and risk, or with `levels` their quantiles across samples."""
         request = Request(points, scores, picks, effort)
-        shares: dict[tuple[int, int], list[int]] = {}
+        shares: dict[tuple[object, ...], list[int]] = {}
         # Sorted by content, so that the order of the predictors changes no digit.
         for index in sorted(range(len(scores)), key=lambda index: scores[index].key):
-            shares.setdefault((id(self.engine(scores[index])), id(scores[index].task)), []).append(index)
+            shares.setdefault(self._company(scores[index], request, index), []).append(index)
         results: dict[int, Estimate] = {}
+
+        def run(jobs: list[Job]) -> list[Any]:
+            if jobs and not jobs[0].earlier:
+                self.asked += sum(job.seconds for job in jobs) + jobs[0].later
+            return self.run(jobs)
+
+        def share(indices: list[int]) -> list[Estimate]:
+            engine, part = self.engine(scores[indices[0]]), request.only(indices)
+            return engine.estimate(part, run) if levels is None else engine.quantiles(part, levels, run)
+
         try:
-            for indices in shares.values():
-                engine, part = self.engine(scores[indices[0]]), request.only(indices)
-                found = (
-                    engine.estimate(part, self.run)
-                    if levels is None
-                    else engine.quantiles(part, levels, self.run)
-                )
+            every = self.run.together([functools.partial(share, indices) for indices in shares.values()])
+            for indices, found in zip(shares.values(), every, strict=True):
                 results.update(zip(indices, found, strict=True))
         except Failed as failed:
             raise failed.for_user(self.problem) from None

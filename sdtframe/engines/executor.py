@@ -1,69 +1,86 @@
-"""Runs jobs as dask tasks. This is the only module that knows where they run."""
+"""Decides where jobs run: here, on threads, on processes or on a cluster. No result depends on that."""
 
 from __future__ import annotations
 
+import contextvars
 import functools
-import time
+import math
+import pickle
+import queue
+import threading
 import warnings
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from typing import Any
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
 
 import numpy as np
 
-from sdtframe.engines.base import Job
+from sdtframe.engines.base import Job, Unsuitable
+from sdtframe.engines.checkpoints import MISSING, Checkpoint
+from sdtframe.engines.shipping import Outcome, Unshippable, pack, perform, thread_pools
+from sdtframe.engines.workers import Cluster, Processes, Workers
+from sdtframe.errors import SdtError
 
 _INLINE_SECONDS = 0.004  # below this, a task graph costs more than it gains
 _PROCESS_SECONDS = 1.5  # starting worker processes takes most of a second
+_TASK_SECONDS = (0.02, 1.0)  # jobs are packed into tasks, which shrink towards the end of a round
+_TICK_SECONDS = 0.25
+_AT_ONCE = 16  # actions of one `together`
 
+T = TypeVar("T")
 Progress = Callable[[float], None]  # the share of the current jobs that is done
 
-
-@functools.cache
-def _thread_pools() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
+_STOPS: contextvars.ContextVar[tuple[threading.Event, ...]] = contextvars.ContextVar("stops", default=())
 
 
-class _Task:
-    """Opaque to dask, which would otherwise search the arguments for keys."""
+class _Stopped(BaseException):
+    """Ends a thread whose result is no longer wanted."""
 
-    def __init__(self, job: Job, remote: bool = False) -> None:
-        self.job, self.remote = job, remote
 
-    def __call__(self) -> tuple[Any, Exception | None]:
-        if self.remote:
-            _thread_pools().limit(limits=1)
-            warnings.simplefilter("ignore", RuntimeWarning)
-        try:
-            with np.errstate(all="ignore"):
-                return self.job.function(*self.job.arguments), None
-        except Exception as error:
-            if not type(error).__module__.startswith("sdtframe"):
-                raise
-            return None, error
+class _Round:
+    """The jobs of one call, and what has become of them."""
+
+    def __init__(self, jobs: list[Job]) -> None:
+        self.jobs = jobs
+        self.outcomes: dict[int, Outcome] = {}
+        self.failed = len(jobs)  # the first job known to fail; later ones need not run
+        self.seconds = self.left = sum(job.seconds for job in jobs)
+
+    def pending(self) -> list[int]:
+        return [index for index in range(self.failed) if index not in self.outcomes]
 
 
 class Executor:
     """Use it as a context: BLAS keeps to one thread inside, and the workers end with it."""
 
     def __init__(
-        self, workers: int | None = None, client: Any = None, progress: Progress | None = None
+        self,
+        workers: int | None = None,
+        client: Any = None,
+        progress: Progress | None = None,
+        checkpoint: Checkpoint | None = None,
     ) -> None:
-        self.client, self.progress = client, progress
-        self._workers = workers
+        self.client, self.progress, self.checkpoint = client, progress, checkpoint
+        self.computed = self.recalled = 0.0  # the guessed seconds of the jobs that were run, and found done
+        self._workers = workers and int(workers)
         self._stack = ExitStack()
+        self._rounds: list[_Round] = []
         self._python_seconds = 0.0  # spent here in jobs that hold the GIL
+        self._cluster = None if client is None else Cluster(client)
+        self._processes: Processes | None = None
+        self._shippable, self._sent = True, False
+        self._turn = threading.Lock()
 
     def __enter__(self) -> Executor:
-        self._stack.enter_context(_thread_pools().limit(limits=1))
+        if self.checkpoint is not None:
+            self._stack.callback(self.checkpoint.close)
+        self._stack.enter_context(thread_pools().limit(limits=1))
         self._stack.enter_context(np.errstate(all="ignore"))
         self._stack.enter_context(warnings.catch_warnings())
-        warnings.simplefilter(
-            "ignore", RuntimeWarning
-        )  # plugins meet empty samples; failures are found by value
+        # Plugins meet empty samples; failures are found by value.
+        warnings.simplefilter("ignore", RuntimeWarning)
         return self
 
     def __exit__(self, *details: Any) -> None:
@@ -71,9 +88,11 @@ class Executor:
 
     @functools.cached_property
     def workers(self) -> int:
+        if self._workers:
+            return self._workers
         from dask.system import CPU_COUNT
 
-        return self._workers or CPU_COUNT
+        return int(CPU_COUNT)
 
     @functools.cached_property
     def _threads(self) -> ThreadPoolExecutor:
@@ -81,74 +100,221 @@ class Executor:
         self._stack.callback(pool.shutdown, cancel_futures=True)
         return pool
 
-    @functools.cached_property
-    def _processes(self) -> Any:
-        # Unlike multiprocessing, loky neither forks a threaded process nor runs the user's script again.
-        from loky import ProcessPoolExecutor
+    @property
+    def waiting(self) -> float:
+        """The guessed seconds of the jobs that are asked for and not done."""
+        return sum(own.left + own.jobs[0].later for own in self._rounds)
 
-        limits = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
-        pool = ProcessPoolExecutor(self.workers, env=limits)
-        self._stack.callback(pool.shutdown, kill_workers=True)
-        return pool
+    @property
+    def idle(self) -> bool:
+        """The cluster has no worker."""
+        return self._cluster is not None and not self._cluster.threads()
+
+    def expect(self, work: Any) -> None:
+        """Fails now if the cluster could not take jobs that hold `work`."""
+        if self._cluster is not None:
+            with self._explained():
+                self._cluster.check(pack(work)[1])
 
     def __call__(self, jobs: list[Job]) -> list[Any]:
         """The results in order. Of several failures the first is raised, so that it does not depend on timing."""
-        if self.client is not None and not all(job.local for job in jobs):
-            outcomes = self._on_cluster(jobs)
-        elif len(jobs) < 2 or sum(job.seconds for job in jobs) < _INLINE_SECONDS or self.workers == 1:
-            outcomes = self._inline(jobs, hand_over=False)
-        elif any(job.holds_gil for job in jobs):
-            outcomes = self._inline(jobs, hand_over=True)
+        if not jobs:
+            return []
+        own = _Round(jobs)
+        self._rounds.append(own)
+        try:
+            for index, job in enumerate(jobs if self.checkpoint else ()):
+                if (result := self.checkpoint.recall(job)) is not MISSING:  # type: ignore[union-attr]
+                    own.outcomes[index] = Outcome(result, None, 0)
+                    own.left -= job.seconds
+                    self.recalled += job.seconds
+            self._run(own)
+        finally:
+            self._rounds.remove(own)
+        if own.failed < len(jobs):
+            raise own.outcomes[own.failed].error  # type: ignore[misc]
+        return [own.outcomes[index].result for index in range(len(jobs))]
+
+    def _run(self, own: _Round) -> None:
+        jobs = [own.jobs[index] for index in own.pending()]
+        holds_gil = any(job.holds_gil for job in jobs)
+        small = not holds_gil and own.left < _INLINE_SECONDS
+        if self._cluster is not None and not all(job.local for job in jobs) and not (small and self._sent):
+            self._sent = True
+            with self._explained():
+                self._send(own, self._cluster)
+        elif small or (len(jobs) < 2 and not self._spread) or self.workers == 1:
+            self._inline(own, hand_over=False)
+        elif holds_gil:
+            self._inline(own, hand_over=True)
         else:
-            outcomes = self._on_pool(jobs, self._threads, remote=False)
-        for _, error in outcomes:
-            if error is not None:
-                raise error
-        return [result for result, _ in outcomes]
+            self._on_threads(own)
 
-    def _report(self, done: int, count: int) -> None:
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except Unshippable as error:
+            raise SdtError(
+                f"a plugin cannot be sent to the workers ({error}). "
+                "Open files, locks and connections inside its function, or install it as a package."
+            ) from None
+
+    def _finish(self, own: _Round, index: int, outcome: Outcome) -> None:
+        job = own.jobs[index]
+        own.outcomes[index] = outcome
+        own.left -= job.seconds
+        self.computed += job.seconds
+        if outcome.error is not None:
+            own.failed = min(own.failed, index)
+        elif self.checkpoint is not None:
+            self.checkpoint.keep(job, outcome.result, outcome.seconds)
+        self._report(own)
+
+    def _report(self, own: _Round) -> None:
+        if any(stop.is_set() for stop in _STOPS.get()):
+            raise _Stopped
         if self.progress is not None:
-            self.progress(done / count)
+            first = own.jobs[0]
+            self.progress(1 - (own.left + first.later) / (first.earlier + own.seconds + first.later or 1))
 
-    def _inline(self, jobs: list[Job], hand_over: bool) -> list[Any]:
+    def _inline(self, own: _Round, hand_over: bool) -> None:
         """With `hand_over`, goes to processes once the clock shows that they are worth starting."""
-        outcomes: list[Any] = []
-        started = time.perf_counter()
-        for done, job in enumerate(jobs):
-            spent = time.perf_counter() - started
-            left = spent / done * (len(jobs) - done) if done else 0
-            worthwhile = "_processes" in vars(self) or self._python_seconds + left > _PROCESS_SECONDS
-            if hand_over and worthwhile and len(jobs) - done > 1:
-                return outcomes + self._on_pool(jobs[done:], self._processes, remote=True)
-            outcomes.append(_Task(job)())
-            self._python_seconds += (time.perf_counter() - started - spent) * hand_over
-            self._report(done + 1, len(jobs))
-            if outcomes[-1][1] is not None:
+        pending, spent = own.pending(), 0.0
+        for done, index in enumerate(pending):
+            if index > own.failed:
                 break
-        return outcomes
+            left = spent / done * (len(pending) - done) if done else 0
+            worthwhile = self._processes or self._python_seconds + left > _PROCESS_SECONDS
+            if hand_over and self._shippable and worthwhile and (len(pending) - done > 1 or _STOPS.get()):
+                if self._processes is None:
+                    self._processes = Processes(self.workers)
+                    self._stack.callback(self._processes.close)
+                try:
+                    self._send(own, self._processes)
+                except Unshippable:
+                    self._shippable = False
+                    self._inline(own, hand_over=False)
+                break
+            outcome = perform(own.jobs[index])
+            spent += outcome.seconds
+            self._python_seconds += outcome.seconds * hand_over
+            self._finish(own, index, outcome)
 
-    def _on_pool(self, jobs: list[Job], pool: Any, remote: bool) -> list[Any]:
+    def _on_threads(self, own: _Round) -> None:
         from dask.local import get_async
 
-        graph = {("job", index): (_Task(job, remote),) for index, job in enumerate(jobs)}
-        done = iter(range(1, len(jobs) + 1))
-        callbacks = [(None, None, None, lambda *_: self._report(next(done), len(jobs)), None)]
-        return list(
-            get_async(pool.submit, self.workers + 1, graph, list(graph), callbacks=callbacks, chunksize=1)
+        def task(index: int) -> Callable[[], Outcome | None]:
+            # Opaque to dask, which would otherwise search the arguments for keys.
+            return lambda: perform(own.jobs[index]) if index < own.failed else None
+
+        def finished(key: tuple[str, int], outcome: Outcome | None, *_: Any) -> None:
+            if outcome is not None:
+                self._finish(own, key[1], outcome)
+
+        graph = {("job", index): (task(index),) for index in own.pending()}
+        callbacks = [(None, None, None, finished, None)]
+        get_async(
+            self._threads.submit, self.workers + 1, graph, list(graph), callbacks=callbacks, chunksize=1
         )
 
-    def _on_cluster(self, jobs: list[Job]) -> list[Any]:
-        import cloudpickle
-        from distributed import as_completed
+    def _send(self, own: _Round, workers: Workers) -> None:
+        """Keeps two tasks a thread under way, each sized by how long this round's jobs have really taken."""
+        unsent = deque(own.pending())
+        under_way: dict[Any, list[int]] = {}
+        done: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        guessed = measured = 0.0
+        try:
+            while (unsent and unsent[0] < own.failed) or any(
+                task[0] < own.failed for task in under_way.values()
+            ):
+                slots = 2 * max(1, workers.threads())
+                tasks: list[list[int]] = []
+                pace = measured / guessed if guessed else math.inf
+                size = np.clip(own.left * pace / (2 * slots) if guessed else 0, *_TASK_SECONDS) / pace
+                while unsent and unsent[0] < own.failed and len(under_way) + len(tasks) < slots:
+                    tasks.append([unsent.popleft()])
+                    room = size - own.jobs[tasks[-1][0]].seconds
+                    while unsent and (room := room - own.jobs[unsent[0]].seconds) > 0:
+                        tasks[-1].append(unsent.popleft())
+                if tasks:
+                    packs, plugins = zip(*(pack([own.jobs[k] for k in task]) for task in tasks), strict=True)
+                    for future, task in zip(
+                        workers.submit(list(packs), set().union(*plugins)), tasks, strict=True
+                    ):
+                        under_way[future] = task
+                        future.add_done_callback(done.put)
+                with self._out_of_turn():
+                    futures = _drained(done)
+                    replies = workers.gather(futures) if futures else []
+                for future, reply in zip(futures, replies, strict=True):
+                    for index, outcome in zip(under_way.pop(future), pickle.loads(reply), strict=False):
+                        guessed, measured = (
+                            guessed + own.jobs[index].seconds,
+                            measured + outcome.seconds + 1e-6,
+                        )
+                        self._finish(own, index, outcome)
+                if self.checkpoint is not None:
+                    self.checkpoint.tick()
+                self._report(own)
+        finally:
+            workers.cancel(list(under_way))
 
-        # As bytes, so that a plugin that cannot be loaded fails its task and not the worker.
-        futures = self.client.map(_run_pickled, [cloudpickle.dumps(job) for job in jobs], pure=False)
-        for done, _ in enumerate(as_completed(futures, loop=self.client.loop), 1):
-            self._report(done, len(jobs))
-        return list(self.client.gather(futures))
+    @property
+    def _spread(self) -> bool:
+        return self._cluster is not None or (self._processes is not None and self._shippable)
+
+    def together(self, actions: Sequence[Callable[[], T]], most: int = _AT_ONCE) -> list[T]:
+        """The results of independent actions that run jobs; of several failures, the first is raised.
+
+        Once jobs go to other processes, the actions overlap, so that none of their small rounds leaves
+        workers idle. They take turns: one runs only while all the others wait for results.
+        """
+        results = []
+        for done, action in enumerate(actions):
+            if self._spread and min(most, len(actions) - done) > 1:
+                return results + self._overlapped(actions[done:], min(most, _AT_ONCE))
+            results.append(action())
+        return results
+
+    def _overlapped(self, actions: Sequence[Callable[[], T]], at_once: int) -> list[T]:
+        stops = [threading.Event() for _ in actions]
+
+        def act(index: int) -> T:
+            _STOPS.set((*_STOPS.get(), stops[index]))
+            with self._turn:
+                if any(stop.is_set() for stop in _STOPS.get()):
+                    raise _Stopped
+                try:
+                    return actions[index]()
+                except BaseException as error:
+                    # Unsuitable is tried again, and what it had cut short would then count as checked.
+                    for stop in stops[index + 1 :] if not isinstance(error, Unsuitable) else ():
+                        stop.set()
+                    raise
+
+        with self._out_of_turn(), ThreadPoolExecutor(at_once) as pool:
+            try:
+                futures = [pool.submit(contextvars.copy_context().run, act, k) for k in range(len(actions))]
+                return [future.result() for future in futures]
+            except KeyboardInterrupt:
+                for stop in stops:
+                    stop.set()
+                raise
+
+    @contextmanager
+    def _out_of_turn(self) -> Iterator[None]:
+        if holds_turn := bool(_STOPS.get()):
+            self._turn.release()
+        try:
+            yield
+        finally:
+            if holds_turn:
+                self._turn.acquire()
 
 
-def _run_pickled(job: bytes) -> tuple[Any, Exception | None]:
-    import cloudpickle
-
-    return _Task(cloudpickle.loads(job), remote=True)()
+def _drained(done: queue.SimpleQueue[Any]) -> list[Any]:
+    try:
+        return [done.get(timeout=_TICK_SECONDS), *(done.get() for _ in range(done.qsize()))]
+    except queue.Empty:
+        return []

@@ -10,13 +10,23 @@ import numpy as np
 from sdtframe.errors import PredictorFailure, Span, describe
 from sdtframe.graph import actions, arithmetic, logic, reductions
 from sdtframe.graph.frame import Frame, core_shape, pick, widen
-from sdtframe.graph.node import Node
+from sdtframe.graph.node import Block, Node
 from sdtframe.graph.variables import shown
 from sdtframe.model.problem import Problem
 from sdtframe.model.tasks import Score
 from sdtframe.numerics.arrays import Array
 
 _MOST_ROWS_KEPT = 10_000_000
+
+
+@dataclass
+class Scene:
+    """All that an answer read when it failed: enough to evaluate it again."""
+
+    score: Score
+    point: Array
+    bound: dict[Node, Array]
+    counts: dict[Block, Array]
 
 
 @dataclass
@@ -27,6 +37,7 @@ class Evidence:
     span: Span
     point: Array
     sample: dict[str, tuple[Array, Array | None]]  # name → values, and how many rows hold each
+    scene: Scene
 
 
 class Failed(Exception):
@@ -47,6 +58,7 @@ class Failed(Exception):
             evidence.span.message(problem_words, "\n".join([*lines, evidence.advice]).rstrip())
         )
         error.predictor, error.state, error.design = evidence.subject.split("'")[1], state, problem.design
+        error.scene = evidence.scene
         error.sample = {
             name: values if counts is None else np.repeat(values, counts, 0)
             for name, (values, counts) in evidence.sample.items()
@@ -78,11 +90,15 @@ def failure(frame: Frame, score: Score, bad: Array) -> Failed:
                 None if counts is None else pick(counts, index, 1).astype(int),
             )
     node, reason, advice = _Diagnosis(frame, index).cause(score)
-    return Failed(
-        Evidence(
-            score.subject, reason, advice, node.span, frame.points[index[-2] % len(frame.points)], sample
-        )
-    )
+    point = frame.points[index[-2] % len(frame.points)]
+    bound = {
+        leaf: np.array(pick(widen(frame[leaf], core_shape(frame, leaf)), index, leaf.core))[None, None, None]
+        for own in score.answer.leaves
+        for leaf in filter(None, (own, own.present))
+    }
+    rows = {block: pick(counts, index, 1)[None, None, None] for block, counts in frame.counts.items()}
+    scene = Scene(score, point, bound, rows)
+    return Failed(Evidence(score.subject, reason, advice, node.span, point, sample, scene))
 
 
 class _Diagnosis:

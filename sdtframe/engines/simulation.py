@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -137,7 +137,9 @@ class SimulationEngine:
         size = len(parts[0]) * (2 if effort.tails else 1)
         total = sum(unit.seconds for unit in units) * size * len(parts)
         # What a per-sample plugin costs is anyone's guess, so its jobs stay small.
-        target = max(_JOB_SECONDS, total / 4000, 0 if self.python else min(total / 4, _LONG_JOB_SECONDS))
+        # A long request is cut alike whatever its draws, so that one with more finds the first in a checkpoint.
+        share = sum(unit.seconds for unit in units) * size / 1000
+        target = max(_JOB_SECONDS, share, 0 if self.python else min(total / 4, _LONG_JOB_SECONDS))
         bundles: list[list[_Unit]] = [[]]
         filled = 0.0
         for unit in units:
@@ -152,8 +154,11 @@ class SimulationEngine:
         plan = []
         for bundle in bundles:
             each = sum(unit.seconds for unit in bundle) * size
-            runs = chunks(len(parts), max(_JOB_SECONDS / 3, total / 4000) / each)
-            plan += [(bundle, parts[run], each * len(parts[run])) for run in runs]
+            start = 0
+            while start < len(parts):  # later jobs are longer: each is a thousandth of the work before it
+                run = parts[start : start + max(1, int(max(_JOB_SECONDS / 3, share * start) / each))]
+                plan.append((bundle, run, each * len(run)))
+                start += len(run)
         return plan
 
     def _probe(self, request: Request, run: Run) -> None:
@@ -179,9 +184,18 @@ class SimulationEngine:
             Tally.empty(len(request.rows(index)), effort.replicates) for index in range(len(request.scores))
         ]
         plan = self._plan(request)
+        any_draws = replace(effort, draws=0)  # a job's parts say which it makes
         for wave in chunks(len(plan), _JOBS_AT_ONCE):
+            earlier, later = (sum(job[2] for job in jobs) for jobs in (plan[: wave.start], plan[wave.stop :]))
             jobs = [
-                Job(_simulate, ([u.group for u in units], parts, effort), seconds, self.python)
+                Job(
+                    _simulate,
+                    ([u.group for u in units], parts, any_draws),
+                    seconds,
+                    self.python,
+                    earlier=earlier,
+                    later=later,
+                )
                 for units, parts, seconds in plan[wave]
             ]
             for (units, _, _), results in zip(plan[wave], run(jobs), strict=True):

@@ -51,9 +51,10 @@ class Registry:
         self.commands: dict[str, Command] = {}
         self.sources: dict[tuple[str, str], str] = {}  # (table, name) → the plugin that offers it
         self.versions: dict[str, str] = {}  # plugin → its version, or its file's digest
+        self.files: list[str] = []  # the plugins that were given as files, by absolute path
         self._manager = pluggy.PluginManager("sdtframe")
         self._manager.add_hookspecs(hookspecs)
-        for entry, version in _installed(tuple(sys.path)):
+        for entry, version in installed_plugins(tuple(sys.path)):
             self._register(_guarded(entry.name, entry.load), entry.name, version, installed=True)
         for plugin in [plugins] if isinstance(plugins, str | os.PathLike) else plugins:
             self._add_plugin(plugin)
@@ -66,6 +67,7 @@ class Registry:
             module, digest = _load_file(Path(plugin))
             if digest not in self.versions.values():
                 self._register(module, str(plugin), digest)
+                self.files.append(os.path.abspath(plugin))
             return
         for kind, table in _HOOKS.values():
             if isinstance(offer := _as_offer(plugin), kind):
@@ -113,7 +115,7 @@ def _as_offer(thing: Any) -> Any:
 
 
 @functools.cache
-def _installed(_search_path: tuple[str, ...]) -> list[tuple[importlib.metadata.EntryPoint, str]]:
+def installed_plugins(_search_path: tuple[str, ...]) -> list[tuple[importlib.metadata.EntryPoint, str]]:
     """Scanning every installed package takes longer than a small run, so it is done once a search path."""
     entries = sorted(importlib.metadata.entry_points(group="sdtframe"), key=lambda entry: entry.name)
     return [(entry, entry.dist.version if entry.dist else "") for entry in entries]
@@ -135,7 +137,7 @@ def _load_file(path: Path) -> tuple[types.ModuleType, str]:
         raise SdtError(f"cannot read the plugin {path}: {error.strerror}") from error
     digest = hashlib.sha256(source).hexdigest()[:16]
     module = types.ModuleType(f"sdt_plugin_{digest}")
-    module.__file__ = str(path)
+    vars(module).update(__file__=str(path), __source__=source)
     # Left out of sys.modules afterwards, its functions are pickled by value and so reach any worker.
     sys.modules[module.__name__] = module
     try:
