@@ -27,7 +27,7 @@ _ROWS, _MEMBERS, _SAMPLES, _DRAWS = 24, 5, 4, 20_000
 
 
 class BrokenPromise(AssertionError):
-    """`promise` is "order", "batching", "seeding", "pickling" or, for a distribution, "agreement"."""
+    """`promise` is "order", "batching", "seeding", "pickling", "affinity" or, for a distribution, "agreement"."""
 
     def __init__(self, name: str, promise: str, problem: str) -> None:
         super().__init__(f"{name} fails the {promise} check: {problem}")
@@ -44,7 +44,8 @@ def check_predictor(
 
     `sample(rng)` gives the data arguments of one sample by name, with rows on the first axis. Without it,
     each required parameter is a made-up column: continuous, binary, and with missing values, in turn.
-    `constants` are the other arguments, `actions` and `loss` among them.
+    The columns of a parameter `*arms` are named "arms[0]", "arms[1]" and so on. `constants` are the other
+    arguments, `actions` and `loss` among them.
     """
     if not isinstance(predictor, Predictor):
         raise SdtError("check_predictor takes an sdtframe.Predictor(…), which holds the promises to check")
@@ -60,7 +61,7 @@ def check_predictor(
             except Exception as error:  # data of a kind that the predictor is not for
                 refusals.append(error)
                 continue
-            for check in (trial.seeding, trial.pickling, trial.order, trial.batching):
+            for check in (trial.seeding, trial.pickling, trial.order, trial.batching, trial.affinity):
                 try:
                     check(samples, answers)
                 except BrokenPromise:
@@ -143,9 +144,10 @@ def _made_up(
     predictor: Predictor, constants: Mapping[str, Any], column: Callable[[np.random.Generator], Array]
 ) -> Callable[[np.random.Generator], Sample]:
     required = [
-        name
+        key
         for name, p in predictor.signature().parameters.items()
-        if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) and name not in constants
+        if p.default is p.empty and p.kind != p.VAR_KEYWORD and name not in constants
+        for key in ([f"{name}[{k}]" for k in range(3)] if p.kind == p.VAR_POSITIONAL else [name])
     ]
 
     def sample(rng: np.random.Generator) -> Sample:
@@ -187,11 +189,17 @@ class _Trial:
         return self.predictor.batched or self.predictor.weighted
 
     def call(self, arguments: Mapping[str, Any]) -> Array:
-        defaults = {"actions": ("a", "b"), "loss": "squared", "rng": (rng := np.random.default_rng(1))}
+        rng = np.random.default_rng(1)
+        defaults = {"actions": ("a", "b"), "loss": "squared", "rng": rng, "constants": tuple(self.constants)}
         supplied = {
             k: v for k, v in defaults.items() if k in self.predictor.supplied() and self.predictor.takes(k)
         }
-        result = self.predictor.function(**{**supplied, **self.constants, **arguments})
+        named, positional = {**supplied, **self.constants, **arguments}, []
+        if several := [named.pop(name) for name in list(named) if name.endswith("]")]:
+            parameters = inspect.signature(self.predictor.function).parameters.values()
+            before = [p for p in parameters if p.kind < p.VAR_POSITIONAL]
+            positional = [*(named.pop(p.name, p.default) for p in before), *several]
+        result = self.predictor.function(*positional, **named)
         self.drawn = rng.bit_generator.state
         if result is None:
             raise SdtError("it returned None")
@@ -261,13 +269,22 @@ class _Trial:
             shuffled = self.alone(
                 sample | {name: values[orders[len(values)]] for name, values in columns.items()}
             )
-            by_row = predictor.returns == "column"
+            by_row = predictor.returns == "column" or (
+                predictor.returns is None and not predictor.features and answer.ndim and len(answer) in orders
+            )
             expected = answer[orders[len(answer)]] if by_row else answer
             self.demand("order", shuffled, expected, "shuffling the rows changed its answer.")
             if predictor.weighted and not by_row and all(values.ndim == 1 for values in columns.values()):
                 counted = self.call(sample | {name: _counted(values) for name, values in columns.items()})
                 problem = "rows and their counts gave two answers. Use the Column's methods, or its weights."
                 self.demand("order", np.atleast_1d(counted)[0], answer, problem)
+
+    def affinity(self, samples: list[Sample], answers: list[Array]) -> None:
+        if self.predictor.affine:
+            first, second = samples[0], {name: 1 - values**2 for name, values in samples[0].items()}
+            between = self.alone({name: 0.3 * first[name] + 0.7 * second[name] for name in first})
+            problem = "its answer is not a constant plus a weighted sum of the values."
+            self.demand("affinity", between, 0.3 * answers[0] + 0.7 * self.alone(second), problem)
 
     def batching(self, samples: list[Sample], answers: list[Array]) -> None:
         problem = "a sample's answer depends on the other samples of its batch. Leave the first axis alone."

@@ -8,7 +8,6 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import sdtframe
 from sdtframe.cli import options as shared
 from sdtframe.cli.show import parse_criterion
 from sdtframe.cube.storage import check_writable, load_cube
@@ -68,13 +67,18 @@ def verdict_of(cube: xr.Dataset, criterion: str | None, plugins: list[str]) -> x
 
 
 def solution_of(cube: xr.Dataset, verdict: xr.Dataset, plugins: list[str]) -> Any:
+    from sdtframe.solver.solve import solve
+
     model = rebuilt_model(cube, Registry(plugins))
     if model is None:
         raise SdtError(
             "the best possible rule needs the cube's own model, but the cube was edited or a plugin is not the same. "
             "Pass the run's --plugin files, or run the model again."
         )
-    return sdtframe.solve(model, criterion=verdict.attrs["criterion"])
+    name, arguments = parse_criterion(verdict.attrs["criterion"], model.registry)
+    if name.endswith("regret") and "against" in arguments:
+        raise SdtError("the best possible rule cannot be found against a rival.")
+    return solve(model, name, prior=arguments.get("prior"), compare=False)
 
 
 def _default_kind(cube: xr.Dataset, options: argparse.Namespace) -> str:

@@ -64,7 +64,7 @@ def panels(
         if place + columns >= count:
             axes.tick_params(labelbottom=True)
         for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(5 if columns < 4 else 3, steps=[1, 2, 2.5, 5, 10]))
+            axis.set_major_locator(MaxNLocator({1: 7, 4: 3}.get(columns, 5), steps=[1, 2, 2.5, 5, 10]))
             axis.get_offset_text().set_fontsize(FONT_SIZE - 1)
         axes.ticklabel_format(useOffset=False)
     return figure, grid[:count]
@@ -118,7 +118,7 @@ def finish(
         axes.set_title("\n".join(lines), fontsize=FONT_SIZE - (columns > 3), pad=7)
     if legend:
         labels = [plain(label) for label in legend]
-        across = max(1, min(len(labels), int(width / (0.65 + 0.068 * max(map(len, labels))))))
+        across = max(1, min(len(labels), int(width / (0.6 + 0.062 * max(map(len, labels))))))
         rows = math.ceil(len(labels) / across)
         figure.legend(
             list(legend.values()),

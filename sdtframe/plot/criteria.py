@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -103,10 +104,16 @@ def _groups(designs: list[Design], x: str | None) -> list[tuple[Design, list[Des
     return [(dict(fixed), own) for fixed, own in groups.items()]
 
 
-def _lower(solution: Any, verdict: xr.Dataset) -> xr.DataArray:
-    if not hasattr(solution, "lower"):
+def is_bound_for(solution: Any, verdict: xr.Dataset) -> bool:
+    """Whether both are under one criterion, however it was typed."""
+    if not hasattr(solution, "optima"):
         raise SdtError("bound must be the result of sdtframe.solve")
-    if solution.criterion != verdict.attrs["criterion"]:
+    labels = (solution.criterion, verdict.attrs["criterion"])
+    return len({tuple(re.findall(r"\w+", re.sub(r"prior\s*=", "", label))) for label in labels}) == 1
+
+
+def _lower(solution: Any, verdict: xr.Dataset) -> xr.DataArray:
+    if not is_bound_for(solution, verdict):
         raise SdtError(
             f"the bound is for {solution.criterion}, and the verdict for {verdict.attrs['criterion']}"
         )

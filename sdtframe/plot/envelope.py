@@ -27,7 +27,7 @@ from sdtframe.numerics.arrays import Array, product
 if TYPE_CHECKING:
     import xarray as xr
 
-_LINES = {1: (201, 101, 61, 41), 2: (121, 81, 61, 41, 31, 21)}  # the finest that is quick enough is used
+_LINES = {1: (201, 121, 61, 41), 2: (121, 81, 51, 35, 21)}  # tried in turn; a climb skips the finest
 _ROUNDS = {1: 20, 2: 6}
 _STARTS, _STEPS, _MOST_LISTED = 10, 3, 100
 _OVERHEAD = 3e-6  # seconds a state, beside the engine's own
@@ -88,7 +88,7 @@ class Envelope:
         each = sum(self.gauge.seconds(rule, self.effort) + _OVERHEAD for rule in self.rules)
         each += _OVERHEAD * _ALTERNATIONS * len(space.regions)
         once = sum(self.gauge.evaluator.table_seconds(self.gauge.score(rule)) for rule in self.rules)
-        for lines in _LINES[rank]:
+        for lines in _LINES[rank][0 if self.listed is not None else rank :]:
             axes = [
                 np.unique(
                     space.values[k]

@@ -54,9 +54,11 @@ def prior(solution: Any, x: str | None = None, y: str | None = None, *, at: At =
         )
         for key in keys
     }
+    fixed = {name: own[0] for name, own in columns.items() if not np.ptp(own) and name not in names}
     which = "prior" if solution.criterion.startswith("bayes") else "least favourable prior"
     notes = [
-        f"The {which}{', summed over the other state variables' * (len(columns) > len(names))}.",
+        f"The {which}{', summed over the other state variables' * (len(columns) > len(names) + len(fixed))}.",
+        f"All its weight is at {selection.design_title(fixed)}." * (0 < len(fixed) <= 3),
         "The solver's bounds did not close." * (not all(solution.at(**design).closed for design in designs)),
         left_out,
     ]

@@ -18,10 +18,12 @@ from sdtframe import plot
 from sdtframe.cube.cuts import checked_cube
 from sdtframe.cube.storage import replacing
 from sdtframe.cube.summaries import competitors
-from sdtframe.driver.verdict import reduce
+from sdtframe.driver.verdict import rebuilt_model, reduce
 from sdtframe.grammars.pygments_lexer import highlighted
 from sdtframe.plot.canvas import write
+from sdtframe.plot.criteria import is_bound_for
 from sdtframe.plot.surfaces import state_columns, varying
+from sdtframe.plugin.registry import Registry
 from sdtframe.report import provenance
 from sdtframe.report.formats import html_table
 from sdtframe.report.notebook import caution_lines, verdict_table
@@ -32,6 +34,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_CURVES = 3
+_INCOMPLETE = (
+    "<p>The model could not be rebuilt when this page was written. The cube was cut or edited after its run, "
+    "or the run used a plugin or a saved rule that must be supplied again.</p>"
+)
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
@@ -67,7 +73,8 @@ def write_report(
             f'<p>Save the model as <a download="{escape(name)}" href="{_embedded(text.encode(), "text/plain")}">'
             f'{escape(name)}</a>, and run:</p><pre class="command">{escape(provenance.command(cube))}</pre>'
             f'<div class="wide">{html_table(provenance.ingredients(cube))}</div>'
-        ),
+        )
+        + _INCOMPLETE * (rebuilt_model(cube, Registry(plugins)) is None),
     }
     title = escape(PurePath(name).stem)
     lines = [
@@ -92,7 +99,7 @@ def _figures(
     cube: xr.Dataset, verdicts: list[xr.Dataset], bound: Any, refine: bool, plugins: list[Any]
 ) -> Iterator[tuple[str, Figure]]:
     for verdict in verdicts:
-        own = bound if bound is not None and bound.criterion == verdict.attrs["criterion"] else None
+        own = bound if bound is not None and is_bound_for(bound, verdict) else None
         yield f"Each predictor's {verdict.attrs['title']}", plot.criterion(verdict, bound=own)
     names, options = varying(state_columns(cube)), dict[str, Any](refine=refine, plugins=plugins)
     for name in names if len(names) <= _MOST_CURVES else names[:2]:
@@ -101,19 +108,19 @@ def _figures(
         yield f"Regret over {names[0]} and {names[1]}", plot.heatmap(cube, **options)
     if names and len(competitors(cube)) > 1:
         yield "Which predictor wins where", plot.winners(cube, **options)
-    if bound is not None and names:
+    if bound is not None and any(len(optimum.prior) > 1 for optimum in bound.optima):
         yield "The prior that the best possible rule answers", plot.prior(bound)
 
 
 def _figure(caption: str, figure: Figure) -> str:
-    """On a narrow screen it scrolls, rather than shrink until its text cannot be read."""
-    stream, inches = io.BytesIO(), figure.get_figwidth()
+    stream = io.BytesIO()
     write(figure, stream, "svg", 150)
-    size = f"max-width:{115 * inches:.0f}px;min-width:{(80 if inches > 6 else 65) * inches:.0f}px"
-    image = (
-        f'<img alt="{escape(caption)}" style="{size}" src="{_embedded(stream.getvalue(), "image/svg+xml")}">'
+    size, source = (
+        f"max-width:{115 * figure.get_figwidth():.0f}px",
+        _embedded(stream.getvalue(), "image/svg+xml"),
     )
-    return f'<figure><figcaption>{escape(caption)}</figcaption><div class="wide" tabindex="0">{image}</div></figure>\n'
+    image = f'<img alt="{escape(caption)}" style="{size}" src="{source}">'
+    return f"<figure><figcaption>{escape(caption)}</figcaption>{image}</figure>\n"
 
 
 def _embedded(content: bytes, kind: str) -> str:
