@@ -331,7 +331,7 @@ def column_faults(
     reasons[(reasons == 0) & (values <= 0) & positive] = 5
     wording = {
         1: "is {!r}, which is not a number",
-        2: "is {!r}, whose decimal mark is in doubt: use one mark throughout and no thousands separator",
+        2: "is {!r}, whose decimal mark is in doubt. Use one mark and no thousands separator, or --decimal",
         3: "is infinite",
         4: "is missing",
         5: "is {}, but must be positive",

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,18 +16,24 @@ from .checks import Array
 from .penalties import PENALTIES
 from .to_theory import shrink_to_theory
 
+Names = tuple[str, ...]
 
-def _on_batch(estimator: Callable[..., batched.Fits], x: ArrayLike, **arguments: ArrayLike | None) -> Array:
-    """Constants arrive as they are, and all else with a leading axis of samples."""
-    estimates = checks.numbers(x, "x")
-    if estimates.ndim == 1:  # a constant, such as a column of `data`
-        estimates = estimates[None]
+
+def _on_batch(
+    estimator: Callable[..., batched.Fits], constants: Names, x: ArrayLike, **arguments: Any
+) -> Array:
+    """All but the `constants` have a leading axis of samples. One number a sample is one estimate."""
     for name, value in arguments.items():
-        if estimates.ndim > 1 and np.shape(value) == estimates.shape[:1]:  # type: ignore[arg-type]
-            if 1 < len(estimates) == estimates.shape[1]:
-                # A batch that fails is tried again in halves, where the two readings differ in shape.
-                raise sdtframe.SdtError(f"{name} may be one number a sample, or one an estimate")
-            arguments[name] = np.asarray(value)[:, None]
+        if name not in constants and np.ndim(value) == 1:
+            arguments[name] = value[:, None]
+    estimates = checks.numbers(x, "x")
+    if "x" in constants:
+        varying = [
+            len(value) for name, value in arguments.items() if name not in constants and np.ndim(value)
+        ]
+        estimates = np.broadcast_to(estimates, (max(varying, default=1), *estimates.shape))
+    if estimates.ndim == 1:
+        return estimator(estimates[:, None], **arguments).values[:, 0]
     return estimator(estimates, **arguments).values
 
 
@@ -36,35 +44,39 @@ def _penalised(method: str) -> Callable[..., Array]:
         tune: str | None = None,
         se: ArrayLike = 1.0,
         center: ArrayLike = 0.0,
+        *,
+        constants: Names,
     ) -> Array:
-        def estimator(x: Array, lam: ArrayLike | None, se: ArrayLike, center: ArrayLike) -> batched.Fits:
-            return batched.penalised(method, x, lam, tune, se, center)
-
-        return _on_batch(estimator, x, lam=lam, se=se, center=center)
+        estimator = partial(batched.penalised, method, tune=tune)
+        return _on_batch(estimator, constants, x, lam=lam, se=se, center=center)
 
     predictor.__doc__ = getattr(many_means, method).__doc__
     return predictor
 
 
-def james_stein(x: ArrayLike, se: ArrayLike = 1.0, center: ArrayLike = 0.0) -> Array:
+def james_stein(x: ArrayLike, se: ArrayLike = 1.0, center: ArrayLike = 0.0, *, constants: Names) -> Array:
     """The positive-part James–Stein estimator, for z = (x − center)/se."""
-    return _on_batch(batched.james_stein, x, se=se, center=center)
+    return _on_batch(batched.james_stein, constants, x, se=se, center=center)
 
 
-def empirical_bayes(x: ArrayLike, se: ArrayLike = 1.0) -> Array:
+def empirical_bayes(x: ArrayLike, se: ArrayLike = 1.0, *, constants: Names) -> Array:
     """The posterior mean under a normal prior fitted by marginal maximum likelihood."""
-    return _on_batch(batched.empirical_bayes, x, se=se)
+    return _on_batch(batched.empirical_bayes, constants, x, se=se)
 
 
-def npeb(x: ArrayLike, se: ArrayLike = 1.0, atoms: ArrayLike = batched.DEFAULT_ATOMS) -> Array:
-    """The posterior mean under the nonparametric maximum-likelihood prior. `atoms` is a constant."""
-    return _on_batch(lambda x, se: batched.npeb(x, se, atoms), x, se=se)
+def npeb(
+    x: ArrayLike, se: ArrayLike = 1.0, atoms: ArrayLike = batched.DEFAULT_ATOMS, *, constants: Names
+) -> Array:
+    """The posterior mean under the nonparametric maximum-likelihood prior."""
+    if np.ndim(atoms) and "atoms" not in constants:
+        raise sdtframe.SdtError("atoms must be a constant")
+    return _on_batch(partial(batched.npeb, atoms=atoms), constants, x, se=se)
 
 
 def predictors() -> list[sdtframe.Predictor]:
     on_batches = {method: _penalised(method) for method in PENALTIES}
-    on_batches |= {each.__name__: each for each in (james_stein, empirical_bayes, npeb)}
-    on_vectors = [
+    on_batches.update(james_stein=james_stein, empirical_bayes=empirical_bayes, npeb=npeb)
+    on_vectors: list[Callable[..., Array]] = [
         shrink_to_theory,
         theories.shrink_to_demand,
         theories.shrink_to_ces,
@@ -81,13 +93,13 @@ def predictors() -> list[sdtframe.Predictor]:
 
 
 def functions() -> list[sdtframe.Function]:
-    elementwise = [
+    elementwise: list[Callable[..., Array]] = [
         analytic.spike_normal_posterior,
         analytic.spike_normal_risk,
         analytic.oracle_lambda,
         analytic.optimal_risk,
     ]
-    of_means = [analytic.compound_risk, analytic.compound_oracle_lambda]
+    of_means: list[Callable[..., Array]] = [analytic.compound_risk, analytic.compound_oracle_lambda]
     return [
         *(sdtframe.Function(each, ranks={}) for each in elementwise),
         *(sdtframe.Function(each, ranks={"mu": 1}) for each in of_means),

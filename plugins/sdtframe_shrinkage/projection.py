@@ -56,7 +56,9 @@ class _Face:
     def spread(self, multipliers: Array, size: int) -> Array:
         if self.chosen.ndim == 2:
             return multipliers @ self.chosen
-        return np.bincount(self.chosen, multipliers, size)
+        full = np.zeros(size)
+        full[self.chosen] = multipliers
+        return full
 
 
 def _nonnegative_least_squares(matrix: Array) -> Array:

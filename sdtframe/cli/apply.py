@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sdtframe.cli import options as shared
-from sdtframe.driver.run import design_words, evaluate
+from sdtframe.driver.run import evaluate
 from sdtframe.driver.verdict import reduce
 from sdtframe.engines.failures import failure
 from sdtframe.errors import SdtError, suggest
@@ -43,6 +43,8 @@ def _configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--new", action="append", default=[], metavar="NAME=V[,V…]", help="given covariates to predict at"
     )
+    parser.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="of FILE, if it is in doubt")
+    parser.add_argument("--encoding", help="of FILE, if it is not UTF-8, UTF-16 or Windows-1252")
     shared.add_method(parser)
     shared.add_workers(parser)
     shared.add_format(parser)
@@ -153,7 +155,9 @@ def _run(options: argparse.Namespace) -> None:
     from sdtframe.tables import read_table
 
     model, columns = shared.load_model(options), shared.pairs("--column", options.column)
-    table = read_table(options.file, columns=columns.values())
+    table = read_table(
+        options.file, columns=columns.values(), decimal=options.decimal, encoding=options.encoding
+    )
     sample = ObservedSample(model, table, columns)
     model = sample.resized(model)
 
@@ -165,8 +169,9 @@ def _run(options: argparse.Namespace) -> None:
         ) in model.problems():  # before the long part, so that a fault in the sample shows at once
             members = _new_members(problem, shared.pairs("--new", options.new))
             bound = sample.bindings(problem) | {leaf: values[None] for leaf, values in members.items()}
-            frames[design_words(problem)] = Frame(
-                problem.reference[:1], bound, None, _Seeded(abs(options.seed))
+            frames[tuple(problem.design[name] for name in model.designs)] = (
+                problem,
+                Frame(problem.reference[:1], bound, None, _Seeded(abs(options.seed))),
             )
 
     stated = [use for use in model.first.criteria if use.offer.name == CRITERION]
@@ -187,8 +192,7 @@ def _run(options: argparse.Namespace) -> None:
     for entry in entries(verdict):
         if entry.is_oracle:
             continue
-        problem = model.problem(entry.design)
-        assert problem is not None
+        problem, frame = frames[tuple(entry.design[name] for name in model.designs)]
         rule = next(rule for rule in problem.rules if rule.label == entry.label)
         with np.errstate(all="ignore"):
             answer = (
@@ -196,7 +200,7 @@ def _run(options: argparse.Namespace) -> None:
                 if rule.member
                 else rule.answer
             )
-            results.append((entry, _answers(problem, rule, answer, frames[design_words(problem)], sample)))
+            results.append((entry, _answers(problem, rule, answer, frame, sample)))
     against = stated[0].arguments.get("against") if stated else None
     _print(results, "maximum regret" + f" against {against}" * bool(against), options.format)
     print(sample.summary(), file=sys.stderr)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -50,6 +50,10 @@ class ObservedSample:
         keys = [(column_key(label), label) for label in self.table.columns]
         if (variable.rows is None or not variable.shape) and name in dict(keys):
             return [find_column(self.table, self.columns.get(variable.detail.name, variable.detail.name))]
+        if (variable.rows is None or not variable.shape) and name.endswith("]"):  # y[2], of a repeated sample
+            return [
+                label for key, label in keys if re.sub(r"[ \[\]]", "", key) == re.sub(r"[ \[\]]", "", name)
+            ][:1]
         numbered = [(re.fullmatch(rf"{re.escape(name)} ?\[?(\d+)\]?", key), label) for key, label in keys]
         found = sorted((int(match[1]), label) for match, label in numbered if match and variable.shape)
         return [label for _, label in found]
@@ -121,7 +125,7 @@ class ObservedSample:
     def resized(self, model: Model) -> Model:
         """The model, with whatever sets its sample sizes overridden to give those of the table."""
         sizes = sorted({*self.rows.values(), sum(self.rows.values())})
-        free = [name for name in _size_names(model, self.rows) if name not in model.settings.overrides]
+        free = [name for name in _size_names(model, self.values) if name not in model.settings.overrides]
         options: list[list[Any]] = [
             [*model.designs[name], *sizes] if name in model.designs else [None, *sizes] for name in free
         ]
@@ -139,7 +143,7 @@ class ObservedSample:
         if len(simplest := [candidate for chosen, candidate in found if len(chosen) == fewest]) == 1:
             return simplest[0]
         counts = " and ".join(map(str, self.rows.values()))
-        names = ", ".join(_size_names(model, self.rows))
+        names = ", ".join(_size_names(model, self.values))
         problem = "several settings of the model give" if found else "the model does not give"
         advice = f" Set {names} with --set, to values that the model allows." if names else ""
         raise SdtError(f"{self.source} has {counts} rows, and {problem} that sample size.{advice}")
@@ -155,7 +159,7 @@ class ObservedSample:
             bound[variable] = np.where(present, values, 0)[None, None]
             if variable.present is not None:
                 if variable.present.shape != variable.shape:
-                    present = present.all(axis=-1)
+                    present = np.asarray(present.all(axis=-1))
                 bound[variable.present] = present[None, None]
         return bound
 
@@ -172,7 +176,7 @@ class ObservedSample:
             possible = possible[atoms.values[variable.present] == 1]
         for value in np.unique(values[~np.isnan(values)]):
             if not np.isclose(value, possible, rtol=1e-6, atol=1e-9).any():
-                row = self.table.index[np.argmax(values == value)]
+                row = self.table.index[int(np.argmax(values == value))]
                 raise SdtError(
                     f"{self.source}, row {row}: {variable.detail.name} is {shown(value)}, but in the model it "
                     f"is one of {shown(np.unique(possible), 12)}"
@@ -196,10 +200,14 @@ class ObservedSample:
             )
 
 
-def _size_names(model: Model, blocks: Mapping[str, int]) -> list[str]:
-    """The designs and constants on which the sizes of `blocks` rest."""
-    samples = [statement for statement in model.statements if statement.kind == "sample"]
-    counts = [s.children[0] for at, s in enumerate(samples, 1) if f"sample {at}" in blocks]
+def _size_names(model: Model, variables: Iterable[str]) -> list[str]:
+    """The designs and constants on which the number of rows of `variables` rests."""
+    names = {name.partition("[")[0] for name in variables}
+    counts = [
+        count
+        for count, _, *lines in (each.children for each in model.statements if each.kind == "sample")
+        if count is not None and any(line.children[1].text in names for line in lines)
+    ]
     defined = {s.children[0].text: s for s in model.statements if s.kind in ("const", "let", "design")}
 
     def roots(syntax: Any) -> Iterator[str]:

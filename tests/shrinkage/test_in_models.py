@@ -1,6 +1,7 @@
 """The estimators as predictors, and the examples."""
 
 import importlib
+import re
 from pathlib import Path
 
 import numpy as np
@@ -71,6 +72,15 @@ def test_a_batch_agrees_with_the_plain_functions(se, draws):
     np.testing.assert_allclose(risk[::2], risk[1::2], rtol=1e-7)
 
 
+def test_a_single_estimate_is_never_pooled_with_other_samples():
+    text = "state m in {0, 2}\nsample { x ~ normal(m, 1) }\nestimate m\nloss squared\n"
+    text += "predictor fixed = pretest(x, 1.96)\npredictor tuned = ridge(x)\n"
+    text += "predictor written_out = if abs(x) > 1 then x - 1 / x else 0"
+    fixed, tuned, written_out = sdtframe.evaluate(sdtframe.parse(text))["risk"].values.T
+    np.testing.assert_allclose(fixed, sh.compound_risk("pretest", 1.96, [[0], [2]]), atol=1e-7)
+    np.testing.assert_allclose(tuned, written_out, atol=1e-7)
+
+
 def test_a_table_of_estimates_can_be_shrunk_into_a_constant():
     text = "data d\nconst s = lasso(d.effect, se = d.se)\nstate t in {1}\nestimate t * s\nloss squared\npredictor zero = 0"
     table = pd.read_csv(EXAMPLES / "schools.csv")
@@ -80,7 +90,9 @@ def test_a_table_of_estimates_can_be_shrunk_into_a_constant():
 
 @pytest.mark.parametrize("theory", ["demand", "ces", "revealed_preference", "capm"])
 def test_shrinking_gains_where_a_theory_is_true_and_escapes_where_it_is_false(example, theory):
-    cube = example("risk_table").risk_cube(theory, draws=6)
+    text = (EXAMPLES / f"{theory}.sdt").read_text(encoding="utf-8").replace("bayes", "cells_only")
+    ends = re.sub(r"in \{0, .*, ", "in {0, ", text)
+    cube = sdtframe.evaluate(sdtframe.parse(ends, plugins=[example("risk_table").CELLS_ONLY]), draws=6)
     unrestricted, restricted, shrunk = cube["risk"].squeeze().transpose("predictor", "state").values
     assert shrunk[0] < unrestricted[0]
     assert restricted[-1] > 3 * unrestricted[-1] and shrunk[-1] < 1.2 * unrestricted[-1]

@@ -84,6 +84,12 @@ def test_blocks_stand_side_by_side_and_give_actions(apply):
     assert rows.loc["empirical_success", "max_regret"] == pytest.approx(0.087019, abs=1e-6)
 
 
+def test_a_repeated_sample_has_a_column_for_each_block(apply):
+    model = "state p[2] in {0.2, 0.7}\ndesign n in {9}\nsample n for j in 0..1 { y ~ bernoulli(p[j]) }\n"
+    rows, _ = apply(model + "estimate p\nloss squared\npredictor means = mean(y)", "y_0,y_1\n1,0\n1,1\n")
+    assert rows[["n", "element", "answer"]].to_numpy().tolist() == [[2, 0, 1], [2, 1, 0.5]]
+
+
 def test_a_tuned_predictor_answers_with_its_tuned_parameter(apply):
     model = "const n = 9\nstate p in [0, 1]\nsample n { y ~ bernoulli(p) }\npredict y\nloss squared\n"
     rows, _ = apply(model + "predictor linear(w in [0, 1]) = w * mean(y) + (1 - w) / 2", "y\n1\n1\n1\n1\n")
