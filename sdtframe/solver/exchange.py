@@ -29,6 +29,8 @@ _MOST_STATES = 1500
 _MOST_WORK = 3e12  # multiplications: a few minutes
 _MOST_NUMBERS = 1e8  # in the blocks of one game
 _ALL_STATES = 150  # a scan no larger than this starts the game whole
+_SPREAD = 80  # states from all over the scan that start the game otherwise
+_HEAVY = 12
 _ROUNDING = 1e-13  # of the largest loss
 
 
@@ -45,8 +47,12 @@ class Found:
 
 def solve_problem(problem: Problem, grid: Grid, objective: Objective, tolerance: float) -> Found:
     try:
-        solver = _Solver(problem, grid, objective, tolerance)
-        return solver.bayes() if objective.summary == "mean" else solver.minimax()
+        for fineness in (1, 8):  # a density with jumps needs narrower bins
+            solver = _Solver(problem, grid, objective, tolerance, fineness)
+            found = solver.bayes() if objective.summary == "mean" else solver.minimax()
+            if found.closed or solver.samples.line is None or not solver.samples.separable:
+                break
+        return found
     except Unsuitable:
         raise SdtError(
             "the risk of the best possible rule cannot be integrated: it may be infinite"
@@ -54,14 +60,14 @@ def solve_problem(problem: Problem, grid: Grid, objective: Objective, tolerance:
 
 
 class _Solver:
-    def __init__(self, problem: Problem, grid: Grid, objective: Objective, tolerance: float) -> None:
+    def __init__(
+        self, problem: Problem, grid: Grid, objective: Objective, tolerance: float, fineness: int
+    ) -> None:
         self.space, self.tolerance = Space(problem), tolerance
         self.judge = Judge(self.space, grid, objective)
         overview, lengths = self.judge.searcher.overview(), self.judge.searcher.lengths
-        self.samples = Samples(problem).prepared(overview, 0 if lengths is None else lengths.sum())
-        most = (
-            len(overview) if self.samples.separable else max(30, int(2e7 / self.samples.tiles[0].cases.size))
-        )
+        self.samples = Samples(problem).prepared(overview, 0 if lengths is None else lengths.sum(), fineness)
+        most = 600 if self.samples.separable else max(30, int(2e7 / self.samples.tiles[0].cases.size))
         overview = overview[np.sort(np.random.default_rng(0).permutation(len(overview))[:most])]
         mass, mean, bayes_regret = self.samples.pooled(
             overview, np.full(len(overview), 1 / len(overview)), everywhere=True
@@ -126,38 +132,42 @@ class _Solver:
         judge = self.judge
         peaks, heights = judge.scanned()
         self.background.size = float((heights - self._floor(peaks)).max()) + self.rounding
-        states = judge.scan.points if len(judge.scan.points) <= _ALL_STATES else peaks
-        weights, gap = np.full(len(states), 1 / len(states)), self.background.size
+        everything = len(judge.scan.points) <= _ALL_STATES
+        states = judge.scan.points if everything else np.vstack([peaks, judge.spread_above(-np.inf, _SPREAD)])
+        states = states[distinct_rows(states)[0]]
+        weights, gap, top = np.full(len(states), 1 / len(states)), self.background.size, float(heights.max())
         lower, prior = -np.inf, (states, weights)
         upper, best, certified = np.inf, self.table, False
-        work, narrowest, waited, top = 0.0, np.inf, 0, float(heights.max())
+        work, narrowest, waited = 0.0, np.inf, 0
         for round_ in range(_MOST_ROUNDS):
             blocks, constant = self.samples.blocks(states)
             game = Game(blocks, constant + self._floor(states), self.background, self.samples.quadratic)
             allowed = self._allowed(top, top)
-            wanted = max(allowed / 3, gap / 30)
+            # Along a continuous draw a rough choice is many small steps, which are slow to integrate.
+            wanted = allowed / 3 if self.samples.line else max(allowed / 3, gap / 100)
             weights, choices, regret = game.solve(weights, max(wanted / 2, gap / 4), wanted)
             for least in (0, 0.01, 0.99):
                 kept = np.where(weights >= least * weights.max(), weights, 0)
                 if (value := game.bayes_value(kept / kept.sum())) > lower:
                     lower, prior = value, (states[kept > 0], kept[kept > 0] / kept.sum())
-            table = self._consider(choices)
-            peaks, heights = judge.scanned()
             work += game.work
             spent = work > _MOST_WORK or sum(block.mass.size for block in blocks) > _MOST_NUMBERS
             last = spent or round_ == _MOST_ROUNDS - 1 or waited >= _PATIENCE or len(states) > _MOST_STATES
+
+            table = self._consider(choices)
+            peaks, heights = judge.scanned()
+            others = judge.spread_above(regret.max(), _SPREAD // 2)
             # While the scan alone shows a wide gap, a climb would tell nothing more.
-            if last or heights.max() - regret.max() < max(0.02 * abs(top), 2 * wanted):
-                starts = np.vstack([peaks, states[regret > regret.max() - 0.05 * self.background.size]])
-                peaks, heights = judge.climbed(self._apart(starts, 0.1), max(allowed / 30, gap / 300))
+            if last or heights.max() - regret.max() < 0.03 * abs(top):
+                near = regret > regret.max() - 0.003 * self.background.size - wanted
+                starts = self._apart(np.vstack([peaks, states[near]]), 0.2)
+                accuracy = max(allowed / 10, (max(heights.max(), regret.max()) - lower) / 30)
+                peaks, heights = judge.climbed(starts, accuracy)
+                others = np.vstack([others, self._on_the_way(states, weights, peaks[heights > regret.max()])])
                 if last or heights.max() - lower <= 0.9 * self._allowed(lower, heights.max()):
-                    found = judge.searched()
-                    highest = peaks[np.argsort(-heights, kind="stable")[:12]]
-                    polished = judge.climbed(highest, 0.0)
-                    peaks = np.vstack([polished[0], found.points, peaks])
-                    heights = np.concatenate([polished[1], found.value, heights])
+                    peaks, heights, sure = self._searched(peaks, heights, accuracy)
                     if heights.max() < upper:
-                        upper, best, certified = float(heights.max()), table, found.certified
+                        upper, best, certified = float(heights.max()), table, sure
             top = float(max(heights.max(), regret.max()))
             gap = max(top - lower, self.rounding)
             if last or upper - lower <= self._allowed(lower, upper):
@@ -165,10 +175,36 @@ class _Solver:
             narrowest, waited = min(narrowest, gap), 0 if gap < 0.9 * narrowest else waited + 1
             order = np.argsort(-heights, kind="stable")
             new = self._apart(peaks[order][heights[order] > regret.max()], 0.05)
-            states, weights = self._renewed(states, weights, regret, new, gap)
+            states, weights = self._renewed(states, weights, np.vstack([new, others]), gap)
         states, weights, lower = self._tidied(*prior, upper)
         closed = upper - lower <= self._allowed(lower, upper)
         return Found(best, min(lower, upper), upper, closed, certified, states, weights)
+
+    def _searched(self, peaks: Array, heights: Array, accuracy: float) -> tuple[Array, Array, bool]:
+        """Adds the driver's own search, and finishes any rough climb that may have found what that missed."""
+        found = self.judge.searched()
+        every = np.vstack([found.points, peaks])
+        apart = self._groups(every, 0.2)[len(found.points) :] >= len(found.points)
+        if (doubtful := apart & (heights > found.value.max() - 3 * accuracy)).any():
+            peaks[doubtful], heights[doubtful] = self.judge.climbed(peaks[doubtful], 0.0)
+        return np.vstack([found.points, peaks]), np.append(found.value, heights), found.certified
+
+    def _on_the_way(self, states: Array, weights: Array, peaks: Array) -> Array:
+        """A peak overshoots the place to which the weight beside it should move, so these lie between."""
+        space, heavy = self.space, states[np.argsort(-weights, kind="stable")[:_HEAVY]]
+        heavy = self._apart(heavy[: np.count_nonzero(weights > 0.01 * weights.max())], 0.05)
+        if not len(peaks) or not len(space.free):
+            return peaks[:0]
+        reach = np.full(heavy.shape, 1e-300)
+        reach[:, space.free] = self.judge.spacing(heavy)
+        distance = (np.abs(peaks - heavy[:, None]) / reach[:, None]).max(2)
+        near = distance.min(1) < 3
+        start, end = heavy[near], peaks[distance.argmin(1)[near]]
+        between = space.retract(np.vstack([start + share * (end - start) for share in (0.15, 0.35, 0.65)]))
+        for piece in space.pieces:
+            outside = ~space.feasible(between)
+            between[outside] = space.project(between[outside], piece)
+        return between[space.feasible(between)]
 
     def _groups(self, points: Array, share: float) -> Array:
         """For each state, the first that lies within `share` of the scan's spacing from it and leads a group."""
@@ -184,9 +220,7 @@ class _Solver:
     def _apart(self, points: Array, share: float) -> Array:
         return points[np.unique(self._groups(points, share))]
 
-    def _renewed(
-        self, states: Array, weights: Array, regret: Array, new: Array, gap: float
-    ) -> tuple[Array, Array]:
+    def _renewed(self, states: Array, weights: Array, new: Array, gap: float) -> tuple[Array, Array]:
         share = min(0.3, gap / self.background.size)
         joined = np.vstack([states, new])
         weights = np.append(weights, np.zeros(len(new))) + share / len(joined)

@@ -16,7 +16,7 @@ from sdtframe.engines.evaluator import Evaluator
 from sdtframe.engines.executor import Executor
 from sdtframe.graph.node import Node
 from sdtframe.model.problem import DEFAULT_PRIOR, Rule
-from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.arrays import Array, distinct_rows
 from sdtframe.plugin.offers import Objective
 
 _MOST_PEAKS = 200
@@ -40,9 +40,18 @@ class Judge:
 
     def scanned(self) -> tuple[Array, Array]:
         """The peaks of the scan, and their values."""
-        values = self.values(self.scan.points)
+        values = self.surface = self.values(self.scan.points)
         rows = self.scan.starts(self.space, values, _MOST_PEAKS)
         return self.scan.points[rows], values[rows]
+
+    def spread_above(self, level: float, most: int) -> Array:
+        """From all over the last scan, the worst state of some sampling distributions in which it exceeds `level`."""
+        rows = np.flatnonzero(self.surface > level)
+        rows = rows[np.argsort(-self.surface[rows], kind="stable")]
+        sampled = sorted(frozenset().union(*(v.coordinates for v in self.space.problem.variables)))
+        rows = rows[distinct_rows(self.scan.points[rows][:, sampled])[0]]
+        ranks = np.unique((np.linspace(0, 1, most, endpoint=False) ** 3 * len(rows)).astype(int))
+        return self.scan.points[rows[ranks[: len(rows)]]]
 
     def climbed(self, starts: Array, accuracy: float) -> tuple[Array, Array]:
         """The peak above each start. A rule near the best has many of one height, so none may give up."""

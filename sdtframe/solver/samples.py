@@ -37,7 +37,7 @@ MOST_JOINT_CASES = 200_000  # where the loss reads the sample, so that every sta
 _MOST_COUNTS = 30_000_000
 _TILE_CELLS = 2048
 _NEGLIGIBLE = 1e-13  # a state's probability of a whole tile
-_BACKGROUND_NUMBERS = 4e6
+_BACKGROUND_NUMBERS = 1e6
 
 
 @dataclass
@@ -66,6 +66,8 @@ class Samples:
         self.quadratic, self.elements = is_quadratic(self.task), math.prod(answer_shape(self.task))
         seen = [variable for variable in problem.variables if variable.detail.role == "visible"]
         read = leaves_of(self.task.inputs, "visible", "hidden")
+        for node in (node for node in self.task.inputs if "order" in node.traits):
+            raise node.span.error("the best possible rule needs a loss that ignores the order of the rows")
         self.line = None
         if not all(map(enumeration.is_discrete, draws_of([*seen, *read]))):
             self.line = Line(seen, read)
@@ -150,12 +152,13 @@ class Samples:
     def _surveyed(self) -> list[Cells]:
         return [Lattice(factor, 2**18).survey(int(200 ** (1 / len(self.factors)))) for factor in self.factors]
 
-    def prepared(self, points: Array, standard_errors: float) -> Samples:
+    def prepared(self, points: Array, standard_errors: float, fineness: int) -> Samples:
         """Ready for work. `points` cover the states, which lie up to `standard_errors` apart."""
         if self.line is None:
             return self._tiled(None)
         bins = int(np.clip(120 * (13 + standard_errors), 2000, 40_000))
         self.refuse_if_large(bins)
+        bins *= fineness
         cells = self._surveyed()
         chosen = points[np.unique(np.linspace(0, len(points) - 1, 400).astype(int))]
         return self._tiled(self.line.edges(cell_frame(self.factors, cells, chosen), len(cells), bins))
