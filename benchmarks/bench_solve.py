@@ -1,0 +1,145 @@
+"""The solver against one run of the same model, and against learning in games on a fine grid.
+
+Run it as `python benchmarks/bench_solve.py`. Everything runs on one core.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.stats import binom
+from threadpoolctl import threadpool_limits
+
+import sdtframe
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+GAP = 1e-3
+PATIENCE = 16.0  # seconds for one baseline; if it has not reached the gap by then, the ratio is a lower bound
+
+Bounds = Iterator[tuple[float, float]]
+
+
+def timed(action: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.process_time()
+    result = action()
+    return time.process_time() - start, result
+
+
+def normalised(logs: np.ndarray) -> np.ndarray:
+    weights = np.exp(np.maximum(logs - logs.max(), -200))  # the floor avoids slow subnormal numbers
+    return weights / weights.sum()
+
+
+def missing_by_weights(n: int, most: float) -> Bounds:
+    """Multiplicative weights for nature, against the Bayes rule.
+
+    Regret is convex in the mean of the missing, so only its ends are on the grid. The step is constant,
+    which is far quicker here than the textbook's shrinking one, and about the longest that converges.
+    """
+    response, seen = (
+        axis.ravel() for axis in np.meshgrid(np.linspace(1 - most, 1, 51), np.linspace(0, 1, 101))
+    )
+    answered, ones = np.tril_indices(n + 1)
+    by_response = binom.pmf(np.arange(n + 1), n, np.linspace(1 - most, 1, 51)[:, None])[:, answered]
+    by_mean = binom.pmf(ones, answered, np.linspace(0, 1, 101)[:, None])
+    chances = (by_mean[:, None] * by_response).reshape(len(response), -1)
+    chances[chances < 1e-100] = 0
+    targets = response * seen + np.outer([0, 1], 1 - response)
+    logs = np.zeros(targets.shape)
+    while True:
+        prior = normalised(logs)
+        mass, total = np.array([prior.sum(0), (prior * targets).sum(0)]) @ chances
+        rule = total / (mass + 1e-300)
+        first, second = np.array([rule, rule * rule]) @ chances.T
+        regret = second - 2 * targets * first + targets**2
+        yield float((prior * regret).sum()), float(regret.max())
+        logs += regret / regret.max()
+
+
+def trial_on_grid(n_control: int, n_treated: int, fictitious: bool) -> Bounds:
+    """Fictitious play, or multiplicative weights, on 201 × 201 states; the arms contract one at a time."""
+    p = np.linspace(0, 1, 201)
+    control, treated = (binom.pmf(np.arange(n + 1), n, p[:, None]) for n in (n_control, n_treated))
+    control[control < 1e-50] = treated[treated < 1e-50] = 0
+    gain = p - p[:, None]
+    never = np.maximum(gain, 0)  # the regret of never treating
+    visits, total, priors = np.ones_like(gain) / gain.size, np.zeros_like(gain), np.zeros_like(gain)
+    logs, rounds = np.zeros_like(gain), 0
+    while True:
+        rounds += 1
+        prior = visits / visits.sum() if fictitious else normalised(logs)
+        worth = control.T @ (prior * gain) @ treated
+        regret = never - gain * (control @ (worth > 0) @ treated.T)
+        total += regret
+        lower = float((prior * regret).sum())
+        if fictitious:
+            visits.flat[total.argmax()] += 1
+        else:
+            logs += regret / regret.max() * 8 / np.sqrt(rounds)
+            priors += prior
+            if rounds % 20 == 0:  # the average prior is the one that converges
+                worth = control.T @ (priors * gain) @ treated
+                lower = max(lower, ((priors * never).sum() - worth[worth > 0].sum()) / rounds)
+        yield lower, float(total.max() / rounds)
+
+
+def learn(bounds: Bounds) -> tuple[float, float, float]:
+    start, lower, upper = time.process_time(), 0.0, np.inf
+    for below, above in bounds:
+        lower, upper = max(lower, below), min(upper, above)
+        if upper - lower <= GAP * lower or time.process_time() - start > PATIENCE:
+            break
+    return time.process_time() - start, lower, upper
+
+
+def solved(name: str, tolerance: float, **overrides: Any) -> tuple[float, Any]:
+    def action() -> Any:
+        model = sdtframe.load(EXAMPLES / f"{name}.sdt", overrides)
+        return sdtframe.solve(model, tolerance=tolerance, compare=tolerance < GAP, workers=1).optima[0]
+
+    seconds, optimum = timed(action)
+    assert optimum.closed, f"{name} {overrides} did not close"
+    return seconds, optimum
+
+
+def race(work: str, baseline: str, bounds: Bounds, ours: tuple[float, Any]) -> None:
+    (theirs, lower, upper), (seconds, optimum) = learn(bounds), ours
+    # A grid's upper bound holds only on the grid, so it may fall a little short of the true value.
+    assert lower <= optimum.upper and optimum.lower <= upper * 1.002, f"{work}: the answers differ"
+    reached = upper - lower <= GAP * lower
+    note, more = ("", "") if reached else (f", stopped at a gap of {upper / lower - 1:.2%}", "> ")
+    print(
+        f"| {work} | {baseline}{note} | {more}{theirs:.2f} s | {seconds:.2f} s | {more}{theirs / seconds:.0f}× | 100× |"
+    )
+
+
+def main() -> None:
+    solved("missing_outcomes", 1e-4, n=2)  # imports
+    print("| work | baseline | baseline time | our time | ratio | target |\n|---|---|---|---|---|---|")
+    for name, overrides in [
+        *(("missing_outcomes", {"n": n}) for n in (10, 50, 200)),
+        ("two_arm_trial", {"n": 100}),
+        ("design/unequal_arms", {"n_treated": 37}),
+    ]:
+        run, cube = timed(
+            lambda: sdtframe.evaluate(sdtframe.load(EXAMPLES / f"{name}.sdt", overrides), workers=1)
+        )  # noqa: B023
+        seconds, optimum = solved(name, 1e-4, **overrides)
+        assert optimum.lower <= cube["regret"].max("state").min() * (1 + 1e-9)
+        work = f"solve {name}, " + ", ".join(f"{key} = {value}" for key, value in overrides.items())
+        target = "at most 100 runs" if name == "missing_outcomes" else "solves"
+        print(f"| {work} | one run | {run:.2f} s | {seconds:.2f} s | {seconds / run:.0f} runs | {target} |")
+    ours = solved("missing_outcomes", GAP, n=50)
+    race("0.1% gap, missing_outcomes, n = 50", "multiplicative weights", missing_by_weights(50, 0.5), ours)
+    ours = solved("design/unequal_arms", GAP, n_control=20, n_treated=7)
+    for fictitious, baseline in ((True, "fictitious play"), (False, "multiplicative weights")):
+        race("0.1% gap, arms of 20 and 7", baseline, trial_on_grid(20, 7, fictitious), ours)
+
+
+if __name__ == "__main__":
+    with threadpool_limits(1):
+        main()
