@@ -98,7 +98,12 @@ def _race(gauge: Gauge, goals: Sequence[Goal], peaks: Sequence[Peaks], effort: E
     heats: dict[int, list[int]] = {}
     for index, goal in enumerate(goals):
         if len(contenders[index]) > 1 or len(goal.rivals) > 1:
-            heats.setdefault(affordable_draws(gauge, goal.rules, effort, 0.005, 1, 8), []).append(index)
+            draws = affordable_draws(gauge, goal.rules, effort, 0.005, 1 / 2, 8)
+            # Where draws are dear, fewer contenders race; sorted, so that rules with the same ones share samples.
+            contenders[index] = np.unique(
+                contenders[index][: _CONTENDERS if draws > effort.draws else 3], axis=0
+            )
+            heats.setdefault(max(draws, effort.draws), []).append(index)
     for draws, indices in heats.items():
         racing = dataclasses.replace(effort, draws=draws, stream=_RACE, replicates=True)
         found = gauge.estimates([goals[k] for k in indices], [contenders[k] for k in indices], racing)

@@ -7,6 +7,7 @@ loss or the best decision changes, so what is left to integrate is continuous, h
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -153,12 +154,13 @@ class PriorMap:
                 regime[feasible] = space.problem.task.regime(moved[feasible])
             return np.column_stack([inside, regime, *([margins.measure(own, moved)[0] > 0] if own else [])])
 
+        def depth(margin: margins.Margin, x: Array) -> Array:
+            return margins.measure([margin], at(everyone, x))[0].max(1)
+
         everyone = np.arange(len(lines))
         probes = np.tile(np.linspace(low, high, _PROBES), (len(lines), 1))
         for margin in own[:8]:  # a margin may dip below 0 between two probes
-            deepest = minimise(
-                lambda x: margins.measure([margin], at(everyone, x))[0].max(1), low, high, steps=30
-            )  # noqa: B023
+            deepest = minimise(partial(depth, margin), low, high, steps=30)
             probes = np.column_stack([probes, np.broadcast_to(deepest, len(lines))])
         rows, cuts = _changes(np.sort(probes), lambda rows, x: labels(at(rows, x)))
         rows, cuts = (

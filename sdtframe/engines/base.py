@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -70,6 +70,8 @@ class Request:
             return Request(self.points, chosen, None, self.effort)
         picks = [self.picks[index] for index in scores]
         used = np.unique(np.concatenate(picks))
+        if len(used) == len(self.points):
+            return Request(self.points, chosen, picks, self.effort)
         return Request(
             self.points[used], chosen, [np.searchsorted(used, pick) for pick in picks], self.effort
         )
@@ -88,7 +90,7 @@ class Estimate:
 
     @classmethod
     def exact(cls, value: Array) -> Estimate:
-        return cls(value, np.zeros_like(value))
+        return cls(value, np.zeros(value.shape))
 
     @classmethod
     def joined(cls, parts: Sequence[Estimate]) -> Estimate:
@@ -97,8 +99,8 @@ class Estimate:
         )
 
     def __getitem__(self, rows: Any) -> Estimate:
-        parts = (getattr(self, field.name) for field in fields(self))
-        return Estimate(*(None if part is None else part[rows] for part in parts))  # type: ignore[arg-type]
+        extras = (self.noise, self.dominance, self.tail_share, self.edge_share)
+        return Estimate(self.value[rows], self.se[rows], *[None if x is None else x[rows] for x in extras])
 
 
 class Engine(Protocol):
@@ -131,6 +133,8 @@ def measures(regret: Array, floor: Array) -> Array:
 
 def python_seconds(answer: Node) -> float:
     """A guess at the time that plugins spend in Python on one sample."""
+    if "opaque" not in answer.traits:
+        return 0.0
     calls = [node for node in walk([answer]) if "opaque" in node.own_traits]
     return sum(
         1e-3 if "new" in node.roles else 1.5e-5 * (node.rows.count or 1 if node.rows else 1) for node in calls

@@ -5,19 +5,19 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from sdtframe.engines import base
 from sdtframe.engines.base import Effort, Estimate, Job, Request, Run
+from sdtframe.engines.counts_cost import cell_seconds, state_seconds, total_seconds
 from sdtframe.engines.lattice import Cells, Factor, Lattice
 from sdtframe.engines.statewise import statewise
+from sdtframe.engines.tile_sums import CACHE_BYTES, Tables, TileWork, sum_tiles
 from sdtframe.engines.tiles import (
-    Expectation,
     Laws,
-    Tabulated,
     Tile,
     cell_frame,
     feature_shape,
@@ -31,52 +31,22 @@ from sdtframe.graph.frame import Frame
 from sdtframe.model.tasks import Score
 from sdtframe.numerics.arrays import Array, chunks, numeric
 
-CACHE_BYTES = 300 * 2**20
+__all__ = ["CACHE_BYTES", "CountsEngine", "total_seconds"]
+
 _TILE_CELLS = 2**18
 _JOB_SECONDS = 0.01
 _FULL_CHECK_SECONDS = 1.0  # a table that takes no longer is checked for failures in every cell
+_MOST_FAILING = 256
 _CUTOFF, _ROUGH_CUTOFF = 35.0, 16.0  # tails of probability below exp(−cutoff) are dropped
-
-
-def cell_seconds(factors: Sequence[Factor], score: Score) -> float:
-    """A guess at the time to evaluate the answer on one count vector."""
-    kinds = sum(len(factor.atoms) for factor in factors if factor.block.count is not None)
-    written_out = sum(factor.rows for factor in factors) if "plugin rows" in score.answer.traits else 0
-    vectorised = 3e-9 if len(factors) > 1 else 1e-8 * (1 + kinds)
-    return (
-        base.python_seconds(score.answer) + 8e-9 * written_out + vectorised * math.prod(feature_shape(score))
-    )
-
-
-def state_seconds(factors: Sequence[Factor], score: Score) -> float:
-    """A guess at the time for one more sampling distribution, once the table is there."""
-    cells = math.exp(min(700, sum(factor.log_window for factor in factors)))
-    tables = sum(
-        math.exp(min(700, factor.log_window))
-        for factor in factors
-        if len(factor.atoms) != 3 or len(factors) > 1
-    )
-    if not score.separable:
-        again = cell_seconds(factors, score) if "state" in score.answer.roles else 0
-        return 2e-6 + cells * (1.5e-8 * math.prod(feature_shape(score)) + again)
-    width = len(getattr(score.task, "actions", "..")) * math.prod(feature_shape(score))
-    return 1e-6 + 1e-10 * cells * width + 5e-9 * tables
-
-
-def total_seconds(factors: Sequence[Factor], score: Score, states: float) -> float:
-    """For a run that visits about `states` states, wherever they lie."""
-    cells = math.exp(min(700, sum(factor.log_cells for factor in factors)))
-    window = math.exp(min(700, sum(factor.log_window for factor in factors)))
-    tabulated = min(cells, states * window) + (states / 10 * window if 16 * window > CACHE_BYTES else 0)
-    tiles = sum(math.exp(min(700, factor.log_cells - factor.log_window)) for factor in factors)
-    return tabulated * cell_seconds(factors, score) + states * state_seconds(factors, score) + 1e-3 * tiles
 
 
 @dataclass
 class _Survey:
     centre: Array  # the answer nearest to zero: squares are taken about it
     cutoff: float  # added to the usual one, since a large answer makes a thin tail matter
-    failing: list[list[Cells]]
+    failing: list[list[Cells]]  # samples on which the answer is unusable, whether or not they can occur
+    cell_seconds: float
+    state_seconds: float
 
 
 class CountsEngine:
@@ -98,8 +68,7 @@ class CountsEngine:
         self.lattices = [Lattice(factor, most[position]) for position, factor in enumerate(factors)]
         self.coordinates = sorted({coordinate for factor in factors for coordinate in factor.coordinates})
         self._surveys: dict[str, _Survey] = {}
-        self._cache: dict[tuple[str, Tile], Tabulated] = {}
-        self.cached_bytes = 0
+        self.tables = Tables()
 
     def seconds(self, score: Score, effort: Effort) -> float:
         # Independent blocks share their first, and dearest, contraction across a grid.
@@ -137,7 +106,7 @@ class CountsEngine:
             self.factors, score
         )
         answers = (
-            {tile: t.answer for (key, tile), t in self._cache.items() if key == score.key}
+            {tile: t.answer for (key, tile), t in self.tables.kept.items() if key == score.key}
             if not score.separable
             else {}
         )
@@ -163,7 +132,7 @@ class CountsEngine:
         scores = [request.scores[index] for index in chosen]
         points, law = base.laws(request.points, self.coordinates)
         laws = self.laws(points)
-        wanted = None if request.picks is None else [np.unique(law[request.rows(index)]) for index in chosen]
+        wanted = None if request.picks is None else [law[request.rows(index)] for index in chosen]
         expected = self.expected_features(scores, laws, wanted, request.effort, run)
         # All scores of one shape are finished together: side by side, or end to end if each has its own states.
         alike: dict[tuple[int, ...], list[int]] = {}
@@ -180,9 +149,7 @@ class CountsEngine:
                     )
                 continue
             rows = [request.rows(chosen[position]) for position in positions]
-            joined = [
-                expected[k][np.searchsorted(wanted[k], law[r])] for k, r in zip(positions, rows, strict=True)
-            ]
+            joined = [expected[position] for position in positions]
             sizes = list(map(len, rows))
             centres = np.repeat([self._centre(score) for score in own], sizes, 0)[:, None]
             frame = own[0].task.enter(Frame(request.points[np.concatenate(rows)]))
@@ -198,44 +165,35 @@ class CountsEngine:
     def expected_features(
         self, scores: Sequence[Score], laws: Laws, wanted: list[Array] | None, effort: Effort, run: Run
     ) -> list[Array]:
-        """For each score, law × feature, at the laws that are `wanted` for it (ascending; None for all)."""
+        """For each score, law × feature, at the laws that are `wanted` for it (None for all)."""
         unseen = [score for score in scores if score.key not in self._surveys]
         self._survey(unseen)
-        cutoff = (_ROUGH_CUTOFF if effort.rough else _CUTOFF) + max(
-            self._surveys[s.key].cutoff for s in scores
-        )
+        surveys = [self._surveys[score.key] for score in scores]
+        cutoff = (_ROUGH_CUTOFF if effort.rough else _CUTOFF) + max(survey.cutoff for survey in surveys)
         laws = dataclasses.replace(laws, cutoff=cutoff)
         touched = dict(touched_tiles(self.lattices, laws, cutoff))
-        if (
-            unseen
-            and math.exp(self.log_cells) * max(cell_seconds(self.factors, s) for s in unseen)
-            <= _FULL_CHECK_SECONDS
-        ):
+        dearest = max((self._surveys[score.key].cell_seconds for score in unseen), default=math.inf)
+        if math.exp(self.log_cells) * dearest <= _FULL_CHECK_SECONDS:
             every = itertools.product(*(range(len(lattice.boxes)) for lattice in self.lattices))
             touched = {tile: touched.get(tile, np.zeros(0, int)) for tile in every}
         rows = [np.arange(len(laws.points))] * len(scores) if wanted is None else wanted
-        mass = np.zeros(len(laws.points))
-        sums: list[Array | None] = [None] * len(scores)
-        jobs, members = self._jobs(scores, laws, wanted, touched)
-        for own, (part_mass, parts, built) in zip(members, run(jobs), strict=True):
-            mass[own] += part_mass
-            for index, part in enumerate(parts):
-                if part is not None:
-                    total = sums[index] = (
-                        np.zeros((len(rows[index]), part.shape[1])) if sums[index] is None else sums[index]
-                    )
-                    total[own if wanted is None else np.flatnonzero(np.isin(rows[index], own))] += part  # type: ignore[index]
-            for key, tabulated in built.items():
-                self._surveys[key[0]].failing += tabulated.failing[: 64 - len(self._surveys[key[0]].failing)]
-                self._remember(key, tabulated)
-        for score, own in zip(scores, rows, strict=True):
-            for sample in self._surveys[score.key].failing:
+        mass, sums = np.zeros(len(laws.points)), [np.zeros((len(own), 0)) for own in rows]
+        plans = list(self._jobs(scores, laws, wanted, touched))
+        for (_, own, places), result in zip(plans, run([job for job, _, _ in plans]), strict=True):
+            mass[own] += result.mass
+            for index, part in result.features.items():
+                if not sums[index].shape[1]:
+                    sums[index] = np.zeros((len(rows[index]), part.shape[1]))
+                sums[index][own if places is None else places[index]] += part
+            for index, failing in result.failing.items():
+                surveys[index].failing += failing[: max(0, _MOST_FAILING - len(surveys[index].failing))]
+            for place, table in result.tables.items():
+                self.tables.keep(place, table)
+        for score, survey, own in zip(scores, surveys, rows, strict=True):
+            for sample in survey.failing:
                 refuse_if_possible(self.factors, sample, score, laws, own)
         # Dividing by the mass that was summed cancels the rounding that all probabilities of a state share.
-        return [
-            np.zeros((len(own), 0)) if total is None else total / mass[own, None]
-            for total, own in zip(sums, rows, strict=True)
-        ]
+        return [total / mass[own, None] for total, own in zip(sums, rows, strict=True)]
 
     def _survey(self, scores: Sequence[Score]) -> None:
         if not scores:
@@ -259,70 +217,59 @@ class CountsEngine:
                 )
                 largest = float(np.abs(answers - centre)[np.isfinite(answers)].max(initial=1))
             failing = tabulate(frame, cells, score, centre).failing
-            self._surveys[score.key] = _Survey(numeric(centre), min(660, 2 * math.log(largest)), failing)
+            costs = cell_seconds(self.factors, score), self.seconds(score, Effort())
+            self._surveys[score.key] = _Survey(
+                numeric(centre), min(660, 2 * math.log(largest)), failing, *costs
+            )
+
+    def _runs(
+        self, surveys: Sequence[_Survey], touched: dict[Tile, Array], law_seconds: float
+    ) -> list[list[Tile]]:
+        """Runs of tiles. They do not depend on what is cached, so neither does the order of the sums."""
+        tiles, per_cell = list(touched), sum(survey.cell_seconds for survey in surveys)
+        costs = np.array([self._size(tile) * per_cell + len(touched[tile]) * law_seconds for tile in tiles])
+        run_of = (np.cumsum(costs) - costs) // max(_JOB_SECONDS, costs.sum() / 400)
+        edges = [0, *(np.flatnonzero(np.diff(run_of)) + 1), len(tiles)]
+        return [tiles[start:stop] for start, stop in itertools.pairwise(edges)]
+
+    def _size(self, tile: Tile) -> float:
+        return math.prod(lattice.sizes[own] for lattice, own in zip(self.lattices, tile, strict=True))
 
     def _jobs(
         self, scores: Sequence[Score], laws: Laws, wanted: list[Array] | None, touched: dict[Tile, Array]
-    ) -> tuple[list[Job], list[Array]]:
-        """Runs of tiles. They do not depend on what is cached, so neither does the order of the sums."""
-        per_cell = [cell_seconds(self.factors, score) for score in scores]
-        share = 1 if wanted is None else 1 / len(scores)
-        per_state = sum(self.seconds(score, Effort()) for score in scores) * share
-        per_state *= len(laws.points) / max(1, sum(map(len, touched.values())))
-        sizes = [
-            math.prod(lattice.size(t) for lattice, t in zip(self.lattices, tile, strict=True))
-            for tile in touched
-        ]
-        costs = np.array(sizes) * sum(per_cell) + per_state * np.array(
-            [len(rows) for rows in touched.values()]
-        )
-        run_of = (np.cumsum(costs) - costs) // max(_JOB_SECONDS, costs.sum() / 400)
-        centres = [self._surveys[score.key].centre for score in scores]
-        tiles, jobs, members = list(touched), [], []
-        runs = np.split(np.arange(len(tiles)), np.flatnonzero(np.diff(run_of)) + 1)
-        for positions in runs:
-            own = np.unique(np.concatenate([touched[tiles[k]] for k in positions]))
-            work = {tiles[k]: np.searchsorted(own, touched[tiles[k]]) for k in positions}
-            masks = None if wanted is None else [np.isin(own, rows) for rows in wanted]
-            needed = [
-                (s, k) for s in range(len(scores)) for k in positions if _needs(masks, s, work[tiles[k]])
-            ]
-            cached = {
-                key: self._recall(key) for s, k in needed if (key := (scores[s].key, tiles[k])) in self._cache
-            }
-            missing = [(s, k) for s, k in needed if (scores[s].key, tiles[k]) not in cached]
-            seconds = sum(per_cell[s] * sizes[k] for s, k in missing) + per_state * sum(
-                map(len, work.values())
+    ) -> Iterator[tuple[Job, Array, list[Array] | None]]:
+        """Each job, the laws that it covers, and for each score which of its wanted laws those are."""
+        surveys = [self._surveys[score.key] for score in scores]
+        law_seconds = sum(survey.state_seconds for survey in surveys) / (1 if wanted is None else len(scores))
+        law_seconds *= len(laws.points) / max(1, sum(map(len, touched.values())))  # on one of its tiles
+        runs, centres = self._runs(surveys, touched, law_seconds), [survey.centre for survey in surveys]
+        for tiles in runs:
+            own = np.unique(np.concatenate([touched[tile] for tile in tiles]))
+            local = np.full(len(laws.points), -1)
+            local[own] = np.arange(len(own))
+            places = None if wanted is None else [(local[rows] >= 0).nonzero()[0] for rows in wanted]
+            picks = (
+                None if wanted is None else [local[r[at]] for r, at in zip(wanted, places or (), strict=True)]
             )
-            holds_gil = any("opaque" in scores[s].answer.traits for s, _ in missing)
-            arguments = (
-                self.lattices,
-                scores,
-                centres,
-                laws[own],
-                masks,
-                work,
-                cached,
-                CACHE_BYTES // len(runs),
+            touching = {tile: local[touched[tile]] for tile in tiles}
+            work = TileWork(
+                self.lattices, scores, centres, laws[own], picks, touching, CACHE_BYTES // len(runs)
             )
-            identity = tuple(list(cached) if argument is cached else argument for argument in arguments)
-            jobs.append(Job(_sum_tiles, arguments, seconds, holds_gil, local=not missing, identity=identity))
-            members.append(own)
-        return jobs, members
-
-    def forget(self) -> None:
-        self._cache, self.cached_bytes = {}, 0
-
-    def _recall(self, key: tuple[str, Tile]) -> Tabulated:
-        self._cache[key] = self._cache.pop(key)
-        return self._cache[key]
-
-    def _remember(self, key: tuple[str, Tile], tabulated: Tabulated) -> None:
-        if tabulated.constant.size or tabulated.answer is not None:
-            self._cache[key] = tabulated
-            self.cached_bytes += tabulated.nbytes
-            while self.cached_bytes > CACHE_BYTES:
-                self.cached_bytes -= self._cache.pop(next(iter(self._cache))).nbytes
+            cached, missing = {}, []
+            for tile in tiles:
+                for index, _, _ in work.needs(tile):
+                    if (table := self.tables.recall(place := (scores[index].key, tile))) is None:
+                        missing.append((index, tile))
+                    else:
+                        cached[place] = table
+            seconds = sum(surveys[index].cell_seconds * self._size(tile) for index, tile in missing)
+            seconds += law_seconds * sum(map(len, touching.values()))
+            holds_gil = any("opaque" in scores[index].answer.traits for index, _ in missing)
+            yield (
+                Job(sum_tiles, (work, cached), seconds, holds_gil, not missing, (work, list(cached))),
+                own,
+                places,
+            )
 
 
 def _finish(score: Score, frame: Frame, expected: Array, centre: Array) -> Array:
@@ -330,60 +277,3 @@ def _finish(score: Score, frame: Frame, expected: Array, centre: Array) -> Array
     features = list(np.moveaxis(expected.reshape(len(expected), -1, *feature_shape(score)), 1, 0))
     regret = score.task.regret_from(frame, features, centre)
     return np.broadcast_to(base.measures(regret, score.task.floor(frame)), (len(expected), 1, 2))[:, 0].copy()
-
-
-def _needs(masks: list[Array] | None, score: int, rows: Array) -> bool:
-    """A tile that no state touches is there only to be checked for failures."""
-    return masks is None or not len(rows) or bool(masks[score][rows].any())
-
-
-def _sum_tiles(
-    lattices: Sequence[Lattice],
-    scores: Sequence[Score],
-    centres: Sequence[Array],
-    laws: Laws,
-    masks: list[Array] | None,
-    work: dict[Tile, Array],
-    cached: dict[tuple[str, Tile], Tabulated],
-    room: int,
-) -> tuple[Array, list[Array | None], dict[tuple[str, Tile], Tabulated]]:
-    """The mass and the summed features on some tiles, and as many new tables as fit in `room` bytes."""
-    factors = [lattice.factor for lattice in lattices]
-    mass = np.zeros(len(laws.points))
-    sums: list[Array | None] = [None] * len(scores)
-    places = None if masks is None else [mask.cumsum() - 1 for mask in masks]
-    built = {}
-    private: list[list[str]] = []
-    for tile, rows in work.items():
-        cells = [lattice.cells(t) for lattice, t in zip(lattices, tile, strict=True)]
-        expectation = Expectation(cells, laws[rows]) if len(rows) else None
-        if expectation is not None:
-            mass[rows] += expectation.mass
-        frame = None
-        for index, score in enumerate(scores):
-            if not _needs(masks, index, rows):
-                continue
-            tabulated = cached.get((score.key, tile))
-            if tabulated is None:
-                frame, private = (
-                    frame or score.task.enter(cell_frame(factors, cells)),
-                    private or private_nodes(scores),
-                )
-                tabulated = tabulate(frame, cells, score, centres[index])
-                for key in private[index]:
-                    frame.values.pop(key, None)
-                fits = tabulated.nbytes <= room
-                room -= tabulated.nbytes * fits
-                built[score.key, tile] = (
-                    tabulated if fits else Tabulated(np.zeros(0), np.zeros(0), None, None, tabulated.failing)
-                )
-            if expectation is not None and score.separable:
-                chosen = None if masks is None else np.flatnonzero(masks[index][rows])
-                part = expectation.of(tabulated, chosen)
-                total = sums[index]
-                if total is None:
-                    total = sums[index] = np.zeros(
-                        (len(mass) if masks is None else masks[index].sum(), part.shape[1])
-                    )
-                total[rows if places is None else places[index][rows[chosen]]] += part
-    return mass, sums, built

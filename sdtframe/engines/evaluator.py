@@ -16,6 +16,7 @@ from sdtframe.engines.integration import IntegrationEngine
 from sdtframe.engines.lattice import Factor, factorise
 from sdtframe.engines.moments import Moments
 from sdtframe.engines.simulation import SimulationEngine
+from sdtframe.engines.tile_sums import Tables
 from sdtframe.errors import SdtError
 from sdtframe.graph import enumeration
 from sdtframe.graph.node import Node, draws_of, walk
@@ -89,13 +90,15 @@ class Evaluator:
                 return self._shared(("counts", _view(score)), lambda: CountsEngine(factors))
             cells = sum(factor.log_cells for factor in factors) / math.log(10)
             return f"it has about {10 ** (cells % 1):.2f}e+{int(cells)} distinct samples, which is too many"
+        if {"plugin rows", "order"} <= score.answer.traits:
+            return "it calls a plugin that does not promise order_invariant=True"
         if enumeration.integrals(draws) <= enumeration.MOST_INTEGRALS:
             engine = self._shared("integration", lambda: IntegrationEngine(self.problem.reference))
             # Discrete draws beside the integrals are summed in a Python loop.
             loops = integration.branches(draws, self.problem.reference)
-            if loops * 0.05 + self._states * engine.seconds(score, Effort()) <= most:
+            if loops * 0.3 + self._states * engine.seconds(score, Effort()) <= most:
                 return engine
-            return "its integrals would take too long"
+            return "its sample has too many values to sum and integrate over"
         if all(map(enumeration.is_discrete, draws)):
             return (
                 "its rows take too many values"
@@ -130,9 +133,9 @@ class Evaluator:
         """Frees tabulated answers, unless they take at most `keep_bytes`; gives what they take now."""
         every = (*self._engines.values(), *self._moments.engines.values())
         engines = [engine for engine in every if isinstance(engine, CountsEngine)]
-        for engine in engines if sum(engine.cached_bytes for engine in engines) > keep_bytes else ():
-            engine.forget()
-        return sum(engine.cached_bytes for engine in engines)
+        for engine in engines if sum(engine.tables.bytes for engine in engines) > keep_bytes else ():
+            engine.tables = Tables()
+        return sum(engine.tables.bytes for engine in engines)
 
     def is_exact(self, score: Score) -> bool:
         return self.engine(score).method == "exact"
@@ -155,8 +158,8 @@ class Evaluator:
         points: Array,
         scores: Sequence[Score],
         picks: Sequence[Array] | None = None,
-        effort: Effort = Effort(),
-        levels: Array | None = None,  # noqa: B008
+        effort: Effort = Effort(),  # noqa: B008
+        levels: Array | None = None,
     ) -> list[Estimate]:
         """Expected regret and risk, or with `levels` their quantiles across samples."""
         request = Request(points, scores, picks, effort)

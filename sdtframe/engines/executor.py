@@ -78,6 +78,8 @@ class Executor:
             self._stack.callback(self.checkpoint.close)
         self._stack.enter_context(thread_pools().limit(limits=1))
         self._stack.enter_context(np.errstate(all="ignore"))
+        # Once it has freed a block this large, glibc stops handing every temporary back to the system.
+        np.empty(31 * 2**20, np.uint8)
         self._stack.enter_context(warnings.catch_warnings())
         # Plugins meet empty samples; failures are found by value.
         warnings.simplefilter("ignore", RuntimeWarning)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,12 +31,12 @@ class Factor:
     def rows(self) -> int:
         return 1 if self.block.count is None else self.block.count
 
-    @property
+    @cached_property
     def log_cells(self) -> float:
         kinds = len(self.atoms)
         return math.lgamma(self.rows + kinds) - math.lgamma(self.rows + 1) - math.lgamma(kinds)
 
-    @property
+    @cached_property
     def log_window(self) -> float:
         """Of the number of cells that matter in one state, at worst."""
         if self.block.count is None:
@@ -54,15 +55,8 @@ def factorise(variables: Sequence[Node], reference: Array) -> list[Factor] | Non
     """None unless every block that `variables` come from has finitely many kinds of row."""
     groups: list[list[Node]] = []
     for variable in variables:
-        block = variable.detail.block
-
-        def linked(other: Node) -> bool:
-            return other.detail.block == block and (
-                block.count is not None or bool(other.draws & variable.draws)
-            )  # noqa: B023
-
-        joined = [other for group in groups if any(map(linked, group)) for other in group]
-        groups = [group for group in groups if not any(map(linked, group))] + [[*joined, variable]]
+        linked = [group for group in groups if any(_linked(variable, other) for other in group)]
+        groups = [group for group in groups if group not in linked] + [[*itertools.chain(*linked), variable]]
     factors = []
     for group in sorted(
         groups, key=lambda group: (group[0].detail.block.name, min(v.detail.name for v in group))
@@ -70,10 +64,14 @@ def factorise(variables: Sequence[Node], reference: Array) -> list[Factor] | Non
         atoms, block = enumeration.list_atoms(group, draws_of(group), reference), group[0].detail.block
         if atoms is None or (block.count is not None and len(atoms) > _MOST_KINDS_OF_ROW):
             return None
-        factors.append(
-            Factor(atoms, block, tuple(sorted(frozenset().union(*(v.coordinates for v in group)))))
-        )
+        coordinates = frozenset().union(*(variable.coordinates for variable in group))
+        factors.append(Factor(atoms, block, tuple(sorted(coordinates))))
     return factors
+
+
+def _linked(one: Node, other: Node) -> bool:
+    block = one.detail.block
+    return other.detail.block == block and (block.count is not None or bool(one.draws & other.draws))
 
 
 @dataclass
@@ -248,8 +246,12 @@ class Lattice:
         free = int((widths > 1).sum())
         return min(math.prod(map(int, widths)), math.comb(int(spare) + free, free))
 
-    def size(self, tile: int) -> float:
-        low, high = self.boxes[tile]
+    @cached_property
+    def sizes(self) -> list[float]:
+        """Of each tile, in cells, at most."""
+        return [self._box_size(low, high) for low, high in self.boxes]
+
+    def _box_size(self, low: Array, high: Array) -> float:
         if self.factor.block.count is None:
             return float(high[0] - low[0] + 1)
         return self._size((high - low + 1)[:-1], self.rows - low[:-1].sum())
@@ -257,7 +259,7 @@ class Lattice:
     def cells(self, tile: int) -> Cells:
         cells = self._cells.get(tile)
         if cells is None:
-            if len(self._cells) * self.size(tile) * self.kinds > 2**23:
+            if len(self._cells) * self.sizes[tile] * self.kinds > 2**23:
                 self._cells = {}
             cells = self._cells[tile] = self._list(*self.boxes[tile])
         return cells

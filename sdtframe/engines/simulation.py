@@ -97,9 +97,8 @@ class SimulationEngine:
     def _groups(self, request: Request) -> Iterator[_Unit]:
         together: dict[bytes, list[int]] = {}
         for index in range(len(request.scores)):
-            together.setdefault(b"" if request.picks is None else request.rows(index).tobytes(), []).append(
-                index
-            )
+            states = b"" if request.picks is None else request.points[request.rows(index)].tobytes()
+            together.setdefault(states, []).append(index)
         for indices in together.values():
             scores = [request.scores[index] for index in indices]
             points = request.points[request.rows(indices[0])]

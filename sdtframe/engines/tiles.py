@@ -190,16 +190,23 @@ class Expectation:
 
     def of(self, tabulated: Tabulated, rows: Array | None) -> Array:
         """state × feature, for all states or for `rows`."""
-        result = np.outer(self.mass if rows is None else self.mass[rows], tabulated.constant)
+        contracted = None
         if tabulated.table is not None:
             kinds = [kind if rows is None else kind[rows] for kind in self.laws.kinds]
-            result[:, tabulated.varying] = self._contract(tabulated.table, kinds, rows is None)
+            contracted = self._contract(tabulated.table, kinds, rows is None)
+            if len(tabulated.varying) == len(tabulated.constant):
+                return contracted
+        result = (self.mass if rows is None else self.mass[rows])[:, None] * tabulated.constant
+        if contracted is not None:
+            result[:, tabulated.varying] = contracted
         return result
 
     def _contract(self, table: Array, kinds: list[Array], everyone: bool) -> Array:
         first, *others = self.weights
-        used, place = (None, kinds[0]) if everyone else _compact(kinds[0], first.count)
         table = table.astype(float, copy=False)
+        if not others and not everyone and len(kinds[0]) <= 16:
+            return first.times(table.T, kinds[0])
+        used, place = (None, kinds[0]) if everyone else _compact(kinds[0], first.count)
         if not others:
             return first.times(table.T, used)[place]
         return np.column_stack(

@@ -148,7 +148,7 @@ class _Samples:
         if any(error is not None for error in self.errors):
             self.frame.errors[self.node.key] = self.errors.reshape(self.batch)
         if self.new is None:
-            return result.reshape(*self.batch, *self.result_shape)
+            return result.reshape((*self.batch, *self.result_shape))
         return result.reshape([self.full[axis] for axis in self.axes]).transpose(np.argsort(self.axes))
 
     def _arguments(self, samples: Array, shuffle: np.random.Generator | None = None) -> dict[int, Array]:

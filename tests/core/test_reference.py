@@ -25,8 +25,10 @@ def test_exact_values(model, settings):
 
 
 def test_missing_continuous_matches_its_closed_form():
-    verdict = sdtframe.reduce(sdtframe.evaluate(sdtframe.load(EXAMPLES / "missing_continuous.sdt")))
-    closed_form = [[0.2271137, 0.2267843], [0.0642857, 0.0626374], [0.0580212, 0.0567917]]
+    model = sdtframe.load(EXAMPLES / "missing_continuous.sdt")
+    closed_form = np.array([[0.2271137, 0.2267843], [0.0642857, 0.0626374], [0.0580212, 0.0567917]])
+    assert sdtframe.reduce(sdtframe.evaluate(model))["value"].values == pytest.approx(closed_form, abs=5e-8)
+    verdict = sdtframe.reduce(sdtframe.evaluate(model, method="simulate"))
     assert (np.abs(verdict["value"] - closed_form) < 3 * verdict["se"]).all()
     assert (verdict["se"] < 0.01 * verdict["value"]).all()
     assert verdict["best"].sel(predictor="monotone_midpoint").all()

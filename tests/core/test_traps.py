@@ -51,11 +51,13 @@ def test_exact(name):
     assert (verdict["se"] == 0).all()
 
 
+@pytest.mark.parametrize("method", ["auto", "simulate"])
 @pytest.mark.parametrize("name", SIMULATED)
-def test_simulated(name):
-    verdict = sdtframe.reduce(run(name))
+def test_simulated(name, method):
+    verdict = sdtframe.reduce(run(name, method=method))
     value, se = verdict["value"].values.ravel(), verdict["se"].values.ravel()
-    assert (np.abs(value - SIMULATED[name]) < 3.5 * se).all()
+    assert ((se > 0) == (verdict["method"].values.ravel() == "simulated")).all()
+    assert (np.abs(value - SIMULATED[name]) < np.where(se > 0, 3.5 * se, 1e-7 * value)).all()
     assert (se < 0.05 * value).all()
     assert verdict["trusted"].all()
 
@@ -76,7 +78,8 @@ def test_exact_refuses_too_many_count_vectors():
 
 
 def test_infinite_risk_names_no_winner():
-    verdict = sdtframe.reduce(run("infinite_risk"))
+    assert sdtframe.reduce(run("infinite_risk"))["value"].item() == np.inf
+    verdict = sdtframe.reduce(run("infinite_risk", method="simulate"))
     assert not verdict["trusted"].any()
     assert not verdict["best"].any()
     assert "cannot be trusted" in sdtframe.format_verdicts([verdict])
@@ -92,7 +95,9 @@ def test_failure_in_a_dropped_tail(n, method):
 
 @pytest.mark.parametrize("name", ["heavy_lognormal", "rare_event"])
 def test_errors_cover_heavy_tails(name):
-    verdicts = [sdtframe.reduce(run(name, seed=seed)).isel(predictor=0) for seed in range(20)]
+    verdicts = [
+        sdtframe.reduce(run(name, seed=seed, method="simulate")).isel(predictor=0) for seed in range(20)
+    ]
     assert sum(abs(v["value"].item() - SIMULATED[name][0]) < 2 * v["se"].item() for v in verdicts) >= 17
 
 
