@@ -41,11 +41,13 @@ class Predictor(Offer):
     order_invariant: bool = False
     batched: bool = False
     weighted: bool = False
+    affine: bool = False
     features: str | None = None
     returns: Literal["scalar", "column", "action"] | None = None
 
     def supplied(self) -> tuple[str, ...]:
-        return ("rng", "actions", *(("new", "loss", "loss_arguments") if self.features else ()))
+        learner = ("new", "loss", "loss_arguments") if self.features else ()
+        return ("rng", "actions", *learner, *(("constants",) if self.batched else ()))
 
 
 @dataclass(frozen=True)
