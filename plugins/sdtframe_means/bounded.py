@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 import sdtframe
 
+Array = NDArray[Any]
+
 
 def _middle(y: Any, bounds: Any) -> float:
     if not isinstance(y, sdtframe.Column):
@@ -18,16 +20,50 @@ def _middle(y: Any, bounds: Any) -> float:
     return (bounds[0] + bounds[1]) / 2
 
 
-def midpoint(y: sdtframe.Column, bounds: Any = (0, 1)) -> NDArray[Any]:
-    """The middle of the estimated identification interval: each missing row counts as the middle of the bounds.
+def _rate(y: sdtframe.Column, response: Any) -> Array:
+    """The share of the population that the observed rows speak for: none, if there are no such rows."""
+    if response is None:
+        return y.count() / max(y.rows, 1)
+    if np.ndim(response) or not 0 <= response <= 1:
+        raise sdtframe.SdtError("the response rate must be a fixed number from 0 to 1")
+    return response * (y.count() > 0)
 
-    Dominitz and Manski (2017), with the response rate estimated from the sample.
+
+def _filled(y: sdtframe.Column, filler: float, share: Array) -> Array:
+    """`share` × the observed mean + the rest × `filler`."""
+    return filler + share / np.maximum(y.count(), 1) * (y.sum() - filler * y.count())
+
+
+def midpoint(y: sdtframe.Column, bounds: Any = (0, 1), response: Any = None) -> Array:
+    """The middle of the identification interval, with the `response` rate known or else estimated.
+
+    Dominitz and Manski (2017). Each missing outcome counts as the middle of the bounds.
     """
     middle = _middle(y, bounds)
-    return middle + (y.sum() - middle * y.count()) / max(y.rows, 1)
+    if response is None:  # the count cancels, which saves passes over large tables
+        return middle + (y.sum() - middle * y.count()) / max(y.rows, 1)
+    return _filled(y, middle, _rate(y, response))
 
 
-def hodges_lehmann(y: sdtframe.Column, bounds: Any = (0, 1)) -> NDArray[Any]:
+def identification_interval(y: sdtframe.Column, bounds: Any = (0, 1), response: Any = None) -> Array:
+    """[lowest, highest] mean, with every missing outcome at one bound and then at the other (Manski, 1989)."""
+    _middle(y, bounds)
+    return np.stack([_filled(y, bound, _rate(y, response)) for bound in bounds], -1)
+
+
+def monotone_midpoint(y: sdtframe.Column, missing: str, bounds: Any = (0, 1), response: Any = None) -> Array:
+    """The midpoint where the `missing` outcomes are known to be "lower", or "higher", on average.
+
+    The interval then runs from one bound to the observed mean. With no rows, it gives the middle of the bounds.
+    """
+    middle = _middle(y, bounds)
+    if not isinstance(missing, str) or missing not in ("lower", "higher"):
+        raise sdtframe.SdtError('missing must be "lower" or "higher"')
+    filled = _filled(y, bounds[int(missing == "higher")], (1 + _rate(y, response)) / 2)
+    return np.where(y.count() > 0, filled, middle)
+
+
+def hodges_lehmann(y: sdtframe.Column, bounds: Any = (0, 1)) -> Array:
     """The mean of k observed rows, shrunk to the middle of the bounds by 1 / (1 + √k).
 
     With complete data it has the lowest maximum squared error (Hodges and Lehmann, 1950).

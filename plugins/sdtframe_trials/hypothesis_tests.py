@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,17 @@ import sdtframe
 Array = NDArray[Any]
 
 
-def _size(arm: Any) -> Array:
+def size_of(arm: Any) -> Array:
     """One number if all samples agree, which keeps most of the work off the joint table."""
     if not isinstance(arm, sdtframe.Column):
         raise sdtframe.SdtError("an arm must be a sample variable with rows")
     count = arm.count()
     return np.asarray(count.flat[0]) if count.min() == count.max() else count
+
+
+def check_level(level: Any) -> None:
+    if np.ndim(level) or not 0 < level < 1:
+        raise sdtframe.SdtError("the level must be a fixed number between 0 and 1")
 
 
 def t_test(a: sdtframe.Column, b: sdtframe.Column, level: Any = 0.05) -> Array:
@@ -27,14 +33,27 @@ def t_test(a: sdtframe.Column, b: sdtframe.Column, level: Any = 0.05) -> Array:
     """
     from scipy.special import stdtrit
 
-    if np.ndim(level) or not 0 < level < 1:
-        raise sdtframe.SdtError("the level must be a fixed number between 0 and 1")
-    size_a, size_b = _size(a), _size(b)
+    def critical(freedom: Array) -> Array:
+        table = stdtrit(np.arange(freedom.min(), freedom.max() + 1), level)
+        return table[(freedom - freedom.min()).astype(int)]
+
+    return _pooled_test(a, b, level, critical)
+
+
+def z_test(a: sdtframe.Column, b: sdtframe.Column, level: Any = 0.05) -> Array:
+    """As t_test, with the critical value of the normal distribution."""
+    from scipy.special import ndtri
+
+    return _pooled_test(a, b, level, lambda freedom: ndtri(level))
+
+
+def _pooled_test(
+    a: sdtframe.Column, b: sdtframe.Column, level: Any, critical: Callable[[Array], Array]
+) -> Array:
+    check_level(level)
+    size_a, size_b = size_of(a), size_of(b)
     freedom = np.maximum(size_a + size_b - 2, 1)
-    critical = -stdtrit(np.arange(freedom.min(), freedom.max() + 1), level)[
-        (freedom - freedom.min()).astype(int)
-    ]
-    scale = critical**2 / freedom * (1 / size_a + 1 / size_b)
+    scale = critical(freedom) ** 2 / freedom * (1 / size_a + 1 / size_b)
     mean_a, mean_b = a.mean(), b.mean()
     squared = mean_a - mean_b
     squared *= squared

@@ -12,7 +12,7 @@ import numpy as np
 
 from sdtframe.errors import Span
 from sdtframe.graph import logic
-from sdtframe.graph.arithmetic import describe_type
+from sdtframe.graph.arithmetic import compare, constant, describe_type
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Node
 from sdtframe.numerics.arrays import Array
@@ -65,6 +65,16 @@ def combine(how: str, args: dict[int, Node], count: int, span: Span) -> Node:
     return Node(
         _best if how == "best" else _mix, tuple(args.values()), span, (tuple(args), count), kind="action"
     )
+
+
+def position_of(single: Node) -> int:
+    return single.detail[0][0]
+
+
+def numbered(options: Sequence[Node], index: Node, span: Span) -> Node:
+    """The option at a position that varies. At any other position the shares sum to 0, which is a failure."""
+    shares = {position_of(o): compare("==", index, constant(k, span), span) for k, o in enumerate(options)}
+    return combine("mix", shares, options[0].detail[1], span)
 
 
 def _either(frame: Frame, node: Node) -> Choice:

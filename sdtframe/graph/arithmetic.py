@@ -18,10 +18,18 @@ from sdtframe.numerics.rounding import signed_sum, snap
 
 ORDERED = frozenset({"order"})
 
-_KIND_WORDS = {"text": "text", "action": "an action", "distribution": "a distribution"}
+_KIND_WORDS = {
+    "text": "text",
+    "action": "an action",
+    "distribution": "a distribution",
+    "samples": "a column in each of several samples",
+    "actions": "several actions",
+}
 _KIND_ADVICE = {
     "distribution": "Draw from it with '~', or take its mean(…), var(…) or quantile(…).",
     "action": "Pick among actions with 'if … then … else …', best(…) or mix(…).",
+    "samples": "Pick one sample, as in y[0], or reduce each, as in mean(y).",
+    "actions": "Pick one, as in arm[0], or with best(arm = …) or mix(arm = …).",
 }
 
 
@@ -219,6 +227,10 @@ def _contract(left: Array, right: Array, left_rank: int, right_rank: int) -> Arr
     if right_rank == 1:
         return right @ left.T if left.ndim == 2 else (left @ right[..., None])[..., 0]
     return left @ right
+
+
+def is_matrix_product(node: Node) -> bool:
+    return node.op is _product
 
 
 def matrix_product(left: Node, right: Node, present: Node | None, span: Span) -> Node:

@@ -18,7 +18,7 @@ import numpy as np
 from sdtframe import limits
 from sdtframe.errors import Span
 
-Kind = Literal["number", "text", "action", "distribution", "column", "loss"]
+Kind = Literal["number", "text", "action", "distribution", "column", "loss", "samples", "actions"]
 Role = Literal["state", "visible", "hidden", "population", "new", "placeholder"]
 
 

@@ -101,6 +101,10 @@ def reduce(method: str, data: Node, options: dict[str, Node], span: Span) -> Nod
     return fold(Node(_reduce, (data, *options.values()), span, (method, tuple(options)), data.shape, rows))
 
 
+def method_of(node: Node) -> str | None:
+    return node.detail[0] if node.op is _reduce else None
+
+
 def lacks_rows(frame: Frame, node: Node) -> Array | None:
     """For a reduction, where it had too few rows to be defined."""
     if node.op is not _reduce:

@@ -65,6 +65,14 @@ def take(node: Node, positions: Array, axis: int, span: Span) -> Node:
     return _alike(lambda source: Node(_take, (source,), span, detail, shape, node.rows), node)
 
 
+def elements(node: Node, length: int, what: str) -> list[Node]:
+    """One number for each of `length` actions."""
+    if node.kind != "number" or node.rows is not None or node.shape != (length,):
+        problem = f"{what} needs a vector of {length}, one for each action"
+        raise node.span.error(f"{problem}, and this is {arithmetic.describe_type(node)}")
+    return [take(node, np.asarray(k), 0, node.span) for k in range(length)]
+
+
 def _gather(frame: Frame, node: Node) -> Array:
     source, position = node.args
     rank, axis = len(source.shape), node.detail
@@ -86,6 +94,15 @@ def gather(node: Node, position: Node, axis: int, span: Span) -> Node:
         lambda x: Node(_gather, (x, position), span, detail, shape, rows, own_traits=traits), node
     )
     return with_presence(result, all_present([result.present, position.present], span))
+
+
+def is_list(node: Node) -> bool:
+    return node.op is _stack
+
+
+def is_selection(node: Node) -> bool:
+    """Whether `node` picks elements of its first argument."""
+    return node.op in (_take, _gather)
 
 
 def _same_array(frame: Frame, node: Node) -> Array:

@@ -38,7 +38,10 @@ class BlockChecker:
         self.declare = declare  # (name, hidden, in the population)
         self.order = itertools.count()
 
-    def check(self, block: Block, lines: Sequence[Syntax], outer: Scope, declare: bool = True) -> Rows:
+    def check(
+        self, block: Block, lines: Sequence[Syntax], outer: Scope, declare: bool = True, suffix: str = ""
+    ) -> Rows:
+        """`suffix` tells the variables of one block of a repeated sample from those of the others."""
         rows = Rows(block, lines, outer.with_names({}))
         scope = dataclasses.replace(outer.with_names({}), in_row=True)
         for line in lines:
@@ -50,12 +53,12 @@ class BlockChecker:
             if declare:
                 self.declare(name, hidden, block == POPULATION)
             role: Role = "population" if block == POPULATION else "hidden" if hidden else "visible"
-            variable = self._line(line, block, role, scope)
+            variable = self._line(line, block, role, scope, name.text + suffix)
             scope.names[name.text] = rows.variables[name.text] = variable
             rows.hidden += [variable] * hidden
         return rows
 
-    def _line(self, line: Syntax, block: Block, role: Role, scope: Scope) -> Node:
+    def _line(self, line: Syntax, block: Block, role: Role, scope: Scope, label: str) -> Node:
         _, name, size, body, condition = line.children
         definition = self._own(scope, body, block)
         shape = definition.shape
@@ -70,7 +73,7 @@ class BlockChecker:
             if definition.kind != "distribution":
                 problem = f"'~' needs a distribution, and this is {describe_type(definition)}"
                 raise body.span.error(problem, "Use '=' for a computed value.")
-            definition = self._draw(name.text, definition, block, shape, body.span)
+            definition = self._draw(label, definition, block, shape, body.span)
         elif definition.kind == "distribution":
             raise body.span.error(
                 "'=' computes a value, and this is a distribution", "Use '~' to draw from it."
@@ -85,7 +88,7 @@ class BlockChecker:
                     f"the condition is {describe_type(mask)}, which does not fit '{name.text}'"
                 )
             definition = arithmetic.only_when(definition, mask, line.span)
-        return variables.variable(name.text, role, block, definition, name.span, shape)
+        return variables.variable(label, role, block, definition, name.span, shape)
 
     def _own(self, scope: Scope, syntax: Syntax, block: Block) -> Node:
         (node,) = scope.nodes(syntax)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sdtframe.errors import suggest
-from sdtframe.graph import actions, arithmetic, distributions, logic, reductions
+from sdtframe.graph import actions, arithmetic, distributions, logic, reductions, vectors
 from sdtframe.graph.arithmetic import constant
 from sdtframe.graph.node import Node
 from sdtframe.language.syntax import Syntax
@@ -78,20 +78,24 @@ def _observed(scope: Scope, name: str, arguments: Arguments, call: Syntax) -> No
 
 
 def _actions(scope: Scope, name: str, arguments: Arguments, call: Syntax) -> Node:
-    known = scope.context.actions
+    known = scope.context.named_actions
     if not known:
         raise call.span.error(
             f"{name} picks among actions, and there are none", "Put a choose { … } above it."
         )
     if not arguments:
         raise call.span.error(
-            f"{name} needs a value for at least one action", f"Write {name}({known[0]} = …)."
+            f"{name} needs a value for at least one action", f"Write {name}({next(iter(known))} = …)."
         )
     for keyword, _ in (argument.children for argument in call.children[1:]):
         if keyword.text not in known:
             raise keyword.span.error(f"'{keyword.text}' is not an action", suggest(keyword.text, known))
-    nodes = dict(zip(map(known.index, arguments), scope.nodes(*arguments.values()), strict=True))
-    return actions.combine(name, nodes, len(known), call.span)
+    nodes = {}
+    for keyword, node in zip(arguments, scope.nodes(*arguments.values()), strict=True):
+        options = known[keyword].args or (known[keyword],)
+        values = vectors.elements(node, len(options), f"'{keyword}'") if known[keyword].args else [node]
+        nodes.update(zip(map(actions.position_of, options), values, strict=True))
+    return actions.combine(name, nodes, len(scope.context.actions), call.span)
 
 
 def _mixture(scope: Scope, name: str, arguments: Arguments, call: Syntax) -> Node:

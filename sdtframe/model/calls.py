@@ -19,6 +19,7 @@ from sdtframe.model.arguments import bind
 from sdtframe.model.builtins import BUILTINS
 from sdtframe.model.expressions import Scope
 from sdtframe.model.losses import loss_context
+from sdtframe.numerics.arrays import numeric
 from sdtframe.plugin.column import Column
 from sdtframe.plugin.offers import Function, Predictor
 
@@ -164,9 +165,10 @@ def _predictor(scope: Scope, offer: Predictor, args: dict[str | int, Node], span
             problem = f"the features must be a column or a list of columns, not {arithmetic.describe_type(features)}"
             raise features.span.error(problem, "Write x or [x, x^2]; join vectors with concat(…).")
         args = args | {offer.features: features, "new": _at_new_member(scope, features, span)}
-    supplied = {"actions": context.actions} | (
+    supplied: dict[str, Any] = {"actions": context.actions} | (
         loss_context(scope, context.statements) if offer.features else {}
     )
+    supplied["constants"] = tuple(slot for slot, node in args.items() if node.is_constant)
     extras = tuple(
         (name, supplied[name]) for name in offer.supplied() if name in supplied and offer.takes(name)
     )
@@ -179,6 +181,8 @@ def _predictor(scope: Scope, offer: Predictor, args: dict[str | int, Node], span
             reductions.column(n, n.rows is not None, n.span) if w else n
             for n, w in zip(nodes, wrap, strict=True)
         ]
+    if offer.affine and ("affine", call.token) not in context.trials:
+        context.trials["affine", call.token] = _check_affine(call, nodes, span)
     returns, shape = _result_type(scope, call, nodes)
     if returns == "action":
         if not context.actions:
@@ -199,6 +203,31 @@ def _predictor(scope: Scope, offer: Predictor, args: dict[str | int, Node], span
     op = calls.broadcasting if offer.weighted else calls.sample_by_sample
     node = Node(op, tuple(nodes), span, call, shape, rows, own_traits=frozenset(traits))
     return actions.from_vector(node) if returns == "action" else arithmetic.fold(node)
+
+
+def _check_affine(call: Call, nodes: list[Node], span: Span) -> None:
+    """Along a line through made-up samples, from small values to huge ones, the result must keep to a line."""
+    assert isinstance(call.offer, Predictor)
+    if not call.offer.weighted:
+        raise span.error(f"{call.offer.name} promises affine=True, which needs weighted=True")
+    along, rng = np.array([0, 1, -1, 0.3, 1e9, -1e9]), np.random.default_rng(0)
+
+    def made_up(node: Node) -> Any:
+        if node.kind != "column":
+            return node.value if node.is_constant else _made_up(node.shape, 0)
+        start, direction = rng.uniform(-1, 1, (2, *node.shape, 7))
+        return Column(start + np.multiply.outer(along, direction), numeric([1, 2, 0, 1, 3, 1, 1]), 11)
+
+    try:
+        result = np.moveaxis(numeric(call.invoke(list(map(made_up, nodes)))), 0, -1)
+        line = result[..., :1] + along * (result[..., 1:2] - result[..., :1])
+    except Exception:
+        return  # if it fails on real samples too, the run reports that
+    if (np.abs(result - line) > 1e-9 * (1 + np.abs(along)) * np.abs(result[..., :4]).max()).any():
+        raise span.error(
+            f"{call.offer.name} promises affine=True, but its answer is not affine in the values of the rows",
+            "Drop the promise.",
+        )
 
 
 def _result_type(scope: Scope, call: Call, nodes: list[Node]) -> tuple[str, tuple[int, ...]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,17 +10,17 @@ import numpy as np
 
 from sdtframe import limits
 from sdtframe.errors import ModelError, SdtError, Span, suggest
-from sdtframe.graph import actions, arithmetic, distributions, variables
+from sdtframe.graph import actions, arithmetic, distributions, groups, variables, vectors
 from sdtframe.graph.arithmetic import constant, describe_type
 from sdtframe.graph.node import Block, Node
 from sdtframe.language.syntax import Syntax
-from sdtframe.model import losses
+from sdtframe.model import losses, repeats
 from sdtframe.model.arguments import bind_named, split_call
 from sdtframe.model.blocks import POPULATION, BlockChecker, Rows
 from sdtframe.model.calls import check_call
 from sdtframe.model.expressions import Context, Scope
 from sdtframe.model.names import Names
-from sdtframe.model.population import Population
+from sdtframe.model.population import Members, Population
 from sdtframe.model.problem import DEFAULT_PRIOR, CriterionUse, Problem, Rule, Unknown, reference_states
 from sdtframe.model.reports import check_report
 from sdtframe.model.rules import check_rules
@@ -147,7 +148,7 @@ class Checker:
         return node
 
     def _let(self, statement: Syntax, name: Syntax, body: Syntax) -> None:
-        self._define(name, self.scope.node(body), "let", body)
+        self._define(name, repeats.named(self.scope, body), "let", body)
 
     def _prior(self, statement: Syntax, label: Syntax | None, name: Syntax, body: Syntax) -> None:
         unknowns = {unknown.name: unknown for unknown in self.unknowns}
@@ -179,18 +180,45 @@ class Checker:
                 "Several sample blocks have a hidden variable of that name."
             )
 
-    def _sample(self, statement: Syntax, count: Syntax | None, *lines: Syntax) -> None:
-        rows = None if count is None else self.scope.integer(count, "the number of rows", 0, limits.ROWS)
-        checked = self.blocks.check(Block(f"sample {len(self.samples) + 1}", rows), lines, self.scope)
-        self.samples.append(checked)
-        self.scope.names.update(checked.variables)
-        for name in checked.variables.keys() & self.scope.context.unusable.keys():
+    def _sample(self, statement: Syntax, count: Syntax | None, repeat: Syntax | None, *lines: Syntax) -> None:
+        def block(scope: Scope, position: int | None = None) -> dict[str, Node]:
+            rows = None if count is None else scope.integer(count, "the number of rows", 0, limits.ROWS)
+            own, suffix = (
+                Block(f"sample {len(self.samples) + 1}", rows),
+                "" if position is None else f"[{position}]",
+            )
+            self.samples.append(self.blocks.check(own, lines, scope, not position, suffix))
+            return self.samples[-1].variables
+
+        if repeat is None:
+            defined = block(self.scope)
+        else:
+            blocks = [
+                block(scope, position) for position, scope in enumerate(self._repeated(*repeat.children))
+            ]
+            join = vectors.stack if count is None else groups.group
+            defined = {
+                name: join([own[name] for own in blocks], node.span) for name, node in blocks[0].items()
+            }
+            self.scope.context.repeats = True
+        self.scope.names.update(defined)
+        for name in defined.keys() & self.scope.context.unusable.keys():
             del self.scope.names[name]
+
+    def _repeated(self, name: Syntax, domain: Syntax) -> list[Scope]:
+        if name.text in self.scope.names:
+            raise name.span.error(f"'{name.text}' is already defined", "Give the counter another name.")
+        members = self.scope.members(domain)
+        if not members or any(m.shape or m.value != k for k, m in enumerate(members)):
+            raise domain.span.error("samples are numbered from 0, in order", "For five of them, write 0..4.")
+        if len(members) > limits.REPEATS:
+            raise domain.span.error(f"a sample may be repeated {limits.REPEATS} times at most")
+        return [self.scope.with_names({name.text: member}) for member in members]
 
     def _population(self, statement: Syntax, *lines: Syntax) -> None:
         if self.population is not None:
             problem = (
-                "the population must come before predict"
+                f"the population must come before {self.task_statement.kind}"
                 if self.task_statement
                 else "there is already a population"
             )
@@ -211,47 +239,46 @@ class Checker:
         self.task_statement = statement
 
     def _fresh_row(self, statement: Syntax) -> Rows:
-        advice = "Add a population { … } block above, saying who is predicted."
+        needs, advice = (
+            f"{statement.kind} needs a population",
+            "Add a population { … } block above, saying who is predicted.",
+        )
         if len(self.samples) != 1:
-            raise statement.span.error(
-                f"predict needs a population: the model has {len(self.samples)} sample blocks", advice
-            )
+            raise statement.span.error(f"{needs}: the model has {len(self.samples)} sample blocks", advice)
         (sample,) = self.samples
         if any(variable.present is not None for variable in sample.variables.values()):
-            problem = "predict needs a population: the sample has missing values, and they may not be missing at random"
+            problem = f"{needs}: the sample has missing values, and they may not be missing at random"
             raise statement.span.error(problem, advice)
         return self.blocks.check(POPULATION, sample.lines, sample.scope, declare=False)
 
-    def _predict(self, statement: Syntax, outcome: Syntax, given: Syntax | None) -> None:
-        self._set_task(statement)
-        population = self.population = self.population or self._fresh_row(statement)
+    def _member_variable(self, population: Rows, name: Syntax) -> Node:
+        if name.text not in population.variables:
+            advice = suggest(name.text, population.variables)
+            if self.names.kinds.get(name.text) == "state":
+                advice = f"For a state, write 'estimate {name.text}'."
+            raise name.span.error(f"the population has no variable '{name.text}'", advice)
+        if population.variables[name.text].present is not None:
+            raise name.span.error(
+                f"'{name.text}' can be missing in the population", "Remove its 'when' there."
+            )
+        return population.variables[name.text]
 
-        def member_variable(name: Syntax) -> Node:
-            if name.text not in population.variables:
-                advice = suggest(name.text, population.variables)
-                advice = (
-                    f"For a state, write 'estimate {name.text}'."
-                    if self.names.kinds.get(name.text) == "state"
-                    else advice
-                )
-                raise name.span.error(f"the population has no variable '{name.text}'", advice)
-            if population.variables[name.text].present is not None:
-                raise name.span.error(
-                    f"'{name.text}' can be missing in the population", "Remove its 'when' there."
-                )
-            return population.variables[name.text]
-
-        self.target = member_variable(outcome)
-        for name in given.children if given else ():
-            variable = member_variable(name)
+    def _give(self, population: Rows, names: Sequence[Syntax]) -> None:
+        for name in names:
+            variable = self._member_variable(population, name)
             if variable == self.target or variable in population.hidden:
                 raise name.span.error(
                     f"'{name.text}' cannot be given: it is {'the outcome' if variable == self.target else 'hidden'}"
                 )
-            new = variables.variable(
+            self.scope.context.given[name.text] = variables.variable(
                 f"new.{name.text}", "new", POPULATION, variable, name.span, variable.shape
             )
-            self.scope.context.given[name.text] = new
+
+    def _predict(self, statement: Syntax, outcome: Syntax, given: Syntax | None) -> None:
+        self._set_task(statement)
+        self.population = self.population or self._fresh_row(statement)
+        self.target = self._member_variable(self.population, outcome)
+        self._give(self.population, given.children if given else ())
 
     def _estimate(self, statement: Syntax, body: Syntax) -> None:
         self._set_task(statement)
@@ -260,24 +287,51 @@ class Checker:
         if 0 in self.target.full_shape:
             raise body.span.error("there is nothing to estimate: this has no elements")
 
-    def _choose(self, statement: Syntax, *lines: Syntax) -> None:
+    def _choose(self, statement: Syntax, given: Syntax | None, *lines: Syntax) -> None:
         self._set_task(statement)
-        if len(lines) < 2:
+        context, members = self.scope.context, None
+        if given is not None:
+            self.population = self.population or self._fresh_row(statement)
+            self._give(self.population, given.children)
+            covariates = [new.args[0] for new in context.given.values()]
+            members = Members(covariates, reference_states(self.unknowns))
+        by_line = [self._costs(self.scope.with_names(context.given), *line.children) for line in lines]
+        count, position = sum(map(len, by_line)), itertools.count()
+        if count < 2:
             raise statement.span.error("choose needs at least two actions")
-        costs = {}
-        for name, sense, body in (line.children for line in lines):
-            (node,) = self.scope.nodes(body)
-            if node.kind != "number" or node.core:
-                raise body.span.error(
-                    f"the {sense.text} of an action must be one number, and this is {describe_type(node)}"
-                )
-            factors = [constant(-1, body.span), node]
-            negated = arithmetic.elementwise(arithmetic.multiply_factors, factors, body.span, (1, 1))
-            costs[name.text] = node if sense.kind == "LOSS" else negated
-        for position, line in enumerate(lines):
-            self._define(line.children[0], actions.action(position, len(lines), line.span), "action")
-        self.choice = Choose(costs)
-        self.scope.context.actions = self.choice.actions
+        for line, costs in zip(lines, by_line, strict=True):
+            name, size = line.children[:2]
+            own = [actions.action(next(position), count, line.span) for _ in costs]
+            context.named_actions[name.text] = own[0] if size is None else groups.group(own, line.span)
+            self._define(name, context.named_actions[name.text], "action")
+        self.choice = Choose({label: cost for costs in by_line for label, cost in costs.items()}, members)
+        context.actions = self.choice.actions
+
+    @staticmethod
+    def _costs(
+        scope: Scope, name: Syntax, size: Syntax | None, sense: Syntax, body: Syntax
+    ) -> dict[str, Node]:
+        """The loss of each action on one line of `choose`."""
+        (node,) = scope.nodes(body)
+        if size is not None:
+            length = scope.integer(size.children[0], "the number of actions", 1, limits.REPEATS)
+            each = vectors.elements(node, length, f"the {sense.text} of '{name.text}'")
+            costs = {f"{name.text}[{k}]": one for k, one in enumerate(each)}
+        elif node.kind != "number" or node.core:
+            numbered = node.kind == "number" and node.rows is None and len(node.shape) == 1
+            raise body.span.error(
+                f"the {sense.text} of an action must be one number, and this is {describe_type(node)}",
+                f"For one action an element, write {name.text}[{node.size}]: …" if numbered else "",
+            )
+        else:
+            costs = {name.text: node}
+        if sense.kind == "LOSS":
+            return costs
+        minus = constant(-1, body.span)
+        return {
+            label: arithmetic.elementwise(arithmetic.multiply_factors, [minus, one], body.span, (1, 1))
+            for label, one in costs.items()
+        }
 
     def _criterion(self, statement: Syntax, body: Syntax) -> None:
         offer = named_criterion(self.scope.context.registry, body)

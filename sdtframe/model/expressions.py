@@ -13,7 +13,7 @@ import numpy as np
 
 from sdtframe import limits
 from sdtframe.errors import Span, suggest
-from sdtframe.graph import actions, arithmetic, distributions, logic, vectors
+from sdtframe.graph import actions, arithmetic, distributions, groups, logic, vectors
 from sdtframe.graph.arithmetic import constant, describe_type
 from sdtframe.graph.node import Node
 from sdtframe.graph.reductions import FEWEST_ROWS
@@ -33,11 +33,13 @@ class Context:
     call: Callable[[Scope, Syntax], Node]
     defined_on: dict[str, int]  # every name in the file → its line, to explain a use that comes too early
     actions: tuple[str, ...] = ()
+    named_actions: dict[str, Node] = field(default_factory=dict)  # each line of `choose`
     given: dict[str, Node] = field(default_factory=dict)  # new.x
     columns: dict[str, tuple[str, ...]] = field(default_factory=dict)  # of each `data` table
     statements: Sequence[Syntax] = ()
     unusable: dict[str, str] = field(default_factory=dict)  # name → why
     trials: dict[Any, Any] = field(default_factory=dict)  # what trial calls of plugins returned
+    repeats: bool = False  # some sample is repeated with `for`
     work: int = 0
 
 
@@ -46,6 +48,7 @@ class Scope:
     context: Context
     names: dict[str, Node]
     in_row: bool = False  # inside a block, a variable is one row's value and not a column
+    block: int | None = None  # a variable of a repeated sample stands for its column in this block
 
     def with_names(self, names: dict[str, Node]) -> Scope:
         return dataclasses.replace(self, names=self.names | names)
@@ -166,7 +169,7 @@ class Scope:
     def _name(self, syntax: Syntax) -> Node:
         name, context = syntax.text, self.context
         if name in self.names:
-            return self.names[name]
+            return self._in_block(self.names[name])
         if name in _WORDS:
             return constant(_WORDS[name], syntax.span)
         if name in context.unusable:
@@ -178,6 +181,9 @@ class Scope:
         else:
             advice = suggest(name, self.names, "Define it first, with const, state, design or let.")
         raise syntax.span.error(f"unknown name '{name}'", advice)
+
+    def _in_block(self, node: Node) -> Node:
+        return node.args[self.block] if node.kind == "samples" and self.block is not None else node
 
     def _group(self, syntax: Syntax, inner: Syntax) -> Node:
         return self.node(inner)
@@ -287,6 +293,8 @@ class Scope:
         return self.context.given[name.text]
 
     def _index(self, syntax: Syntax, source: Syntax, *subscripts: Syntax) -> Node:
+        if source.kind == "NAME" and groups.is_group(self.names.get(source.text)):
+            return self._member(syntax, self.names[source.text], *subscripts)
         node, axis = self.vector(placed(self.node(source), source.span), 1), 0
         for subscript in subscripts:
             if axis >= len(node.shape) or node.kind not in ("number", "text"):
@@ -314,6 +322,25 @@ class Scope:
                 node = vectors.gather(node, position, axis, syntax.span)
             axis += len(position.shape)
         return node
+
+    def _member(self, syntax: Syntax, group: Node, subscript: Syntax, *others: Syntax) -> Node:
+        members = group.args
+        if others:
+            raise others[0].span.error("this takes one index", "For a row of one sample, write y[0][3].")
+        if subscript.kind == "slice":
+            chosen = [members[k] for k in self._slice(subscript, len(members))]
+            if not chosen:
+                raise subscript.span.error("this slice is empty")
+            return self._in_block(groups.group(chosen, syntax.span))
+        position = self.number(subscript)
+        if position.core:
+            raise subscript.span.error(f"this index must be one number, and it is {describe_type(position)}")
+        if position.is_constant:
+            return members[int(self._positions(position, subscript, len(members)))]
+        if group.kind == "samples":
+            advice = "Reduce first and then index, as in mean(y)[k]."
+            raise subscript.span.error("which sample is meant must be fixed in advance", advice)
+        return actions.numbered(members, position, syntax.span)
 
     def _positions(self, position: Node, syntax: Syntax, length: int) -> Array:
         # Only a minus sign that is typed counts from the end: x[j - 1] at j = 0 is a slip.

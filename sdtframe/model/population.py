@@ -22,24 +22,22 @@ _MOST_LISTED_MEMBERS = 256
 DRAWN_MEMBERS = 64
 
 
-class Population:
+class Members:
+    """Who a decision may be about. `known` is what the benchmark knows of each, and `wanted` what else is read."""
+
     def __init__(
-        self, outcome: Node, given: Sequence[Node], hidden: Sequence[Node], reference: Array
+        self, given: Sequence[Node], reference: Array, known: Sequence[Node] = (), wanted: Sequence[Node] = ()
     ) -> None:
-        self.outcome, self.given = outcome, list(given)
-        self.block = outcome.detail.block
-        related = outcome.draws.union(*(variable.draws for variable in given))
-        self.known = [*given, *(v for v in hidden if v != outcome and v not in given and v.draws & related)]
-        self._add_implied()
-        everything = walk([outcome, *self.known], through_variables=True)
+        self.given, self.known = list(given), list(known or given)
+        self.variables = [*wanted, *self.known]
+        everything = walk(self.variables, through_variables=True)
         self.reads = leaves_of([n for n in everything if n.variable], "visible", "hidden")
         self.drivers = (*self.reads, *leaves_of([n for n in everything if n.variable], "state"))
-        self.coordinates = outcome.coordinates.union(*(variable.coordinates for variable in self.known))
+        self.coordinates = frozenset().union(*(variable.coordinates for variable in self.variables))
         self.atoms = None
         if self.known and not self.reads:
             atoms = enumeration.list_atoms(self.known, draws_of(self.known), reference)
             self.atoms = atoms if atoms is not None and len(atoms) <= _MOST_LISTED_MEMBERS else None
-        self._plan_integration()
 
     @property
     def drawn(self) -> bool:
@@ -49,6 +47,27 @@ class Population:
     @property
     def members(self) -> int:
         return DRAWN_MEMBERS if self.drawn else 1 if self.atoms is None else len(self.atoms)
+
+    def bindings(self) -> dict[Node, Array]:
+        """The listed members, along the member axis."""
+        return {} if self.atoms is None else self.atoms.values
+
+    def weights(self, frame: Frame) -> Array:
+        if self.atoms is None:
+            return np.asarray(1 / self.members)
+        return frame.once("member weights", lambda: self.atoms and self.atoms.probabilities(frame.points))
+
+
+class Population(Members):
+    def __init__(
+        self, outcome: Node, given: Sequence[Node], hidden: Sequence[Node], reference: Array
+    ) -> None:
+        self.outcome, self.block = outcome, outcome.detail.block
+        related = outcome.draws.union(*(variable.draws for variable in given))
+        self.known = [*given, *(v for v in hidden if v != outcome and v not in given and v.draws & related)]
+        self._add_implied()
+        super().__init__(given, reference, self.known, [outcome])
+        self._plan_integration()
 
     def _own(self, draws: Any) -> list[Node]:
         return [draw for draw in draws_of(draws) if draw.detail.block == self.block]
@@ -85,15 +104,6 @@ class Population:
                 f"over {names}",
                 "List them after 'given', mark them hidden, or draw the outcome from its own distribution.",
             )
-
-    def bindings(self) -> dict[Node, Array]:
-        """The listed members, along the member axis."""
-        return {} if self.atoms is None else self.atoms.values
-
-    def weights(self, frame: Frame) -> Array:
-        if self.atoms is None:
-            return np.asarray(1 / self.members)
-        return frame.once("member weights", lambda: self.atoms and self.atoms.probabilities(frame.points))
 
     def distribution(self, frame: Frame) -> Distribution:
         return frame.once("outcome", lambda: self._conditional(frame))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -88,13 +89,22 @@ class Problem:
     def reference(self) -> Array:
         return reference_states(self.unknowns)
 
+    @cached_property
+    def needs_quantiles(self) -> bool:
+        """Whether a criterion looks at more of the loss across samples than its mean."""
+        for use in self.criteria:
+            with contextlib.suppress(Exception):  # a run reports a criterion that is misused
+                if use.offer.needs and any(o.level is not None for o in use.offer.needs(**use.arguments)):
+                    return True
+        return False
+
     def score(self, rule: Rule) -> Score:
         return Score(f"{'oracle' if rule.is_oracle else 'predictor'} '{rule.label}'", self.task, rule.answer)
 
     def score_nodes(self) -> list[Node]:
         """Everything through which the state reaches a loss."""
         population = self.task.population
-        members = [] if population is None else [population.outcome, *population.known]
+        members = [] if population is None else population.variables
         return [*self.variables, *self.task.inputs, *members]
 
     def describe(self, point: Array) -> dict[str, Any]:

@@ -68,8 +68,8 @@ def _diagnostic(name: Syntax, task: Task, given: tuple[Node, ...]) -> Report:
     if isinstance(task, Choose):
         if name.text in ("bias", "variance"):
             raise span.error("an action has no bias or variance", "Try 'report actions' or 'report error'.")
-        least = arithmetic.elementwise(arithmetic.lowest, task.inputs, span)
-        worse = [arithmetic.compare(">", loss, least, span) for loss in task.inputs]
+        least = arithmetic.elementwise(arithmetic.lowest, task.losses, span)
+        worse = [arithmetic.compare(">", loss, least, span) for loss in task.losses]
 
         def shares(answer: Node) -> list[Node]:
             return [actions.probability(answer, k) for k in range(len(task.actions))]

@@ -94,7 +94,8 @@ def _fitted(node: Node, task: Task, span: Span) -> Node:
             return actions.from_vector(node)
         if node.kind != "action":
             a, b = task.actions[-1], task.actions[0]
-            advice = f"Write 'if … then {a} else {b}', best({a} = …, {b} = …) or mix({a} = …, {b} = …)."
+            keywords = ", ".join(dict.fromkeys(f"{name.partition('[')[0]} = …" for name in (a, b)))
+            advice = f"Write 'if … then {a} else {b}', best({keywords}) or mix({keywords})."
             raise span.error(
                 f"under choose, a predictor gives an action, and this is {describe_type(node)}", advice
             )

@@ -13,7 +13,7 @@ from sdtframe.errors import ModelError, describe
 from sdtframe.graph.frame import Frame, core_shape, lift, widen
 from sdtframe.graph.node import Node, leaves_of
 from sdtframe.graph.variables import state_words
-from sdtframe.model.population import Population
+from sdtframe.model.population import Members, Population
 from sdtframe.numerics.arrays import Array, numeric, weigh
 from sdtframe.numerics.quadrature import NotConverged
 from sdtframe.numerics.rounding import TOLERANCE, difference
@@ -25,7 +25,7 @@ class Task:
     """Results have the axes (samples…, state, 1): the member axis is averaged away, and kept."""
 
     inputs: tuple[Node, ...] = ()  # what the task reads, besides the answer
-    population: Population | None = None
+    population: Members | None = None
     bounded = False  # the loss cannot have heavy tails
     has_features = False
     requirement = "a finite number"
@@ -83,6 +83,8 @@ def _defined(frame: Frame, node: Node, what: str) -> Array:
 
 class Guess(Task):
     """`predict` and `estimate`: an answer is set against an outcome by a loss."""
+
+    population: Population | None
 
     def __init__(self, target: Node, loss: Node, population: Population | None) -> None:
         self.target, self.loss, self.population = target, loss, population
@@ -169,26 +171,32 @@ class Choose(Task):
     has_features = True
     requirement = "an action, or probabilities that sum to 1"
 
-    def __init__(self, losses: dict[str, Node]) -> None:
-        self.actions = tuple(losses)
-        self.inputs = tuple(losses.values())
-        self.bounded = not any(loss.draws for loss in self.inputs)
+    def __init__(self, losses: dict[str, Node], population: Members | None = None) -> None:
+        self.actions, self.losses, self.population = tuple(losses), tuple(losses.values()), population
+        self.inputs = self.losses if population is None else (*self.losses, *population.reads)
+        drawn = population is not None and population.drawn
+        self.bounded = not drawn and not leaves_of(self.inputs, "visible", "hidden")
 
     def gaps(self, frame: Frame) -> list[Array]:
-        """How much worse than the best each action is."""
+        """How much worse than the best each action is, for each member."""
         return frame.once(
-            "gaps", lambda: [difference(frame[loss], self.floor(frame)) for loss in self.inputs]
+            "gaps", lambda: [difference(frame[loss], self._lowest(frame)) for loss in self.losses]
         )
 
+    def _lowest(self, frame: Frame) -> Array:
+        losses = (_defined(frame, loss, "the loss of this action") for loss in self.losses)
+        return frame.once("lowest", lambda: reduce(np.minimum, losses))
+
     def floor(self, frame: Frame) -> Array:
-        losses = (_defined(frame, loss, "the loss of this action") for loss in self.inputs)
-        return frame.once("floor", lambda: reduce(np.minimum, losses))
+        return frame.once("floor", lambda: self.over_members(frame, self._lowest(frame)))
 
     def regime(self, points: Array) -> Array:
         if not self.bounded:
             return super().regime(points)
-        frame = Frame(points)
-        return np.hstack([widen(frame[loss], (len(points), 1)) for loss in self.inputs]).argmin(1)
+        frame, members = self.enter(Frame(points)), 1 if self.population is None else self.population.members
+        best = np.argmin([widen(frame[loss], (len(points), members)) for loss in self.losses], 0)
+        # With several members, a weighted sum of their best actions tells the combinations apart.
+        return best[:, 0] if members == 1 else best @ np.random.default_rng(0).integers(2**40, size=members)
 
     def unusable(self, frame: Frame, answer: Node) -> Array:
         shares = frame[answer]
@@ -201,7 +209,8 @@ class Choose(Task):
         return self._weighted(frame, frame[answer])
 
     def _weighted(self, frame: Frame, shares: Any) -> Array:
-        return np.asarray(sum(share * gap for share, gap in zip(shares, self.gaps(frame), strict=True)))
+        terms = (share * gap for share, gap in zip(shares, self.gaps(frame), strict=True))
+        return self.over_members(frame, np.asarray(sum(terms)))
 
     def features(self, frame: Frame, answer: Node, centre: Array) -> list[Array]:
         return list(frame[answer][1:])
@@ -215,7 +224,7 @@ class Statistic(Task):
 
     has_features = True
 
-    def __init__(self, population: Population | None) -> None:
+    def __init__(self, population: Members | None) -> None:
         self.population = population
         self.inputs = () if population is None else tuple(population.reads)
 
