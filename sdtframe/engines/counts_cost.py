@@ -16,7 +16,7 @@ def cell_seconds(factors: Sequence[Factor], score: Score) -> float:
     """A guess at the time to evaluate the answer on one count vector."""
     kinds = sum(len(factor.atoms) for factor in factors if factor.block.count is not None)
     written_out = sum(factor.rows for factor in factors) if "plugin rows" in score.answer.traits else 0
-    vectorised = 3e-9 if len(factors) > 1 else 1e-8 * (1 + kinds)
+    vectorised = 3e-9 * (len(factors) - 1) ** 2 if len(factors) > 1 else 1e-8 * (1 + kinds)
     return (
         base.python_seconds(score.answer) + 8e-9 * written_out + vectorised * math.prod(feature_shape(score))
     )
