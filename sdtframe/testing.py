@@ -116,16 +116,17 @@ def check_plugin(plugin: Any, /, **arguments: Mapping[str, Any]) -> list[str]:
     """
     Registry([plugin])
     hooks = [getattr(plugin, name) for name in dir(plugin) if name.startswith("sdt_")]
+    offers: list[Any] = [offer for hook in hooks if callable(hook) for offer in hook() or ()]
     if not hooks:
         raise SdtError("check_plugin takes the imported module that has the hooks")
     checked = []
-    for offer in (offer for hook in filter(callable, hooks) for offer in hook() or ()):
+    for offer in offers:
         name = offer.name or offer.__name__.lower()
         _round_trip(offer, name)
         if isinstance(offer, Predictor):
             check_predictor(offer, **arguments.get(name, {}))
             checked.append(name)
-        elif inspect.isclass(offer) and name in arguments:
+        elif isinstance(offer, type) and issubclass(offer, Distribution) and name in arguments:
             check_distribution(offer, **arguments[name])
             checked.append(name)
     for name in arguments.keys() - checked:
@@ -281,7 +282,8 @@ class _Trial:
 
     def affinity(self, samples: list[Sample], answers: list[Array]) -> None:
         if self.predictor.affine:
-            first, second = samples[0], {name: 1 - values**2 for name, values in samples[0].items()}
+            first, rng = samples[0], np.random.default_rng(4)
+            second = {name: values * rng.random(values.shape) for name, values in first.items()}
             between = self.alone({name: 0.3 * first[name] + 0.7 * second[name] for name in first})
             problem = "its answer is not a constant plus a weighted sum of the values."
             self.demand("affinity", between, 0.3 * answers[0] + 0.7 * self.alone(second), problem)

@@ -106,7 +106,7 @@ def _run(options: argparse.Namespace) -> None:
             raise SdtError(f"--{option} goes with --kind {suited}, and this figure is of the kind {kind}")
     at = {name: re.split(r"\s*,\s*", values) for name, values in shared.pairs("--at", options.at).items()}
     chosen: dict[str, Any] = {"at": at, "predictors": options.predictor}
-    states = chosen | {"refine": not options.coarse, "plugins": options.plugin}
+    states: dict[str, Any] = chosen | {"refine": not options.coarse, "plugins": options.plugin}
     if kind == "along":
         figure = plot.along(cube, options.x, measure=options.measure or "regret", **states)
     elif kind == "heatmap":

@@ -169,7 +169,7 @@ class Envelope:
 
     def _keep_best(self, trials: Array) -> None:
         """Trials that are NaN are passed over. With one set of trials, all rules share it."""
-        usable = ~np.isnan(trials).any(-1)
+        usable = np.asarray(~np.isnan(trials).any(-1))
         owners = [k % len(trials) for k in range(len(self.rules))]
         if not usable.any((1, 2)).all():
             return

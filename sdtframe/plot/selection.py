@@ -101,6 +101,6 @@ def legend_label(data: xr.Dataset, label: str) -> str:
     own = data.sel(predictor=label)
     short = [re.sub(r"(\.0*[1-9]\d\d)\d{3,}(?=[,)])", r"\1…", other) for other in data["predictor"].values]
     if len(set(short)) == len(short):  # a family's parameters have ten digits
-        label = short[data.indexes["predictor"].get_loc(label)]
+        label = short[data["predictor"].values.tolist().index(label)]
     oracle = "role" in own and own["role"].item() == "oracle"
     return label + " (oracle)" * oracle + " (not trusted)" * ("trusted" in own and not own["trusted"].all())

@@ -40,7 +40,7 @@ class Surface:
 
 def state_columns(cube: xr.Dataset) -> dict[str, Array]:
     """By name, with `s[0]`, `s[1]`, … for a vector, in the order of the model's own matrix of states."""
-    columns = {}
+    columns: dict[str, Array] = {}
     for name in json.loads(cube.attrs.get("state_variables", "[]")):
         values = cube[name].transpose("state", ...).values
         columns |= (
@@ -107,9 +107,8 @@ class Surfaces:
     def worst_states(self, design: Design, labels: list[str]) -> tuple[Array, Array]:
         """For each predictor, the state in which it does worst, and its value there."""
         found = self.worst.sel(design).sel(predictor=labels)
-        return self.points[self.cube.indexes["state"].get_indexer(found["state"].values)], found[
-            "value"
-        ].values
+        rows = (self.cube["state"].values == found["state"].values[:, None]).argmax(1)
+        return self.points[rows], found["value"].values
 
     def at(self, designs: list[Design], labels: list[str]) -> list[Surface]:
         surfaces = []
@@ -148,7 +147,7 @@ class Surfaces:
             axes.append(lines)
             places.append(np.searchsorted((lines[1:] + lines[:-1]) / 2, column))
         shape, rows = tuple(map(len, axes)), np.flatnonzero(usable)
-        cell = np.ravel_multi_index(places, shape)
+        cell = np.asarray(np.ravel_multi_index(places, shape))
         states = np.full((np.prod(shape), value.shape[1]), -1)
         for k in range(value.shape[1]):
             falling = rows[np.argsort(-value[rows, k], kind="stable")]

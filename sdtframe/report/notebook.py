@@ -20,7 +20,7 @@ def verdict_table(verdict: xr.Dataset) -> str:
     rows = printed_rows([verdict])
     notes = ["Lower is better, and the best is bold."]
     notes += ["± is one standard error."] * bool((verdict["se"] > 0).any())
-    notes += ["The last columns give the worst state."] * bool(
+    notes += ["Columns named after state variables give the worst state."] * bool(
         "state" in verdict and (verdict["state"] >= 0).any()
     )
 

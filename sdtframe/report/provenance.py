@@ -58,8 +58,8 @@ def ingredients(cube: xr.Dataset) -> list[dict[str, str]]:
         elif name not in bundled:
             rows.append({"needs": f"the plugin {name}", "version": version or "passed in from Python"})
     for name in json.loads(cube.attrs["data"]):
-        values = np.ascontiguousarray(cube[f"data_{name}"].values)
-        size, digest = " × ".join(map(str, values.shape)), hashlib.sha256(values).hexdigest()[:16]
+        values = cube[f"data_{name}"].values
+        size, digest = " × ".join(map(str, values.shape)), hashlib.sha256(values.tobytes()).hexdigest()[:16]
         rows.append(
             {"needs": f"the data {name}, kept in the cube", "version": f"{size} values, SHA-256 {digest}…"}
         )

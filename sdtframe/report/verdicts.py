@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _MOST_SHOWN = 25
 _MOST_STATE_COLUMNS = 5
+_NOTE = "to note"  # with a space, so that no state or design has this name
 
 
 @dataclass
@@ -214,6 +215,7 @@ def printed_rows(verdicts: Sequence[xr.Dataset]) -> list[dict[str, Any]]:
             row |= {design: shown(value) for design, value in entry.design.items()} | _readable(
                 entry, heading
             )
+            doubt = row.pop("computed").partition(", ")[2]  # a ± already says whether a value is exact
             row |= {key: Strong(row[key]) for key in ("predictor", heading) if entry.best}
             if (
                 sum(np.size(value) for value in entry.state.values()) <= _MOST_STATE_COLUMNS
@@ -222,9 +224,9 @@ def printed_rows(verdicts: Sequence[xr.Dataset]) -> list[dict[str, Any]]:
                 del row["worst state"]
                 for state, value in entry.state.items():
                     row |= {key: shown(_rounded(x, 4)) for key, x in elements(state, value).items()}
-            rows.append(row)
-    plain = all(row["computed"] == ("simulated" if "±" in row[heading] else "exact") for row in rows)
-    return [{key: cell for key, cell in row.items() if not (plain and key == "computed")} for row in rows]
+            rows.append(row | {_NOTE: doubt})
+    columns = dict.fromkeys(key for row in rows for key, cell in row.items() if cell or key == heading)
+    return [{key: row.get(key, "") for key in sorted(columns, key=lambda key: key == _NOTE)} for row in rows]
 
 
 def sentence(verdict: xr.Dataset) -> str:
