@@ -79,6 +79,10 @@ class Column:
 
     def sum_of_squares(self) -> Array:
         """Σ (value − mean)², which is exactly 0 for equal values and for none."""
+        return self._sum_of_squares
+
+    @cached_property
+    def _sum_of_squares(self) -> Array:
         return self._dot(difference(self.values, self.mean()[..., None]) ** 2)
 
     def var(self) -> Array:
