@@ -1,4 +1,5 @@
 import os
+import uuid
 
 import pytest
 
@@ -7,3 +8,9 @@ import pytest
 def _private_checkpoints(tmp_path_factory):
     """No test, and no process that a test starts, writes to the user's cache."""
     os.environ["SDT_CHECKPOINTS"] = str(tmp_path_factory.mktemp("checkpoints"))
+
+
+@pytest.fixture(autouse=True)
+def _own_checkpoints(_private_checkpoints, monkeypatch):
+    """Nor is a test spared any work by another."""
+    monkeypatch.setenv("SDT_CHECKPOINTS", os.path.join(os.environ["SDT_CHECKPOINTS"], uuid.uuid4().hex))

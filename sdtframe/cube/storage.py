@@ -91,7 +91,13 @@ def save_cube(cube: xr.Dataset, path: str | os.PathLike[str]) -> None:
     with replacing(path) as scratch, computed_here(cube):
         if is_zarr(path):
             # Version 3 of the format has no agreed type for labels.
-            cube.to_zarr(scratch, zarr_format=2, consolidated=True, write_empty_chunks=True)
+            from numcodecs import Zstd
+
+            checked = {"compressors": (Zstd(level=1, checksum=True),)}
+            encoding = dict.fromkeys(cube.variables, checked)
+            cube.to_zarr(
+                scratch, zarr_format=2, encoding=encoding, consolidated=True, write_empty_chunks=True
+            )
         else:
             # Built in memory, since HDF5 meets a full disk by crashing the process.
             cube.to_netcdf(image := io.BytesIO(), engine="h5netcdf")

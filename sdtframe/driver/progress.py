@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 _QUIET_SECONDS = 2.0
 _SCREEN_SECONDS, _LOG_SECONDS = 0.2, 15.0
+_PHASE = contextvars.ContextVar("phase", default="working")  # studies may overlap
 
 
 def duration(seconds: float) -> str:
@@ -37,12 +38,11 @@ class Progress:
         self.next_time = self.started + _QUIET_SECONDS
         self.executor: Executor | None = None
         self.unasked: Callable[[], float] = lambda: 0.0  # guessed seconds of the jobs still to be asked for
-        self._text = contextvars.ContextVar("phase", default="working")  # studies may overlap
         self._width = 0
         self._first: tuple[float, float] | None = None  # the time and the work done, when work first showed
 
     def phase(self, text: str) -> None:
-        self._text.set(text)
+        _PHASE.set(text)
         self.advance(0)
 
     def advance(self, share: float) -> None:
@@ -55,7 +55,7 @@ class Progress:
             return
         self.next_time = now + (_SCREEN_SECONDS if self.watched else _LOG_SECONDS)
         done = f": {min(share, 0.99):.0%}" if 0.005 < share < 1 else ""
-        self._write(f"[{duration(now - self.started)}] {self._text.get()}{done}{self._outlook(now)}")
+        self._write(f"[{duration(now - self.started)}] {_PHASE.get()}{done}{self._outlook(now)}")
 
     def _outlook(self, now: float) -> str:
         """The guessed work that is left, at the pace at which guessed work has been done so far."""

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import json
+import tempfile
 import warnings
 from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sdtframe.cube.assemble import fingerprint, stored_tables
@@ -53,8 +56,11 @@ def reduce(
         redo, missing = True, error
     if redo and (model := rebuilt_model(cube, registry)) is not None:
         options = json.loads(cube.attrs["options"])
-        cube = evaluate(model, **options, criteria=[(use.offer, use.arguments)])  # type: ignore[list-item]
-        result = apply_criterion(cube, use.offer, use.arguments)
+        with ExitStack() as stack:
+            if cube["regret"].chunks:  # it may be larger than memory
+                options["out"] = Path(stack.enter_context(tempfile.TemporaryDirectory()), "cube.zarr")
+            cube = evaluate(model, **options, criteria=[(use.offer, use.arguments)])  # type: ignore[list-item]
+            result = apply_criterion(cube, use.offer, use.arguments)
     elif missing is not None:
         raise missing
     if not result["searched"].all():

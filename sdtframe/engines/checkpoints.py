@@ -39,7 +39,7 @@ _BYTES_A_SECOND = 8e6  # so is one whose result takes more room than this for ea
 _WRITE_SECONDS = 0.5
 _DEFINING = ("state", "sample", "population", "predict", "estimate", "choose")
 _TABLES = """
-    create table if not exists results (key blob primary key, checksum blob, result blob, guess real, seconds real);
+    create table if not exists results (key blob primary key, guess real, seconds real, checksum blob, result blob);
     create table if not exists about (model text primary key);
 """
 
@@ -89,7 +89,7 @@ def open_checkpoint(model: Model, seed: int, setting: Setting = None) -> Checkpo
             # Now, since a plugin may count its calls or fill a cache as it goes.
             if sources.origin(getattr(offer.function, "__module__", None)) != "plugin":
                 with contextlib.suppress(Opaque):
-                    checkpoint.content(offer.function)
+                    checkpoint.content(offer)
     return checkpoint
 
 
@@ -105,11 +105,10 @@ class _Bounded(io.BytesIO):
 class Checkpoint:
     def __init__(self, path: Path, model: str, quiet_seconds: float) -> None:
         self.path, self.model, self.content = path, model, Content()
-        self.recalled_seconds = 0.0  # of work that was found here
         self._starts = time.monotonic() + quiet_seconds
         self._database: sqlite3.Connection | None = None
         self._environment: tuple[str, ...] = ()
-        self._rows: list[tuple[bytes, bytes, bytes, float, float]] = []
+        self._rows: list[tuple[bytes, float, float, bytes, bytes]] = []
         self._unwritten_seconds, self._written_at = 0.0, 0.0
         self._said: set[str] = set()
         self._full = False
@@ -117,16 +116,15 @@ class Checkpoint:
         self._least_guess: float | None = None
         if os.path.exists(path):
             self._starts = 0.0
-            self._least_guess = (self._query("select min(guess) from results") or [None])[0]
+            self._least_guess = (self._query("select min(cast(guess as real)) from results") or [None])[0]
 
     def recall(self, job: Job) -> Any:
         """The job's result, or MISSING."""
         if self._least_guess is None or job.seconds < self._least_guess or not (key := self._key(job)):
             return MISSING
-        row = self._query("select checksum, result, seconds from results where key = ?", key)
+        row = self._query("select checksum, result from results where key = ?", key)
         if row is None or not isinstance(row[1], bytes) or row[0] != _checksum(key, row[1]):
             return MISSING
-        self.recalled_seconds += row[2] if isinstance(row[2], float) else 0
         return pickle.loads(row[1])
 
     def keep(self, job: Job, result: Any, seconds: float) -> None:
@@ -139,7 +137,7 @@ class Checkpoint:
         except (OverflowError, pickle.PicklingError, AttributeError, TypeError):
             return
         if key := self._key(job):
-            self._rows.append((key, _checksum(key, data := stream.getvalue()), data, job.seconds, seconds))
+            self._rows.append((key, job.seconds, seconds, _checksum(key, data := stream.getvalue()), data))
             self._unwritten_seconds += seconds
             self.tick()
 

@@ -43,7 +43,8 @@ class Content:
 
     def __init__(self) -> None:
         self._known: dict[int, tuple[Any, bytes]] = {}  # holding the object keeps its id from being reused
-        self._open: dict[int, int] = {}
+        self._open: dict[int, int] = {}  # the depth of each object that is being digested
+        self._reach = 0  # the outermost of them that a cycle led back to: digests inside it leave it out
         self._stamp = functools.cache(sources.stamp)
         self._origin = functools.cache(sources.origin)
 
@@ -60,8 +61,10 @@ class Content:
         if known := self._known.get(id(thing)):
             return known[1]
         if id(thing) in self._open:
+            self._reach = min(self._reach, self._open[id(thing)])
             return b"cycle %d;" % (len(self._open) - self._open[id(thing)])
-        self._open[id(thing)] = len(self._open)
+        depth = self._open[id(thing)] = len(self._open)
+        outer, self._reach = self._reach, depth
         try:
             digest = hashlib.sha256(kind.__name__.encode())
             if kind is np.ndarray and not thing.dtype.hasobject:
@@ -74,7 +77,8 @@ class Content:
                     digest.update(self._digest(part))
         finally:
             del self._open[id(thing)]
-        if isinstance(thing, _LASTING):
+            whole, self._reach = self._reach == depth, min(outer, self._reach)
+        if whole and isinstance(thing, _LASTING):
             self._known[id(thing)] = thing, digest.digest()
         return digest.digest()
 
@@ -150,14 +154,15 @@ class Content:
         names = dict.fromkeys(name for inner in codes for name in inner.co_names)
         reflects = bool(_REFLECTION & names.keys())
         everything = [name for name in namespace if name[0] != "_" and name not in ("In", "Out")]
-        for name in [*names, *(everything if {"globals", "eval", "exec"} & names.keys() else ())]:
+        steps = [step for inner in codes for step in dis.get_instructions(inner)]
+        read = dict.fromkeys(step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+        for name in [*read, *(everything if {"globals", "eval", "exec"} & read.keys() else ())]:
             if name in namespace:
                 yield name, namespace[name]
                 yield from self._members(namespace[name], names, reflects, set())
-        for inner in codes:
-            for step in dis.get_instructions(inner):
-                if step.opname == "IMPORT_NAME" and step.argval:
-                    yield self._stamp_of(step.argval)
+        for step in steps:
+            if step.opname == "IMPORT_NAME" and step.argval:
+                yield self._stamp_of(step.argval)
 
     def _members(self, module: Any, names: dict[str, None], every: bool, seen: set[int]) -> Iterator[Any]:
         """What a function may read from one of the user's own modules, as that is in memory now."""

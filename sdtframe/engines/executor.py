@@ -25,14 +25,13 @@ from sdtframe.errors import SdtError
 
 _INLINE_SECONDS = 0.004  # below this, a task graph costs more than it gains
 _PROCESS_SECONDS = 1.5  # starting worker processes takes most of a second
-_TASK_SECONDS = (0.02, 1.0)  # jobs are packed into tasks, which shrink towards the end of a round
+# Jobs are packed into tasks, which shrink towards the end of a round. Many workers get longer ones.
+_SHORTEST_TASK_SECONDS, _LONGEST_TASK_SECONDS = 0.02, 1.0
 _TICK_SECONDS = 0.25
 _AT_ONCE = 16  # actions of one `together`
 
 T = TypeVar("T")
 Progress = Callable[[float], None]  # the share of the current jobs that is done
-
-_STOPS: contextvars.ContextVar[tuple[threading.Event, ...]] = contextvars.ContextVar("stops", default=())
 
 
 class _Stopped(BaseException):
@@ -72,6 +71,8 @@ class Executor:
         self._processes: Processes | None = None
         self._shippable, self._sent = True, False
         self._turn = threading.Lock()
+        # In a thread of `together`: the events that end it, one for each level of nesting.
+        self._stops = contextvars.ContextVar[tuple[threading.Event, ...]]("stops", default=())
 
     def __enter__(self) -> Executor:
         if self.checkpoint is not None:
@@ -174,7 +175,7 @@ class Executor:
         self._report(own)
 
     def _report(self, own: _Round) -> None:
-        if any(stop.is_set() for stop in _STOPS.get()):
+        if any(stop.is_set() for stop in self._stops.get()):
             raise _Stopped
         if self.progress is not None:
             first = own.jobs[0]
@@ -188,7 +189,12 @@ class Executor:
                 break
             left = spent / done * (len(pending) - done) if done else 0
             worthwhile = self._processes or self._python_seconds + left > _PROCESS_SECONDS
-            if hand_over and self._shippable and worthwhile and (len(pending) - done > 1 or _STOPS.get()):
+            if (
+                hand_over
+                and self._shippable
+                and worthwhile
+                and (len(pending) - done > 1 or self._stops.get())
+            ):
                 if self._processes is None:
                     self._processes = Processes(self.workers)
                     self._stack.callback(self._processes.close)
@@ -233,7 +239,11 @@ class Executor:
                 slots = 2 * max(1, workers.threads())
                 tasks: list[list[int]] = []
                 pace = measured / guessed if guessed else math.inf
-                size = np.clip(own.left * pace / (2 * slots) if guessed else 0, *_TASK_SECONDS) / pace
+                longest = max(_LONGEST_TASK_SECONDS, _SHORTEST_TASK_SECONDS * slots / 2)
+                size = (
+                    np.clip(own.left * pace / (2 * slots) if guessed else 0, _SHORTEST_TASK_SECONDS, longest)
+                    / pace
+                )
                 while unsent and unsent[0] < own.failed and len(under_way) + len(tasks) < slots:
                     tasks.append([unsent.popleft()])
                     room = size - own.jobs[tasks[-1][0]].seconds
@@ -283,9 +293,9 @@ class Executor:
         stops = [threading.Event() for _ in actions]
 
         def act(index: int) -> T:
-            _STOPS.set((*_STOPS.get(), stops[index]))
+            self._stops.set((*self._stops.get(), stops[index]))
             with self._turn:
-                if any(stop.is_set() for stop in _STOPS.get()):
+                if any(stop.is_set() for stop in self._stops.get()):
                     raise _Stopped
                 try:
                     return actions[index]()
@@ -306,7 +316,7 @@ class Executor:
 
     @contextmanager
     def _out_of_turn(self) -> Iterator[None]:
-        if holds_turn := bool(_STOPS.get()):
+        if holds_turn := bool(self._stops.get()):
             self._turn.release()
         try:
             yield

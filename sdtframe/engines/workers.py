@@ -9,6 +9,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
@@ -95,10 +96,20 @@ def connect(address: str) -> Any:
         raise SdtError(f"cannot read the scheduler file {address}: there is no such file")
     if not address.strip():  # dask would start a cluster of its own
         raise SdtError("--scheduler needs an address, such as tcp://10.0.0.5:8786")
+    connecting: Future[Any] = Future()
+
+    def attempt() -> None:
+        try:
+            connecting.set_result(Client(**where, timeout=_CONNECT_SECONDS, set_as_default=False))
+        except Exception as error:
+            connecting.set_exception(error)
+
+    # dask's own timeout does not cover a port that accepts the connection and then says nothing.
+    threading.Thread(target=attempt, daemon=True).start()
     try:
-        return Client(**where, timeout=_CONNECT_SECONDS, set_as_default=False)
+        return connecting.result(1.5 * _CONNECT_SECONDS)
     except Exception as error:
-        raise SdtError(f"cannot reach a dask scheduler at {address}: {error}") from None
+        raise SdtError(f"cannot reach a dask scheduler at {address}: {str(error) or 'no answer'}") from None
 
 
 def _entry() -> Callable[..., Any]:
@@ -180,8 +191,6 @@ class Cluster:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
-        from concurrent.futures import CancelledError
-
         from distributed import KilledWorker
 
         lost = SdtError(f"the connection to the dask scheduler is closed, or it dropped the work. {_RESUME}")

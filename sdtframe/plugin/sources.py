@@ -62,7 +62,9 @@ def _files(name: str) -> list[Path]:
     path = _location(name)
     if path is None or path.is_file():
         return [path] if path else []
-    return sorted(file for pattern in ("*.py", "*.so", "*.pyd") for file in path.rglob(pattern))
+    files = (file for pattern in ("*.py", "*.so", "*.pyd") for file in path.rglob(pattern))
+    # The grammars lie inside sdtframe in a wheel, and beside it in a checkout.
+    return sorted(file for file in files if (name, file.parent.name) != ("sdtframe", "grammars"))
 
 
 def _read(name: str) -> tuple[str, set[str], bool]:

@@ -1,0 +1,199 @@
+"""Scaling on a dask cluster, what scheduling and checkpoints cost, and the memory of a streamed cube.
+
+    python benchmarks/bench_cluster.py                   # 1 and 2 workers
+    python benchmarks/bench_cluster.py 1 2 4 8 16 --seconds 60
+
+The job fits a robust regression to each sample in Python, and searches for its worst state at four sample
+sizes. Every worker is a process with one thread, and all listen on loopback only. The baseline is the same
+job in one process, with neither scheduler nor checkpoint.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from distributed import Client, LocalCluster
+
+import sdtframe
+from sdtframe.engines.base import Job
+from sdtframe.engines.checkpoints import open_checkpoint
+from sdtframe.engines.executor import Executor
+
+MODEL = """
+state slope in [-1, 1] grid 7
+state outliers in [0, 0.3] grid 5
+design n in {10, 20, 30, 40}
+sample n {
+  x ~ normal(0, 1)
+  hidden wild ~ bernoulli(outliers)
+  y ~ normal(slope * x, if wild then 5 else 1)
+}
+estimate slope
+loss squared
+predictor huber = 0.8 * huber_slope(x, y)
+"""
+
+# 100 million cells. It runs in a process of its own, which reports its peak memory.
+STREAMED = """
+import resource, sys
+import numpy as np
+import sdtframe
+cube = sdtframe.evaluate(sdtframe.parse('''
+state p in [0, 1] grid 1000000
+design n in {4, 9}
+sample n { y ~ bernoulli(p) }
+estimate p
+loss squared
+predictor shrunk(w in linspace(0.5, 0.99, 50)) = w * mean(y) + (1 - w) / 2
+'''), out=sys.argv[1], workers=2, checkpoint=False)
+verdict = sdtframe.reduce(cube)
+w, n = np.linspace(0.5, 0.99, 50)[:, None], np.array([4, 9])
+np.testing.assert_allclose(verdict["value"], np.maximum(w**2 / (4 * n), (1 - w) ** 2 / 4), rtol=1e-8)
+print(cube["risk"].size, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+"""
+
+
+def huber_slope(x, y):
+    slope = 0.0
+    for _ in range(8):
+        weights = x / np.maximum(1, np.abs(y - slope * x) / 1.345)
+        slope = weights @ y / (weights @ x)
+    return slope
+
+
+def timed(model, draws, **options):
+    started = time.perf_counter()
+    cube = sdtframe.evaluate(model, draws, progress=False, **options)
+    return cube, time.perf_counter() - started
+
+
+def row(work, baseline, theirs, ours, ratio, target):
+    print(f"| {work} | {baseline} | {theirs} | {ours} | {ratio} | {target} |", flush=True)
+
+
+def task_cost(model, client, folder):
+    """Of the client's time and the scheduler's, for one task that carries this model and does nothing."""
+    scores, count = [model.first.score(rule) for rule in model.first.rules], 300
+
+    def idle(scores, number):
+        time.sleep(0.021)  # just too long to be packed with another
+        return np.full((35, 9), number)
+
+    checkpoint = open_checkpoint(model, 0, folder)
+    before = time.process_time()  # a LocalCluster's scheduler runs in this process
+    with Executor(client=client, checkpoint=checkpoint) as run:
+        for start in range(0, count, 2):
+            run([Job(idle, (scores, number), 0.021, True) for number in (start, start + 1)])
+    return (time.process_time() - before) / count
+
+
+def scaling(counts, seconds, folder):
+    model = sdtframe.parse(MODEL, plugins=[sdtframe.Predictor(huber_slope)])
+    timed(
+        sdtframe.parse(MODEL, {"n": [10]}, [sdtframe.Predictor(huber_slope)]), 2, workers=1, checkpoint=False
+    )
+    each = timed(model, 25, workers=1, checkpoint=False)[1] / 25
+    draws = 125 * max(1, round(seconds / each / 125))
+    expected, alone = timed(model, draws, workers=1, checkpoint=False)
+    private = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "scheduler_kwargs": {"dashboard": False},
+    }
+    first = None
+    for count in counts:
+        with (
+            LocalCluster(n_workers=count, threads_per_worker=1, local_directory=folder, **private) as cluster,
+            Client(cluster, set_as_default=False) as client,
+        ):
+            timed(model, 2, client=client, checkpoint=False)  # the workers import what they need
+            cube, spent = timed(model, draws, client=client, checkpoint=Path(folder, str(count)))
+            assert cube.identical(expected), "the cube is not the same, bit for bit"
+            if first is None:
+                first = count, spent
+                extra = f"{spent * count / alone - 1:+.1%}"
+                row(
+                    f"{draws} draws, {count} dask worker, checkpointed",
+                    "one process",
+                    f"{alone:.1f} s",
+                    f"{spent:.1f} s",
+                    extra,
+                    "under +5%",
+                )
+            else:
+                target = {(1, 2): "1.8×", (1, 16): "13×"}.get((first[0], count), "")
+                row(
+                    f"the same on {count} workers",
+                    f"{first[0]} worker",
+                    f"{first[1]:.1f} s",
+                    f"{spent:.1f} s",
+                    f"{first[1] / spent:.2f}×",
+                    target,
+                )
+            if count == counts[-1]:
+                cost = task_cost(model, client, Path(folder, "tasks"))
+                row(
+                    "CPU time of one task, client and scheduler together",
+                    "",
+                    "",
+                    f"{1000 * cost:.1f} ms",
+                    "",
+                    "",
+                )
+    cube, spent = timed(model, draws, workers=1, checkpoint=Path(folder, str(counts[0])))
+    assert cube.identical(expected), "the resumed cube is not the same, bit for bit"
+    row(
+        "the same from its checkpoint",
+        "one process",
+        f"{alone:.1f} s",
+        f"{spent:.1f} s",
+        f"{alone / spent:.0f}×",
+        "",
+    )
+
+
+def streaming(folder):
+    if importlib.util.find_spec("zarr") is None:
+        print("The streamed cube is skipped: zarr is not installed.")
+        return
+    started = time.perf_counter()
+    command = [sys.executable, "-c", STREAMED, os.path.join(folder, "cube.zarr")]
+    cells, peak = map(int, subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.split())
+    spent = time.perf_counter() - started
+    row(
+        f"{cells:,} cells to Zarr and reduced",
+        "the cube's size",
+        f"{32 * cells / 1e9:.1f} GB",
+        f"{peak / 1e9:.2f} GB, {spent:.0f} s",
+        f"{32 * cells / peak:.1f}×",
+        "under 2 GB",
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("workers", type=int, nargs="*", default=[1, 2], help="the worker counts to time")
+    parser.add_argument("--seconds", type=float, default=15, help="roughly, of the job in one process")
+    parser.add_argument("--only", choices=["scaling", "streaming"])
+    options = parser.parse_args()
+    print("| work | baseline | baseline time | our time | ratio | target |\n|---|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        # First, since a child's peak memory starts from what its parent holds.
+        if options.only != "scaling":
+            streaming(folder)
+        if options.only != "streaming":
+            scaling(options.workers, options.seconds, folder)
+
+
+if __name__ == "__main__":
+    main()
