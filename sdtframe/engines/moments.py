@@ -92,15 +92,6 @@ def _with_states(frame: Frame, node: Node) -> Array:
     return frame[node.args[0]]
 
 
-@dataclass(frozen=True)
-class _Score(Score):
-    @property
-    def variables(self) -> list[Node]:
-        """What a failure shows: the other values are stand-ins, and play no part in it."""
-        assert isinstance(self.task, _Moments)
-        return list(self.task.parts.listed)
-
-
 class _Moments(Task):
     """`task`, averaged over the affine draws. In a frame that it has entered, those are all 0."""
 
@@ -239,7 +230,7 @@ class MomentsEngine(counts.CountsEngine):
             answer = score.answer
             if states := _states_computed_with(answer):
                 answer = dataclasses.replace(answer, op=_with_states, args=(answer, *states), detail=None)
-            self._scores[key] = _Score(score.subject, self.task, answer)
+            self._scores[key] = Score(score.subject, self.task, answer)
         return self._scores[key]
 
     def _passes(self, score: Score) -> float:
