@@ -104,7 +104,7 @@ def _stamp(name: str) -> str:
             path = _location(name)
             assert path is not None
             stamps[name] = (path / "__init__.py" if (path / "__init__.py").exists() else path).stat().st_mtime
-        elif kind != "python":
+        elif kind != "python" and _location(name):
             digest, imports, edited = (_read_once if kind == "plugin" else _read)(name)
             # The code in memory may then be older than the files, so no other process may take it for theirs.
             stamps[name] = (digest, packages().get(name), _LOADED_AT if edited and kind == "plugin" else 0)

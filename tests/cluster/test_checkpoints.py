@@ -68,11 +68,11 @@ def test_a_new_sample_size_computes_only_itself(project, same):
 
 def test_more_draws_compute_only_the_new_ones(project, same):
     project.edit(project.model, "{0, 2}", "{0}")
-    project.run(500, {"n": [4]})
+    project.run(1000, {"n": [4]})
     first = project.calls()
-    cube = project.run(1000, {"n": [4]})
+    cube = project.run(1500, {"n": [4]})
     added = project.calls()
-    same(cube, project.fresh(1000, {"n": [4]}))
+    same(cube, project.fresh(1500, {"n": [4]}))
     assert added <= project.calls() - 0.8 * first
 
 
@@ -140,7 +140,7 @@ def digest(source, **names):
     ],
 )
 def test_code_is_known_by_its_value(source):
-    assert digest(source.format(1)) == digest("\n\ndef unrelated(): pass\n" + source.format(1))
+    assert digest(source.format(1)) == digest("\n\ndef _unrelated(): pass\n" + source.format(1))
     assert digest(source.format(1)) != digest(source.format(2))
 
 
