@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 THEORY_METHODS = ("restricted", *TUNINGS)
+# With fewer, npeb's SURE is so noisy that following it can lose to not shrinking at all.
+FEWEST_FOR_NPEB = 200
 
 
 @dataclass(frozen=True)
@@ -115,9 +117,12 @@ def _many_means(table: DataFrame, args: argparse.Namespace) -> _Comparison:
         else:
             assert fit.risk is not None
             fits[method] = fit.lam, fit.risk, fit.values
-    best = min(fits, key=lambda method: round(fits[method][1], 12))
+    lowest = sorted(fits, key=lambda method: round(fits[method][1], 12))
+    passed_over = lowest[0] == "npeb" and len(x) < FEWEST_FOR_NPEB
+    best = lowest[passed_over]
+    aside = f",\nbesides npeb, which is not reliable with fewer than {FEWEST_FOR_NPEB}" * passed_over
     explanation = (
-        f"Recommended: {best}, whose estimated risk is the lowest for these {len(x):,} estimates.\n"
+        f"Recommended: {best}, whose estimated risk is the lowest for these {len(x):,} estimates{aside}.\n"
         "Risk is the mean of ((shrunk − true) / se)², by SURE. For ridge, lasso and pretest it is the\n"
         "minimum over λ, which flatters them when there are few estimates, and pretest most."
     )

@@ -42,9 +42,15 @@ def test_every_method_is_reported_and_the_best_is_written(shrink):
         np.testing.assert_allclose(rows[f"effect_{method}"], fit.values, atol=1e-9)
     mean_square = np.mean((table["effect"] / table["se"]) ** 2)
     assert list(report.loc["ridge"]) == pytest.approx([1 / (mean_square - 1), 1 - 1 / mean_square])
-    best = report["risk"].idxmin()
+    best = report["risk"].drop("npeb").idxmin()
     assert f"Recommended: {best}" in err and rows["effect_shrunk"].equals(rows[f"effect_{best}"])
     assert rows[table.columns].equals(table)
+
+
+@pytest.mark.parametrize("rows", [20, 200])
+def test_npeb_is_recommended_only_for_many_estimates(shrink, rows):
+    status, out, _ = shrink("e.csv", *COLUMNS, e="effect,se\n" + "5,1\n-5,1\n" * (rows // 2))
+    assert status == 0 and ("Recommended: npeb" if rows == 200 else "besides npeb") in out
 
 
 def test_bad_rows_are_named_and_never_dropped(shrink):
