@@ -68,7 +68,6 @@ def logit_ridge() -> None:
         l1_ratios=[0],
         cv=LeaveOneOut(),
         scoring=log_likelihood,
-        solver="newton-cholesky",
         use_legacy_attributes=False,
     )
     theirs, _ = timed(lambda: exact.fit(x, y))

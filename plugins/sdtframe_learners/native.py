@@ -38,6 +38,7 @@ def kernel_regression(
     new: np.ndarray,
     loss: str = "squared",
     loss_arguments: LossArguments = None,
+    constants: tuple[str, ...] = ("bandwidth",),
 ) -> np.ndarray:
     """Nadaraya–Watson regression with a Gaussian kernel, by default of width sd·n^(−1/(p + 4)) (Scott)."""
     from .local import kernel_means
@@ -45,7 +46,8 @@ def kernel_regression(
     p = features.shape[2]
     if bandwidth is not None:
         given = np.asarray(bandwidth)
-        if given.dtype.kind not in "iuf" or given.shape not in ((), (p,)) or not np.all(given > 0):
+        numeric = "bandwidth" in constants and given.dtype.kind in "iuf"
+        if not numeric or given.shape not in ((), (p,)) or not np.all(given > 0):
             raise sdtframe.SdtError(f"bandwidth must be a positive constant, or one for each of {p} features")
 
     def fit(features: np.ndarray, y: np.ndarray, used: np.ndarray, new: np.ndarray) -> np.ndarray:

@@ -67,6 +67,8 @@ def learn(
     default: float | None,
 ) -> np.ndarray:
     """Answers (B, m), with `default` where a sample has no complete row or a member lacks a feature."""
+    if isinstance(default, np.ndarray | str):
+        raise sdtframe.SdtError("default must be one constant number")
     used = complete(features, y)
     fitted = used.any(1)
     if fitted.all():

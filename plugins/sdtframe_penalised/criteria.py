@@ -74,14 +74,15 @@ def ridge_path(problems: Problems, penalties: np.ndarray) -> tuple[np.ndarray, n
     u = u * kept[:, None]
     singular = np.where(kept, singular, np.inf)[:, None]
     along = y[:, None] @ u
-    ratio = np.clip(np.minimum(penalties, 1e300)[..., None] / singular / singular, 0, 1e300)
+    with np.errstate(over="ignore"):
+        ratio = np.minimum(np.minimum(penalties, 1e300)[..., None] / singular / singular, 1e300)
     # A penalty of zero is its limit from above.
     ratio = np.maximum(ratio, 1e-18 * (singular.min(2, keepdims=True).clip(max=1e150) / singular) ** 2)
     lost = ratio / (1 + ratio)
     slopes = np.where(np.isinf(penalties)[..., None], 0, along / singular / (1 + ratio)) @ vt
     squares = u * u
     free = 1 - problems.columns[:, 0] / count - squares.sum(2)
-    interpolated = free < 1e-13
+    interpolated = free < 1e-10
     free = np.where(interpolated, 0, free)[:, None] + lost @ squares.mT
     residual = np.where(interpolated[:, None], 0, y[:, None] - along @ u.mT) + (lost * along) @ u.mT
     held_out = residual / np.maximum(free, 1e-300)

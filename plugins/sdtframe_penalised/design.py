@@ -47,6 +47,7 @@ def prepare(
     x = columns[:, 1:]
     mean = x.sum(2) / count
     centred = (x - mean[..., None]) * used[:, None]
+    centred -= centred.sum(2, keepdims=True) / count[..., None] * used[:, None]  # the mean's own rounding
     sd = np.sqrt(np.vecdot(centred, centred) / count)
     constant = sd <= 1e-13 * np.abs(mean)
     if intercept:

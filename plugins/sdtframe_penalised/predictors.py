@@ -17,14 +17,18 @@ _SETTINGS = [field.name for field in dataclasses.fields(Tuner)]
 def penalised_predictors(name: str, family: SmoothLoss | None = None) -> list[sdtframe.Predictor]:
     """The learner NAME with its audit, NAME_coef and NAME_penalty; with a loss of your own if it is given."""
 
-    def tuner(settings: dict[str, Any]) -> Tuner:
+    def tuner(settings: dict[str, Any], constants: tuple[str, ...]) -> Tuner:
         known = _SETTINGS[family is not None :]
         for key in settings.keys() - known:
             raise FitError(f"{name} has no setting '{key}'. It has: {', '.join(known)}.")
+        for key in settings.keys() - constants:
+            raise FitError(f"{key} must be a constant or depend on designs alone, not on the sample")
         return Tuner(**settings) if family is None else Tuner(family, **settings)
 
-    def tuned(features: np.ndarray, y: np.ndarray, settings: dict[str, Any]) -> TunedFit:
-        return tuner(settings).fit(np.atleast_3d(features), y)
+    def tuned(
+        features: np.ndarray, y: np.ndarray, settings: dict[str, Any], constants: tuple[str, ...]
+    ) -> TunedFit:
+        return tuner(settings, constants).fit(np.atleast_3d(features), y)
 
     def predict(
         features: np.ndarray,
@@ -35,20 +39,25 @@ def penalised_predictors(name: str, family: SmoothLoss | None = None) -> list[sd
         new: np.ndarray,
         loss: str = "squared",
         loss_arguments: LossArguments = None,
+        constants: tuple[str, ...],
         **settings: Any,
     ) -> np.ndarray:
         """Ridge, lasso or elastic net tuned by cross-validation. See docs/cross-validation.md for settings."""
         return _predict(
-            tuner(settings), features, y, new, class_cutoff(loss, loss_arguments, output), default
+            tuner(settings, constants), features, y, new, class_cutoff(loss, loss_arguments, output), default
         )
 
-    def coef(features: np.ndarray, y: np.ndarray, **settings: Any) -> np.ndarray:
+    def coef(
+        features: np.ndarray, y: np.ndarray, *, constants: tuple[str, ...], **settings: Any
+    ) -> np.ndarray:
         """The slopes of the tuned fit, one for each feature."""
-        return tuned(features, y, settings).coef
+        return tuned(features, y, settings, constants).coef
 
-    def penalty(features: np.ndarray, y: np.ndarray, **settings: Any) -> np.ndarray:
+    def penalty(
+        features: np.ndarray, y: np.ndarray, *, constants: tuple[str, ...], **settings: Any
+    ) -> np.ndarray:
         """The penalty that cross-validation chooses."""
-        return tuned(features, y, settings).penalty
+        return tuned(features, y, settings, constants).penalty
 
     return [
         *audited(sdtframe.Predictor(predict, name, features="features", batched=True)),

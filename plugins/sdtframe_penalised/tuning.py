@@ -28,7 +28,7 @@ class TunedFit:
     def chosen(self, path: np.ndarray) -> np.ndarray:
         """Each sample's entry of `path` at its best penalty, which is the largest among equals."""
         least = self.cv_loss.min(1, keepdims=True)
-        return path[np.arange(len(path)), np.argmax(self.cv_loss <= least + 1e-12 * np.abs(least), axis=1)]
+        return path[np.arange(len(path)), np.argmax(self.cv_loss <= least + 1e-9 * np.abs(least), axis=1)]
 
     @property
     def penalty(self) -> np.ndarray:

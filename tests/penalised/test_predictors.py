@@ -53,6 +53,20 @@ def test_a_users_loss_is_a_predictor():
     np.testing.assert_allclose(cube["ratio"], 2)
 
 
-def test_a_wrong_setting_is_named():
-    with pytest.raises(sdtframe.SdtError, match="no setting 'alpha'"):
-        sdtframe.evaluate(sdtframe.parse(f"{LINEAR}predictor p = penalised(x, y, alpha = 1)"), draws=50)
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("penalised(x, y, alpha = 1)", "no setting 'alpha'"),
+        ("penalised(x, y, penalties = var(y))", "penalties must be a constant"),
+        ("penalised(x, y, default = mean(y))", "default must be one constant"),
+        ("kernel_regression(x, y, bandwidth = sd(y))", "bandwidth must be a positive constant"),
+    ],
+)
+def test_a_wrong_setting_is_named(call, message):
+    with pytest.raises(sdtframe.SdtError, match=message):
+        sdtframe.evaluate(sdtframe.parse(f"{LINEAR}predictor p = {call}"), draws=20)
+
+
+def test_k_fold_with_no_penalty_claims_what_least_squares_does():
+    text = f"{LINEAR}predictor p = 0\nreport gap = kfold_penalised(x, y, penalties = [0]) - kfold_least_squares(x, y)"
+    assert abs(sdtframe.evaluate(sdtframe.parse(text), draws=20)["gap"].item()) < 1e-9

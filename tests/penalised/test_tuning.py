@@ -261,3 +261,9 @@ def test_poisson_counts_from_zero_to_a_million_are_interpolated_without_a_penalt
     y = rng.poisson(np.exp(np.clip(8 * x[:, 0], -20, 14))).astype(float)
     path = fit(x, y, family="poisson", penalty="lasso", method="loo", penalties=[np.inf, 10, 1e-3, 0])
     np.testing.assert_allclose(np.exp(path.intercept_path[0, -1] + x @ path.coef_path[0, -1]), y, atol=1e-3)
+
+
+def test_two_rows_cannot_tell_penalties_apart_so_the_largest_is_chosen():
+    rng = np.random.default_rng(0)
+    x = 1 + rng.normal(size=(500, 2, 1)) * 1e-4
+    assert np.isinf(Tuner().fit(x, rng.normal(size=(500, 2))).penalty).all()
