@@ -29,7 +29,7 @@ _MOST_STATES = 1500
 _MOST_WORK = 3e12  # multiplications: a few minutes
 _MOST_NUMBERS = 1e8  # in the blocks of one game
 _ALL_STATES = 150  # a scan no larger than this starts the game whole
-_SPREAD = 80  # states from all over the scan that start the game otherwise
+_SPREAD = 40  # states from all over the scan that start the game otherwise
 _HEAVY = 12
 _ROUNDING = 1e-13  # of the largest loss
 
@@ -67,7 +67,9 @@ class _Solver:
         self.judge = Judge(self.space, grid, objective)
         overview, lengths = self.judge.searcher.overview(), self.judge.searcher.lengths
         self.samples = Samples(problem).prepared(overview, 0 if lengths is None else lengths.sum(), fineness)
-        most = 600 if self.samples.separable else max(30, int(2e7 / self.samples.tiles[0].cases.size))
+        most = (
+            len(overview) if self.samples.separable else max(30, int(2e7 / self.samples.tiles[0].cases.size))
+        )
         overview = overview[np.sort(np.random.default_rng(0).permutation(len(overview))[:most])]
         mass, mean, bayes_regret = self.samples.pooled(
             overview, np.full(len(overview), 1 / len(overview)), everywhere=True
@@ -144,7 +146,7 @@ class _Solver:
             game = Game(blocks, constant + self._floor(states), self.background, self.samples.quadratic)
             allowed = self._allowed(top, top)
             # Along a continuous draw a rough choice is many small steps, which are slow to integrate.
-            wanted = allowed / 3 if self.samples.line else max(allowed / 3, gap / 100)
+            wanted = allowed / 3 if self.samples.line else max(allowed / 2, gap / 100)
             weights, choices, regret = game.solve(weights, max(wanted / 2, gap / 4), wanted)
             for least in (0, 0.01, 0.99):
                 kept = np.where(weights >= least * weights.max(), weights, 0)

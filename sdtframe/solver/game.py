@@ -20,6 +20,8 @@ from sdtframe.solver.samples import Block
 _TEMPERATURE = 6.0  # of the entropy, in accuracies: few samples are near a tie, so it can be high
 _SHRINK = 0.25
 _MOST_STEPS = 30  # at one accuracy
+_REACH = 30.0  # temperatures: an action that is worse by more has no chance
+_FAR = 600.0  # temperatures: no step is likely to cross more
 _CERTAIN = 1e-9  # a probability this close to 0 or 1 is rounded
 
 
@@ -73,6 +75,7 @@ class Game:
             self.blocks.append((slice(start, stop), block.rows, block.mass, value))
         self.faint_mass = background.mass[self.decisions] + 1e-280
         self.faint_sum = self.faint_mass * (background.mean[:, self.decisions] - self.centre)
+        self.caution = 1.0  # rises when steps have to be shortened
         self.work = 0.0  # multiplications so far, for a limit that does not depend on the clock
 
     def _pool(self, weights: Array) -> tuple[Array, Array]:
@@ -94,18 +97,22 @@ class Game:
 
     def _try(self, weights: Array, accuracy: float) -> _Trial:
         mass, total = self._pool(weights)
-        faint = min(0.1, 0.1 * accuracy / self.background.size)
+        self.work += 300 * total.size
+        faint = min(0.1, 3 * accuracy / self.background.size)
         mass, total = mass + faint * self.faint_mass, total + faint * self.faint_sum
         mean, merit = total / mass, weights @ self.linear_part + accuracy * np.log(weights).mean()
         if self.quadratic:
             return _Trial(weights, mass, mean, mean, np.zeros(0), merit - mean[0] @ total[0])
         temperature, lowest = _TEMPERATURE * accuracy, mean.min(0)
-        excess = np.minimum((mean - lowest) / temperature, 50)
+        contending = mean <= lowest + _REACH * temperature
+        open_ = np.flatnonzero(contending.sum(0, dtype=np.int16) > 1)
+        excess = np.minimum((mean[:, open_] - lowest[open_]) / temperature, 50)
         odds = np.exp(-excess)
         scale = odds.sum(0)
-        choices, logs = odds / scale, np.log(scale)
-        entropy = (choices * excess).sum(0) + logs
-        return _Trial(weights, mass, mean, choices, entropy, merit + mass @ (lowest - temperature * logs))
+        choices, entropy = contending.astype(float), np.zeros(len(mass))
+        choices[:, open_], entropy[open_] = odds / scale, (odds * excess).sum(0) / scale + np.log(scale)
+        merit += mass @ lowest - temperature * (mass[open_] @ np.log(scale))
+        return _Trial(weights, mass, mean, choices, entropy, merit)
 
     def _slopes(self, trial: _Trial, accuracy: float) -> tuple[Array, Array]:
         """The regret of the trial's rule in each state, and the gradient of the smoothed Bayes regret."""
@@ -136,10 +143,14 @@ class Game:
                 root *= mass
                 root *= np.sqrt(2 / pooled)
             else:
-                open_ = np.flatnonzero(choices.max(0) < 1 - _CERTAIN)
+                excess = (mean - mean.min(0)) / (_TEMPERATURE * accuracy)
+                open_ = np.flatnonzero((excess < _FAR).sum(0, dtype=np.int16) > 1)
                 if not len(open_):
                     continue
-                choices = choices[:, None, open_]
+                # Entropy has almost no curvature until a choice is about to flip; a heavier tail warns of that.
+                excess = excess[:, None, open_]
+                choices = choices[:, None, open_] + self.caution * excess / (3 + excess) ** 3
+                choices /= choices.sum(0)
                 surprise = (value if value.shape[2] == 1 else value[..., open_]) - mean[:, None, open_]
                 surprise -= (choices * surprise).sum(0)
                 surprise *= mass[:, open_] * np.sqrt(choices / (_TEMPERATURE * accuracy * pooled[open_]))
@@ -163,6 +174,7 @@ class Game:
             moved = weights * np.maximum(1 + length * change, 0.05)
             candidate = self._try(moved / moved.sum(), accuracy)
             if candidate.merit > trial.merit + 0.01 * length * (force @ change):
+                self.caution = float(np.clip(self.caution * (0.3 if length == 1 else 1 / length), 0.01, 30))
                 slack = slack + length * (barrier / weights - slack * (1 + change))
                 central = barrier / candidate.weights
                 return candidate, np.clip(slack, central / 10, central * 100)
@@ -174,8 +186,14 @@ class Game:
         Gives the prior, the rule as action × decision, and its regret in each state.
         """
         slack = accuracy / len(weights) / weights
+        earlier, start = None, accuracy
         while True:
             trial = self._try(weights, accuracy)
+            if earlier is not None:  # near its end the path is straight in the accuracy
+                ahead = np.maximum(weights + _SHRINK * (weights - earlier), 0.1 * weights)
+                if (onward := self._try(ahead / ahead.sum(), accuracy)).merit > trial.merit:
+                    trial, slack = onward, accuracy / len(weights) / onward.weights
+            earlier = weights if accuracy < start else None
             for steps in range(_MOST_STEPS + 1):
                 regret, gradient = self._slopes(trial, accuracy)
                 if steps == _MOST_STEPS or gradient.max() - trial.weights @ gradient <= 1.5 * accuracy:

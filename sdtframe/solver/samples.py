@@ -37,7 +37,8 @@ MOST_JOINT_CASES = 200_000  # where the loss reads the sample, so that every sta
 _MOST_COUNTS = 30_000_000
 _TILE_CELLS = 2048
 _NEGLIGIBLE = 1e-13  # a state's probability of a whole tile
-_BACKGROUND_NUMBERS = 1e6
+_BACKGROUND_NUMBERS = 4e6
+_FEWEST_NEAR = 128
 
 
 @dataclass
@@ -302,22 +303,37 @@ class Samples:
     ) -> Iterator[Block]:
         members = distinct_rows(self.tiles[0].cases[:1].T.astype(float))[0]
         laws = [factor.probabilities(points) for factor in self.factors]
-        tables: dict[int, Array] = {}
-        most = max(48, int(_BACKGROUND_NUMBERS / self.layout.size))
+        tables: dict[int, Array] = {}  # with several factors, each one's cells recur in many tiles
         for tile in self.tiles:
-            parts = self._probabilities(tile, points, laws, tables if len(laws) > 1 else {}, everywhere)
-            reach = math.prod((part.sum(1) for part in parts), start=np.ones(len(points)))
-            rows = np.flatnonzero(reach > (_NEGLIGIBLE if len(self.tiles) > 1 else 0))
-            if everywhere and not 0 < len(rows) <= most:
-                rows = np.sort(np.argsort(-reach, kind="stable")[: max(most, len(rows) // 4)])
+            if everywhere and self.line is None:
+                rows = self._nearest(tile, laws, len(points))
+                parts = self._probabilities(tile, points[rows], [law[rows] for law in laws], {}, everywhere)
+            else:
+                parts = self._probabilities(tile, points, laws, tables if len(laws) > 1 else {}, everywhere)
+                reach = math.prod((part.sum(1) for part in parts), start=np.ones(len(points)))
+                rows = np.flatnonzero(reach > (_NEGLIGIBLE if len(self.tiles) > 1 and not everywhere else 0))
+                parts = [part[rows] for part in parts]
             joint = np.ones((len(rows), 1))
             for part in parts if len(rows) else ():
-                joint = (joint[:, :, None] * part[rows, None]).reshape(len(rows), -1)
+                joint = (joint[:, :, None] * part[:, None]).reshape(len(rows), -1)
             for slot in range(weight.shape[1] if len(rows) else 0):
                 decisions = (
                     tile.cases[:, members[slot // self.elements]] * self.elements + slot % self.elements
                 )
                 yield Block(decisions, rows, joint * weight[rows, slot, None], value[:, rows, slot, None])
+
+    def _nearest(self, tile: _Tile, laws: list[Array], count: int) -> Array:
+        """The states in which the middle of the tile is most likely."""
+        most = max(_FEWEST_NEAR, int(_BACKGROUND_NUMBERS / self.layout.size))
+        closeness = np.zeros(count)
+        for cells, law in zip(tile.cells, laws, strict=True):
+            if cells.counts.ndim == 1:
+                closeness += np.log(cells.table(law).sum(1) + 1e-30)
+            else:
+                closeness += np.log(law + 1e-3 / max(1, cells.counts[0].sum())) @ cells.counts.mean(0)
+        if len(self.tiles) < 16:  # a tile is then much of the whole, and its middle says little
+            return np.sort(np.random.default_rng(0).permutation(count)[: 8 * most])
+        return np.sort(np.argsort(-closeness, kind="stable")[:most])
 
     def _probabilities(
         self, tile: _Tile, points: Array, laws: list[Array], tables: dict[int, Array], everywhere: bool

@@ -73,7 +73,7 @@ def test_another_criterion():
 
 def test_a_simulated_size_comes_with_its_error():
     text = "state t in {0}\ndesign n in {5}\nsample n { y ~ normal(t, 1) }\nestimate t\npredictor average = mean(y)"
-    row = sizes(text, 0.105, draws=20_000, start=4).loc["average"]
+    row = sizes(text, 0.105, draws=20_000, start=4, method="simulate").loc["average"]
     assert row["n"] == 10 and 0 < row["se"] < 0.002
 
 
