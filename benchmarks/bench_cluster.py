@@ -47,16 +47,18 @@ import resource, sys
 import numpy as np
 import sdtframe
 cube = sdtframe.evaluate(sdtframe.parse('''
-state p in [0, 1] grid 1000000
+state p in [0, 1] grid 1000
+state drift in [0, 0.1] grid 1000
 design n in {4, 9}
 sample n { y ~ bernoulli(p) }
-estimate p
+estimate p + drift
 loss squared
 predictor shrunk(w in linspace(0.5, 0.99, 50)) = w * mean(y) + (1 - w) / 2
 '''), out=sys.argv[1], workers=2, checkpoint=False)
 verdict = sdtframe.reduce(cube)
-w, n = np.linspace(0.5, 0.99, 50)[:, None], np.array([4, 9])
-np.testing.assert_allclose(verdict["value"], np.maximum(w**2 / (4 * n), (1 - w) ** 2 / 4), rtol=1e-8)
+w, n, p = np.linspace(0.5, 0.99, 50)[:, None], np.array([4, 9]), np.linspace(0.5, 1, 20001)[:, None, None]
+risk = w**2 * p * (1 - p) / n + ((1 - w) * (p - 0.5) + 0.1) ** 2
+np.testing.assert_allclose(verdict["value"], risk.max(0), rtol=1e-7)
 print(cube["risk"].size, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
 """
 
