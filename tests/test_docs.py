@@ -1,6 +1,8 @@
 """Runs the code blocks of README.md and docs/*.md: each page in order, in a folder with a copy of examples/.
 
-    ```sh or ```bash   Each line is a command. Those that install, test or benchmark are passed over.
+    ```sh              Each line is a command; those that install, test or benchmark are passed over.
+                       A block that starts with "sdt " counts too. One that starts with "$ " is a
+                       transcript, whose other lines must be in what its commands print.
     ```python          Runs; a page's blocks share their names.
     ```sdt             Must parse. It may be a part of a model.
     anything else      Is only shown.
@@ -10,6 +12,8 @@ A comment on the line before a block changes that:
     <!-- not run: REASON -->   For a sketch, or for what needs a cluster, a download or minutes.
     <!-- file: NAME -->        The block is saved under that name, for later blocks to use.
     <!-- output -->            Each line, but for spacing, is part of what the last block printed.
+
+In expected output, "…" stands for anything, such as digits that vary between machines.
 """
 
 import re
@@ -70,7 +74,8 @@ def run_command(line: str, capsys) -> str:
     assert not {"|", "&&", "&", ";", "<", ">"} & set(words), f"cannot run '{line}': write one command a line"
     try:
         if words[0] == "sdt":
-            assert main(words[1:]) == 0, f"{line}\n{capsys.readouterr().err}"
+            if main(words[1:]):
+                raise AssertionError(f"{line}\n{capsys.readouterr().err}")
         elif words[0] == "python":
             with pytest.MonkeyPatch.context() as patch:
                 patch.setattr(sys, "argv", words[1:])
@@ -86,35 +91,47 @@ def run_command(line: str, capsys) -> str:
     return printed
 
 
+def check_output(expected: list[str], printed: str) -> None:
+    for part in (part for line in expected for part in line.split("…")):
+        if " ".join(part.split()) not in " ".join(printed.split()):
+            raise AssertionError(f"'{part}' is not in:\n{printed}")
+
+
+def run_block(block: Block, name: str, names: dict, printed: str, capsys) -> str:
+    """Gives what was printed last."""
+    assert re.fullmatch(r"|not run: .+|file: \S+|output", block.mark), f"unknown mark '{block.mark}'"
+    lines = block.text.replace("\\\n", " ").splitlines()
+    is_transcript = block.text.startswith("$ ")
+    commands = [line[2:] for line in lines if line.startswith("$ ")] if is_transcript else lines
+    is_shell = block.language in ("sh", "bash", "shell") or block.text.startswith(("$ ", "sdt "))
+    if block.mark.startswith("not run"):
+        return printed
+    if block.language == "sdt":
+        parse_statements(block.text, name)
+    if block.mark.startswith("file: "):
+        Path(block.mark.removeprefix("file: ")).write_text(block.text, "utf-8")
+    elif block.mark == "output":
+        check_output(lines, printed)
+    elif is_shell or block.language in ("python", "py"):
+        reached = [line for line in commands if ELSEWHERE.search(line) and not PASSED_OVER.match(line)]
+        assert not reached, f"'{reached[0]}' needs another machine: mark the block as not run"
+        if not is_shell:
+            exec(compile("\n" * (block.line - 1) + block.text, name, "exec"), names)
+            return capsys.readouterr().out
+        printed = "".join(run_command(command.strip(), capsys) for command in commands)
+        check_output([line for line in lines if is_transcript and not line.startswith("$ ")], printed)
+    return printed
+
+
 def run_page(page: str, name: str, capsys) -> None:
-    names, printed = {"__name__": "__main__"}, ""
+    names, printed, faults = {"__name__": "__main__"}, "", []
     for block in blocks(page):
-        runs = block.language in ("sh", "bash", "python")
         try:
-            assert re.fullmatch(r"|not run: .+|file: \S+|output", block.mark), f"unknown mark '{block.mark}'"
-            assert block.language not in ("console", "shell", "py"), "label it sh or python, so that it runs"
-            if block.mark.startswith("not run"):
-                continue
-            if block.language == "sdt":
-                parse_statements(block.text, name)
-            if block.mark.startswith("file: "):
-                Path(block.mark.removeprefix("file: ")).write_text(block.text, "utf-8")
-            elif block.mark == "output":
-                for line in block.text.splitlines():
-                    assert " ".join(line.split()) in " ".join(printed.split()), (
-                        f"'{line}' is not in:\n{printed}"
-                    )
-            elif runs:
-                lines = block.text.replace("\\\n", " ").splitlines()
-                reached = [line for line in lines if ELSEWHERE.search(line) and not PASSED_OVER.match(line)]
-                assert not reached, f"'{reached[0]}' needs another machine: mark the block as not run"
-                if block.language == "python":
-                    exec(compile("\n" * (block.line - 1) + block.text, name, "exec"), names)
-                    printed = capsys.readouterr().out
-                else:
-                    printed = "".join(run_command(line.strip(), capsys) for line in lines)
+            printed = run_block(block, name, names, printed, capsys)
         except Exception as error:
-            raise AssertionError(f"{name}, the block at line {block.line}: {error}") from error
+            faults.append(f"{name}, the block at line {block.line}: {type(error).__name__}: {error}")
+    if faults:
+        raise AssertionError("\n".join(faults))
 
 
 @pytest.fixture
@@ -144,6 +161,7 @@ def test_the_links_on_a_page_lead_to_files(page):
         "```sh\nsdt run absent.sdt\n```",
         "```sh\nsdt run --no-such-option\n```",
         "```python\n1 / 0\n```",
+        "```\n$ sdt new\nno such line\n```",
         "```sdt\nstate p in\n```",
         "```python\nprint(1)\n```\n<!-- output -->\n```text\n2\n```",
         "<!-- not run -->\n```python\npass\n```",

@@ -86,7 +86,7 @@ def sure_curves(
     for method, fit in fits.items():
         risks = [shrink(estimates, method, lam, se=se, center=center).risk for lam in lams]
         at = np.flatnonzero(lams == fit.lam).tolist()
-        style = dict(styles[method], markersize=6.5, markevery=at)
+        style: dict[str, Any] = dict(styles[method], markersize=6.5, markevery=at)
         (legend[f"{method}, λ = {fit.lam:.3g}"],) = axes.plot(lams, np.array(risks), **style)
     low, high = axes.get_ylim()
     axes.set_ylim(low if high <= 2 else min(0, *(fit.risk or 0 for fit in fits.values())), min(high, 2))
@@ -104,10 +104,10 @@ def theory_sure_curve(estimate: ArrayLike, covariance: ArrayLike, theory: Theory
     figure, (axes,) = sdtframe.plot.panels(1)
     axes.axhline(1, **_REFERENCE)
     risks = [fit_theory(estimate, covariance, theory, tau2=tau2).risk for tau2 in tau2s]
-    axes.plot(tau2s, risks, **dict(styles["curve"], marker=""))
+    axes.plot(tau2s, risks, color=styles["curve"]["color"], linewidth=1.6)
     legend = {}
     for tune, fit in fits.items():
-        style = dict(styles[tune], linestyle="", markersize=6.5)
+        style: dict[str, Any] = dict(styles[tune], linestyle="", markersize=6.5)
         (legend[f"by {tune}, τ² = {fit.tau2:.3g}"],) = axes.plot(fit.tau2, fit.risk, **style)
     axes.set_ylim(top=min(axes.get_ylim()[1], max(2, *(1.1 * fit.risk for fit in fits.values()))))
     axes.set_ylim(bottom=min(1, *risks) - 0.05 * (axes.get_ylim()[1] - min(1, *risks)))

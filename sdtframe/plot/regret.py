@@ -50,7 +50,7 @@ def along(
             dots: dict[str, Any] = {"markersize": 2.5} if len(places) <= _FEW_POINTS else {"marker": ""}
             axes.plot(places, value, **style | dots, label=plain(label))
             draw_band(axes, places, value, se, style["color"])
-            peak = style | {"linestyle": "", "markersize": 6.5, "mec": "white", "mew": 0.6}
+            peak: dict[str, Any] = style | {"linestyle": "", "markersize": 6.5, "mec": "white", "mew": 0.6}
             axes.plot(states[k, surfaces.columns[0]], peaks[k], **peak, zorder=3)
         if measure == "regret":
             start_at_zero(axes)
@@ -97,7 +97,9 @@ def heatmap(
             0 if measure == "regret" or not len(finite) else finite.min(), finite.max(initial=1e-300)
         )
         for k, (axes, label) in enumerate(zip(own, labels, strict=True)):
-            shown = surface.value[..., k].clip(max=scale.vmax)  # what is infinite takes the top colour
+            shown = surface.value[..., k].clip(
+                max=finite.max(initial=0)
+            )  # what is infinite takes the top colour
             mesh = draw_cells(axes, surface.axes, shown, cmap="viridis", norm=scale)
             axes.plot(*states[k, surfaces.columns], **_STAR, clip_on=False, zorder=5)
             name = plain(selection.legend_label(surfaces.cube, label))

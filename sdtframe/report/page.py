@@ -98,7 +98,7 @@ def write_report(
 def _figures(
     cube: xr.Dataset, verdicts: list[xr.Dataset], bound: Any, refine: bool, plugins: list[Any]
 ) -> Iterator[tuple[str, Figure]]:
-    for verdict in verdicts:
+    for verdict in (verdict for verdict in verdicts if "dominated_by" not in verdict):
         own = bound if bound is not None and is_bound_for(bound, verdict) else None
         yield f"Each predictor's {verdict.attrs['title']}", plot.criterion(verdict, bound=own)
     names, options = varying(state_columns(cube)), dict[str, Any](refine=refine, plugins=plugins)
