@@ -5,15 +5,10 @@ from typing import Any
 import sdtframe
 
 from .hypothesis_tests import t_test, z_test
-from .many_arms import best_significant, dunnett
+from .many_arms import dunnett
 
 
 @sdtframe.hookimpl
 def sdt_predictors() -> list[sdtframe.Predictor]:
     tests: list[Any] = [t_test, z_test, dunnett]
     return [sdtframe.Predictor(test, weighted=True) for test in tests]
-
-
-@sdtframe.hookimpl
-def sdt_functions() -> list[sdtframe.Function]:
-    return [sdtframe.Function(best_significant, ranks={"significant": 1, "scores": 1})]

@@ -75,18 +75,3 @@ def dunnett(*arms: sdtframe.Column, level: Any = 0.05, sides: Any = 1) -> Array:
     if any(np.isnan(mean.sum()) for mean in means):
         return np.where(np.isnan(sum(means))[..., None], np.nan, result)
     return result
-
-
-def best_significant(significant: Array, scores: Array) -> Array:
-    """A share for each arm: the significant one with the highest score, or else the first. Ties are split."""
-    if significant.shape[-1] != scores.shape[-1]:
-        raise sdtframe.SdtError("there must be one test and one score for each arm")
-    arms = range(1, scores.shape[-1])
-    running = [np.where(significant[..., k] != 0, scores[..., k], -np.inf) for k in arms]
-    top = functools.reduce(np.maximum, running, np.array(-np.inf))
-    leading = [top == -np.inf, *((own > -np.inf) & ~sdtframe.exceeds(top, own) for own in running)]
-    shares = np.array(np.broadcast_arrays(*leading), float)
-    shares /= shares.sum(0)
-    if np.isnan(significant.sum() + scores.sum()):
-        shares = np.where(np.isnan(significant + scores).any(-1), np.nan, shares)
-    return np.moveaxis(shares, 0, -1)

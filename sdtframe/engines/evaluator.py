@@ -10,6 +10,7 @@ from typing import Any
 from sdtframe import limits
 from sdtframe.engines import base, counts, integration
 from sdtframe.engines.base import Effort, Engine, Estimate, Job, Request, Runner, Unsuitable
+from sdtframe.engines.contest import contest
 from sdtframe.engines.counts import CountsEngine
 from sdtframe.engines.failures import Failed
 from sdtframe.engines.integration import IntegrationEngine
@@ -70,7 +71,7 @@ class Evaluator:
             return None
         view = _view(score)
         if view not in self._factors:
-            self._factors[view] = factorise(list(view), self.problem.reference)
+            self._factors[view] = factorise(list(view), self.problem.reference, as_trials=True)
         return self._factors[view]
 
     def _exact(self, score: Score) -> Engine | str:
@@ -86,7 +87,11 @@ class Evaluator:
         if (from_moments := self._moments.engine(score, factors, most)) is not None:
             return from_moments
         if factors is not None:
-            if counts.total_seconds(factors, score, self._states) <= most:
+            seconds = counts.total_seconds(factors, score, self._states)
+            apart = contest(score, factors) if seconds > 0.5 and not self.problem.needs_quantiles else None
+            if apart and self._states * apart.seconds(score, Effort()) < min(seconds, most / 30):
+                return apart
+            if seconds <= most:
                 return self._shared(("counts", _view(score)), lambda: CountsEngine(factors))
             cells = sum(factor.log_cells for factor in factors) / math.log(10)
             return f"it has about {10 ** (cells % 1):.2f}e+{int(cells)} distinct samples, which is too many"
@@ -108,7 +113,7 @@ class Evaluator:
         return f"its sample holds more than {enumeration.MOST_INTEGRALS} continuous numbers"
 
     def _simulation(self, score: Score) -> Engine:
-        blocks = [f for f in self.factors(score) or () if f.block.count is not None]
+        blocks = [f for f in self.factors(score) or () if f.block.count is not None and f.successes is None]
         # Counts cost about as much to draw as 30 rows for each kind of row; two kinds have a faster way.
         factors = [f for f in blocks if len(f.atoms) <= 2 or f.rows > 30 * len(f.atoms)]
         counted = {factor.block for factor in factors} if "plugin rows" not in score.answer.traits else set()

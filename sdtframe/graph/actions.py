@@ -28,14 +28,14 @@ def _single(*nodes: Node) -> None:
             raise node.span.error(f"expected one number, and this is {describe_type(node)}", advice)
 
 
-def _placed(node: Node, shares: Sequence[Array]) -> Choice:
+def placed(node: Node, shares: Sequence[Array]) -> Choice:
     positions, count = node.detail
     placed = dict(zip(positions, shares, strict=True))
     return tuple(np.asarray(placed.get(position, False)) for position in range(count))
 
 
 def _action(frame: Frame, node: Node) -> Choice:
-    return _placed(node, [np.asarray(True)])
+    return placed(node, [np.asarray(True)])
 
 
 def action(position: int, count: int, span: Span) -> Node:
@@ -43,7 +43,7 @@ def action(position: int, count: int, span: Span) -> Node:
 
 
 def _mix(frame: Frame, node: Node) -> Choice:
-    return _placed(node, [frame.filled(arg) for arg in node.args])
+    return placed(node, [frame.filled(arg) for arg in node.args])
 
 
 def _best(frame: Frame, node: Node) -> Choice:
@@ -56,7 +56,11 @@ def _best(frame: Frame, node: Node) -> Choice:
     if sum(map(np.count_nonzero, leading)) > leading[0].size:
         tied = sum(lead.astype(float) for lead in leading)
         leading = [lead / tied for lead in leading]
-    return _placed(node, [logic.tainted(lead, *scores) for lead in leading])
+    return placed(node, [logic.tainted(lead, *scores) for lead in leading])
+
+
+def is_best(node: Node) -> bool:
+    return node.op is _best
 
 
 def combine(how: str, args: dict[int, Node], count: int, span: Span) -> Node:

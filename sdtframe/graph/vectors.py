@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -70,7 +71,20 @@ def elements(node: Node, length: int, what: str) -> list[Node]:
     if node.kind != "number" or node.rows is not None or node.shape != (length,):
         problem = f"{what} needs a vector of {length}, one for each action"
         raise node.span.error(f"{problem}, and this is {arithmetic.describe_type(node)}")
-    return [take(node, np.asarray(k), 0, node.span) for k in range(length)]
+    return [_element(node, k, {}) for k in range(length)]
+
+
+def _element(node: Node, position: int, done: dict[Node, Node]) -> Node:
+    """Taken inside elementwise operations, so that it reads only what it needs of the state and the sample."""
+    if not node.shape:
+        return node
+    if node not in done:
+        if arithmetic.function_of(node) is None or node.present is not None or node.shape == (1,):
+            done[node] = take(node, np.asarray(min(position, node.size - 1)), 0, node.span)
+        else:
+            args = tuple(_element(arg, position, done) for arg in node.args)
+            done[node] = fold(dataclasses.replace(node, args=args, shape=()))
+    return done[node]
 
 
 def _gather(frame: Frame, node: Node) -> Array:
