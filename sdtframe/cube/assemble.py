@@ -50,7 +50,7 @@ class _Layout:
         sizes = tuple(len(values) for values in self.designs.values())
         if self.lazy and dims[0] == "state":
             return (*dims, *self.designs), self._chunked(dims, part, fill, sizes)
-        whole = None
+        whole: Any = None
         for position, found in self.findings.items():
             values = np.asarray(part(found))
             by_state = dims[0] == "state"
@@ -150,7 +150,7 @@ class _Layout:
             width = max(found.statistics[name].value.shape[2] for found in self.findings.values())
             element = (f"{name}_element",) if width > 1 else ()
             if first.labels:
-                coordinates[element[0]] = np.array(first.labels)
+                coordinates[f"{name}_element"] = np.array(first.labels)
             for suffix, field in (("", "value"), ("_se", "se"))[: 1 + (first.se is not None)]:
 
                 def part(found: Findings, name: str = name, field: str = field, width: int = width) -> Array:
@@ -262,7 +262,9 @@ def assemble(
         "plugins": model.registry.versions,
         "versions": {name: _version(name) for name in ("sdtframe", "numpy", "scipy")},
     }
-    attrs = {name: json.dumps(value, default=_plain, ensure_ascii=False) for name, value in described.items()}
+    attrs: dict[str, Any] = {
+        name: json.dumps(value, default=_plain, ensure_ascii=False) for name, value in described.items()
+    }
     attrs |= {
         "schema": SCHEMA,
         "model": model.text,
@@ -290,7 +292,7 @@ def fingerprint(cube: xr.Dataset) -> str:
     with computed_here(cube):
         for name in MEASURES:
             digest.update(
-                np.ascontiguousarray(cube.variables[name][:: 1 + cube[name].size // 100_000].values)
+                np.ascontiguousarray(cube.variables[name][:: 1 + cube[name].size // 100_000].values).data
             )
     return digest.hexdigest()
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -117,7 +117,7 @@ def finish_verdict(cube: xr.Dataset, result: xr.Dataset, label: str, title: str)
     variables |= {name: (dims, field(result, name, True)) for name in ("searched", "certified")}
     state = field(result, "state", -1)
     rows = (
-        cube.indexes["state"].get_indexer(state.ravel()).reshape(state.shape)
+        cube.indexes["state"].get_indexer(cast(Any, state.ravel())).reshape(state.shape)
         if "state" in cube.indexes
         else state
     )

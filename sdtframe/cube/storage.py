@@ -91,7 +91,7 @@ def save_cube(cube: xr.Dataset, path: str | os.PathLike[str]) -> None:
     with replacing(path) as scratch, computed_here(cube):
         if is_zarr(path):
             # Version 3 of the format has no agreed type for labels.
-            from numcodecs import Zstd
+            from numcodecs import Zstd  # type: ignore[import-untyped]
 
             checked = {"compressors": (Zstd(level=1, checksum=True),)}
             encoding = dict.fromkeys(cube.variables, checked)

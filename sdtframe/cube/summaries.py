@@ -37,7 +37,7 @@ def cells(
         value, se = cube[measure].variable, cube.variables.get(f"{measure}_se")
         se = 0 * value if se is None else se
     else:
-        at = (
+        at: Any = (
             np.flatnonzero(np.isclose(cube["quantile_level"], level, rtol=1e-9))
             if "quantile_level" in cube.coords
             else []
@@ -83,7 +83,7 @@ def worst(
     sign = -1 if lowest else 1
     signed = (sign * value).fillna(-np.inf)
     if within is not None:
-        signed = signed.where((within.variable == np.asarray(cell)).all(within.dims[1]), -np.inf)
+        signed = signed.where((within.variable == np.asarray(cell)).all(str(within.dims[1])), -np.inf)
     at = np.asarray(signed.data.argmax(0))
     top = np.asarray(signed.data.max(0))
     exists = top > -np.inf

@@ -39,18 +39,20 @@ class Progress:
         self.executor: Executor | None = None
         self.unasked: Callable[[], float] = lambda: 0.0  # guessed seconds of the jobs still to be asked for
         self._width = 0
-        self._first: tuple[float, float] | None = None  # the time and the work done, when work first showed
+        self._work_began = self.started
 
     def phase(self, text: str) -> None:
         _PHASE.set(text)
+        if self.executor is None or not self.executor.computed:
+            self._work_began = time.monotonic()
         self.advance(0)
 
     def advance(self, share: float) -> None:
         if not self.shown:
             return
         now = time.monotonic()
-        if self._first is None and self.executor is not None and self.executor.computed:
-            self._first = now, self.executor.computed
+        if self.executor is not None and not self.executor.computed and self.executor.idle:
+            self._work_began = now
         if now < self.next_time:
             return
         self.next_time = now + (_SCREEN_SECONDS if self.watched else _LOG_SECONDS)
@@ -65,9 +67,9 @@ class Progress:
         if executor.idle:
             return ", waiting for a worker to join the cluster"
         resumed = " (resumed)" if executor.recalled else ""
-        if self._first is None or executor.computed <= self._first[1]:
+        if not executor.computed:
             return resumed
-        pace = (now - self._first[0]) / (executor.computed - self._first[1])
+        pace = (now - self._work_began) / executor.computed
         return f", about {duration(pace * (executor.waiting + self.unasked()))} left{resumed}"
 
     def _write(self, line: str) -> None:

@@ -207,13 +207,7 @@ def plan_studies(
             )
         evaluator = Evaluator(problem, method, run)
         where = design_words(problem) + (f" ({planned} of {total})" if total > 1 else "")
-        study = Study(
-            space,
-            grid,
-            evaluator,
-            effort,
-            lambda text, where=where: display.phase(f"{where}: {text}" if where else text),
-        )  # type: ignore[misc]
+        study = Study(space, grid, evaluator, effort, functools.partial(_announce, display, where))
         for rule in problem.rules:
             evaluator.engine(study.gauge.score(rule))
         yield position, study
@@ -222,6 +216,10 @@ def plan_studies(
             "no state meets the requirements: the set of states is empty",
             "Loosen a require, or widen a state's range.",
         )
+
+
+def _announce(display: Progress, where: str, text: str) -> None:
+    display.phase(f"{where}: {text}" if where else text)
 
 
 def _same(grid: Grid, other: Grid) -> bool:

@@ -119,7 +119,9 @@ class Study:
         """A huge grid is measured for a few rules at a time, so that it need not fit in memory."""
         found: dict[int, Estimate] = {}
         ordered = sorted(rules, key=lambda rule: rule.answer.key)
-        for slab in chunks(len(rules), SLAB_CELLS / max(1, len(points) * np.size(levels))):
+        for slab in chunks(
+            len(rules), SLAB_CELLS / max(1, len(points) * (1 if levels is None else len(levels)))
+        ):
             estimates = self.gauge.measure(points, ordered[slab], None, effort, levels)
             found.update(zip(map(id, ordered[slab]), map(self.keep, estimates), strict=True))
         return [found[id(rule)] for rule in rules]

@@ -83,7 +83,7 @@ class Content:
         return digest.digest()
 
     def _parts(self, thing: Any) -> Any:
-        kind = type(thing)
+        kind: Any = type(thing)
         if kind is Node:
             traits, detail = thing.own_traits, thing.detail
             return thing.key, thing.op, detail, thing.kind, traits, thing.present, *thing.args
@@ -186,7 +186,7 @@ def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 @functools.cache
-def _cached(kind: type) -> set[str]:
+def _cached(kind: Any) -> set[str]:
     return {name for name in dir(kind) if isinstance(getattr(kind, name, None), functools.cached_property)}
 
 

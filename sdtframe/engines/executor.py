@@ -282,7 +282,7 @@ class Executor:
         Once jobs go to other processes, the actions overlap, so that none of their small rounds leaves
         workers idle. They take turns: one runs only while all the others wait for results.
         """
-        results = []
+        results: list[T] = []
         for done, action in enumerate(actions):
             if self._spread and min(most, len(actions) - done) > 1:
                 return results + self._overlapped(actions[done:], min(most, _AT_ONCE))
