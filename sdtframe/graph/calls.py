@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -142,7 +141,7 @@ class _Samples:
             self.result_shape
         )
         for part in chunks(self.size, _NUMBERS_AT_ONCE / max(1, numbers)):
-            self._answer(self._arguments(np.arange(part.start, part.stop)), result[part], self.errors[part])
+            self._answer(np.arange(part.start, part.stop), result[part], self.errors[part])
         if self.counts:
             self._check_order_invariance(result)
         if any(error is not None for error in self.errors):
@@ -171,49 +170,46 @@ class _Samples:
                 arguments[place] = value[np.arange(len(samples))[:, None], rows[own]]
         return arguments
 
-    def _answer(self, arguments: dict[int, Array], result: Array, errors: Array) -> None:
+    def _answer(
+        self, samples: Array, result: Array, errors: Array, shuffle: np.random.Generator | None = None
+    ) -> None:
         fixed = [arg.value if arg.is_constant else None for arg in self.node.args]
-        extra = {} if self.rng is None else {"rng": self.rng}
-
-        def attempt(select: Callable[[Array], Any], shape: tuple[int, ...]) -> Array:
-            values = [select(arguments[p]) if p in arguments else value for p, value in enumerate(fixed)]
-            answer = self.call.invoke(values, **extra)
-            if answer is None:
-                raise SdtError("it returned None")
-            answer = numeric(self.call.probabilities(answer) if self.call.actions else answer)
-            if answer.shape != shape and not answer.size == math.prod(shape) == (
-                len(result) if self.batched else 1
-            ):
-                raise SdtError(f"it returned an array of shape {answer.shape} where {shape} was expected")
-            return answer.reshape(shape)
-
-        def halve(start: int, stop: int) -> None:
-            """Narrows a failing batch down to the samples that fail; those may be impossible ones."""
-            try:
-                result[start:stop] = attempt(
-                    lambda x: x[start:stop].copy(), (stop - start, *self.result_shape)
-                )
-            except Exception as error:
-                if stop - start == 1:
-                    errors[start] = error
-                    return
-                halve(start, (start + stop) // 2)
-                halve((start + stop) // 2, stop)
-
-        if self.batched:
-            halve(0, len(result))
+        arguments = self._arguments(samples, shuffle)
+        if not self.batched:
+            for row in range(len(samples)):
+                try:
+                    result[row] = self._invoke(
+                        fixed, {place: own[row] for place, own in arguments.items()}, ()
+                    )
+                except Exception as error:
+                    errors[row] = error
             return
-        for sample in range(len(result)):
-            try:
-                result[sample] = attempt(lambda x: x[sample], self.result_shape)  # noqa: B023
-            except Exception as error:
-                errors[sample] = error
+        try:
+            result[:] = self._invoke(fixed, arguments, (len(samples),))
+        except Exception as error:
+            if len(samples) == 1:
+                errors[0] = error
+                return
+            # Narrow a failing batch down to the samples that fail; those may be impossible ones.
+            for half in chunks(len(samples), (len(samples) + 1) // 2):
+                self._answer(samples[half], result[half], errors[half], shuffle)
+
+    def _invoke(self, fixed: list[Any], arguments: dict[int, Array], batch: tuple[int, ...]) -> Array:
+        values = [arguments.get(place, value) for place, value in enumerate(fixed)]
+        answer = self.call.invoke(values) if self.rng is None else self.call.invoke(values, rng=self.rng)
+        if answer is None:
+            raise SdtError("it returned None")
+        answer = numeric(self.call.probabilities(answer) if self.call.actions else answer)
+        shape = batch + self.result_shape
+        if answer.shape != shape and not answer.size == math.prod(shape) == math.prod(batch):
+            raise SdtError(f"it returned an array of shape {answer.shape} where {shape} was expected")
+        return answer.reshape(shape)
 
     def _check_order_invariance(self, result: Array) -> None:
         rng = np.random.default_rng(0)
         samples = np.unique(rng.integers(self.size, size=2 * _PROBED_SAMPLES))
         again = np.full((len(samples), *self.result_shape), np.nan)
-        self._answer(self._arguments(samples, rng), again, np.full(len(samples), None))
+        self._answer(samples, again, np.full(len(samples), None), rng)
         scale = np.abs(np.nan_to_num(result[samples], posinf=0, neginf=0)).max(initial=0)
         compared = np.isfinite(again) & np.isfinite(result[samples])
         if (np.abs(again - result[samples]) > 1e-7 * scale + 1e-12)[compared].any():

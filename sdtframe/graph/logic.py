@@ -64,10 +64,8 @@ def negate(a: Array) -> Array:
 def both(*values: Array) -> Array:
     result = truth(values[0])
     for value in map(truth, values[1:]):
-        if result.dtype == value.dtype == bool:
-            result = result & value
-        else:
-            result = np.where((result == 0) | (value == 0), 0.0, result * value)
+        plain = result.dtype == value.dtype == bool
+        result = result & value if plain else np.where((result == 0) | (value == 0), 0.0, result * value)
     return result
 
 

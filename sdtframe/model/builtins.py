@@ -90,7 +90,7 @@ def _actions(scope: Scope, name: str, arguments: Arguments, call: Syntax) -> Nod
     for keyword, _ in (argument.children for argument in call.children[1:]):
         if keyword.text not in known:
             raise keyword.span.error(f"'{keyword.text}' is not an action", suggest(keyword.text, known))
-    nodes = {}
+    nodes: dict[int, Node] = {}
     for keyword, node in zip(arguments, scope.nodes(*arguments.values()), strict=True):
         options = known[keyword].args or (known[keyword],)
         values = vectors.elements(node, len(options), f"'{keyword}'") if known[keyword].args else [node]

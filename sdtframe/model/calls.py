@@ -182,7 +182,8 @@ def _predictor(scope: Scope, offer: Predictor, args: dict[str | int, Node], span
             for n, w in zip(nodes, wrap, strict=True)
         ]
     if offer.affine and ("affine", call.token) not in context.trials:
-        context.trials["affine", call.token] = _check_affine(call, nodes, span)
+        _check_affine(call, nodes, span)
+        context.trials["affine", call.token] = True
     returns, shape = _result_type(scope, call, nodes)
     if returns == "action":
         if not context.actions:
