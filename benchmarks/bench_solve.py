@@ -5,6 +5,7 @@ Run it as `python benchmarks/bench_solve.py`. Everything runs on one core.
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -96,6 +97,10 @@ def learn(bounds: Bounds) -> tuple[float, float, float]:
     return time.process_time() - start, lower, upper
 
 
+def one_run(name: str, overrides: dict[str, Any]) -> Any:
+    return sdtframe.evaluate(sdtframe.load(EXAMPLES / f"{name}.sdt", overrides), workers=1)
+
+
 def solved(name: str, tolerance: float, **overrides: Any) -> tuple[float, Any]:
     def action() -> Any:
         model = sdtframe.load(EXAMPLES / f"{name}.sdt", overrides)
@@ -125,9 +130,7 @@ def main() -> None:
         ("two_arm_trial", {"n": 100}),
         ("design/unequal_arms", {"n_treated": 37}),
     ]:
-        run, cube = timed(
-            lambda: sdtframe.evaluate(sdtframe.load(EXAMPLES / f"{name}.sdt", overrides), workers=1)
-        )  # noqa: B023
+        run, cube = timed(functools.partial(one_run, name, overrides))
         seconds, optimum = solved(name, 1e-4, **overrides)
         assert optimum.lower <= cube["regret"].max("state").min() * (1 + 1e-9)
         work = f"solve {name}, " + ", ".join(f"{key} = {value}" for key, value in overrides.items())

@@ -54,6 +54,7 @@ def best_design(
     if use.arguments.get("against") == "best":
         raise SdtError(f"{use.label} has another yardstick in each design, so it cannot compare designs")
     found: list[tuple[dict[str, Any], float, float, bool]] = []  # the row, its ends, and whether it can win
+    row: dict[str, Any]
     if best_possible or all(rule.is_oracle for rule in model.first.rules):
         if use.arguments.keys() - {"prior"}:
             raise SdtError(f"the best possible rule cannot be found under {use.label}")
@@ -81,7 +82,7 @@ def best_design(
     def setting(item: tuple[Any, ...]) -> list[int]:
         return [model.designs[name].index(item[0][name]) for name in known]
 
-    rows = []
+    rows: list[dict[str, Any]] = []
     for _, members in itertools.groupby(sorted(found, key=lambda item: (setting(item), item[2])), setting):
         group = list(members)
         leader, _, highest, _ = group[0]

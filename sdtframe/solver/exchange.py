@@ -74,7 +74,7 @@ class _Solver:
         mass, mean, bayes_regret = self.samples.pooled(
             overview, np.full(len(overview), 1 / len(overview)), everywhere=True
         )
-        self.table = self._consider(bayes_choices(mean, self.samples.quadratic))
+        self.table = self._consider(bayes_choices(mean, self.samples.quadratic, tie=1e-4))
         # A value of 0 is reached only to rounding: of the losses, or of the answers that are squared.
         rounding = bayes_regret + (
             _ROUNDING * mass @ mean[0] ** 2 if self.samples.quadratic else mass @ mean.max(0)
@@ -134,6 +134,8 @@ class _Solver:
         judge = self.judge
         peaks, heights = judge.scanned()
         self.background.size = float((heights - self._floor(peaks)).max()) + self.rounding
+        if (found := self._by_symmetry(peaks, heights)) is not None:
+            return found
         everything = len(judge.scan.points) <= _ALL_STATES
         states = judge.scan.points if everything else np.vstack([peaks, judge.spread_above(-np.inf, _SPREAD)])
         states = states[distinct_rows(states)[0]]
@@ -181,6 +183,27 @@ class _Solver:
         states, weights, lower = self._tidied(*prior, upper)
         closed = upper - lower <= self._allowed(lower, upper)
         return Found(best, min(lower, upper), upper, closed, certified, states, weights)
+
+    def _by_symmetry(self, peaks: Array, heights: Array) -> Found | None:
+        """The background's own rule, if equal weights on its equal peaks prove it the best.
+
+        That is usual for a symmetric choice, whose many exact ties make the game slow.
+        """
+        highest = heights >= heights.max() - 1e-6 * abs(heights.max())
+        if self.samples.quadratic or highest.sum() < 2:
+            return None
+        tops, values = self.judge.climbed(peaks[highest][:_HEAVY], 0.0)
+        top, order = float(values.max()), np.argsort(-values, kind="stable")
+        states = self._apart(tops[order][values[order] >= top - self._allowed(top, top)], 0.5)
+        weights = np.full(len(states), 1 / len(states))
+        if top - (lower := self._lower(states, weights)) > self._allowed(lower, top):
+            return None
+        accuracy = self._allowed(top, top) / 10
+        _, values, certified = self._searched(*self.judge.climbed(peaks, accuracy), accuracy)
+        upper = max(top, float(values.max()))
+        if upper - lower > self._allowed(lower, upper):
+            return None
+        return Found(self.table, min(lower, upper), upper, True, certified, states, weights)
 
     def _searched(self, peaks: Array, heights: Array, accuracy: float) -> tuple[Array, Array, bool]:
         """Adds the driver's own search, and finishes any rough climb that may have found what that missed."""

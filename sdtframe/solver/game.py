@@ -32,12 +32,12 @@ class Background:
     size: float  # a large regret, against which its weight is set
 
 
-def bayes_choices(mean: Array, quadratic: bool, temperature: float = 0.0) -> Array:
+def bayes_choices(mean: Array, quadratic: bool, temperature: float = 0.0, tie: float = 1e-12) -> Array:
     """action × decision: the posterior mean, or the probability of each action. Ties are split evenly."""
     if quadratic:
         return mean
     excess = mean - mean.min(0)
-    odds = np.exp(-np.minimum(excess / temperature, 50)) if temperature else excess <= 1e-12 * mean.max(0)
+    odds = np.exp(-np.minimum(excess / temperature, 50)) if temperature else excess <= tie * mean.max(0)
     odds = np.where(odds > _CERTAIN, odds, 0)
     return odds / odds.sum(0)
 

@@ -14,7 +14,7 @@ from sdtframe.graph.variables import checked_distribution
 from sdtframe.numerics.arrays import Array, numeric
 
 _SCORES = np.linspace(-6.5, 6.5, 53)  # beyond these, a difference of two probabilities near 1 is noise
-_ADVICE = "The best possible rule needs rows that take finitely many values, or one continuous draw."
+_ADVICE = "The best possible rule needs rows that take finitely many values, or one continuous draw, such as a mean."
 
 
 class Line:

@@ -98,7 +98,9 @@ class Samples:
         parts, own_row, target = [], None, getattr(self.task, "target", None)
         if self.line is not None:
             variable = self.line.variable
-            parts.append(Part({variable.detail.name: ()}, variable.rows and 1, np.zeros((0, 1)), np.zeros(2)))
+            parts.append(
+                Part({variable.detail.name: ()}, 1 if variable.rows else None, np.zeros((0, 1)), np.zeros(2))
+            )
             self.arguments.append(variable)
         for factor in self._factorised(seen):
             own = [variable for variable in seen if variable in factor.atoms.values]
@@ -272,7 +274,7 @@ class Samples:
                 rows = np.arange(part.start, part.stop)
                 yield (
                     Block(np.arange(mass.shape[1]), rows, mass * weights[part, None], value),
-                    spread @ weights[part],
+                    float(spread @ weights[part]),
                 )
             return
         weight, value, spread = self._by_slot(points)
@@ -325,15 +327,15 @@ class Samples:
     def _nearest(self, tile: _Tile, laws: list[Array], count: int) -> Array:
         """The states in which the middle of the tile is most likely."""
         most = max(_FEWEST_NEAR, int(_BACKGROUND_NUMBERS / self.layout.size))
+        if count <= most or len(self.tiles) < 16:  # with few tiles, the middle of one says little
+            return np.arange(count)
         closeness = np.zeros(count)
         for cells, law in zip(tile.cells, laws, strict=True):
             if cells.counts.ndim == 1:
                 closeness += np.log(cells.table(law).sum(1) + 1e-30)
             else:
                 closeness += np.log(law + 1e-3 / max(1, cells.counts[0].sum())) @ cells.counts.mean(0)
-        if len(self.tiles) < 16:  # a tile is then much of the whole, and its middle says little
-            return np.sort(np.random.default_rng(0).permutation(count)[: 8 * most])
-        return np.sort(np.argsort(-closeness, kind="stable")[:most])
+        return np.flatnonzero(closeness >= np.sort(closeness)[-most] - 1e-6)
 
     def _probabilities(
         self, tile: _Tile, points: Array, laws: list[Array], tables: dict[int, Array], everywhere: bool

@@ -21,7 +21,7 @@ from sdtframe.driver.progress import Progress
 from sdtframe.driver.run import checked_effort
 from sdtframe.driver.search import Searcher
 from sdtframe.driver.space import Space
-from sdtframe.engines.base import Effort, Run, Unsuitable
+from sdtframe.engines.base import Effort, Unsuitable
 from sdtframe.engines.evaluator import Evaluator
 from sdtframe.engines.executor import Executor
 from sdtframe.errors import ModelError, PredictorFailure, SdtError, suggest
@@ -179,7 +179,7 @@ class _Trials:
         use: CriterionUse,
         options: Options,
         effort: Effort,
-        run: Run,
+        run: Executor,
         display: Progress,
     ) -> None:
         self.sizes, self.label, self.target, self.use = sizes, label, target, use
@@ -272,7 +272,8 @@ class _Trials:
             if self.failure is not None and math.isnan(reading.value):
                 raise self.failure
             return self._row(None, reading, None, None, first)
-        bottom = top = stays = first
+        bottom = top = first
+        stays: int | None = first
         if not self.readings[first].se:  # with simulation, a step of one is lost in the noise
             for bottom in sizes.allowed(range(first, -1, -1)):
                 first = bottom if self.met(bottom) else first

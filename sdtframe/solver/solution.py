@@ -87,7 +87,9 @@ class Solution:
             for field, values in own.items():
                 values[at] = getattr(optimum, field)
             for field, values in theirs.items():
-                values[(slice(None), *at)] = [getattr(optimum.predictors[label], field) for label in labels]
+                np.moveaxis(values, 0, -1)[at] = [
+                    getattr(optimum.predictors[label], field) for label in labels
+                ]
         return xr.Dataset(
             {field: (names, values) for field, values in own.items()}
             | {field: (["predictor", *names], values) for field, values in theirs.items()},

@@ -83,7 +83,8 @@ class Table:
 
     def columns(self, actions: Sequence[str]) -> dict[str, Array]:
         """One entry a case: what is seen, then the answer."""
-        layout, columns = self.layout, {}
+        layout = self.layout
+        columns: dict[str, Array] = {}
         positions = np.unravel_index(np.arange(layout.size), layout.shape) if layout.shape else ()
         kept = np.ones(layout.size, bool)
         for part, position in zip(layout.parts, positions, strict=False):
