@@ -66,7 +66,9 @@ class _Counts(sdtframe.Distribution):
 
     def density(self, x: Array) -> Array:
         k = sdtframe.whole(x)
-        return np.where((k >= 0) & (k == np.floor(k)), np.exp(self.log_density(k)), 0)
+        logs = self.log_density(k)
+        # What can occur keeps a probability above 0, so that a failure there is seen.
+        return np.where((k >= 0) & (k == np.floor(k)) & (logs > -np.inf), np.exp(np.maximum(logs, -300)), 0)
 
     def _listed(self) -> tuple[Array, Array]:
         if self.largest() > _MOST_VALUES:
@@ -124,6 +126,9 @@ class Binomial(_Counts):
 
     def support(self) -> tuple[Array, Array]:
         return self._listed()
+
+    def trials(self) -> tuple[Array, Array]:
+        return self.n, self.p
 
     def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         return rng.binomial(self.n.astype(np.int64), self.p, shape).astype(float)

@@ -12,6 +12,7 @@ import numpy as np
 
 import sdtframe
 
+from . import plots
 from .checks import Array
 from .many_means import METHODS, shrink
 from .restrictions import Theory
@@ -55,6 +56,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--out", metavar="FILE", help="write the rows with their shrunk values: .csv, .tsv, .dta or .parquet")
     add("--method", choices=(*METHODS, *THEORY_METHODS), help="what --out calls shrunk (the recommended one)")
+    add("--plot", metavar="FILE", help="draw the shrinkage functions: .pdf, .svg or .png")
+    add("--plot-sure", metavar="FILE", help="draw SURE against the tuning parameter")
     add("--format", choices=sdtframe.FORMATS, default="table")
     add(
         "--decimal",
@@ -72,7 +75,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _check_options(args: argparse.Namespace) -> None:
     to_theory = args.restrictions is not None
-    for option in ("center", "skip_invalid") if to_theory else ("covariance", "prior_covariance", "name"):
+    misplaced = (
+        ("center", "skip_invalid", "plot") if to_theory else ("covariance", "prior_covariance", "name")
+    )
+    for option in misplaced:
         if getattr(args, option) is not None and getattr(args, option) is not False:
             relation = "does not go with" if to_theory else "needs"
             raise sdtframe.SdtError(f"--{option.replace('_', '-')} {relation} --restrictions")
@@ -117,6 +123,11 @@ def _many_means(table: DataFrame, args: argparse.Namespace) -> _Comparison:
         else:
             assert fit.risk is not None
             fits[method] = fit.lam, fit.risk, fit.values
+    if args.plot:
+        figure = plots.shrinkage_functions(x, se, args.center or 0.0, list(fits)[1:])
+        sdtframe.plot.save(figure, args.plot)
+    if args.plot_sure:
+        sdtframe.plot.save(plots.sure_curves(x, se, args.center or 0.0), args.plot_sure)
     lowest = sorted(fits, key=lambda method: round(fits[method][1], 12))
     passed_over = lowest[0] == "npeb" and len(x) < FEWEST_FOR_NPEB
     best = lowest[passed_over]
@@ -159,6 +170,8 @@ def _to_theory(table: DataFrame, args: argparse.Namespace) -> _Comparison:
         tuning = (None, 0.0) if method == "restricted" else (method, None)
         fit = fit_theory(estimate, covariance, theory, *tuning)
         fits[method] = fit.tau2, fit.risk, fit.values
+    if args.plot_sure:
+        sdtframe.plot.save(plots.theory_sure_curve(estimate, covariance, theory), args.plot_sure)
     best = theory.default_tuning()
     reason = "with inequalities the likelihood picks τ² too small" if best == "sure" else "all are equalities"
     explanation = (

@@ -35,7 +35,14 @@ class Climbers:
 
 
 def climb(
-    space: Space, piece: Piece, scan: Scan, values: Values, owner: Array, starts: Array, noisy: bool
+    space: Space,
+    piece: Piece,
+    scan: Scan,
+    values: Values,
+    owner: Array,
+    starts: Array,
+    noisy: bool,
+    rounds: int = 80,
 ) -> Climbers:
     """Radii are multiples of the scan's spacing. Climbers with one owner compete, and laggards stop early."""
     found = Climbers(owner, starts.copy(), *values(owner, starts))
@@ -48,7 +55,7 @@ def climb(
         np.maximum.at(best, owner, found.value)
         return best[owner[rows]]
 
-    for round_ in range(14 if noisy else 80):
+    for round_ in range(rounds):
         if not len(rows):
             break
         unit = scan.spacing(space, found.points[rows]) * radius[rows, None]

@@ -20,7 +20,6 @@ from sdtframe.numerics.arrays import Array
 
 _RACE, _FINAL = 1, 2  # streams
 _CONTENDERS = 8
-_DOMINANCE = 0.1  # one draw that makes up more of the variance shows that the standard error is itself unsure
 _EDGE_SHARE = 1e-3
 _HEAVY_SHARE = 0.25
 _ENOUGH_DRAWS = 30_000
@@ -30,7 +29,7 @@ def doubtful(estimate: Estimate) -> Array:
     """By state: the draws show heavy tails that they do not cover."""
     if estimate.dominance is None or estimate.edge_share is None:
         return np.zeros(len(estimate.value), bool)
-    return (estimate.dominance > _DOMINANCE) | (estimate.edge_share > _EDGE_SHARE)
+    return (estimate.dominance > 1) | (estimate.edge_share > _EDGE_SHARE)
 
 
 def noise_of(estimate: Estimate, measure: int) -> Array:
@@ -65,7 +64,7 @@ def confirm(
     while pending:
         found = gauge.estimates([goals[k] for k in pending], [winners[k].point for k in pending], final)
         estimates.update(zip(pending, found, strict=True))
-        enough = final.draws >= max(_ENOUGH_DRAWS, 8 * effort.draws)
+        enough = final.draws >= max(8 * effort.draws, min(_ENOUGH_DRAWS, 32 * effort.draws))
         pending = [k for k in pending if not enough and any(doubtful(e).any() for e in estimates[k])]
         final = dataclasses.replace(final, draws=4 * final.draws)
     return [

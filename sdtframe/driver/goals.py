@@ -59,7 +59,7 @@ def goals(objective: Objective, rule: Rule, rules: Sequence[Rule], states: Array
             for other in others
             for goal in goals(dataclasses.replace(objective, against=other.label), rule, rules, states)
         ]
-    rivals = tuple(other for other in rules if other.label == objective.against)
+    rivals = tuple(other for other in rules if other.label == objective.against) if objective.against else ()
     if objective.against == "best":
         rivals = tuple(other for other in rules if not other.is_oracle and other.label != rule.label) or (
             rule,

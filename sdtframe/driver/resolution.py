@@ -92,7 +92,12 @@ def _separation(frame: Frame, node: Node) -> Array:
         mean, variance = values, values.var(0, keepdims=True)
     else:
         distribution = frame[node.args[0]]
-        if distribution.offers("support") and (listed := distribution.support()[1]).shape[-1] <= 32:
+        wide = distribution.offers("var") and np.nan_to_num(distribution.var()).max() > 2
+        if (
+            distribution.offers("support")
+            and not wide
+            and (listed := distribution.support()[1]).shape[-1] <= 64
+        ):
             squared = 4 * np.diff(np.sqrt(along(listed, listed.shape[-1:])), axis=1) ** 2
             return np.nan_to_num(squared).sum(2).mean(0)
         if not (distribution.offers("support") or distribution.offers("mean") and distribution.offers("var")):

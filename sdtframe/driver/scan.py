@@ -135,9 +135,12 @@ def plan_scan(space: Space, grid: Grid, lengths: Array | None, affordable: float
         points = np.vstack([every[inside], extra[distinct_rows(extra)[0]]])
         scan = Scan(points, axes, inside.reshape([len(axis) for axis in axes]), complete)
     if not scan.complete and len(free):
-        scan.points = np.vstack(
-            [scan.points, _near_switches(space, scan.points, int(np.clip(affordable / 40, 3, 60)))]
+        # Down to a third of a standard error.
+        rungs = (
+            6 if lengths is None else int(np.clip(np.log(1 + lengths.sum(1).max()) / np.log(3) + 2, 4, 20))
         )
+        ladders = _near_switches(space, scan.points, int(np.clip(affordable / 40, 3, 60)), rungs)
+        scan.points = np.vstack([scan.points, ladders[distinct_rows(ladders)[0]]])
     scan.regimes = space.problem.task.regime(scan.points)
     return scan
 
@@ -185,7 +188,7 @@ def _beside_feasible(inside: Array, axes: Array) -> Array:
     return near & ~inside
 
 
-def _near_switches(space: Space, points: Array, most: int) -> Array:
+def _near_switches(space: Space, points: Array, most: int, rungs: int) -> Array:
     """States at shrinking distances from where the best decision changes: a test rule's regret peaks there."""
     regime, rng = space.problem.task.regime, np.random.default_rng(0)
     labels = regime(points)
@@ -201,8 +204,11 @@ def _near_switches(space: Space, points: Array, most: int) -> Array:
         return np.where(space.feasible(between)[:, None], between, start)
 
     edge = bisect(
-        lambda share: regime(at(share)) == labels[one[chosen]], np.ones(len(start)), np.zeros(len(start)), 16
+        lambda share: regime(at(share)) == labels[one[chosen]],
+        np.ones(len(start)),
+        np.zeros(len(start)),
+        2 * rungs + 6,
     )[1]
     return np.vstack(
-        [at(np.clip(edge + side * 3.0**-power, 0, 1)) for power in range(1, 7) for side in (-1, 1)]
+        [at(np.clip(edge + side * 3.0**-power, 0, 1)) for power in range(1, rungs + 1) for side in (-1, 1)]
     )

@@ -23,7 +23,7 @@ from sdtframe.numerics.arrays import Array, distinct_rows
 # Of estimated work on each rule: where the sample needs a fine scan, and in any case.
 _SCAN_SECONDS, _NOISY_SCAN_SECONDS = (3.0, 0.03), (0.1, 0.01)
 _CELLS_AT_ONCE = 2**21
-_NOISY_STARTS = 3
+_NOISY_STARTS, _NOISY_CLIMB_SECONDS = 3, 5.0
 
 
 @dataclass
@@ -43,6 +43,7 @@ class _Budget:
     scan_draws: int  # 0 for exact rules
     climb_draws: int
     level: float | None
+    rounds: int = 80  # of climbing
 
 
 def affordable_draws(
@@ -109,7 +110,9 @@ class Searcher:
                 for goal, own in zip(chosen, surfaces, strict=True)
             ]
             climbing = dataclasses.replace(effort, draws=budget.climb_draws)
-            results.update(zip(indices, self._climb(scan, chosen, scanned, climbing), strict=True))
+            results.update(
+                zip(indices, self._climb(scan, chosen, scanned, climbing, budget.rounds), strict=True)
+            )
         return [results[index] for index in range(len(goals))]
 
     def _budget(self, goal: Goal, effort: Effort) -> _Budget:
@@ -123,7 +126,16 @@ class Searcher:
         seconds = _NOISY_SCAN_SECONDS if scan_draws else _SCAN_SECONDS
         # Rounded to powers of four, so that rules of about equal cost share a scan.
         affordable, plentiful = (4.0 ** min(10, round(math.log(allowed / each, 4))) for allowed in seconds)
-        return _Budget(affordable, min(plentiful, 4.0**6), scan_draws, climb_draws, level)
+        budget = _Budget(affordable, min(plentiful, 4.0**6), scan_draws, climb_draws, level)
+        if not climb_draws:
+            return budget
+        # A noisy climb may cost a few seconds, or else twice what the grid did.
+        states = (
+            max(2 * len(self.grid.points) * effort.draws, _NOISY_CLIMB_SECONDS * scan_draws / each)
+            / climb_draws
+        )
+        rounds = states / (_NOISY_STARTS * (2 * len(self.space.free) + 4))
+        return dataclasses.replace(budget, rounds=int(2 ** np.clip(np.log2(rounds), 1, 4).round()))
 
     def _surfaces(
         self, scan: Scan, goals: Sequence[Goal], effort: Effort, on_grid: dict[int, Estimate]
@@ -164,7 +176,12 @@ class Searcher:
         return starts, Peaks(scan.points[rows], value[rows], se[rows], scan.complete)
 
     def _climb(
-        self, scan: Scan, goals: Sequence[Goal], scanned: Sequence[tuple[Array, Peaks]], effort: Effort
+        self,
+        scan: Scan,
+        goals: Sequence[Goal],
+        scanned: Sequence[tuple[Array, Peaks]],
+        effort: Effort,
+        rounds: int,
     ) -> list[Peaks]:
         space, noisy = self.space, effort.draws > 0
         if scan.complete and not len(space.free):  # every state has been seen
@@ -178,7 +195,7 @@ class Searcher:
 
         for piece in [*space.pieces, ()]:
             if (rows := np.flatnonzero(left & space.within(piece, points))).size:
-                found = climb(space, piece, scan, values, owner[rows], points[rows], noisy)
+                found = climb(space, piece, scan, values, owner[rows], points[rows], noisy, rounds)
                 points[rows], value[rows], se[rows], left[rows] = found.points, found.value, found.se, False
         results = []
         for index, (_, earlier) in enumerate(scanned):

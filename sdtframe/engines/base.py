@@ -84,7 +84,7 @@ class Estimate:
     value: Array
     se: Array
     noise: Array | None = None  # × replicate: the error of each of REPLICATES equal groups of draws
-    dominance: Array | None = None  # by state: the share of the variance that the one largest draw makes up
+    dominance: Array | None = None  # by state: above 1 if one draw makes up too much of the variance
     tail_share: Array | None = None  # the share of the value that comes from rare samples
     edge_share: Array | None = None  # the share that comes from the farthest tail that was sampled
 

@@ -20,14 +20,14 @@ from sdtframe.engines.tiles import (
     Laws,
     Tile,
     cell_frame,
+    failing_samples,
     feature_shape,
     in_turn,
     private_nodes,
     refuse_if_possible,
-    tabulate,
     touched_tiles,
 )
-from sdtframe.graph.frame import Frame
+from sdtframe.graph.frame import Frame, widen
 from sdtframe.model.tasks import Score
 from sdtframe.numerics.arrays import Array, chunks, numeric
 
@@ -36,6 +36,7 @@ __all__ = ["CACHE_BYTES", "CountsEngine", "total_seconds"]
 _TILE_CELLS = 2**18
 _JOB_SECONDS = 0.01
 _FULL_CHECK_SECONDS = 1.0  # a table that takes no longer is checked for failures in every cell
+_MOST_PROBABILITIES = 2**24  # of atoms in states, held at once
 _MOST_FAILING = 256
 _CUTOFF, _ROUGH_CUTOFF = 35.0, 16.0  # tails of probability below exp(−cutoff) are dropped
 
@@ -83,6 +84,9 @@ class CountsEngine:
         return Laws(points, probabilities, [kind for _, kind in distinct])
 
     def estimate(self, request: Request, run: Run) -> list[Estimate]:
+        listed = sum(len(factor.atoms) for factor in self.factors)
+        if len(request.points) > 1 and len(request.points) * listed > _MOST_PROBABILITIES:
+            return self._in_halves(request, run)
         values = self._from_features(request, run)
         for index, (score, value) in enumerate(zip(request.scores, values, strict=True)):
             # A loss marks with NaN the states where its features have lost too many digits.
@@ -90,6 +94,18 @@ class CountsEngine:
                 value[redo] = self._statewise(
                     score, request.points[request.rows(index)[redo]], request.effort, None, run
                 )
+        return [Estimate.exact(value) for value in values]
+
+    def _in_halves(self, request: Request, run: Run) -> list[Estimate]:
+        values = [np.empty((len(request.rows(index)), 2)) for index in range(len(request.scores))]
+        for half in chunks(len(request.points), (len(request.points) + 1) // 2):
+            rows = [request.rows(index) for index in range(len(values))]
+            inside = [(own >= half.start) & (own < half.stop) for own in rows]
+            wanted = [index for index, mask in enumerate(inside) if mask.any()]
+            picks = None if request.picks is None else [rows[k][inside[k]] - half.start for k in wanted]
+            part = Request(request.points[half], [request.scores[k] for k in wanted], picks, request.effort)
+            for index, found in zip(wanted, self.estimate(part, run), strict=True):
+                values[index][inside[index]] = found.value
         return [Estimate.exact(value) for value in values]
 
     def quantiles(self, request: Request, levels: Array, run: Run) -> list[Estimate]:
@@ -160,7 +176,7 @@ class CountsEngine:
 
     def _centre(self, score: Score) -> Array:
         centre = self._surveys[score.key].centre
-        return np.broadcast_to(centre, feature_shape(score)[1:]) if score.answer.kind == "number" else centre
+        return widen(centre, feature_shape(score)[1:]) if score.answer.kind == "number" else centre
 
     def expected_features(
         self, scores: Sequence[Score], laws: Laws, wanted: list[Array] | None, effort: Effort, run: Run
@@ -216,7 +232,7 @@ class CountsEngine:
                     np.take_along_axis(answers, sizes.argmin(0)[None], 0)[0], posinf=0, neginf=0
                 )
                 largest = float(np.abs(answers - centre)[np.isfinite(answers)].max(initial=1))
-            failing = tabulate(frame, cells, score, centre).failing
+            failing = failing_samples(frame, cells, score)[1]
             costs = cell_seconds(self.factors, score), self.seconds(score, Effort())
             self._surveys[score.key] = _Survey(
                 numeric(centre), min(660, 2 * math.log(largest)), failing, *costs

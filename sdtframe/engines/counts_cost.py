@@ -30,17 +30,24 @@ def state_seconds(factors: Sequence[Factor], score: Score) -> float:
         for factor in factors
         if len(factor.atoms) != 3 or len(factors) > 1
     )
+    listing = 5e-8 * sum(max(0, factor.atoms.paths - 16) for factor in factors)
     if not score.separable:
         again = cell_seconds(factors, score) if "state" in score.answer.roles else 0
-        return 2e-6 + cells * (1.5e-8 * math.prod(feature_shape(score)) + again)
-    width = len(getattr(score.task, "actions", "..")) * math.prod(feature_shape(score))
-    return 1e-6 + 1e-10 * cells * width + 5e-9 * tables
+        return 2e-6 + listing + cells * (1.5e-8 * math.prod(feature_shape(score)) + again)
+    return 1e-6 + listing + 1e-10 * cells * _width(score) + 5e-9 * tables
+
+
+def _width(score: Score) -> int:
+    """About how many features the score has."""
+    return len(getattr(score.task, "actions", "..")) * math.prod(feature_shape(score))
 
 
 def total_seconds(factors: Sequence[Factor], score: Score, states: float) -> float:
     """For a run that visits about `states` states, wherever they lie."""
     cells = math.exp(min(700, sum(factor.log_cells for factor in factors)))
     window = math.exp(min(700, sum(factor.log_window for factor in factors)))
-    tabulated = min(cells, states * window) + (states / 10 * window if 16 * window > CACHE_BYTES else 0)
+    tabulated = min(cells, states * window) + (
+        states / 10 * window if 6 * _width(score) * window > CACHE_BYTES else 0
+    )
     tiles = sum(math.exp(min(700, factor.log_cells - factor.log_window)) for factor in factors)
     return tabulated * cell_seconds(factors, score) + states * state_seconds(factors, score) + 1e-3 * tiles

@@ -11,8 +11,11 @@ from functools import cached_property
 import numpy as np
 
 from sdtframe.graph import enumeration
+from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.enumeration import Atoms
-from sdtframe.graph.node import Block, Node, draws_of
+from sdtframe.graph.frame import Frame, widen
+from sdtframe.graph.node import Block, Draw, Node, draws_of
+from sdtframe.graph.variables import checked_distribution
 from sdtframe.numerics.arrays import Array, chunks
 
 _LOG_ZERO = -1e5  # stands for log 0, so that a count of 0 times it is 0
@@ -26,6 +29,9 @@ class Factor:
     atoms: Atoms
     block: Block
     coordinates: tuple[int, ...]
+    successes: Node | None = (
+        None  # a draw that counts the second of two kinds of row, and is all that is seen of them
+    )
 
     @property
     def rows(self) -> int:
@@ -47,12 +53,18 @@ class Factor:
         )
 
     def probabilities(self, points: Array) -> Array:
+        if self.successes is not None:
+            chance = widen(checked_distribution(Frame(points), self.successes).trials()[1], (len(points), 1))
+            return np.hstack([1 - chance, chance])
         parts = chunks(len(points), 2**21 / self.atoms.paths)
         return np.concatenate([self.atoms.probabilities(points[part]) for part in parts])
 
 
-def factorise(variables: Sequence[Node], reference: Array) -> list[Factor] | None:
-    """None unless every block that `variables` come from has finitely many kinds of row."""
+def factorise(variables: Sequence[Node], reference: Array, as_trials: bool = False) -> list[Factor] | None:
+    """None unless every block that `variables` come from has finitely many kinds of row.
+
+    With `as_trials`, a single draw that counts successes is taken as the rows that it counts.
+    """
     groups: list[list[Node]] = []
     for variable in variables:
         linked = [group for group in groups if any(_linked(variable, other) for other in group)]
@@ -61,12 +73,25 @@ def factorise(variables: Sequence[Node], reference: Array) -> list[Factor] | Non
     for group in sorted(
         groups, key=lambda group: (group[0].detail.block.name, min(v.detail.name for v in group))
     ):
+        if as_trials and (trials := _trials(group, reference)) is not None:
+            factors.append(trials)
+            continue
         atoms, block = enumeration.list_atoms(group, draws_of(group), reference), group[0].detail.block
         if atoms is None or (block.count is not None and len(atoms) > _MOST_KINDS_OF_ROW):
             return None
         coordinates = frozenset().union(*(variable.coordinates for variable in group))
         factors.append(Factor(atoms, block, tuple(sorted(coordinates))))
     return factors
+
+
+def _trials(group: Sequence[Node], reference: Array) -> Factor | None:
+    draw = group[0].args[0]
+    if len(group) > 1 or draw.core or draw.draws != {draw} or not isinstance(draw.detail, Draw):
+        return None
+    if not kind_of(draw).offers("trials") or (count := Frame(reference)[draw.args[0]].trials()[0]).ndim:
+        return None
+    block = Block(f"trials of {draw.detail.name}", int(count))
+    return Factor(Atoms({}, {}, np.arange(2), block), block, tuple(sorted(draw.coordinates)), draw)
 
 
 def _linked(one: Node, other: Node) -> bool:

@@ -72,7 +72,9 @@ class Tally:
         varies = (self.extremes[:, 1:] > self.extremes[:, :1]) | (self.squares[:, 1:] != self.squares[:, :1])
         se = np.where(np.isfinite(self.mean) & varies, np.sqrt(self.squares / (draws * (draws - 1))), 0)
         largest = np.abs(self.extremes - self.mean[:, :1]).max(1)
-        dominance = np.where(se[:, 0] > 0, largest**2 / self.squares[:, 0], 0)
+        # Twice the share that the largest of so many squared normal errors has, but at least a tenth.
+        allowed = np.clip((2 * np.log(self.draws)) ** 2 / self.draws, 0.1, 0.7)
+        dominance = np.where(se[:, 0] > 0, largest**2 / self.squares[:, 0] / allowed, 0)
         shares = np.nan_to_num(np.abs(self.tails / (draws * self.mean[:, :1])))
         noise = None
         if self.groups is not None:

@@ -79,6 +79,9 @@ def sum_tiles(work: TileWork, tables: dict[Place, Tabulated]) -> TileSums:
         if expectation is not None:
             result.mass[rows] += expectation.mass
         frame = None
+        # A large family on a small tile is one matrix product, rather than a thin one for each member.
+        together = work.wanted is None and len(work.scores) > 8 and len(cells) == 1 and len(cells[0]) <= 4096
+        waiting: dict[int, Tabulated] = {}
         for index, chosen, into in work.needs(tile):
             score = work.scores[index]
             if (table := tables.get((score.key, tile))) is None:
@@ -95,5 +98,11 @@ def sum_tiles(work: TileWork, tables: dict[Place, Tabulated]) -> TileSums:
                 if index not in result.features:
                     count = len(result.mass if work.wanted is None else work.wanted[index])
                     result.features[index] = np.zeros((count, len(table.constant)))
-                result.features[index][into] += expectation.of(table, chosen)
+                if together:
+                    waiting[index] = table
+                else:
+                    result.features[index][into] += expectation.of(table, chosen)
+        if waiting and expectation is not None:
+            for index, part in zip(waiting, expectation.of_many(list(waiting.values())), strict=True):
+                result.features[index][rows] += part
     return result

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 from sdtframe.engines.failures import failure
 from sdtframe.engines.lattice import Cells, Factor, Lattice, Weights
 from sdtframe.graph.frame import NO_STATE, Frame, widen
-from sdtframe.graph.node import Node, walk
+from sdtframe.graph.node import Node
 from sdtframe.model.tasks import Score
 from sdtframe.numerics.arrays import Array, distinct_rows
 
@@ -25,7 +24,9 @@ def cell_frame(factors: Sequence[Factor], cells: Sequence[Cells], points: Array 
     counts = {}
     for position, (factor, part) in enumerate(zip(factors, cells, strict=True)):
         batch = (len(part),) + (1,) * (len(factors) - position + 1)
-        if factor.block.count is None:
+        if factor.successes is not None:
+            bound[factor.successes] = part.counts[:, 1].reshape(batch)
+        elif factor.block.count is None:
             bound |= {
                 v: values[part.counts].reshape(batch + v.shape) for v, values in factor.atoms.values.items()
             }
@@ -37,9 +38,22 @@ def cell_frame(factors: Sequence[Factor], cells: Sequence[Cells], points: Array 
 
 def private_nodes(scores: Sequence[Score]) -> list[list[str]]:
     """For each score, the keys of values that no other needs, and that can go once it is done."""
-    keys = [[node.key for node in walk([score.answer]) if not node.variable] for score in scores]
-    uses = Counter(key for own in keys for key in own)
-    return [[key for key in own if uses[key] == 1] for own in keys]
+    owners: dict[str, int | None] = {}
+
+    def claim(node: Node, index: int) -> None:
+        if node.variable or (owner := owners.get(node.key, -1)) in (index, None):
+            return
+        owners[node.key] = index if owner == -1 else None
+        for part in node.parts:
+            claim(part, index)
+
+    for index, score in enumerate(scores):
+        claim(score.answer, index)
+    private: list[list[str]] = [[] for _ in scores]
+    for key, owner in owners.items():
+        if owner is not None:
+            private[owner].append(key)
+    return private
 
 
 def in_turn(frame: Frame, scores: Sequence[Score], private: Sequence[list[str]]) -> Iterator[Score]:
@@ -77,14 +91,7 @@ def feature_shape(score: Score) -> tuple[int, ...]:
 
 def tabulate(frame: Frame, cells: Sequence[Cells], score: Score, centre: Array) -> Tabulated:
     sizes = tuple(len(part) for part in cells)
-    bad = score.task.unusable(frame, score.answer)
-    failing = (
-        _failing(
-            cells, np.broadcast_to(widen(bad, (1, bad.shape[-1] if bad.ndim else 1)).any((-2, -1)), sizes)
-        )
-        if bad.any()
-        else []
-    )
+    bad, failing = failing_samples(frame, cells, score)
     if not score.separable:
         return Tabulated(np.zeros(0), np.zeros(0, int), None, frame[score.answer], failing)
     tail = feature_shape(score)
@@ -109,11 +116,15 @@ def _is_constant(row: Array) -> bool:
     return bool(row.flat[0] == row.flat[-1] and row.min() == row.max())
 
 
-def _failing(cells: Sequence[Cells], bad: Array) -> list[list[Cells]]:
-    places = np.argwhere(bad)
+def failing_samples(frame: Frame, cells: Sequence[Cells], score: Score) -> tuple[Array, list[list[Cells]]]:
+    """Where the answer is unusable, and one such sample for each way of being possible."""
+    bad = score.task.unusable(frame, score.answer)
+    if not bad.any():
+        return bad, []
+    places = np.argwhere(np.broadcast_to(np.atleast_2d(bad).any((-2, -1)), [len(part) for part in cells]))
     patterns = [part.patterns()[places[:, axis]] for axis, part in enumerate(cells)]
     first, _ = distinct_rows(np.hstack([np.zeros((len(places), 0)), *patterns]))
-    return [
+    return bad, [
         [Cells(part.counts[[at]]) for part, at in zip(cells, place, strict=True)] for place in places[first]
     ]
 
@@ -200,6 +211,18 @@ class Expectation:
         if contracted is not None:
             result[:, tabulated.varying] = contracted
         return result
+
+    def of_many(self, many: Sequence[Tabulated]) -> list[Array]:
+        """`of` for several tables, in all states."""
+        edges = np.cumsum([0, *(len(own.constant) for own in many)])
+        tables = [own.table for own in many if own.table is not None]
+        varying = np.concatenate([own.varying + start for own, start in zip(many, edges, strict=False)])
+        joined = Tabulated(
+            np.concatenate([own.constant for own in many]),
+            varying,
+            np.concatenate(tables) if tables else None,
+        )
+        return np.split(self.of(joined, None), edges[1:-1], axis=1)
 
     def _contract(self, table: Array, kinds: list[Array], everyone: bool) -> Array:
         first, *others = self.weights

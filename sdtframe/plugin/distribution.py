@@ -52,6 +52,10 @@ class Distribution:
         """For a discrete distribution: its values (k,) in increasing order, and their probabilities (…, k)."""
         raise self._lacks("support")
 
+    def trials(self) -> tuple[Array, Array]:
+        """For a count of successes in independent trials: their number, and the chance of each."""
+        raise self._lacks("trials")
+
     def density(self, x: Array) -> Array:
         """The density at x; for a discrete distribution, the probability of x."""
         return self._sum("density", lambda value: difference(x, value) == 0)
@@ -205,6 +209,8 @@ class Pick(Distribution):
 
     def transform(self, noise: Array) -> Array:
         reach = self.support()[1].cumsum(-1)
+        if reach.size == reach.shape[-1] > 32:
+            return reach.ravel()[:-1].searchsorted(noise, side="right").astype(float)
         picked = np.zeros(
             np.broadcast_shapes(noise.shape, reach.shape[:-1]), np.min_scalar_type(reach.shape[-1])
         )

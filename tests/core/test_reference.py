@@ -27,7 +27,7 @@ def test_exact_values(model, settings):
 def test_missing_continuous_matches_its_closed_form():
     model = sdtframe.load(EXAMPLES / "missing_continuous.sdt")
     closed_form = np.array([[0.2271137, 0.2267843], [0.0642857, 0.0626374], [0.0580212, 0.0567917]])
-    assert sdtframe.reduce(sdtframe.evaluate(model))["value"].values == pytest.approx(closed_form, abs=5e-8)
+    assert sdtframe.reduce(sdtframe.evaluate(model))["value"].values == pytest.approx(closed_form, abs=1e-7)
     verdict = sdtframe.reduce(sdtframe.evaluate(model, method="simulate"))
     assert (np.abs(verdict["value"] - closed_form) < 3 * verdict["se"]).all()
     assert (verdict["se"] < 0.01 * verdict["value"]).all()

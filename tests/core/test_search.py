@@ -104,6 +104,28 @@ def test_ties_follow_paired_errors(verdict_of):
     text = "sample 8 { x ~ normal(0, 1) }\nestimate 0\n"
     equal = verdict_of(text + "predictor early = mean(x[:4])\npredictor late = mean(x[4:])")
     assert equal["best"].all()
-    close = verdict_of(text + "predictor plain = mean(x)\npredictor scaled = 1.002 * mean(x)")
+    close = verdict_of(
+        text + "predictor plain = mean(x)\npredictor scaled = 1.002 * mean(x)", method="simulate"
+    )
     assert np.ptp(close["value"].values) < close["se"].min()
     assert close["best"].values.tolist() == [True, False]
+
+
+def test_a_peak_too_narrow_to_scan_is_found_beside_the_threshold(verdict_of):
+    verdict = verdict_of(
+        "state p in [0, 1]\nsample 1e8 { y ~ bernoulli(p) }\nchoose { watch: loss p; treat: loss 0.437 }\n"
+        "predictor rule = if mean(y) > 0.437 then treat else watch",
+        method="simulate",
+    )
+    # The normal limit: the maximum of t Φ(−t) is 0.16997.
+    assert abs(verdict["value"].item() - 0.16997 * np.sqrt(0.437 * 0.563 / 1e8)) < 3 * verdict["se"].item()
+    assert not verdict["certified"].item()
+
+
+def test_a_count_of_successes_is_its_rows(cube_of):
+    rule = "state p in [0, 1]\n{}\nestimate p\nloss absolute\npredictor rule = sqrt({}) / 45"
+    rows = cube_of(rule.format("sample 2000 { y ~ bernoulli(p) }", "sum(y)"))
+    count = cube_of(rule.format("sample { k ~ binomial(2000, p) }", "k"))
+    listed = cube_of(rule.format("sample { k ~ binomial(2000, p); j = k }", "j"))
+    for other in (count, listed):
+        assert other["risk"].values[:21] == pytest.approx(rows["risk"].values[:21], rel=1e-9)
