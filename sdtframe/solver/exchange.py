@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sdtframe.driver.grid import Grid
+from sdtframe.driver.scan import plan_scan
 from sdtframe.driver.space import Space
 from sdtframe.engines.base import Unsuitable
 from sdtframe.errors import SdtError
@@ -31,6 +32,7 @@ _MOST_NUMBERS = 1e8  # in the blocks of one game
 _ALL_STATES = 150  # a scan no larger than this starts the game whole
 _SPREAD = 40  # states from all over the scan that start the game otherwise
 _HEAVY = 12
+_BACKGROUND_LAWS = 9000.0, 500.0  # sampling distributions: if the sample needs them, and in any case
 _ROUNDING = 1e-13  # of the largest loss
 
 
@@ -65,7 +67,8 @@ class _Solver:
     ) -> None:
         self.space, self.tolerance = Space(problem), tolerance
         self.judge = Judge(self.space, grid, objective)
-        overview, lengths = self.judge.searcher.overview(), self.judge.searcher.lengths
+        lengths = self.judge.searcher.lengths
+        overview = plan_scan(self.space, grid, lengths, *_BACKGROUND_LAWS).points
         self.samples = Samples(problem).prepared(overview, 0 if lengths is None else lengths.sum(), fineness)
         most = (
             len(overview) if self.samples.separable else max(30, int(2e7 / self.samples.tiles[0].cases.size))

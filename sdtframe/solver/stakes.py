@@ -37,7 +37,8 @@ def answer_shape(task: Task) -> tuple[int, ...]:
 def stakes_of(task: Task, frame: Frame) -> Stakes:
     """`frame` has been entered by the task."""
     if isinstance(task, Choose):
-        return _spread(np.ones(()), task.gaps(frame), (len(frame.points), 1))
+        weights = np.ones(()) if task.population is None else task.population.weights(frame)
+        return _spread(weights, task.gaps(frame), (len(frame.points), 1))
     assert isinstance(task, Guess)
     target, population = task.target, task.population
     if task.kind.joint:
