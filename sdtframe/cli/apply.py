@@ -101,24 +101,27 @@ def _answers(problem: Problem, rule: Rule, answer: Node, frame: Frame, sample: O
         evidence = failure(frame, Score(rule.label, blind, answer), bad).args[0]
         words = f"the predictor '{rule.label}' fails on {sample.source}: {evidence.reason}"
         raise evidence.span.error(words, evidence.advice)
-    if isinstance(task, Choose):
-        shares = {
-            action: float(np.ravel(share)[0])
-            for action, share in zip(task.actions, frame[answer], strict=True)
-        }
-        taken = {action: share for action, share in shares.items() if share > 0}
-        mixed = ", ".join(f"{action} = {share:.6g}" for action, share in taken.items())
-        return [({}, next(iter(taken)) if len(taken) == 1 else f"mix({mixed})")]
     members = {leaf.detail.name: frame[leaf][0] for leaf in _given_leaves(problem)}
     count = max(map(len, members.values()), default=1)
+
+    def who(member: int) -> dict[str, Any]:
+        return {name: shown(v[member]) if v.ndim > 1 else float(v[member]) for name, v in members.items()}
+
+    if isinstance(task, Choose):
+
+        def chosen(member: int) -> str:
+            shares = (float(widen(share, (count,)).ravel()[member]) for share in frame[answer])
+            taken = {action: share for action, share in zip(task.actions, shares, strict=True) if share > 0}
+            mixed = ", ".join(f"{action} = {share:.6g}" for action, share in taken.items())
+            return next(iter(taken)) if len(taken) == 1 else f"mix({mixed})"
+
+        return [(who(member), chosen(member)) for member in range(count)]
     values = widen(frame.filled(answer), (count, *core_shape(frame, answer)))
     values = values.reshape(count, *core_shape(frame, answer))
 
     def labelled() -> Iterator[tuple[dict[str, Any], float]]:
         for member, *position in np.ndindex(values.shape):
-            where = {
-                name: shown(v[member]) if v.ndim > 1 else float(v[member]) for name, v in members.items()
-            }
+            where = who(member)
             value = float(values[(member, *position)])
             if answer.rows is not None:
                 where["row"] = sample.table.index[position.pop(0)]
