@@ -40,10 +40,11 @@ def _all_cells(factor: Factor) -> Cells:
 
 
 def _reads(node: Node, factor: Factor) -> bool:
+    if factor.successes is not None:
+        return factor.successes in node.draws
     if factor.block.count is not None:
         return any(leaf.detail.block == factor.block for leaf in node.leaves)
-    variables = factor.atoms.values if factor.successes is None else [factor.successes]
-    return not node.leaves.isdisjoint(variables)
+    return not node.leaves.isdisjoint(factor.atoms.values)
 
 
 class ContestEngine:

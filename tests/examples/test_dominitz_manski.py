@@ -238,7 +238,7 @@ def test_bounded_variation(paper, worst):
 
 
 def test_monotone_instrument(paper):
-    verdict = sdtframe.reduce(paper("monotone_instrument")).squeeze("n")
+    verdict = sdtframe.reduce(paper("monotone_instrument", draws=400)).squeeze("n")
     above = 0.1 * (np.arange(10) - 4)
 
     def largest(w):
@@ -254,7 +254,7 @@ def test_monotone_instrument(paper):
 
 
 def test_treatment_by_kernel(paper):
-    verdict = sdtframe.reduce(paper("treatment_by_kernel")).squeeze("n")
+    verdict = sdtframe.reduce(paper("treatment_by_kernel", draws=400)).squeeze("n")
     p = P[::8]
 
     def largest(cells):
@@ -270,4 +270,9 @@ def test_treatment_by_kernel(paper):
     cell_mean, pooled, kernel = verdict["value"].values
     assert cell_mean == pytest.approx(largest(np.zeros(1)), rel=1e-4)
     assert abs(pooled - largest(DISTANCE)) < 4 * verdict["se"][1]
-    assert kernel < cell_mean
+    weights, rng = verdict["w"].values[2] ** DISTANCE, np.random.default_rng(0)
+    regrets = []
+    for own, slope in itertools.product(np.arange(0.25, 0.56, 0.025), (-0.05, 0.02)):
+        estimate = rng.binomial(10, (own + slope * DISTANCE).clip(0, 1), (20_000, 10)) @ weights
+        regrets.append(abs(own - 0.4) * np.mean((estimate > 4 * weights.sum()) != (own > 0.4)))
+    assert abs(kernel - max(regrets)) < 4 * verdict["se"][2]

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import sdtframe
+from sdtframe.cli import main
 
 ARMS = """
 const sizes = [4, 2, 3]
@@ -102,3 +103,24 @@ def test_choice_by_a_continuous_covariate():
 def test_mistakes(text, message):
     with pytest.raises(sdtframe.SdtError, match=message):
         regret(text)
+
+
+BY_GROUP = """
+state p[2] in [0, 1]
+sample 1 + 2 * g for g in 0..1 { y ~ bernoulli(p[g]) }
+population { x ~ bernoulli(0.3) }
+choose given x { no: welfare 0.5; yes: welfare p[x] }
+predictor timid = if mean(y)[new.x] == 1 then yes else no
+"""
+
+
+def test_solving_and_applying_a_choice_by_covariate(tmp_path, capsys):
+    """Each group is a problem of its own, which the majority of its 1 or 3 rows solves."""
+    (model := tmp_path / "model.sdt").write_text(BY_GROUP)
+    (rows := tmp_path / "rows.csv").write_text("y0,y1\n1,0\n,1\n,1\n")
+    p = np.linspace(0, 0.5, 5001)
+    lowest = 0.7 / 16 + 0.3 * ((0.5 - p) * stats.binom.sf(1, 3, p)).max()
+    assert not main(["solve", str(model)])
+    assert f"best possible: {lowest:.8f}"[:21] in capsys.readouterr().out
+    assert not main(["apply", str(model), str(rows), "--format", "csv"])
+    assert [line.split(",")[2] for line in capsys.readouterr().out.splitlines()[1:3]] == ["yes", "no"]

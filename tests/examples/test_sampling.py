@@ -14,16 +14,16 @@ def test_clustered(example):
 
 
 def test_stratified(example, worst):
-    shares = np.array([0.5, 0.3, 0.15, 0.05])
+    shares = np.array([0.8, 0.2])
     variance = (shares**2).sum() / 200
-    found = worst(example("sampling/stratified"))
+    found = worst(example("sampling/stratified", shares=shares, sizes=[50, 50]))
     assert [found["unweighted"], found["weighted"]] == pytest.approx([0.3**2, variance])
 
     def largest(w):
         def negated(p):
             return -(w**2 * (shares**2 / 50) @ (p * (1 - p)) + ((1 - w) * (shares @ p - 0.5)) ** 2)
 
-        return -optimize.minimize(negated, np.full(4, 0.9), bounds=[(0, 1)] * 4, tol=1e-15).fun
+        return -optimize.minimize(negated, [0.9, 0.9], bounds=[(0, 1)] * 2, tol=1e-15).fun
 
     best = optimize.minimize_scalar(largest, bounds=(0.8, 1), options={"xatol": 1e-8})
     assert found["shrunk"] == pytest.approx(best.fun, rel=1e-5)
