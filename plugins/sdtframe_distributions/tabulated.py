@@ -53,7 +53,7 @@ class _Scores:
 
 
 @functools.lru_cache(maxsize=256)
-def _table(kind: type[_Tabulated], parameters: tuple[float, ...]) -> tuple[Array, Array] | None:
+def _table(kind: Any, parameters: tuple[float, ...]) -> tuple[Array, Array] | None:
     """The quantile at the start of each cell and its rise across it; None if that would not be accurate."""
     law = kind(*map(np.asarray, parameters))
     knots = np.lib.stride_tricks.sliding_window_view(law.straightened(_SCORES), 6)
@@ -106,7 +106,8 @@ class _Tabulated(ByScore):
         return result
 
     def _through_table(self, parameters: tuple[float, ...], scores: _Scores) -> Array:
-        law, table = type(self)(*map(np.asarray, parameters)), _table(type(self), parameters)
+        kind: Any = type(self)
+        law, table = kind(*map(np.asarray, parameters)), _table(kind, parameters)
         if table is None:
             return law.from_score(scores.values)
         (values, rises), (cell, share, beyond) = table, scores.places

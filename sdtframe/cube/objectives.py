@@ -27,7 +27,7 @@ def objective_key(
     objective: Objective, competitors: Sequence[str] = (), cell: Sequence[float] | None = None
 ) -> str:
     """Such as "max regret against midpoint". Here `within` is the name of a variable of the cube."""
-    words = [objective.summary, objective.measure]
+    words: list[str] = [objective.summary, objective.measure]
     if objective.level is not None:
         words.append(f"quantile {objective.level:.12g}")
     if objective.against is not None:

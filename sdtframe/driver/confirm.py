@@ -16,9 +16,11 @@ from sdtframe.cube.findings import Summary
 from sdtframe.driver.gauge import Gauge, Goal
 from sdtframe.driver.search import Peaks, affordable_draws
 from sdtframe.engines.base import MEASURES, REPLICATES, Effort, Estimate
+from sdtframe.model.problem import Rule
 from sdtframe.numerics.arrays import Array
 
-_RACE, _FINAL = 1, 2  # streams
+_RACE, _FINAL, _PILOT = 1, 2, 4  # streams
+_PILOT_STATES, _PILOT_DRAWS = 6, 125
 _CONTENDERS = 8
 _EDGE_SHARE = 1e-3
 _HEAVY_SHARE = 0.25
@@ -30,6 +32,25 @@ def doubtful(estimate: Estimate) -> Array:
     if estimate.dominance is None or estimate.edge_share is None:
         return np.zeros(len(estimate.value), bool)
     return (estimate.dominance > 1) | (estimate.edge_share > _EDGE_SHARE)
+
+
+def find_heavy_tails(gauge: Gauge, rules: Sequence[Rule], grid: Array, effort: Effort) -> None:
+    """Looks at the tails in a few far-flung states, since plain draws could rank a state low only for missing them."""
+    if gauge.evaluator.problem.task.bounded or len(grid) < 2:
+        return
+    noisy = [rule for rule in rules if not gauge.is_exact(rule) and rule.label not in gauge.heavy]
+    ends = np.concatenate(
+        [[0, len(grid) - 1], grid.argmin(0), len(grid) - 1 - grid[::-1].argmax(0), grid.argmax(0)]
+    )
+    points = grid[np.array(list(dict.fromkeys(ends.tolist()))[:_PILOT_STATES])]
+    pilot = dataclasses.replace(effort, draws=min(effort.draws, _PILOT_DRAWS), stream=_PILOT, tails=True)
+    for rule, found in zip(noisy, gauge.measure(points, noisy, None, pilot), strict=True):
+        # The pilot has few draws, so only a share that is clearly large counts.
+        matters = found.value[:, 0] > 1e-6 * found.value[:, 0].max()
+        if found.tail_share is not None and (found.tail_share[matters] > 2 * _HEAVY_SHARE).any():
+            gauge.heavy.add(rule.label)
+        if found.edge_share is not None and (found.edge_share[matters] > 30 * _EDGE_SHARE).any():
+            gauge.untrusted.add(rule.label)
 
 
 def noise_of(estimate: Estimate, measure: int) -> Array:

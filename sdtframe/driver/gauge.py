@@ -66,6 +66,7 @@ class Gauge:
     def __init__(self, evaluator: Evaluator, effort: Effort) -> None:
         self.evaluator, self.effort = evaluator, effort
         self.heavy: set[str] = set()  # labels of the rules whose tails must always be sampled
+        self.untrusted: set[str] = set()  # labels of those whose tails do not die out in some state
         self._scores: dict[tuple[str, str], Score] = {}
 
     def score(self, rule: Rule) -> Score:

@@ -77,3 +77,21 @@ def key_of(goal: Goal, rules: Sequence[Rule]) -> str:
     within = None if objective.within is None else argument_name(objective.within.key)
     competitors = [rule.label for rule in rules if not rule.is_oracle] if objective.against == "best" else []
     return objective_key(dataclasses.replace(objective, within=within), competitors, goal.cell)
+
+
+def levels(wanted: Sequence[Objective]) -> Array:
+    return np.unique([objective.level for objective in wanted if objective.level is not None])
+
+
+def argument_values(problem: Problem, points: Array) -> dict[str, Array]:
+    """The arguments of criteria that vary with the state, under their names in the cube."""
+    nodes = (a for use in problem.criteria for a in use.arguments.values() if isinstance(a, Node))
+    return {argument_name(node.key): state_values(node, points) for node in nodes}
+
+
+def stored_arguments(arguments: dict[str, object]) -> dict[str, object]:
+    """As a cube stores them: one that varies with the state is the name of a variable."""
+    return {
+        key: {"variable": argument_name(value.key)} if isinstance(value, Node) else value
+        for key, value in arguments.items()
+    }

@@ -6,6 +6,7 @@ loss or the best decision changes, so what is left to integrate is continuous, h
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -60,7 +61,7 @@ class PriorMap:
             k.offers("support") or k.offers("cdf") and k.offers("quantile") and not k.multivariate
             for k in kinds
         )
-        finite = np.prod([float(len(values)) for values in self.space.values.values()])
+        finite = math.prod(len(values) for values in self.space.values.values())
         return invertible and not self.space.regions and len(self.space.free) <= 4 and finite <= 2e6
 
     def _distribution(self, unknown: Unknown, points: Array) -> Distribution:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from sdtframe.driver.space import Space
+from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Block, Node, draws_of
 from sdtframe.numerics.arrays import Array, numeric
@@ -22,6 +23,7 @@ _LINE = (
     1 - np.cos(np.linspace(0, np.pi, 65))
 ) / 2  # dense at the ends, where probabilities carry most information
 _PILOT_ROWS = 24
+_LONGEST_DRAW = 2000
 
 
 class _Pilot:
@@ -45,11 +47,11 @@ def standard_errors(space: Space, anchors: Array) -> Array:
     variables = space.problem.variables
     lengths = np.zeros((len(space.free), len(_LINE) - 1))
     one_row: dict[Block, Array] = {v.rows: np.ones(1) for v in variables if v.rows is not None}
-    draws = [draw for draw in draws_of(variables) if draw.size <= 2000]
+    draws = [draw for draw in draws_of(variables) if draw.size <= _LONGEST_DRAW]
     computed = [
         v
         for v in variables
-        if "state" in v.args[0].roles and v.args[0].draws and v.size <= 2000 and _is_computed(v)
+        if "state" in v.args[0].roles and v.args[0].draws and v.size <= _LONGEST_DRAW and _is_computed(v)
     ]
     for anchor in anchors:
         pilot = Frame(anchor[None], counts=one_row, randomness=_Pilot())
@@ -67,6 +69,16 @@ def standard_errors(space: Space, anchors: Array) -> Array:
                     squared += (1 if node.rows is None else node.full_shape[0]) * _separation(frame, node)
             lengths[index] = np.maximum(lengths[index], np.sqrt(squared))
     return lengths
+
+
+def is_measurable(space: Space) -> bool:
+    """Whether `standard_errors` sees every way in which the states move the sample."""
+    moved = (draw for draw in draws_of(space.problem.variables) if draw.coordinates & set(space.free))
+    return all(draw.size <= _LONGEST_DRAW and _has_moments(kind_of(draw)) for draw in moved)
+
+
+def _has_moments(kind: type[Distribution]) -> bool:
+    return kind.offers("support") or (kind.offers("mean") and kind.offers("var"))
 
 
 def _is_computed(variable: Node) -> bool:
@@ -100,7 +112,7 @@ def _separation(frame: Frame, node: Node) -> Array:
         ):
             squared = 4 * np.diff(np.sqrt(along(listed, listed.shape[-1:])), axis=1) ** 2
             return np.nan_to_num(squared).sum(2).mean(0)
-        if not (distribution.offers("support") or distribution.offers("mean") and distribution.offers("var")):
+        if not _has_moments(type(distribution)):
             return np.zeros(len(_LINE) - 1)
         mean, variance = along(distribution.mean()), along(distribution.var())
     change = np.diff(mean, axis=1) ** 2 + 2 * np.diff(np.sqrt(variance), axis=1) ** 2

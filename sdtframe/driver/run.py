@@ -18,10 +18,11 @@ from sdtframe.cube.findings import Findings
 from sdtframe.cube.reduction import criterion_use
 from sdtframe.cube.shelf import Shelf
 from sdtframe.cube.storage import check_writable, is_zarr, load_cube, save_cube
+from sdtframe.driver.goals import stored_arguments
 from sdtframe.driver.grid import Grid, starting_grid
 from sdtframe.driver.progress import Progress
 from sdtframe.driver.space import Space
-from sdtframe.driver.study import SLAB_CELLS, Study, stored_arguments
+from sdtframe.driver.study import SLAB_CELLS, Study
 from sdtframe.driver.working import working
 from sdtframe.engines.base import Effort, Runner
 from sdtframe.engines.checkpoints import Setting

@@ -176,7 +176,7 @@ def _axes(
     axes = list(grid)
     for index, column in enumerate(free):
         axes[column] = resolution.axis(space, index, lengths[index], step, at_least)
-    return axes, step <= _STEP
+    return axes, step <= _STEP and resolution.is_measurable(space)
 
 
 def _beside_feasible(inside: Array, axes: Array) -> Array:

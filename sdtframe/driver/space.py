@@ -74,7 +74,7 @@ class Space:
         if not piece or not len(points):
             return np.ones(len(points), bool)
         total, scale = margins.measure(piece, points)
-        return (np.where(self.equalities(piece), np.abs(total), total) <= 1e-12 * scale).all(1)
+        return np.all(np.where(self.equalities(piece), np.abs(total), total) <= 1e-12 * scale, axis=1)
 
     def slopes(self, piece: Piece, points: Array, at: Array, step: Array) -> Array:
         """state × margin × free coordinate, per width of the box, by forward differences of size `step`."""

@@ -25,7 +25,7 @@ def record_reports(gauge: Gauge, rules: Sequence[Rule], points: Array) -> dict[s
         value, se = np.zeros((2, len(points), len(rules), max(map(len, nodes))))
         for own in {id(own): own for own in states}.values():
             places = [(k, e) for k in range(len(rules)) if states[k] is own for e in range(len(nodes[k]))]
-            scores = {}
+            scores: dict[Node, Score] = {}
             for k, e in places:
                 task = tasks[report.per_member or "new" in nodes[k][e].roles]
                 scores.setdefault(nodes[k][e], Score(f"report '{report.name}'", task, nodes[k][e]))

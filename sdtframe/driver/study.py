@@ -8,22 +8,19 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from sdtframe import limits
-from sdtframe.cube.assemble import bare_cube
 from sdtframe.cube.findings import Findings, Summary
-from sdtframe.cube.objectives import argument_name
-from sdtframe.cube.reduction import apply_criterion
 from sdtframe.driver import bayes, goals
-from sdtframe.driver.confirm import confirm
-from sdtframe.driver.gauge import Gauge, Goal, state_values
+from sdtframe.driver.confirm import confirm, find_heavy_tails
+from sdtframe.driver.gauge import Gauge, Goal
 from sdtframe.driver.grid import Grid
+from sdtframe.driver.pool import Pool
 from sdtframe.driver.prior_nodes import PriorMap
 from sdtframe.driver.search import Searcher
 from sdtframe.driver.space import Space
 from sdtframe.driver.statistics import record_reports
-from sdtframe.driver.tuning import tune
 from sdtframe.engines.base import REPLICATES, Effort, Estimate, Unsuitable
 from sdtframe.engines.evaluator import Evaluator
-from sdtframe.graph.node import Node
+from sdtframe.errors import SdtError
 from sdtframe.model.problem import DEFAULT_PRIOR, Rule
 from sdtframe.numerics.arrays import Array, chunks, distinct_rows, find_rows
 from sdtframe.plugin.offers import Objective
@@ -44,6 +41,7 @@ class Study:
         self.on_grid: dict[int, Estimate] = {}  # by the id of the rule
         self.summaries: dict[tuple[str, str], Summary] = {}  # by objective and label
         self.confirmed: dict[str, list[tuple[Array, Estimate]]] = {}  # better estimates of single cells
+        self._filled_with_tails: set[str] = set()
         self.priors: dict[str, tuple[Array, Array]] = {}  # nodes and weights
         self.keep: Callable[[Estimate], Estimate] = lambda estimate: estimate  # or puts it on disk
 
@@ -81,36 +79,50 @@ class Study:
         for index, rule in enumerate(self.rules):
             if rule.intervals and not rule.is_oracle:
                 self.announce(f"tuning {rule.label}")
-                self.rules[index] = self._tuned(rule)
-        self._look(self.rules, self.effort, grid=True)
-        if heavy := [rule for rule in self.rules if rule.label in self.gauge.heavy]:
-            self._look(heavy, self.effort, grid=True)
-        effort = self.effort
-        while precision is not None and effort.draws < limits.DRAWS:
-            errors = [
-                (summary.se, label) for (_, label), summary in self.summaries.items() if summary.trusted
-            ]
-            unsure = [
-                r
-                for r in self.rules
-                if any(se > precision for se, label in errors if label == r.label)
-                and not self.gauge.is_exact(r)
-            ]
-            if not unsure:
-                break
-            # The search is repeated too: a precise estimate at a roughly placed peak would be too low.
-            factor = np.clip(1.15 * (max(errors)[0] / precision) ** 2, 1.5, 64)
-            effort = dataclasses.replace(effort, draws=int(min(limits.DRAWS, np.ceil(effort.draws * factor))))
-            self._look(unsure, effort, grid=False)
+                self.rules[index] = Pool(self, rule).tuned()
+        self._fill_grid(self.rules)
+        self._look(self.rules, self.effort, self.on_grid)
+        if heavy := [r for r in self.rules if r.label in self.gauge.heavy - self._filled_with_tails]:
+            self._fill_grid(heavy)
+            self._look(heavy, self.effort, self.on_grid)
+        if precision is not None:
+            self._sharpen(precision)
 
-    def _look(self, rules: Sequence[Rule], effort: Effort, grid: bool) -> None:
-        if grid:
-            self.announce("evaluating the grid")
-            self.on_grid.update(
-                zip(map(id, rules), self._cells(self.grid.points, rules, effort), strict=True)
+    def _fill_grid(self, rules: Sequence[Rule]) -> None:
+        self.announce("evaluating the grid")
+        find_heavy_tails(self.gauge, rules, self.grid.points, self.effort)
+        self._filled_with_tails = set(self.gauge.heavy)
+        self.on_grid.update(
+            zip(map(id, rules), self._cells(self.grid.points, rules, self.effort), strict=True)
+        )
+
+    def _sharpen(self, precision: float) -> None:
+        """Adds draws until each standard error is small enough, or no longer falls."""
+        effort, before = self.effort, np.inf
+        while True:
+            errors = {key: s.se for key, s in self.summaries.items() if s.trusted and s.se > precision}
+            worst = max(errors.values(), default=0)
+            if not errors or worst > 0.97 * before or self.gauge.is_exact(*self.rules):
+                return
+            if effort.draws * (worst / precision) ** 2 > limits.DRAWS:
+                raise SdtError(
+                    f"a standard error of {precision:g} would take more than {limits.DRAWS:,} draws: "
+                    f"it is {worst:.2g} with {effort.draws:,}. Ask for less precision."
+                )
+            factor = np.clip(1.15 * (worst / precision) ** 2, 2, 64)
+            effort, before = (
+                dataclasses.replace(effort, draws=int(effort.draws * factor)),
+                worst if factor > 4 else np.inf,
             )
-        wanted = self._goals(self.objectives, rules)
-        for goal, summary in self._summarise(wanted, effort, self.on_grid if grid else {}):
+            # The search is repeated too: a precise estimate at a roughly placed peak would be too low.
+            labels = {label for _, label in errors}
+            self._look([rule for rule in self.rules if rule.label in labels], effort, {})
+
+    def _look(self, rules: Sequence[Rule], effort: Effort, on_grid: dict[int, Estimate]) -> None:
+        wanted = self.goals_for(self.objectives, rules)
+        found = self._extremes([goal for goal in wanted if goal.objective.summary != "mean"], effort, on_grid)
+        for goal, summary in found + self.integrate(wanted, effort, self.priors):
+            summary.trusted &= goal.rule.label not in self.gauge.untrusted
             self.summaries[goals.key_of(goal, self.rules), goal.rule.label] = summary
 
     def _cells(
@@ -126,7 +138,7 @@ class Study:
             found.update(zip(map(id, ordered[slab]), map(self.keep, estimates), strict=True))
         return [found[id(rule)] for rule in rules]
 
-    def _goals(self, objectives: Sequence[Objective], rules: Sequence[Rule]) -> list[Goal]:
+    def goals_for(self, objectives: Sequence[Objective], rules: Sequence[Rule]) -> list[Goal]:
         states = (
             self.searcher.overview() if any(o.within is not None for o in objectives) else self.grid.points
         )
@@ -152,116 +164,48 @@ class Study:
         self.summaries[goals.key_of(goal, self.rules), goal.rule.label] = summary
         return True
 
-    def _summarise(
+    def _extremes(
         self, wanted: Sequence[Goal], effort: Effort, on_grid: dict[int, Estimate]
     ) -> list[tuple[Goal, Summary]]:
-        results = []
-        extremes = [goal for goal in wanted if goal.objective.summary != "mean"]
-        if extremes:
+        if wanted:
             self.announce("searching for the worst states")
-        noisy = []
-        for goal, peaks in zip(extremes, self.searcher.search(extremes, effort, on_grid), strict=True):
+        results, noisy, contenders = [], [], []
+        for goal, peaks in zip(wanted, self.searcher.search(wanted, effort, on_grid), strict=True):
             if len(peaks.points) and self.gauge.is_exact(*goal.rules):
-                results.append(
-                    (
-                        goal,
-                        Summary(
-                            goal.sign * peaks.value[0],
-                            0,
-                            peaks.points[0],
-                            np.zeros(REPLICATES),
-                            peaks.certified,
-                            True,
-                        ),
-                    )
-                )
+                value, noise = goal.sign * peaks.value[0], np.zeros(REPLICATES)
+                results.append((goal, Summary(value, 0, peaks.points[0], noise, peaks.certified, True)))
             elif len(peaks.points):
-                noisy.append((goal, peaks))
+                noisy.append(goal)
+                contenders.append(peaks)
         if noisy:
             self.announce("confirming on fresh draws")
-            for (goal, _), (summary, estimate) in zip(
-                noisy, confirm(self.gauge, *zip(*noisy, strict=True), effort), strict=True
-            ):
-                results.append((goal, summary))
-                if goal.objective.level is None and summary.point is not None:
-                    self.confirmed.setdefault(goal.rule.label, []).append((summary.point, estimate))
-        return results + self._integrate(
-            [goal for goal in wanted if goal.objective.summary == "mean"], effort, self.priors
-        )
+        for goal, (summary, estimate) in zip(
+            noisy, confirm(self.gauge, noisy, contenders, effort), strict=True
+        ):
+            results.append((goal, summary))
+            if goal.objective.level is None and summary.point is not None:
+                self.confirmed.setdefault(goal.rule.label, []).append((summary.point, estimate))
+        return results
 
-    def _integrate(
+    def integrate(
         self, wanted: Sequence[Goal], effort: Effort, nodes: dict[str, tuple[Array, Array]]
     ) -> list[tuple[Goal, Summary]]:
-        groups: dict[tuple[str, bool], list[Goal]] = {}
-        for goal in sorted(wanted, key=lambda goal: (self.gauge.is_exact(*goal.rules), goal.rule.answer.key)):
-            groups.setdefault(
-                (goal.objective.prior or DEFAULT_PRIOR, self.gauge.is_exact(*goal.rules)), []
-            ).append(goal)
+        """Those of `wanted` that are means. `nodes` gets each prior's states and weights, the exact rules' if any."""
+        groups: dict[tuple[bool, str], list[Goal]] = {}
+        for goal in sorted(wanted, key=lambda goal: goal.rule.answer.key):
+            if goal.objective.summary == "mean":
+                key = (self.gauge.is_exact(*goal.rules), goal.objective.prior or DEFAULT_PRIOR)
+                groups.setdefault(key, []).append(goal)
         results: list[tuple[Goal, Summary]] = []
-        for (name, _), group in groups.items():
+        priors = self.problem.priors
+        for (_, name), group in sorted(groups.items(), key=lambda item: item[0]):
             self.announce("integrating against the prior")
             # A named prior says only where it differs from the default one.
-            prior = PriorMap(
-                self.space, self.problem.priors.get(DEFAULT_PRIOR, {}) | self.problem.priors.get(name, {})
-            )
+            prior = PriorMap(self.space, priors.get(DEFAULT_PRIOR, {}) | priors.get(name, {}))
             integral = bayes.integrate(self.gauge, group, prior, name, self.searcher.lengths, effort)
             nodes[name] = integral.points, integral.weights
             results += zip(group, integral.summaries, strict=True)
         return results
-
-    def _tuned(self, rule: Rule) -> Rule:
-        use = self.problem.criteria[0]
-        objectives = goals.objectives(self.problem, [use])
-        levels = _levels(objectives)
-        effort = dataclasses.replace(self.effort, stream=3)
-        exact = self.gauge.is_exact(rule)
-        rivals = [r for r in self.rules if r is not rule] if any(o.against for o in objectives) else []
-        seen = self.grid.points[:: 1 + len(self.grid.points) // (150 if exact else 30)]
-        nodes: dict[str, tuple[Array, Array]] = {}
-
-        def rank(members: Sequence[Rule]) -> Array:
-            points = np.vstack([seen, *(own for own, _ in nodes.values())])
-            edges = np.cumsum([len(seen), *(len(own) for own, _ in nodes.values())])
-            weights = {
-                n: np.pad(w, (start, len(points) - start - len(w)))
-                for (n, (_, w)), start in zip(nodes.items(), edges, strict=False)
-            }
-            rules = [*members, *rivals]
-            findings = Findings(
-                rules,
-                self.gauge.measure(points, rules, None, effort),
-                weights=weights,
-                arguments=self._arguments(points),
-            )
-            if len(levels):
-                findings.levels, findings.quantiles = (
-                    levels,
-                    self.gauge.measure(points, rules, None, effort, levels),
-                )
-            return apply_criterion(
-                bare_cube(findings, len(members)), use.offer, stored_arguments(use.arguments)
-            )["value"].values[: len(members)]
-
-        def learn(member: Rule) -> None:
-            nonlocal seen
-            wanted = self._goals(objectives, [member])
-            peaks = self.searcher.search(
-                [goal for goal in wanted if goal.objective.summary != "mean"], effort
-            )
-            seen = np.vstack([seen, *(found.points[: 8 if exact else 2] for found in peaks)])
-            seen = seen[distinct_rows(seen)[0]]
-            self._integrate([goal for goal in wanted if goal.objective.summary == "mean"], effort, nodes)
-
-        learn(dataclasses.replace(rule, intervals={}))
-        each = self.gauge.seconds(rule, effort) * len(seen) + self.gauge.evaluator.table_seconds(
-            self.gauge.score(rule)
-        )
-        candidates = 1 + 2 ** int(np.clip(np.log2(1 / each), 3, 8))
-        return tune(rule, rank, learn, candidates * len(rule.intervals), 1e-7 if exact else 5e-3)
-
-    def _arguments(self, points: Array) -> dict[str, Array]:
-        nodes = (a for use in self.problem.criteria for a in use.arguments.values() if isinstance(a, Node))
-        return {argument_name(node.key): state_values(node, points) for node in nodes}
 
     def found_states(self) -> Array:
         points = [summary.point for summary in self.summaries.values() if summary.point is not None]
@@ -294,28 +238,20 @@ class Study:
                     estimate.value[row], estimate.se[row] = better.value[0], better.se[0]
             estimates.append(self.keep(estimate))
         findings = Findings(
-            self.rules, estimates, feasible, self.summaries, arguments=self._arguments(states)
+            self.rules,
+            estimates,
+            feasible,
+            self.summaries,
+            arguments=goals.argument_values(self.problem, states),
         )
         findings.methods = ["exact" if self.gauge.is_exact(rule) else "simulated" for rule in self.rules]
         findings.weights = {
             name: _gathered(*nodes, points, known >= 0, self.space) for name, nodes in self.priors.items()
         }
-        if len(levels := _levels(self.objectives)):
+        if len(levels := goals.levels(self.objectives)):
             findings.levels, findings.quantiles = levels, self._cells(points, self.rules, self.effort, levels)
         findings.statistics = record_reports(self.gauge, self.rules, points)
         return findings
-
-
-def stored_arguments(arguments: dict[str, object]) -> dict[str, object]:
-    """As a cube stores them: one that varies with the state is the name of a variable."""
-    return {
-        key: {"variable": argument_name(value.key)} if isinstance(value, Node) else value
-        for key, value in arguments.items()
-    }
-
-
-def _levels(objectives: Sequence[Objective]) -> Array:
-    return np.unique([objective.level for objective in objectives if objective.level is not None])
 
 
 def _gathered(nodes: Array, weights: Array, points: Array, on_grid: Array, space: Space) -> Array:

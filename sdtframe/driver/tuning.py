@@ -66,7 +66,9 @@ def tune(rule: Rule, rank: Rank, learn: Learn, candidates: int, finest: float) -
             shares, reach = np.unique(np.vstack([best[None], shares]), axis=0), reach / 8
         else:
             # Directions of recent progress follow a narrow valley where random ones would not.
-            onward = [] if previous is None else [best + factor * (best - previous) for factor in (0.5, 1, 2)]
+            onward: list[Array] = (
+                [] if previous is None else [best + factor * (best - previous) for factor in (0.5, 1, 2)]
+            )
             offsets = np.random.default_rng(level).uniform(-1, 1, (12 * len(names), len(names)))
             shares = np.clip(np.vstack([best, *onward, best + reach * offsets]), 0, 1)
             shares = shares[distinct_rows(shares)[0]]

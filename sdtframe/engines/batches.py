@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from sdtframe.engines import rare
 from sdtframe.engines.failures import Failed, failure
+from sdtframe.engines.groups import Group, by_state, joined
 from sdtframe.engines.lattice import Factor
 from sdtframe.engines.noise import Sampler
-from sdtframe.engines.tiles import private_nodes
 from sdtframe.errors import ModelError
 from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.frame import Frame
-from sdtframe.graph.node import Node, draws_of
+from sdtframe.graph.node import Node
 from sdtframe.model.tasks import Score
 from sdtframe.numerics.arrays import Array, chunks
 
@@ -26,61 +25,17 @@ _NUMBERS_AT_ONCE = 2**17
 _LAW_AT_A_TIME = 2**13  # with this many numbers in a batch, one law keeps NumPy busy
 _REMEMBERED_BYTES = 64 * 2**20
 
-Losses = tuple[
-    Array, Array, Array | None
-]  # regret (draw × state), floor, and the sums that Tally calls tails
-
 
 @dataclass
-class Group:
-    """Scores that are wanted at the same states. `law` ascends, and indexes `laws`."""
+class Losses:
+    """One score in a run of states."""
 
-    scores: Sequence[Score]
-    factors: Sequence[Factor]  # the blocks that are drawn as counts
-    laws: Array
-    points: Array
-    law: Array
-
-    @cached_property
-    def exports(self) -> list[list[Node]]:
-        """For each score, the largest parts that depend on the sample alone."""
-        return [
-            list(dict.fromkeys(n for root in (s.answer, *s.task.inputs) for n in _exports(root, s)))
-            for s in self.scores
-        ]
-
-    @cached_property
-    def draws(self) -> list[Node]:
-        counted = {factor.block for factor in self.factors}
-        return [
-            d for d in draws_of(v for s in self.scores for v in s.variables) if d.detail.block not in counted
-        ]
-
-    @cached_property
-    def numbers(self) -> int:
-        """In one sample."""
-        return max([1, *(math.prod(d.full_shape) for d in self.draws), *(len(f.atoms) for f in self.factors)])
-
-    @cached_property
-    def coordinates(self) -> frozenset[int]:
-        return frozenset().union(*(v.coordinates for score in self.scores for v in score.variables))
-
-    @cached_property
-    def private(self) -> list[list[str]]:
-        return private_nodes(self.scores)
-
-
-def _exports(node: Node, score: Score) -> Iterator[Node]:
-    roles = node.roles
-    if not roles & {"visible", "hidden"}:
-        return
-    if node.kind in ("number", "action") and roles <= {"visible", "hidden", "new"} - (
-        {"new"} if score.draws_members else set()
-    ):
-        yield from (node, node.present) if node.present is not None else (node,)
-    else:
-        for part in node.parts:
-            yield from _exports(part, score)
+    score: int
+    states: Array
+    regret: Array  # draw × state
+    floor: Array  # the same, or one number a state
+    randomness: Any  # what drew the samples
+    tails: Array | None = None  # as in Tally
 
 
 class _SharingFrame(Frame):
@@ -109,36 +64,31 @@ class _SharingFrame(Frame):
 
 
 class Batch:
-    def __init__(self, sampler: Sampler, group: Group, tails: bool, forcing: bool = True) -> None:
-        self.sampler, self.group, self.tails, self.forcing = sampler, group, tails, forcing
-        self.size = len(sampler.part)
+    def __init__(self, sampler: Sampler, group: Group) -> None:
+        self.sampler, self.group, self.size = sampler, group, len(sampler.part)
         self.memory: dict[Any, Any] = {}
+        self.probabilities = [factor.probabilities(group.laws) for factor in group.factors]
         traits = frozenset().union(*(score.answer.traits for score in group.scores))
-        alone = (
-            self.size * group.numbers >= _LAW_AT_A_TIME and not group.factors or traits & {"rng", "opaque"}
-        )
         learns = any(score.draws_members for score in group.scores)
-        self.laws_at_once = 1 if alone or learns else max(1, _NUMBERS_AT_ONCE // (self.size * group.numbers))
+        large = self.size * group.numbers >= _LAW_AT_A_TIME and not group.factors
+        alone = large or learns or traits & {"rng", "opaque"}
+        self.laws_at_once = 1 if alone else max(1, _NUMBERS_AT_ONCE // (self.size * group.numbers))
         # Small results of several laws are gathered, and their losses computed together.
         exported = [node for nodes in group.exports for node in nodes]
-        width = max(1, sum(math.prod(node.full_shape) for node in exported))
-        separate = learns or "rng" in traits or any(node.rows or "new" in node.roles for node in exported)
-        self.laws_scored = (
-            self.laws_at_once
-            if separate
-            else max(self.laws_at_once, 4 * _NUMBERS_AT_ONCE // (self.size * width))
-        )
-        self.probabilities = [factor.probabilities(group.laws) for factor in group.factors]
+        self.laws_scored = self.laws_at_once
+        if not (learns or "rng" in traits or any(node.rows or "new" in node.roles for node in exported)):
+            width = max(1, sum(node.size for node in exported))
+            self.laws_scored = max(self.laws_at_once, 4 * _NUMBERS_AT_ONCE // (self.size * width))
 
-    def losses(self) -> Iterator[tuple[int, Array, Losses]]:
-        """For each score and run of states."""
-        sources, touched = (
-            self._rare_sources() if self.forcing else ([], np.zeros(len(self.group.laws), bool))
-        )
-        plain, special = np.flatnonzero(~touched), np.flatnonzero(touched)
-        for part in chunks(len(plain), self.laws_scored):
-            for index, states, regret, floor, _ in self._evaluate(plain[part], lambda: self.sampler):
-                yield index, states, (regret, floor, None)
+    def plain_losses(self, laws: Array) -> Iterator[Losses]:
+        for part in chunks(len(laws), self.laws_scored):
+            yield from self._evaluate(laws[part], lambda: self.sampler)
+
+    def losses(self, tails: bool) -> Iterator[Losses]:
+        """With twins wherever a discrete outcome is rare, and with `tails` for continuous draws too."""
+        sources, touched = self._rare_sources(tails)
+        yield from self.plain_losses(np.flatnonzero(~touched))
+        special = np.flatnonzero(touched)
         for part in chunks(len(special), self.laws_at_once):
             try:
                 yield from list(self._with_twins(special[part], sources, rare.FARTHEST))
@@ -151,70 +101,54 @@ class Batch:
         for part in chunks(len(self.group.laws), self.laws_at_once):
             list(self._evaluate(np.arange(part.start, part.stop), lambda: rare.Extremes(self.sampler)))
 
-    def _rare_sources(self) -> tuple[list[Node | Factor], Array]:
+    def _rare_sources(self, tails: bool) -> tuple[list[Node | Factor], Array]:
         """What is worth forcing, and under which laws."""
-        group = self.group
-        sources: list[Node | Factor] = []
-        touched = np.zeros(len(group.laws), bool)
-        frame = Frame(group.laws)
-        for draw in group.draws:
-            numbers, where = math.prod(draw.full_shape), np.asarray(self.tails)
-            if kind_of(draw).offers("support") and not draw.args[0].draws:
-                listed = rare.rare_values(frame[draw.args[0]], numbers)
-                where = np.asarray(False) if listed is None else listed[2].any(-1)
-                where = (
-                    where.reshape(len(where), -1).any(1) if draw.coordinates and where.ndim else where.any()
-                )
-            if numbers and where.any():
-                sources.append(draw)
-                touched |= where
+        group, frame = self.group, Frame(self.group.laws)
+        found: list[tuple[Node | Factor, Any]] = []
+        for draw in (draw for draw in group.draws if math.prod(draw.full_shape)):
+            if not kind_of(draw).offers("support") or draw.args[0].draws:
+                found.append((draw, tails))
+            elif (listed := rare.rare_values(frame[draw.args[0]], math.prod(draw.full_shape))) is not None:
+                by_law = draw.coordinates and listed[2].ndim > 1
+                found.append((draw, listed[2].reshape(len(listed[2]) if by_law else 1, -1).any(1)))
         for factor, probabilities in zip(group.factors, self.probabilities, strict=True):
-            if factor.rows and (where := rare.is_rare(probabilities, factor.rows).any(1)).any():
-                sources.append(factor)
-                touched |= where
-        return sources, touched
+            found.append((factor, rare.is_rare(probabilities, factor.rows).any(1) & (factor.rows > 0)))
+        touched = np.zeros(len(group.laws), bool)
+        for _, where in found:
+            touched |= where
+        return [source for source, where in found if np.any(where)], touched
 
-    def _with_twins(
-        self, laws: Array, sources: list[Node | Factor], reach: float
-    ) -> Iterator[tuple[int, Array, Losses]]:
-        def run(twin: bool) -> Iterator[tuple[int, Array, Array, Array, Any]]:
+    def _with_twins(self, laws: Array, sources: list[Node | Factor], reach: float) -> Iterator[Losses]:
+        def run(twin: bool) -> Iterator[Losses]:
             return self._evaluate(laws, lambda: rare.Weighted(self.sampler, sources, reach, twin))
 
-        for (index, states, regret, floor, ordinary), (*_, other, other_floor, twin) in zip(
-            run(False), run(True), strict=True
-        ):
-            place = np.searchsorted(laws, self.group.law[states])
-
-            def by_state(value: Array) -> Array:
-                return np.broadcast_to(value, (self.size, len(laws), 1))[:, place, 0]  # noqa: B023
-
-            weight = 1 / (1 + by_state(ordinary.ratio))
-            twin_weight = by_state(twin.forced) / (1 + by_state(twin.ratio))
-            regret, added = _blend(regret, other, weight, twin_weight)
-            floor = floor if floor.ndim < 2 else _blend(floor, other_floor, weight, twin_weight)[0]
-            yield (
-                index,
-                states,
-                (regret, floor, np.column_stack([added.sum(0), (added * by_state(twin.farthest)).sum(0)])),
+        for own, twin in zip(run(False), run(True), strict=True):
+            place, other = np.searchsorted(laws, self.group.law[own.states]), twin.randomness
+            weight, twin_weight, farthest = (
+                np.broadcast_to(value, (self.size, len(laws), 1))[:, place, 0]
+                for value in (
+                    1 / (1 + own.randomness.ratio),
+                    other.forced / (1 + other.ratio),
+                    other.farthest,
+                )
             )
+            own.regret, added = _blend(own.regret, twin.regret, weight, twin_weight)
+            if own.floor.ndim == 2:
+                own.floor = _blend(own.floor, twin.floor, weight, twin_weight)[0]
+            own.tails = np.column_stack([added.sum(0), (added * farthest).sum(0)])
+            yield own
 
     def _sample_frame(self, laws: Array, randomness: Any) -> Frame:
-        group, points = self.group, self.group.laws[laws]
-        shares = len(laws) == 1 and randomness is self.sampler
-        frame = (
-            _SharingFrame(points, randomness, self.memory, group.coordinates)
-            if shares
-            else Frame(points, randomness=randomness)
-        )
+        group, plain = self.group, randomness is self.sampler
+        frame = Frame(group.laws[laws], randomness=randomness)
+        if plain and len(laws) == 1:
+            frame = _SharingFrame(frame.points, randomness, self.memory, group.coordinates)
         for position, (factor, table) in enumerate(zip(group.factors, self.probabilities, strict=True)):
             # Draws run fastest in memory, since every later pass is along them.
-            counts = np.array([self._counts(position, table[law]) for law in laws], float).transpose(2, 0, 1)[
-                :, :, None
-            ]
+            counts = np.array([self._counts(position, table[law]) for law in laws], float)
+            counts = counts.transpose(2, 0, 1)[:, :, None]
             frame.counts[factor.block] = (
-                counts
-                if randomness is self.sampler
-                else randomness.recount(factor, counts, table[laws, None])
+                counts if plain else randomness.recount(factor, counts, table[laws, None])
             )
             frame.values.update({variable.key: values for variable, values in factor.atoms.values.items()})
         return group.scores[0].task.enter(frame)
@@ -227,47 +161,27 @@ class Batch:
             self.memory[key] = self.sampler.counts(self.group.factors[factor], probabilities)
         return self.memory[key]
 
-    def _evaluate(self, laws: Array, randomness: Any) -> Iterator[tuple[int, Array, Array, Array, Any]]:
-        group = self.group
-        frames = (
-            self._sample_frame(laws[part], randomness()) for part in chunks(len(laws), self.laws_at_once)
-        )
+    def _sampled(self, laws: Array, randomness: Callable[[], Any]) -> tuple[Frame, Iterator[dict[Node, Any]]]:
+        """The frame of the samples, and each score's exports in turn."""
+        scores = range(len(self.group.scores))
         if len(laws) <= self.laws_at_once:
-            frame = next(frames)
-            for draw in group.draws if frame.randomness is not self.sampler else ():
+            frame = self._sample_frame(laws, randomness())
+            for draw in self.group.draws if frame.randomness is not self.sampler else ():
                 frame[draw]  # every source enters the weights, whichever score reads it
-            exported = (self._export(frame, index) for index in range(len(group.scores)))
-        else:
-            pieces = [[self._export(frame, index) for index in range(len(group.scores))] for frame in frames]
-            sizes = [part.stop - part.start for part in chunks(len(laws), self.laws_at_once)]
-            frame = Frame(randomness=self.sampler)
-            exported = (
-                {n: _joined(n, [piece[k][n] for piece in pieces], sizes, self.size) for n in nodes}
-                for k, nodes in enumerate(group.exports)
+            return frame, (self._export(frame, index) for index in scores)
+        runs = [laws[part] for part in chunks(len(laws), self.laws_at_once)]
+        frames = (self._sample_frame(own, randomness()) for own in runs)
+        pieces = [[self._export(frame, index) for index in scores] for frame in frames]
+
+        def gathered(index: int, node: Node) -> Any:
+            return joined(
+                [piece[index][node] for piece in pieces],
+                [(self.size, len(own), 1, *node.shape) for own in runs],
             )
-        states = np.flatnonzero(np.isin(group.law, laws))
-        for index, bound in enumerate(exported):
-            score = group.scores[index]
-            members = 1 if score.task.population is None else score.task.population.members
-            numbers = (
-                self.size
-                * members
-                * max(math.prod(node.full_shape) for node in (score.answer, *score.task.inputs))
-            )
-            # A learner is fitted once for each run of states, so those are as long as memory allows.
-            for part in chunks(
-                len(states), _NUMBERS_AT_ONCE * (32 if score.draws_members else 1) / max(1, numbers)
-            ):
-                place = None if len(laws) == 1 else np.searchsorted(laws, group.law[states[part]])
-                own = {node: _by_state(node, value, place) for node, value in bound.items()}
-                counts = {block: _take(value, place, 1) for block, value in frame.counts.items()}
-                scoring = score.task.enter(Frame(group.points[states[part]], own, counts, self.sampler))
-                yield (
-                    index,
-                    states[part],
-                    *self._score(scoring, score, states[part], randomness),
-                    frame.randomness,
-                )
+
+        return Frame(), (
+            {node: gathered(index, node) for node in self.group.exports[index]} for index in scores
+        )
 
     def _export(self, frame: Frame, index: int) -> dict[Node, Any]:
         values = {node: frame[node] for node in self.group.exports[index]}
@@ -275,24 +189,45 @@ class Batch:
             frame.values.pop(key, None)
         return values
 
-    def _score(self, frame: Frame, score: Score, states: Array, randomness: Any) -> tuple[Array, Array]:
-        bad = score.task.unusable(frame, score.answer)
-        regret, floor = score.task.regret(frame, score.answer), score.task.floor(frame)
-        if bad.any() or np.isnan(regret.min()):
-            bad = np.broadcast_to(
-                bad | np.isnan(regret), np.broadcast_shapes(bad.shape, (self.size, len(states), 1))
-            )
-            state = states[np.argwhere(bad)[0][1]]
-            again = self._sample_frame(self.group.law[[state]], randomness())
-            again.points = self.group.points[[state]]
-            if isinstance(again, _SharingFrame):
-                again.memory = {}
-            bad = score.task.unusable(again, score.answer) | np.isnan(score.task.regret(again, score.answer))
-            raise failure(again, score, bad if bad.any() else np.ones((), bool))
-        shape = (self.size, len(states), 1)
-        return np.broadcast_to(regret, shape)[..., 0], np.broadcast_to(
-            floor, shape if floor.ndim > 2 else shape[1:]
-        )[..., 0]
+    def _evaluate(self, laws: Array, randomness: Callable[[], Any]) -> Iterator[Losses]:
+        group = self.group
+        samples, exported = self._sampled(laws, randomness)
+        states = np.flatnonzero(np.isin(group.law, laws))
+        for index, (score, bound) in enumerate(zip(group.scores, exported, strict=True)):
+            for own in (states[part] for part in chunks(len(states), self._states_at_once(score))):
+                place = None if len(laws) == 1 else np.searchsorted(laws, group.law[own])
+                values = {node: by_state(value, place, node.core) for node, value in bound.items()}
+                counts = {block: by_state(value, place, 1) for block, value in samples.counts.items()}
+                frame = score.task.enter(Frame(group.points[own], values, counts, self.sampler))
+                bad, regret = _judged(frame, score)
+                shape, floor = (self.size, len(own), 1), score.task.floor(frame)
+                if bad.any():
+                    first = np.argwhere(np.broadcast_to(bad, np.broadcast_shapes(bad.shape, shape)))[0]
+                    raise self._failure(score, own[first[1]], randomness())
+                floor = np.broadcast_to(floor, shape if floor.ndim > 2 else shape[1:])
+                yield Losses(
+                    index, own, np.broadcast_to(regret, shape)[..., 0], floor[..., 0], samples.randomness
+                )
+
+    def _states_at_once(self, score: Score) -> float:
+        members = 1 if score.task.population is None else score.task.population.members
+        widest = max(1, *(math.prod(node.full_shape) for node in (score.answer, *score.task.inputs)))
+        # A learner is fitted once for each run of states, so those are as long as memory allows.
+        return _NUMBERS_AT_ONCE * (32 if score.draws_members else 1) / (self.size * members * widest)
+
+    def _failure(self, score: Score, state: int, randomness: Any) -> Failed:
+        """Draws that state's samples again, this time keeping all that explains the failure."""
+        self.memory = {}
+        frame = self._sample_frame(self.group.law[[state]], randomness)
+        frame.points = self.group.points[[state]]
+        bad = _judged(frame, score)[0]
+        return failure(frame, score, bad if bad.any() else np.ones((), bool))
+
+
+def _judged(frame: Frame, score: Score) -> tuple[Array, Array]:
+    """Where the answer fails, and the regret."""
+    bad, regret = score.task.unusable(frame, score.answer), score.task.regret(frame, score.answer)
+    return (bad | np.isnan(regret) if np.isnan(regret.min()) else bad), regret
 
 
 def _blend(ordinary: Array, twin: Array, weight: Array, twin_weight: Array) -> tuple[Array, Array]:
@@ -300,26 +235,3 @@ def _blend(ordinary: Array, twin: Array, weight: Array, twin_weight: Array) -> t
     typical = np.nan_to_num(np.median(ordinary, 0), posinf=0)
     added = np.where(twin_weight > 0, twin_weight * (twin - typical), 0)
     return typical + weight * (ordinary - typical) + added, added
-
-
-def _take(value: Array, place: Array | None, core: int) -> Array:
-    axis = value.ndim - core - 2
-    return value if place is None or axis < 0 or value.shape[axis] == 1 else np.take(value, place, axis)
-
-
-def _by_state(node: Node, value: Any, place: Array | None) -> Any:
-    return (
-        tuple(_take(share, place, 0) for share in value)
-        if node.kind == "action"
-        else _take(value, place, node.core)
-    )
-
-
-def _joined(node: Node, values: list[Any], sizes: list[int], draws: int) -> Any:
-    def join(parts: Sequence[Array]) -> Array:
-        return np.concatenate(
-            [np.broadcast_to(p, (draws, size, 1, *node.shape)) for p, size in zip(parts, sizes, strict=True)],
-            1,
-        )
-
-    return tuple(map(join, zip(*values, strict=True))) if node.kind == "action" else join(values)

@@ -126,9 +126,8 @@ class _Diagnosis:
                 return node, "its answer is missing", "Answer in that case too: if observed(y) then … else …"
             return node, f"it gave {shown(self._value(node))}, and must give {score.task.requirement}", ""
         while True:
-            if (errors := self.frame.errors.get(node.key)) is not None and (
-                error := pick(errors, self.index, 0)
-            ):
+            errors = self.frame.errors.get(node.key)
+            if errors is not None and isinstance(error := pick(errors, self.index, 0), Exception):
                 return node, f"{node.detail.offer.name} raised {describe(error)}", ""
             if (short := reductions.lacks_rows(self.frame, node)) is not None and pick(
                 short, self.index, node.core

@@ -304,7 +304,7 @@ class Lattice:
         k = np.arange(low[-2], high[-2] + 1)[:, None]
         valid = (k <= left).ravel()
         # Stored atom by atom, since reductions run along the cells.
-        counts = np.empty((self.kinds, len(k), len(head)))
+        counts: Array = np.empty((self.kinds, len(k), len(head)))
         counts[:-2], counts[-2] = head.T[:, None], np.minimum(k, left)
         counts[-1] = left - counts[-2]
         counts = counts.reshape(self.kinds, -1)

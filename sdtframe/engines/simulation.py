@@ -10,7 +10,8 @@ import numpy as np
 
 from sdtframe.engines import base, rare
 from sdtframe.engines.base import Effort, Estimate, Job, Request, Run
-from sdtframe.engines.batches import Batch, Group
+from sdtframe.engines.batches import Batch
+from sdtframe.engines.groups import Group
 from sdtframe.engines.lattice import Factor
 from sdtframe.engines.noise import Part, Sampler
 from sdtframe.engines.tally import Tally
@@ -230,18 +231,17 @@ class SimulationEngine:
 
 
 def _probe(group: Group) -> None:
-    Batch(Sampler(Part(0, 0, 0, 0, rare.Extremes.COUNT)), group, tails=False).probe()
+    Batch(Sampler(Part(0, 0, 0, 0, rare.Extremes.COUNT)), group).probe()
 
 
 def _simulate(groups: Sequence[Group], parts: Sequence[Part], effort: Effort) -> list[list[Tally]]:
     tallies = [[Tally.empty(len(group.points), effort.replicates) for _ in group.scores] for group in groups]
     for part in parts:
-        sampler = Sampler(part)
+        sampler, first = Sampler(part), part.offset + part.start
         for group, own in zip(groups, tallies, strict=True):
-            for index, states, (regret, floor, tails) in Batch(sampler, group, effort.tails).losses():
-                own[index].add(
-                    states, Tally.of(regret, floor, part.offset + part.start, effort.replicates, tails)
-                )
+            for found in Batch(sampler, group).losses(effort.tails):
+                tally = Tally.of(found.regret, found.floor, first, effort.replicates, found.tails)
+                own[found.score].add(found.states, tally)
     return tallies
 
 
@@ -250,10 +250,9 @@ def _order_statistics(group: Group, parts: Sequence[Part], levels: Array) -> lis
     losses = np.empty((len(group.scores), len(group.points), 2, draws))
     for part in parts:
         columns = slice(part.offset + part.start, part.offset + part.stop)
-        for index, states, (regret, floor, _) in Batch(
-            Sampler(part), group, tails=False, forcing=False
-        ).losses():
-            losses[index, states, :, columns] = base.measures(regret, floor).transpose(1, 2, 0)
+        for found in Batch(Sampler(part), group).plain_losses(np.arange(len(group.laws))):
+            both = base.measures(found.regret, found.floor)
+            losses[found.score, found.states, :, columns] = both.transpose(1, 2, 0)
     losses.sort(-1)
     # Two binomial standard errors either side of the rank bracket the quantile, whatever the distribution.
     spread = 2 * np.sqrt(levels * (1 - levels) / draws)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from sdtframe.cube.reduction import apply_criterion, criterion_use, finish_verdict
+from sdtframe.driver.goals import stored_arguments
 from sdtframe.driver.run import evaluate
-from sdtframe.driver.study import stored_arguments
 from sdtframe.model.model import Model
 from sdtframe.model.problem import CriterionUse, Problem
 from sdtframe.report.verdicts import Entry, entries

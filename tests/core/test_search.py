@@ -129,3 +129,26 @@ def test_a_count_of_successes_is_its_rows(cube_of):
     listed = cube_of(rule.format("sample { k ~ binomial(2000, p); j = k }", "j"))
     for other in (count, listed):
         assert other["risk"].values[:21] == pytest.approx(rows["risk"].values[:21], rel=1e-9)
+
+
+def test_heavy_tails_in_a_state_that_plain_draws_rank_low(verdict_of):
+    text = "state wild in {0, 1}\nsample 10 { DRAWS }\nestimate 0\npredictor rule = mean(y)"
+    infinite = verdict_of(
+        text.replace(
+            "DRAWS", "hidden t ~ student_t(if wild then 2 else 50); y = t * (if wild then 0.1 else 1)"
+        ),
+        method="simulate",
+    )
+    assert not infinite["trusted"].item()
+    rare = verdict_of(
+        text.replace(
+            "DRAWS", "hidden u ~ uniform(0, 1); y ~ normal(0, if wild then 1e4 * (u < 1e-7) else 1)"
+        ),
+        method="simulate",
+    )
+    assert abs(rare["value"].item() - 1) < 3 * rare["se"].item() < 0.5
+
+
+def test_a_precision_out_of_reach_is_refused(cube_of):
+    with pytest.raises(sdtframe.SdtError, match="Ask for less precision"):
+        cube_of(f"{NOISY}predictor rule = mean(y)", method="simulate", precision=1e-9)

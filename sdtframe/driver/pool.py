@@ -1,0 +1,71 @@
+"""The states on which the candidates of a tuned predictor are ranked."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sdtframe.cube.assemble import bare_cube
+from sdtframe.cube.findings import Findings
+from sdtframe.cube.reduction import apply_criterion
+from sdtframe.driver import goals
+from sdtframe.driver.tuning import tune
+from sdtframe.model.problem import Rule
+from sdtframe.numerics.arrays import Array, distinct_rows
+
+if TYPE_CHECKING:
+    from sdtframe.driver.study import Study
+
+_STREAM = 3  # of its own, or the choice would flatter the final estimate
+
+
+class Pool:
+    """Part of the grid, the peaks of each leader so far, and the nodes of each prior."""
+
+    def __init__(self, study: Study, rule: Rule) -> None:
+        self.study, self.rule, self.gauge = study, rule, study.gauge
+        self.criterion = study.problem.criteria[0]
+        self.objectives = goals.objectives(study.problem, [self.criterion])
+        self.effort = dataclasses.replace(study.effort, stream=_STREAM)
+        self.exact = self.gauge.is_exact(rule)
+        compared = any(objective.against for objective in self.objectives)
+        self.rivals = [other for other in study.rules if compared and other is not rule]
+        self.states = study.grid.points[:: 1 + len(study.grid.points) // (150 if self.exact else 30)]
+        self.nodes: dict[str, tuple[Array, Array]] = {}
+
+    def tuned(self) -> Rule:
+        gauge, rule = self.gauge, self.rule
+        self.learn(dataclasses.replace(rule, intervals={}))
+        each = gauge.seconds(rule, self.effort) * len(self.states) + gauge.evaluator.table_seconds(
+            gauge.score(rule)
+        )
+        candidates = 1 + 2 ** int(np.clip(np.log2(1 / each), 3, 8))
+        return tune(
+            rule, self.rank, self.learn, candidates * len(rule.intervals), 1e-7 if self.exact else 5e-3
+        )
+
+    def rank(self, members: Sequence[Rule]) -> Array:
+        points = np.vstack([self.states, *(states for states, _ in self.nodes.values())])
+        rules = [*members, *self.rivals]
+        findings = Findings(rules, self.gauge.measure(points, rules, None, self.effort))
+        findings.arguments, start = goals.argument_values(self.study.problem, points), len(self.states)
+        for name, (_, weights) in self.nodes.items():
+            findings.weights[name] = np.pad(weights, (start, len(points) - start - len(weights)))
+            start += len(weights)
+        if len(levels := goals.levels(self.objectives)):
+            findings.levels = levels
+            findings.quantiles = self.gauge.measure(points, rules, None, self.effort, levels)
+        arguments = goals.stored_arguments(self.criterion.arguments)
+        result = apply_criterion(bare_cube(findings, len(members)), self.criterion.offer, arguments)
+        return result["value"].values[: len(members)]
+
+    def learn(self, member: Rule) -> None:
+        wanted = self.study.goals_for(self.objectives, [member])
+        extremes = [goal for goal in wanted if goal.objective.summary != "mean"]
+        peaks = self.study.searcher.search(extremes, self.effort)
+        states = np.vstack([self.states, *(found.points[: 8 if self.exact else 2] for found in peaks)])
+        self.states = states[distinct_rows(states)[0]]
+        self.study.integrate(wanted, self.effort, self.nodes)
