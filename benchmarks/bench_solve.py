@@ -7,27 +7,21 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from harness import ROOT, cells, heading, row, shown, timed
 from scipy.stats import binom
 from threadpoolctl import threadpool_limits
 
 import sdtframe
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = ROOT / "examples"
 GAP = 1e-3
 PATIENCE = 16.0  # seconds for one baseline; if it has not reached the gap by then, the ratio is a lower bound
 
 Bounds = Iterator[tuple[float, float]]
-
-
-def timed(action: Callable[[], Any]) -> tuple[float, Any]:
-    start = time.process_time()
-    result = action()
-    return time.process_time() - start, result
 
 
 def normalised(logs: np.ndarray) -> np.ndarray:
@@ -89,12 +83,12 @@ def trial_on_grid(n_control: int, n_treated: int, fictitious: bool) -> Bounds:
 
 
 def learn(bounds: Bounds) -> tuple[float, float, float]:
-    start, lower, upper = time.process_time(), 0.0, np.inf
+    start, lower, upper = time.perf_counter(), 0.0, np.inf
     for below, above in bounds:
         lower, upper = max(lower, below), min(upper, above)
-        if upper - lower <= GAP * lower or time.process_time() - start > PATIENCE:
+        if upper - lower <= GAP * lower or time.perf_counter() - start > PATIENCE:
             break
-    return time.process_time() - start, lower, upper
+    return time.perf_counter() - start, lower, upper
 
 
 def one_run(name: str, overrides: dict[str, Any]) -> Any:
@@ -117,14 +111,14 @@ def race(work: str, baseline: str, bounds: Bounds, ours: tuple[float, Any]) -> N
     assert lower <= optimum.upper and optimum.lower <= upper * 1.002, f"{work}: the answers differ"
     reached = upper - lower <= GAP * lower
     note, more = ("", "") if reached else (f", stopped at a gap of {upper / lower - 1:.2%}", "> ")
-    print(
-        f"| {work} | {baseline}{note} | {more}{theirs:.2f} s | {seconds:.2f} s | {more}{theirs / seconds:.0f}× | 100× |"
+    cells(
+        work, baseline + note, more + shown(theirs), shown(seconds), f"{more}{theirs / seconds:.0f}×", "100×"
     )
 
 
 def main() -> None:
     solved("missing_outcomes", 1e-4, n=2)  # imports
-    print("| work | baseline | baseline time | our time | ratio | target |\n|---|---|---|---|---|---|")
+    heading("work", "baseline", "baseline time", "our time", "ratio", "target")
     for name, overrides in [
         *(("missing_outcomes", {"n": n}) for n in (10, 50, 200)),
         ("two_arm_trial", {"n": 100}),
@@ -135,7 +129,7 @@ def main() -> None:
         assert optimum.lower <= cube["regret"].max("state").min() * (1 + 1e-9)
         work = f"solve {name}, " + ", ".join(f"{key} = {value}" for key, value in overrides.items())
         target = "at most 100 runs" if name == "missing_outcomes" else "solves"
-        print(f"| {work} | one run | {run:.2f} s | {seconds:.2f} s | {seconds / run:.0f} runs | {target} |")
+        row(work, "one run", run, seconds, target, f"{seconds / run:.0f} runs")
     ours = solved("missing_outcomes", GAP, n=50)
     race("0.1% gap, missing_outcomes, n = 50", "multiplicative weights", missing_by_weights(50, 0.5), ours)
     ours = solved("design/unequal_arms", GAP, n_control=20, n_treated=7)

@@ -10,6 +10,7 @@ import warnings
 from typing import Any
 
 from sdtframe.cli import options as shared
+from sdtframe.cli.solve import run_arguments
 from sdtframe.plugin.offers import Command
 from sdtframe.report.formats import format_rows, with_error
 
@@ -80,12 +81,7 @@ def _run(options: argparse.Namespace) -> None:
             criterion=options.criterion,
             best_possible=options.best_possible,
             tolerance=options.tolerance,
-            draws=options.draws,
-            seed=options.seed,
-            method=options.method,
-            client=client,
-            workers=options.workers,
-            progress=True,
+            **run_arguments(options, client),
         )
     rows: list[Any] = table.to_dict("records")
     sys.stdout.write(

@@ -7,6 +7,7 @@ import sys
 from typing import Any
 
 from sdtframe.cli import options as shared
+from sdtframe.cli.solve import run_arguments
 from sdtframe.plugin.offers import Command
 from sdtframe.report.formats import format_rows, with_error
 
@@ -58,12 +59,7 @@ def _run(options: argparse.Namespace) -> None:
             criterion=options.criterion,
             start=options.start,
             up_to=options.up_to,
-            draws=options.draws,
-            seed=options.seed,
-            method=options.method,
-            client=client,
-            workers=options.workers,
-            progress=True,
+            **run_arguments(options, client),
         )
     rows: list[Any] = table.to_dict("records")
     title = table.attrs["title"] or "value"

@@ -6,6 +6,7 @@ import argparse
 import sys
 import warnings
 from pathlib import Path
+from typing import Any
 
 from sdtframe.cli import options as shared
 from sdtframe.cube.storage import check_writable
@@ -34,6 +35,12 @@ def _configure(parser: argparse.ArgumentParser) -> None:
     shared.add_method(parser)
     shared.add_workers(parser)
     shared.add_format(parser)
+
+
+def run_arguments(options: argparse.Namespace, client: Any) -> dict[str, Any]:
+    """What `solve`, `size` and `best_design` take as `evaluate` does."""
+    given = {name: getattr(options, name) for name in ("draws", "seed", "method", "workers")}
+    return given | {"client": client, "progress": True}
 
 
 def _check_outputs(options: argparse.Namespace) -> None:
@@ -66,12 +73,7 @@ def _run(options: argparse.Namespace) -> None:
             tolerance=options.tolerance,
             prior=options.prior,
             compare=not options.no_compare,
-            draws=options.draws,
-            seed=options.seed,
-            method=options.method,
-            client=client,
-            workers=options.workers,
-            progress=True,
+            **run_arguments(options, client),
         )
     sys.stdout.write(format_solution(solution, options.format))
     for caution in cautions(solution) if options.format != "table" else ():
