@@ -35,8 +35,10 @@ def blend(parts: xr.Dataset, weights: xr.DataArray, dim: str) -> xr.Dataset:
     paired = np.sqrt((noise**2).sum("replicate") / (groups * (groups - 1)))
     flags = {name: parts[name].all(dim) for name in ("searched", "certified")}
     state = parts["state"].isel({dim: (weights + 0 * parts["state"]).argmax(dim)})
-    return value.to_dataset(name="value").assign(
-        se=se.where(paired == 0, paired), noise=noise, state=state, **flags
+    return (
+        value.to_dataset(name="value")
+        .assign(se=se.where(paired == 0, paired), noise=noise, state=state)
+        .assign(flags)
     )
 
 

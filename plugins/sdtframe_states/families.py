@@ -109,11 +109,6 @@ class Monotone(sdtframe.Region):
         # Either sweep alone would undo every move against its direction; their mean is a member too.
         return ((forward + backward).T / 2)[:, :: self.direction]
 
-    def neighbours(self, point: Array) -> Array:
-        """The same shape, higher or lower: where every step is at a limit, no element can move alone."""
-        shifts = (self.upper - self.lower) * np.outer([-1, 1], 3.0 ** -np.arange(1, 9))
-        return self.project(point + shifts.reshape(-1, 1))
-
     def vertices(self, rng: np.random.Generator, count: int) -> Array:
         """Flat, then one run of full steps, or full steps at random; from the bottom or to the top."""
         position, kind = np.arange(self.size), np.arange(count)[:, None] % 6

@@ -62,7 +62,7 @@ def climb(
         step = _Step(space, piece, values, found, rows, unit, noisy)
         tolerance = _TOLERANCE * np.abs(found.value[rows]) + 0.25 * found.se[rows]
         step.poll(hop=hopping)
-        hopping = step.hopped or bool(space.values)
+        hopping = step.hopped or bool(space.values) or (bool(space.regions) and round_ % 2 == 1)
         # After a complete scan every peak has a climber close by, so none needs to come from afar.
         nearby = step.promise_within(_NEARBY / radius[rows]) * (2 if round_ else 4)
         outrun = scan.complete & (step.value + nearby + 2 * step.se < leader(rows) - tolerance)
@@ -77,7 +77,9 @@ def climb(
         behind = step.value + 2 * step.se + (2 if noisy else 20) * hope < leader(rows) - tolerance
         done = outrun | ((hope <= tolerance) & close) | ((slowing | noisy) & behind)
         done |= (radius[rows] < 1e-10) | ~np.isfinite(step.value)
-        shrink = np.where(gain > tolerance, np.clip(distance / 2, 1 / 8, 4), 1 / 6)
+        # A fit that promised far more than came of it was made over too wide a stencil.
+        growth = np.where((gain < step.promise / 8) & (round_ > 1) & (not noisy), 1 / 2, 4)
+        shrink = np.where(gain > tolerance, np.clip(distance / 2, 1 / 8, growth), 1 / 6)
         shrink = np.maximum(np.where(hope <= tolerance, 1 / 32, shrink), 0.25 * noisy)
         radius[rows], gained[rows] = np.minimum(radius[rows] * shrink, 0.5), gain
         rows = _apart(rows[~done], found, space, scan)
@@ -260,7 +262,16 @@ class _Step:
         uphill = self.uphill / (np.abs(self.uphill).max(1, keepdims=True, initial=0) + 1e-300) * improved
         onward = (self.here - earlier)[:, self.space.free] / self.unit * improved
         far = np.abs(newton).max(1, keepdims=True, initial=0) > 2
-        moves = [newton, newton / 4 * far, newton * 4 * far, uphill, 4 * uphill, 16 * uphill, onward]
+        moves = [
+            newton,
+            newton / 4 * far,
+            newton * 4 * far,
+            uphill,
+            4 * uphill,
+            16 * uphill,
+            onward,
+            4 * onward,
+        ]
         if (
             len(self.space.free) > _FULL_QUADRATIC or self.space.regions
         ):  # where the fit knows little of the curvature

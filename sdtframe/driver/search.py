@@ -44,6 +44,7 @@ class _Budget:
     climb_draws: int
     level: float | None
     rounds: int = 80  # of climbing
+    polish_draws: int = 0  # for a second climb from the best states, if that is affordable
 
 
 def affordable_draws(
@@ -110,9 +111,13 @@ class Searcher:
                 for goal, own in zip(chosen, surfaces, strict=True)
             ]
             climbing = dataclasses.replace(effort, draws=budget.climb_draws)
-            results.update(
-                zip(indices, self._climb(scan, chosen, scanned, climbing, budget.rounds), strict=True)
-            )
+            found = self._climb(scan, chosen, scanned, climbing, budget.rounds)
+            if budget.polish_draws:  # few draws stop a climb early on a flat ridge
+                polishing = dataclasses.replace(effort, draws=budget.polish_draws)
+                found = self._climb(
+                    scan, chosen, [(own.points[:2], own) for own in found], polishing, budget.rounds
+                )
+            results.update(zip(indices, found, strict=True))
         return [results[index] for index in range(len(goals))]
 
     def _budget(self, goal: Goal, effort: Effort) -> _Budget:
@@ -135,7 +140,11 @@ class Searcher:
             / climb_draws
         )
         rounds = states / (_NOISY_STARTS * (2 * len(self.space.free) + 4))
-        return dataclasses.replace(budget, rounds=int(2 ** np.clip(np.log2(rounds), 1, 4).round()))
+        polish = affordable_draws(gauge, goal.rules, effort, 0.01, 0, 8) if len(self.space.free) > 1 else 0
+        polish = polish if polish >= 4 * climb_draws and rounds >= 32 else 0
+        return dataclasses.replace(
+            budget, rounds=int(2 ** np.clip(np.log2(rounds), 1, 4).round()), polish_draws=polish
+        )
 
     def _surfaces(
         self, scan: Scan, goals: Sequence[Goal], effort: Effort, on_grid: dict[int, Estimate]
@@ -183,7 +192,7 @@ class Searcher:
         effort: Effort,
         rounds: int,
     ) -> list[Peaks]:
-        space, noisy = self.space, effort.draws > 0
+        space, noisy = self.space, bool(effort.draws)
         if scan.complete and not len(space.free):  # every state has been seen
             return [peaks for _, peaks in scanned]
         owner = np.repeat(np.arange(len(goals)), [len(starts) for starts, _ in scanned])

@@ -84,10 +84,12 @@ class Evaluator:
             return "its integral does not converge, so its risk may be infinite"
         most, draws = _MOST_SECONDS[self.method], draws_of(score.variables)
         factors = self.factors(score)
-        if (from_moments := self._moments.engine(score, factors, most)) is not None:
+        seconds = 0 if factors is None else counts.total_seconds(factors, score, self._states)
+        # On finite rows 'exact' stands for the sum over samples, so it refuses one that is too large.
+        refused = self.method == "exact" and seconds > most
+        if not refused and (from_moments := self._moments.engine(score, factors, most)) is not None:
             return from_moments
         if factors is not None:
-            seconds = counts.total_seconds(factors, score, self._states)
             apart = contest(score, factors) if seconds > 0.5 and not self.problem.needs_quantiles else None
             if apart and self._states * apart.seconds(score, Effort()) < min(seconds, most / 30):
                 return apart

@@ -25,8 +25,17 @@ class Region:
         raise NotImplementedError
 
     def neighbours(self, point: Array) -> Array:
-        """Members worth trying from `point` that no short move along a coordinate reaches, one a row."""
-        return np.zeros((0, len(point)))
+        """Members worth trying from `point` that no short move along a coordinate reaches, one a row.
+
+        By default, all elements or a run of them shifted together: where neighbours bind each other,
+        none can move alone.
+        """
+        size, rng = len(point), np.random.default_rng(np.frombuffer(point.tobytes(), np.uint32))
+        ends = np.sort(np.clip(rng.integers(-(size // 2), size + 1 + size // 2, (32, 2)), 0, size))
+        ends[:8] = 0, size
+        runs = (np.arange(size) >= ends[:, :1]) & (np.arange(size) < ends[:, 1:])
+        shifts = runs * (self.upper - np.asarray(self.lower)) * 3.0 ** -(1 + np.arange(32)[:, None] % 8)
+        return self.project(point + np.vstack([shifts, -shifts]))
 
     def sample(self, rng: np.random.Generator, count: int) -> Array:
         """`count` members drawn from the default prior, which is uniform where that has a meaning."""

@@ -7,7 +7,6 @@ import itertools
 import math
 import numbers
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -17,10 +16,10 @@ from sdtframe import limits
 from sdtframe.driver import goals
 from sdtframe.driver.gauge import Gauge, Goal
 from sdtframe.driver.grid import starting_grid
-from sdtframe.driver.progress import Progress
 from sdtframe.driver.run import checked_effort
 from sdtframe.driver.search import Searcher
 from sdtframe.driver.space import Space
+from sdtframe.driver.working import working
 from sdtframe.engines.base import Effort, Unsuitable
 from sdtframe.engines.evaluator import Evaluator
 from sdtframe.engines.executor import Executor
@@ -84,7 +83,7 @@ def size(
             f"{model.file}: the model has no predictor. Add a line such as: predictor average = mean(y)"
         )
     others, rows = {name: values for name, values in model.designs.items() if name != over}, []
-    with closing(Progress(progress)) as display, Executor(workers, client, display.advance) as executor:
+    with working(model, seed, client, workers, progress) as (executor, display):
         for values in itertools.product(*others.values()):
             sizes = _Sizes(model, over, dict(zip(others, values, strict=True)), int(start), int(up_to))
             for label in labels if sizes.smallest is not None else ():

@@ -6,7 +6,6 @@ import dataclasses
 import math
 import numbers
 import warnings
-from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,10 @@ import numpy as np
 from sdtframe.cube.reduction import criterion_use
 from sdtframe.driver import goals
 from sdtframe.driver.grid import starting_grid
-from sdtframe.driver.progress import Progress
 from sdtframe.driver.run import checked_effort
 from sdtframe.driver.space import Space
+from sdtframe.driver.working import working
 from sdtframe.engines.base import Job
-from sdtframe.engines.executor import Executor
 from sdtframe.errors import ModelError, SdtError
 from sdtframe.model.model import Model
 from sdtframe.model.problem import CriterionUse, Problem
@@ -65,7 +63,7 @@ def solve(
         jobs = _jobs(model, objective, float(tolerance))
     rivals = compare and any(not rule.is_oracle for rule in model.first.rules)
     entries = judged(model, use, Options(draws, seed, method, client, workers, progress)) if rivals else []
-    with closing(Progress(progress)) as display, Executor(workers, client, display.advance) as executor:
+    with working(model, seed, client, workers, progress) as (executor, display):
         display.phase("solving")
         results: list[Found] = executor(jobs)
     problems: list[Problem] = [job.arguments[0] for job in jobs]
