@@ -171,8 +171,7 @@ def _axes(
     while cost(counts(step)) > max(affordable, plentiful) and step < 1e9:
         step *= 1.2
     own = [len(grid[column]) for column in free]
-    beyond = len(free) > 6 and cost(counts(step)) > 4 * max(affordable, plentiful)  # even at its coarsest
-    if beyond or step > _STEP and math.prod(counts(step)) <= 1.5 ** len(free) * math.prod(own):
+    if step > _STEP and math.prod(counts(step)) <= 1.5 ** len(free) * math.prod(own):
         return grid, False
     axes = list(grid)
     for index, column in enumerate(free):
