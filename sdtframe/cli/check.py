@@ -41,8 +41,9 @@ def _duration(seconds: float) -> str:
 def _plan(study: Study) -> list[dict[str, str]]:
     families: dict[tuple[str, str], int] = {}
     for rule in study.rules:
-        engine = study.gauge.evaluator.engine(study.gauge.score(rule))
-        key = (rule.name, f"{engine.method}: {engine.description}")
+        evaluator, score = study.gauge.evaluator, study.gauge.score(rule)
+        engine = evaluator.engine(score)
+        key = (rule.name, f"{engine.method}: {evaluator.why_simulated.get(score.key, engine.description)}")
         families[key] = families.get(key, 0) + 1
     design = {"design": design_words(study.problem)} if study.problem.design else {}
     return [

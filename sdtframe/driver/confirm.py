@@ -24,7 +24,7 @@ _PILOT_STATES, _PILOT_DRAWS = 6, 125
 _CONTENDERS = 8
 _EDGE_SHARE = 1e-3
 _HEAVY_SHARE = 0.25
-_ENOUGH_DRAWS = 30_000
+_ENOUGH_DRAWS, _PATIENCE_SECONDS = 30_000, 0.3
 
 
 def doubtful(estimate: Estimate) -> Array:
@@ -81,12 +81,19 @@ def confirm(
     winners = _race(gauge, goals, peaks, effort)
     final = dataclasses.replace(effort, draws=2 * effort.draws, stream=_FINAL, tails=True, replicates=True)
     estimates: dict[int, list[Estimate]] = {}
+
+    def wants_draws(index: int) -> bool:
+        """Cheap draws are added at the first sign of a rough tail; dear ones only against real doubt."""
+        dominance = max(0 if e.dominance is None else e.dominance[0] for e in estimates[index])
+        if 4 * final.draws <= affordable_draws(gauge, goals[index].rules, effort, _PATIENCE_SECONDS, 1, 128):
+            return dominance > 0.5
+        return dominance > 1 and final.draws < max(8 * effort.draws, min(_ENOUGH_DRAWS, 32 * effort.draws))
+
     pending = list(range(len(goals)))
     while pending:
         found = gauge.estimates([goals[k] for k in pending], [winners[k].point for k in pending], final)
         estimates.update(zip(pending, found, strict=True))
-        enough = final.draws >= max(8 * effort.draws, min(_ENOUGH_DRAWS, 32 * effort.draws))
-        pending = [k for k in pending if not enough and any(doubtful(e).any() for e in estimates[k])]
+        pending = list(filter(wants_draws, pending))
         final = dataclasses.replace(final, draws=4 * final.draws)
     return [
         (_summary(gauge, goal, winners[k], estimates[k], peaks[k].certified), estimates[k][0])

@@ -74,7 +74,7 @@ def switches(nodes: Iterable[Node]) -> list[Node]:
     """The comparisons of states within `nodes`."""
     compares = set(logic.COMPARISONS.values())
     found = (node for node in walk(nodes, through_variables=True) if function_of(node) in compares)
-    return [node for node in found if node.roles == {"state"} and not node.shape]
+    return [node for node in found if node.roles == {"state"} and not node.shape and not node.draws]
 
 
 def _all_of(conditions: Iterable[list[Piece]]) -> list[Piece]:

@@ -33,19 +33,21 @@ class Pool:
         self.exact = self.gauge.is_exact(rule)
         compared = any(objective.against for objective in self.objectives)
         self.rivals = [other for other in study.rules if compared and other is not rule]
-        self.states = study.grid.points[:: 1 + len(study.grid.points) // (150 if self.exact else 30)]
+        most = int(np.clip(0.01 / self.gauge.seconds(rule, self.effort), 4, 150 if self.exact else 30))
+        self.states = study.grid.points[
+            np.unique(np.linspace(0, len(study.grid.points) - 1, most).astype(int))
+        ]
         self.nodes: dict[str, tuple[Array, Array]] = {}
 
     def tuned(self) -> Rule:
         gauge, rule = self.gauge, self.rule
         self.learn(dataclasses.replace(rule, intervals={}))
-        each = gauge.seconds(rule, self.effort) * len(self.states) + gauge.evaluator.table_seconds(
-            gauge.score(rule)
+        each = gauge.seconds(rule, self.effort) * len(self.states)
+        candidates = 1 + 2 ** int(
+            np.clip(-np.log2(each + gauge.evaluator.table_seconds(gauge.score(rule))), 3, 8)
         )
-        candidates = 1 + 2 ** int(np.clip(np.log2(1 / each), 3, 8))
-        return tune(
-            rule, self.rank, self.learn, candidates * len(rule.intervals), 1e-7 if self.exact else 5e-3
-        )
+        finest = 5e-3 if not self.exact else 1e-7 if each < 0.02 else 3e-5
+        return tune(rule, self.rank, self.learn, candidates * len(rule.intervals), finest)
 
     def rank(self, members: Sequence[Rule]) -> Array:
         points = np.vstack([self.states, *(states for states, _ in self.nodes.values())])

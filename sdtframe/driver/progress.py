@@ -67,10 +67,11 @@ class Progress:
         if executor.idle:
             return ", waiting for a worker to join the cluster"
         resumed = " (resumed)" if executor.recalled else ""
-        if not executor.computed:
+        left, spent = executor.waiting + self.unasked(), now - self._work_began
+        # The first sliver of work says little of the pace.
+        if not executor.computed or (executor.computed < left / 50 and spent < _LOG_SECONDS):
             return resumed
-        pace = (now - self._work_began) / executor.computed
-        return f", about {duration(pace * (executor.waiting + self.unasked()))} left{resumed}"
+        return f", about {duration(spent / executor.computed * left)} left{resumed}"
 
     def _write(self, line: str) -> None:
         if self.watched:  # a line that wraps cannot be rewritten

@@ -50,7 +50,8 @@ def tune(rule: Rule, rank: Rank, learn: Learn, candidates: int, finest: float) -
         for _ in range(12):
             values = rank([member(share) for share in shares])
             leader = _middle_of_best(shares, values)
-            if shares[leader].tobytes() in learnt:
+            # Peaks move little from one close candidate to the next, so not every level looks for them anew.
+            if shares[leader].tobytes() in learnt or (level % 2 and reach >= finest and level > 1):
                 break
             learnt.add(shares[leader].tobytes())
             learn(member(shares[leader]))

@@ -102,6 +102,10 @@ class Content:
             return thing.co_code, thing.co_consts, thing.co_names, thing.co_varnames, counts
         if isinstance(thing, io.IOBase) and hasattr(thing, "name"):
             return (thing.name,)
+        if isinstance(thing, np.ufunc):
+            for library in ("numpy", "scipy.special"):
+                if getattr(sys.modules.get(library), thing.__name__, None) is thing:
+                    return library, thing.__name__, self._stamp_of(library)
         if isinstance(thing, property):
             return (thing.fget,)
         if isinstance(thing, functools.cached_property):

@@ -38,6 +38,7 @@ class Evaluator:
             len(u.values) ** len(u.lower) if u.values is not None else math.inf for u in problem.unknowns
         ]
         self._states = min(_SEARCHED_STATES, math.prod(min(count, _SEARCHED_STATES) for count in finite))
+        self.why_simulated: dict[str, str] = {}  # by the key of the score
         self._chosen: dict[str, Engine] = {}
         self._engines: dict[object, Engine] = {}
         self._factors: dict[object, list[Factor] | None] = {}
@@ -53,7 +54,9 @@ class Evaluator:
                     f"the {score.subject} cannot be evaluated exactly: {exact}",
                     "Use the method 'auto' or 'simulate'.",
                 )
-            self._chosen[score.key] = self._simulation(score) if isinstance(exact, str) else exact
+            if isinstance(exact, str):
+                self.why_simulated[score.key], exact = exact, self._simulation(score)
+            self._chosen[score.key] = exact
         return self._chosen[score.key]
 
     def give_up_exact(self, error: Unsuitable) -> None:

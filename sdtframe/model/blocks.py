@@ -96,7 +96,10 @@ class BlockChecker:
             other = leaf.detail.block
             if leaf.detail.role == "new" or (other not in (None, block) and other.count is not None):
                 use = next((s for s in syntax.walk() if s.text == leaf.detail.name), syntax)
-                advice = "Blocks are independent: draw it here too, or move both into one block."
+                advice = (
+                    "A block cannot read the rows of another. Move both into one block; or, for a second stage, "
+                    "draw the first one's total once, as in sample { s ~ binomial(5, p) }, which later blocks may use."
+                )
                 raise use.span.error(f"'{leaf.detail.name}' belongs to another block", advice)
         return node
 

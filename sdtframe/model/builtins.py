@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from sdtframe.model.expressions import Scope
 
 Arguments = dict[Any, Syntax]
 
+_signature = functools.cache(inspect.signature)
+
 
 @dataclass(frozen=True)
 class Builtin:
@@ -24,7 +27,7 @@ class Builtin:
     summary: str
 
     def signature(self) -> inspect.Signature:
-        return inspect.signature(self.form)
+        return _signature(self.form)
 
 
 def _reduction(scope: Scope, method: str, arguments: Arguments, call: Syntax) -> Node:

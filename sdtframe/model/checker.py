@@ -53,13 +53,15 @@ class Checker:
         registry: Registry,
         settings: Settings,
         design: Mapping[str, Any],
+        designs: Mapping[str, list[Any]],
     ) -> None:
         self.statements, self.file, self.settings = statements, file, settings
         self.design = dict(design)
         self.names = Names(statements)
         self.scope = Scope(Context(registry, check_call, self.names.defined_on, statements=statements), {})
         self.blocks = BlockChecker(self._declare_row)
-        self.designs: dict[str, list[Any]] = {}
+        self.designs = dict(designs)  # as far as an earlier check has found them
+        self.complete = bool(designs)
         self.excluded_by: Span | None = None
         self.unknowns: list[Unknown] = []
         self.constraints: list[Node] = []
@@ -76,6 +78,8 @@ class Checker:
         """None if a `require` rules the design out; what else is wrong with such a design does not matter."""
         failure = None
         for statement in self.statements:
+            if self.excluded_by and self.complete:
+                break
             if failure and statement.kind not in ("const", "design", "let", "require"):
                 continue
             try:
@@ -108,6 +112,9 @@ class Checker:
         self.scope.context.columns[name.text] = table.columns
 
     def _design(self, statement: Syntax, name: Syntax, domain: Syntax) -> None:
+        if name.text in self.designs:
+            self._sweep(name, self.designs[name.text])
+            return
         if is_interval(domain):
             raise domain.span.error(
                 "a design takes a set of values, not an interval", "Write {10, 50} or 10..50."

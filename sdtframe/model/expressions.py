@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -49,11 +49,27 @@ class Scope:
     names: dict[str, Node]
     in_row: bool = False  # inside a block, a variable is one row's value and not a column
     block: int | None = None  # a variable of a repeated sample stands for its column in this block
+    shared: dict[int, dict[Any, Node]] | None = None  # see `sharing`
 
     def with_names(self, names: dict[str, Node]) -> Scope:
         return dataclasses.replace(self, names=self.names | names)
 
     def node(self, syntax: Syntax) -> Node:
+        if self.shared is None or id(syntax) not in self.shared:
+            return self._checked(syntax)
+        known, key = self.shared[id(syntax)], (self.in_row, self.block)
+        if key not in known:
+            known[key] = self._checked(syntax)
+        return known[key]
+
+    def sharing(self, body: Syntax, varying: Iterable[str]) -> Scope:
+        """For checking `body` many times over: its parts that mention no `varying` name are checked once."""
+        loops = (part.children[1].text for part in body.walk() if part.kind == "comprehension")
+        names = {*varying, *loops}
+        fixed = (part for part in body.walk() if not any(inner.text in names for inner in part.walk()))
+        return dataclasses.replace(self, shared={id(part): {} for part in fixed})
+
+    def _checked(self, syntax: Syntax) -> Node:
         self.spend(1, syntax.span)
         if syntax.kind == "call":
             return self.context.call(self, syntax)

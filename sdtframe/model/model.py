@@ -38,6 +38,7 @@ class Model:
         self.statements = parse_statements(text, file)
         settings.refuse_strangers(self.statements)
         self._problems: dict[tuple[Any, ...], Problem | None] = {}
+        self.designs: dict[str, list[Any]] = {}
         checker, _ = self._check({})
         self.designs = checker.designs
         if math.prod(map(len, self.designs.values())) > limits.DESIGNS:
@@ -50,7 +51,7 @@ class Model:
         self.first = problems[0]
 
     def _check(self, design: Mapping[str, Any]) -> tuple[Checker, Problem | None]:
-        checker = Checker(self.statements, self.file, self.registry, self.settings, design)
+        checker = Checker(self.statements, self.file, self.registry, self.settings, design, self.designs)
         try:
             with np.errstate(all="ignore"):
                 problem = checker.check()

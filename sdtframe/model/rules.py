@@ -41,6 +41,9 @@ def check_rules(scope: Scope, statement: Syntax, task: Task, unknowns: int) -> l
     if len(intervals) > _MOST_TUNED:
         raise parameters.span.error(f"at most {_MOST_TUNED} parameters of one predictor can be tuned")
 
+    if parameters:
+        scope = scope.sharing(body, [*sets, *intervals])
+
     def answer(names: dict[str, Node]) -> Node:
         inner = scope.with_names(names)
         (node,) = inner.nodes(body)

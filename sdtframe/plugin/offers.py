@@ -6,6 +6,7 @@ import argparse
 import inspect
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 
@@ -23,14 +24,22 @@ class Offer:
 
     def signature(self) -> inspect.Signature:
         """The parameters as a model file sees them."""
-        parameters = inspect.signature(self.function).parameters.values()
+        return self._signature
+
+    @cached_property
+    def _declared(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    @cached_property
+    def _signature(self) -> inspect.Signature:
+        parameters = self._declared.parameters.values()
         hidden = self.supplied()
         return inspect.Signature(
             [p.replace(annotation=inspect.Parameter.empty) for p in parameters if p.name not in hidden]
         )
 
     def takes(self, parameter: str) -> bool:
-        return parameter in inspect.signature(self.function).parameters
+        return parameter in self._declared.parameters
 
 
 @dataclass(frozen=True)

@@ -170,7 +170,7 @@ def cautions(verdicts: Sequence[xr.Dataset]) -> list[str]:
     every = [entry for verdict in verdicts for entry in entries(verdict)]
     notes = {
         "cannot be trusted: a few rare samples carry the loss, and the true risk may be far higher or infinite. "
-        "No winner is named.": lambda e: not e.trusted,
+        "No winner is named. If the risk is finite, more --draws may settle it.": lambda e: not e.trusted,
         "was not searched for, so it holds only for the states in the cube.": lambda e: not e.searched,
         "is the largest found: there were too many states to rule out a higher peak.": lambda e: (
             e.searched and not e.certified and e.has_state

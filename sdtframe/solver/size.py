@@ -16,6 +16,7 @@ from sdtframe import limits
 from sdtframe.driver import goals
 from sdtframe.driver.gauge import Gauge, Goal
 from sdtframe.driver.grid import starting_grid
+from sdtframe.driver.progress import Progress
 from sdtframe.driver.run import checked_effort
 from sdtframe.driver.search import Searcher
 from sdtframe.driver.space import Space

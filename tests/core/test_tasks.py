@@ -231,3 +231,12 @@ def test_action_and_error_probabilities(cube_of):
     assert [labelled["error"].item(), labelled["bias"].item()] == pytest.approx(
         [CHANCE[3:].sum(), CHANCE[3:].sum() - 0.3]
     )
+
+
+@pytest.mark.parametrize("method", ["auto", "simulate"])
+def test_a_mixture_whose_weights_are_unknown(method, verdict_of):
+    verdict = verdict_of(
+        "state e in [0, 0.1] grid 3\nsample 5 { y ~ mixture([1 - e, e], [normal(0, 1), normal(3, 5)]) }\nestimate 0\npredictor a = mean(y)",
+        method=method,
+    )
+    assert abs(verdict["value"].item() - ((0.9 + 3.4 - 0.09) / 5 + 0.09)) <= 4 * verdict["se"].item() + 1e-9

@@ -168,8 +168,7 @@ def test_wald_mse_beta_within_a_hellinger_distance(paper, worst):
             )
             for x in ([0.02, 0.01, 0.01, 0.02], [0.02, 4, 0.01, 4], [1, 1, 1, 1])
         ]
-        # The peak lies on a nearly flat ridge beside the smallest parameters, where the search gets four digits.
-        assert found[label] == pytest.approx(max(-fit.fun for fit in fits if slack(fit.x) > -1e-9), rel=1e-4)
+        assert found[label] == pytest.approx(max(-fit.fun for fit in fits if slack(fit.x) > -1e-9), rel=1e-6)
 
 
 def test_counterfactual_outcomes(paper, worst):
