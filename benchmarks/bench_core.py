@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
-from harness import ROOT, SDT, cells, command, heading, row, timed
+from harness import ROOT, SDT, cells, command, heading, peak_memory, row, timed
 from scipy import optimize, stats
 from threadpoolctl import threadpool_limits
 
@@ -102,7 +102,7 @@ def two_arm_trial():
     # One polished start may stop on a lower ripple of the t test's ridge.
     assert (found >= expected * (1 - 1e-7)).all() and (found <= expected * 1.05).all()
     sizes = ",".join(map(str, TRIAL_SIZES))
-    memory = command(*SDT, "run", ROOT / "examples" / "two_arm_trial.sdt", "--set", f"n={sizes}")
+    memory = peak_memory(*SDT, "run", ROOT / "examples" / "two_arm_trial.sdt", "--set", f"n={sizes}")
     work = f"`two_arm_trial`, 8 sizes from 20 to 15,000, in {memory / 1e9:.2f} GB"
     row(work, "dense NumPy tables, Nelder–Mead", theirs, seconds, "5×, under 1 GB")
 
@@ -175,7 +175,7 @@ def start_up():
 
 if __name__ == "__main__":
     ours("bounded_mean", [10])
-    heading("Work", "Baseline", "Baseline time", "Our time", "Ratio", "Target")
+    heading()
     for benchmark in (missing_outcomes, two_arm_trial, missing_continuous, sim_design, start_up):
         if benchmark.__name__ in sys.argv[1:] or not sys.argv[1:]:
             benchmark()

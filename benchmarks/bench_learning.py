@@ -1,12 +1,11 @@
 """Approximate cross-validation and learners against their peers. `pip install bbai` for the first row."""
 
 import importlib.util
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from harness import heading, row, timed
 from scipy.special import expit
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegressionCV
@@ -30,20 +29,6 @@ predictor forest = sklearn("RandomForestRegressor", x, y, n_estimators = 30, ran
 """
 
 
-def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        result = work()
-        times.append(time.perf_counter() - start)
-    return min(times), result
-
-
-def row(work: str, baseline: str, theirs: float, ours: float, target: float) -> None:
-    times = " | ".join(f"{t:.3g} s" if t >= 1 else f"{1000 * t:.3g} ms" for t in (theirs, ours))
-    print(f"| {work} | {baseline} | {times} | {theirs / ours:.1f}× | {target}× |", flush=True)
-
-
 def logit_ridge() -> None:
     rng = np.random.default_rng(0)
     x = rng.normal(size=(500, 50))
@@ -56,7 +41,7 @@ def logit_ridge() -> None:
 
         theirs, losses = timed(lambda: [LogisticRegression(C=1 / p).fit(x, y).aloocv_ for p in grid], 9)
         assert grid[np.argmin(losses)] == fitted.penalty_
-        row(work, "bbai", theirs, ours, 3)
+        row(work, "bbai", theirs, ours, "3×")
     else:
         print(f"| {work} | bbai is not installed: skipped | | | | 3× |")
 
@@ -72,7 +57,7 @@ def logit_ridge() -> None:
     )
     theirs, _ = timed(lambda: exact.fit(x, y))
     assert np.isclose(1 / exact.C_, fitted.penalty_)
-    row(work, "scikit-learn's exact leave-one-out", theirs, ours, 150)
+    row(work, "scikit-learn's exact leave-one-out", theirs, ours, "150×")
 
 
 def lasso_newton(x: np.ndarray, y: np.ndarray, penalty: float, b: np.ndarray) -> np.ndarray:
@@ -119,7 +104,7 @@ def logit_lasso() -> None:
     assert np.allclose(fit.cv_loss[:3], exact, atol=5e-3)
     assert np.all(exact[range(3), fit.cv_loss[:3].argmin(1)] < exact.min(1) + 3e-3)
     work = "Tuned logit lasso, n = 400, p = 10, 14 penalties, per replication"
-    row(work, "leave-one-out by warm-started refits in NumPy", theirs / 3, ours / 500, 200)
+    row(work, "leave-one-out by warm-started refits in NumPy", theirs / 3, ours / 500, "200×")
 
 
 def verdict(text: str, plugins: Any = (), **options: Any) -> np.ndarray:
@@ -148,7 +133,7 @@ def native_least_squares() -> None:
     assert np.allclose(values, expected, rtol=0.05)
     assert all(np.allclose(answer, sample[3]) for answer, sample in zip(answers, kept, strict=True))
     work = f"Least squares in covariate_shift.sdt, {sum(counts):,} fits, one core"
-    row(work, "a loop over LinearRegression", theirs * sum(counts) / len(kept), ours, 30)
+    row(work, "a loop over LinearRegression", theirs * sum(counts) / len(kept), ours, "30×")
 
 
 def forest() -> None:
@@ -165,11 +150,11 @@ def forest() -> None:
     ours, values = timed(lambda: verdict(FOREST, draws=150, workers=2))
     assert np.allclose(values, expected)
     work = f"A random forest through sklearn(…), {len(seconds)} fits, two cores"
-    row(work, "the same fits and predictions on their own", sum(seconds), ours, 1.8)
+    row(work, "the same fits and predictions on their own", sum(seconds), ours, "1.8×")
 
 
 if __name__ == "__main__":
-    print("| work | baseline | baseline time | our time | ratio | target |\n|---|---|---|---|---|---|")
+    heading()
     with threadpool_limits(1):
         for benchmark in (logit_ridge, logit_lasso, native_least_squares, forest):
             benchmark()

@@ -6,11 +6,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from harness import heading, row, timed
 from threadpoolctl import threadpool_limits
 
 import sdtframe_shrinkage as shrinkage
@@ -27,23 +27,6 @@ for (i in c(1, seq_len(nrow(x)))) {
   cat(seconds, sprintf("%.12f", sum(log(L %*% (fit$x / sum(fit$x))))), "\\n")
 }
 """
-
-
-def timed(work, repeats=1):
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        result = work()
-        times.append(time.perf_counter() - start)
-    return min(times), result
-
-
-def row(work, baseline, theirs, ours, target, ratio=None):
-    def shown(seconds):
-        return f"{seconds:.2f} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms"
-
-    ratio = ratio or f"{theirs / ours:.1f}× faster"
-    print(f"| {work} | {baseline} | {shown(theirs)} | {shown(ours)} | {ratio} | {target} |", flush=True)
 
 
 def means(rng, shape, p, mu0, sigma0):
@@ -228,6 +211,7 @@ def theory():
 
 
 if __name__ == "__main__":
+    heading()
     parts = {part.__name__: part for part in (npeb, table, command, theory)}
     for name in sys.argv[1:] or parts:
         parts[name]()

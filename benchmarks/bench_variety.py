@@ -7,7 +7,7 @@ from pathlib import Path
 import expert_scripts
 import numpy as np
 from distributed import Client, LocalCluster
-from harness import ROOT, SDT, cells, command, heading, shown, timed
+from harness import ROOT, SDT, cells, command, heading, peak_memory, shown, timed
 
 import sdtframe
 
@@ -32,9 +32,9 @@ def compare(path, client):
         value <= np.array(expected) * 1.02 + 8 * se
     ).all()
     run = [*SDT, "run", path, "--plugin", PLUGINS]
-    whole, memory = timed(lambda: command(*run))
+    whole, memory = timed(lambda: peak_memory(*run))
     larger = TEN_TIMES.get(path.stem) or f"n={10 * found['n'].item()}"
-    larger_time, larger_memory = timed(lambda: command(*run, "--set", larger))
+    larger_time, larger_memory = timed(lambda: peak_memory(*run, "--set", larger))
     on_cluster, _ = timed(lambda: verdict(path, client))
     growth = f"{larger_time / whole:.1f}× time, {larger_memory / memory:.1f}× memory"
     method = found["method"].values.flat[-1]
@@ -78,7 +78,7 @@ def other_commands():
             ],
         }
         for title, arguments in commands.items():
-            seconds, memory = timed(lambda arguments=arguments: command(*SDT, *arguments))
+            seconds, memory = timed(lambda arguments=arguments: peak_memory(*SDT, *arguments))
             cells(title, shown(seconds), f"{memory / 1e9:.2f} GB")
 
 

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -25,14 +24,20 @@ def timed(work, repeats=1):
 
 
 def command(*arguments):
-    """Runs a process, and gives its peak memory in bytes."""
-    with tempfile.TemporaryFile() as log:
-        process = subprocess.Popen([str(argument) for argument in arguments], stdout=log, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        log.seek(0)
-        assert process.returncode == 0, log.read().decode()
-    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    finished = subprocess.run([str(argument) for argument in arguments], capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stderr
+    return finished.stdout
+
+
+def peak_memory(*arguments):
+    """Of a process, in bytes. A small launcher starts it, since a child's peak starts from its parent's."""
+    launcher = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); "
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    return int(command(sys.executable, "-c", launcher, *arguments)) * (
+        1 if sys.platform == "darwin" else 1024
+    )
 
 
 def shown(seconds):
@@ -45,6 +50,7 @@ def cells(*values):
 
 
 def heading(*names):
+    names = names or ("Work", "Baseline", "Baseline time", "Our time", "Ratio", "Target")
     print()
     cells(*names)
     cells(*["---"] * len(names))

@@ -22,7 +22,6 @@ _REACH, _KNOTS, _FINER = 6.0, 100, 64
 _CELLS = _KNOTS * _FINER
 _SCORES = (np.arange(-2, _KNOTS + 4) / _KNOTS * 2 - 1) * _REACH
 _STEEPEST = 0.06  # change of the straightened quantile across a cell; the relative error is its square over 8
-_CHUNK = 2**15
 _TINY, _BELOW_ONE = 1e-300, 1 - 2.0**-53
 
 
@@ -111,12 +110,9 @@ class _Tabulated(ByScore):
         if table is None:
             return law.from_score(scores.values)
         (values, rises), (cell, share, beyond) = table, scores.places
-        result = np.empty(len(cell))
-        for start in range(0, len(cell), _CHUNK):
-            own = slice(start, start + _CHUNK)
-            rise = rises.take(cell[own], mode="wrap")
-            rise *= share[own]
-            np.add(rise, values.take(cell[own], mode="wrap"), out=result[own])
+        result = rises.take(cell)
+        result *= share
+        result += values.take(cell)
         if len(beyond):
             result[beyond] = law.from_score(scores.values.ravel()[beyond])
         return result

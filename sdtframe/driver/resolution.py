@@ -121,11 +121,11 @@ def _separation(frame: Frame, node: Node) -> Array:
 
 def axis(space: Space, index: int, lengths: Array, step: float, at_least: int) -> Array:
     """Points along one free coordinate, `step` standard errors apart and no fewer than `at_least`."""
-    reach = np.concatenate([[0], np.cumsum(np.hypot(lengths / step, np.diff(_LINE) * (at_least - 1)))])
+    reach = np.concatenate([[0], np.cumsum(np.maximum(lengths / step, np.diff(_LINE) * (at_least - 1)))])
     shares = np.interp(np.linspace(0, reach[-1], count(lengths, step, at_least)), reach, _LINE)
     column = space.free[index]
     return np.append(space.lower[column] + shares[:-1] * space.width[index], space.upper[column])
 
 
 def count(lengths: Array, step: float, at_least: int) -> int:
-    return math.ceil(min(1e15, np.hypot(lengths / step, np.diff(_LINE) * (at_least - 1)).sum()) - 1e-9) + 1
+    return math.ceil(min(1e15, np.maximum(lengths / step, np.diff(_LINE) * (at_least - 1)).sum()) - 1e-9) + 1

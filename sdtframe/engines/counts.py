@@ -38,7 +38,7 @@ _JOB_SECONDS = 0.01
 _FULL_CHECK_SECONDS = 1.0  # a table that takes no longer is checked for failures in every cell
 _MOST_PROBABILITIES = 2**24  # of atoms in states, held at once
 _MOST_FAILING = 256
-_CUTOFF, _ROUGH_CUTOFF = 35.0, 16.0  # tails of probability below exp(−cutoff) are dropped
+_CUTOFF, _ROUGH_CUTOFF = 35.0, 13.0  # tails of probability below exp(−cutoff) are dropped
 
 
 @dataclass

@@ -20,6 +20,7 @@ from sdtframe.numerics.arrays import Array, chunks
 
 _LOG_ZERO = -1e5  # stands for log 0, so that a count of 0 times it is 0
 _MOST_KINDS_OF_ROW = 2000
+_RECTANGLE_SIDE = 96  # on longer ones, too many states have odds that would overflow
 
 
 @dataclass(frozen=True)
@@ -196,7 +197,9 @@ class Weights:
         tilt = parts.along + np.outer(odds[self.split], np.arange(len(parts.along)))
         top = tilt.max(1, keepdims=True)
         self.along = _exponential(tilt - top, 700)
-        self.across = _exponential(parts.across + logs[self.split] @ cells.counts[: cells.width].T + top, 700)
+        self.across = _exponential(
+            parts.across + logs[self.split] @ cells.counts[: cells.width].T + top, cutoff
+        )
         self.edge = None
         if not self.split.all():
             # Such odds leave the last atom few rows, so only the cells along one edge matter.
@@ -220,7 +223,7 @@ class Weights:
             table = self.table if rows is None else self.table[(rows - place - 1)[~split]]
             result[~split] = table @ values[self.edge]
         partial = along @ (values.T.reshape(-1, *self.rest.shape) * self.rest)
-        result[split] = np.einsum("wsu,su->sw", partial, across)
+        result[split] = np.vecdot(partial, across).T
         return result
 
 
@@ -234,9 +237,7 @@ class Lattice:
         if factor.block.count is None:
             self.boxes = np.array([[[part.start], [part.stop - 1]] for part in chunks(self.kinds, most)])
         else:
-            side = (
-                max(1024, 4 * math.sqrt(self.rows)) if self.kinds == 2 else max(64, 4 * math.sqrt(self.rows))
-            )
+            side = max(1024, 4 * math.sqrt(self.rows)) if self.kinds == 2 else _RECTANGLE_SIDE
             self.boxes = np.array(
                 self._split(np.zeros(self.kinds, int), np.full(self.kinds, self.rows), most, side)
             )

@@ -79,8 +79,8 @@ def sum_tiles(work: TileWork, tables: dict[Place, Tabulated]) -> TileSums:
         if expectation is not None:
             result.mass[rows] += expectation.mass
         frame = None
-        # A large family on a small tile is one matrix product, rather than a thin one for each member.
-        together = work.wanted is None and len(work.scores) > 8 and len(cells) == 1 and len(cells[0]) <= 4096
+        # All scores on a small tile are one matrix product, rather than a thin one each.
+        together = work.wanted is None and len(cells) == 1 and len(cells[0]) * len(work.scores) <= 2**22
         waiting: dict[int, Tabulated] = {}
         for index, chosen, into in work.needs(tile):
             score = work.scores[index]

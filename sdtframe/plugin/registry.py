@@ -40,6 +40,14 @@ _HOOKS: dict[str, tuple[type, str]] = {
 }
 
 
+class _Manager(pluggy.PluginManager):
+    def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
+        """pluggy inspects every name of a module closely, which costs more than a small run does."""
+        if isinstance(plugin, types.ModuleType) and not hasattr(vars(plugin).get(name), "sdtframe_impl"):
+            return None
+        return super().parse_hookimpl_opts(plugin, name)
+
+
 class Registry:
     """The installed plugins, and `plugins`: files, modules, objects with hooks, or single offers."""
 
@@ -52,7 +60,7 @@ class Registry:
         self.sources: dict[tuple[str, str], str] = {}  # (table, name) → the plugin that offers it
         self.versions: dict[str, str] = {}  # plugin → its version, or its file's digest
         self.files: list[str] = []  # the plugins that were given as files, by absolute path
-        self._manager = pluggy.PluginManager("sdtframe")
+        self._manager = _Manager("sdtframe")
         self._manager.add_hookspecs(hookspecs)
         for entry, version in installed_plugins(tuple(sys.path)):
             self._register(_guarded(entry.name, entry.load), entry.name, version, installed=True)
