@@ -28,7 +28,7 @@ from sdtframe.report.verdicts import format_verdicts
 if TYPE_CHECKING:
     from sdtframe import plot as plot
     from sdtframe import testing as testing
-    from sdtframe.report.page import write_report as write_report
+    from sdtframe.plot.page import write_report as write_report
     from sdtframe.solver.design import best_design
     from sdtframe.solver.rule import OptimalRule, load_rule
     from sdtframe.solver.size import size
@@ -52,7 +52,7 @@ _LAZY = {
     "load_rule": "sdtframe.solver.rule",
     "size": "sdtframe.solver.size",
     "solve": "sdtframe.solver.solve",
-    "write_report": "sdtframe.report.page",  # like `plot`, not in __all__: it needs an extra
+    "write_report": "sdtframe.plot.page",  # like `plot`, not in __all__: it needs an extra
     **dict.fromkeys(
         [
             "column_faults",

@@ -21,7 +21,7 @@ def _configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(options: argparse.Namespace) -> None:
-    from sdtframe.report.page import stated_verdicts, write_report
+    from sdtframe.plot.page import stated_verdicts, write_report
 
     if not options.out.lower().endswith((".html", ".htm")):
         raise SdtError(f"cannot write {options.out}: a report's name ends in .html")

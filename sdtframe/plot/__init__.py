@@ -1,4 +1,4 @@
-"""Figures of cubes, verdicts and solutions. Each is a matplotlib Figure; see docs/plots.md."""
+"""Figures of cubes, verdicts and solutions, as matplotlib Figures, and the HTML page that holds them; see docs/plots.md."""
 
 import importlib.util
 

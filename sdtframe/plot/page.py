@@ -82,7 +82,7 @@ def write_report(
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
         f"<title>{title}</title>",
-        f"<style>\n{importlib.resources.files('sdtframe.report').joinpath('page.css').read_text('utf-8')}</style>",
+        f"<style>\n{importlib.resources.files('sdtframe.plot').joinpath('page.css').read_text('utf-8')}</style>",
         f"</head>\n<body>\n<main>\n<h1>{title}</h1>",
         f'<p class="about">{escape(" ".join(line.lstrip("# ") for line in opening))}</p>',
         *(f'<p class="verdict">{escape(sentence(verdict))}</p>' for verdict in verdicts),
