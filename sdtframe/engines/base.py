@@ -14,6 +14,7 @@ from sdtframe.numerics.arrays import Array, distinct_rows
 
 MEASURES = ("regret", "risk")
 REPLICATES = 32
+LEARNER_SECONDS = 1e-3  # a guess at one fit
 
 
 @dataclass(frozen=True)
@@ -137,7 +138,8 @@ def python_seconds(answer: Node) -> float:
         return 0.0
     calls = [node for node in walk([answer]) if "opaque" in node.own_traits]
     return sum(
-        1e-3 if "new" in node.roles else 1.5e-5 * (node.rows.count or 1 if node.rows else 1) for node in calls
+        LEARNER_SECONDS if "new" in node.roles else 1.5e-5 * (node.rows.count or 1 if node.rows else 1)
+        for node in calls
     )
 
 

@@ -128,8 +128,8 @@ class Evaluator:
                     f"the {score.subject} needs whole samples, and one may hold {limits.SAMPLE_NUMBERS:,} numbers at most"
                 )
         factors = [factor for factor in factors if factor.block in counted]
-        python = base.python_seconds(score.answer) > 0
-        key = ("simulation", _view(score) if factors else None, python)
+        python = min(base.python_seconds(score.answer), base.LEARNER_SECONDS)
+        key = ("simulation", _view(score) if factors else None, python > 0, python == base.LEARNER_SECONDS)
         return self._shared(key, lambda: SimulationEngine(self.problem.variables, factors, python))
 
     def table_seconds(self, score: Score) -> float:

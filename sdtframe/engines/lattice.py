@@ -314,14 +314,20 @@ class Lattice:
         return Cells(np.ascontiguousarray(counts[:, valid]).T)
 
     def touched(self, probabilities: Array, cutoff: float) -> Array:
-        """state × tile: false only where Bernstein's bound puts the tile's probability under exp(−cutoff)."""
-        if self.factor.block.count is None or len(self.boxes) == 1:
-            return np.ones((len(probabilities), len(self.boxes)), bool)
-        centre, reach = self.rows * probabilities, _reach(self.rows, probabilities, cutoff)
+        """state × tile: false only where a bound puts the tile's probability under exp(−cutoff)."""
         result = np.ones((len(probabilities), len(self.boxes)), bool)
+        if self.factor.block.count is None or len(self.boxes) == 1:
+            return result
+        centre, reach = self.rows * probabilities, _reach(self.rows, probabilities, cutoff)
         for atom in range(self.kinds):
             result &= (centre - reach)[:, atom, None] <= self.boxes[:, 1, atom]
             result &= (centre + reach)[:, atom, None] >= self.boxes[:, 0, atom]
+        # Chernoff's bound for a convex set cuts the corners off: exp(−the least deviance of a count in the tile).
+        state, tile = np.nonzero(result)
+        mean = np.maximum(centre[state], 1e-300)
+        nearest = np.clip(mean, self.boxes[tile, 0], self.boxes[tile, 1])
+        deviance = nearest * np.log(np.maximum(nearest, 1e-300) / mean) - nearest + mean
+        result[state, tile] = deviance.sum(1) <= cutoff
         return result
 
     def survey(self, most: int) -> Cells:

@@ -22,7 +22,8 @@ from sdtframe.numerics.arrays import Array, chunks
 
 _BATCH_NUMBERS = 2**18
 _BATCH_DRAWS = 2000
-_PYTHON_DRAWS = 125  # per-sample plugins get smaller parts, so that even one state spreads over workers
+# Per-sample plugins get smaller parts, and learners the smallest, so that even one state spreads over workers.
+_PYTHON_DRAWS, _LEARNER_DRAWS = 125, 8
 _JOB_SECONDS, _LONG_JOB_SECONDS = 0.03, 0.5
 _JOBS_AT_ONCE = 512
 _PROBED_LAWS = 12
@@ -41,11 +42,13 @@ class _Unit:
 class SimulationEngine:
     method = "simulated"
 
-    def __init__(
-        self, variables: Sequence[Node], factors: Sequence[Factor] = (), python: bool = False
-    ) -> None:
-        """`variables` are all of the model's, so that no predictor's samples depend on its neighbours."""
-        self.factors, self.python = factors, python
+    def __init__(self, variables: Sequence[Node], factors: Sequence[Factor] = (), python: float = 0) -> None:
+        """`variables` are all of the model's, so that no predictor's samples depend on its neighbours.
+
+        `python` is the time that plugins spend in Python on one sample.
+        """
+        self.factors, self.python = factors, python > 0
+        self.most_draws = _LEARNER_DRAWS if python >= base.LEARNER_SECONDS else _PYTHON_DRAWS
         self.description = "simulates counts of rows" if factors else "simulates samples"
         widest = max(
             [1, *(math.prod(d.full_shape) for d in draws_of(variables) if not factors or not d.rows)]
@@ -87,7 +90,7 @@ class SimulationEngine:
         return effort.draws * (self._draw_seconds([score]) + self._loss_seconds([score]))
 
     def _parts(self, effort: Effort) -> list[Part]:
-        most = _PYTHON_DRAWS if self.python else self.batch
+        most = self.most_draws if self.python else self.batch
         batches = chunks(effort.draws, self.batch)
         return [
             Part(effort.seed, effort.stream, b.start, p.start, p.stop)
@@ -139,7 +142,8 @@ class SimulationEngine:
         # What a per-sample plugin costs is anyone's guess, so its jobs stay small.
         # A long request is cut alike whatever its draws, so that one with more finds the first in a checkpoint.
         share = sum(unit.seconds for unit in units) * size / 1000
-        target = max(_JOB_SECONDS, share, 0 if self.python else min(total / 4, _LONG_JOB_SECONDS))
+        least = _JOB_SECONDS if self.most_draws > _LEARNER_DRAWS else _LEARNER_DRAWS * base.LEARNER_SECONDS
+        target = max(least, share, 0 if self.python else min(total / 4, _LONG_JOB_SECONDS))
         bundles: list[list[_Unit]] = [[]]
         filled = 0.0
         for unit in units:
@@ -156,7 +160,7 @@ class SimulationEngine:
             each = sum(unit.seconds for unit in bundle) * size
             start = 0
             while start < len(parts):  # later jobs are longer: each is a thousandth of the work before it
-                run = parts[start : start + max(1, int(max(_JOB_SECONDS / 3, share * start) / each))]
+                run = parts[start : start + max(1, int(max(least / 3, share * start) / each))]
                 plan.append((bundle, run, each * len(run)))
                 start += len(run)
         return plan
