@@ -1,7 +1,7 @@
 """Scaling on a dask cluster, what scheduling and checkpoints cost, and the memory of a streamed cube.
 
     python benchmarks/bench_cluster.py                   # 1 and 2 workers
-    python benchmarks/bench_cluster.py 1 2 4 8 16 --seconds 60
+    python benchmarks/bench_cluster.py 1 2 4 8 16
 
 The job fits a robust regression to each sample in Python, and searches for its worst state at four sample
 sizes. Every worker is a process with one thread, and all listen on loopback only. The baseline is the same
@@ -102,7 +102,7 @@ def scaling(counts, seconds, folder):
     timed(
         sdtframe.parse(MODEL, {"n": [10]}, [sdtframe.Predictor(huber_slope)]), 2, workers=1, checkpoint=False
     )
-    each = timed(model, 25, workers=1, checkpoint=False)[1] / 25
+    each = timed(model, 1000, workers=1, checkpoint=False)[1] / 1000
     draws = 125 * max(1, round(seconds / each / 125))
     expected, alone = timed(model, draws, workers=1, checkpoint=False)
     private = {
@@ -185,7 +185,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("workers", type=int, nargs="*", default=[1, 2], help="the worker counts to time")
-    parser.add_argument("--seconds", type=float, default=15, help="roughly, of the job in one process")
+    parser.add_argument("--seconds", type=float, default=60, help="roughly, of the job in one process")
     parser.add_argument("--only", choices=["scaling", "streaming"])
     options = parser.parse_args()
     print("| work | baseline | baseline time | our time | ratio | target |\n|---|---|---|---|---|---|")

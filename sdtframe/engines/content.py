@@ -103,9 +103,10 @@ class Content:
         if isinstance(thing, io.IOBase) and hasattr(thing, "name"):
             return (thing.name,)
         if isinstance(thing, np.ufunc):
+            name = thing.__name__
             for library in ("numpy", "scipy.special"):
-                if getattr(sys.modules.get(library), thing.__name__, None) is thing:
-                    return library, thing.__name__, self._stamp_of(library)
+                if getattr(sys.modules.get(library), name, None) is thing:
+                    return library, name, self._stamp_of(library)
         if isinstance(thing, property):
             return (thing.fget,)
         if isinstance(thing, functools.cached_property):
