@@ -36,6 +36,9 @@ def count(name):
 
 def slow(y):
     if (calls := count("slow")) == int(os.environ.get("TRIP_AT", -1)):
+        import signal
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
         os.kill(os.getpid(), int(os.environ["TRIP_SIGNAL"]))
     if calls % 100 == 0:
         time.sleep(100 * float(os.environ.get("PAUSE", 0)))
