@@ -43,12 +43,17 @@ def climb(
     starts: Array,
     noisy: bool,
     rounds: int = 80,
+    referee: Values | None = None,
 ) -> Climbers:
-    """Radii are multiples of the scan's spacing. Climbers with one owner compete, and laggards stop early."""
+    """Radii are multiples of the scan's spacing. Climbers with one owner compete, and laggards stop early.
+
+    A `referee` measures on other draws. It undoes a step that only fitted the noise, and gives the results.
+    """
     found = Climbers(owner, starts.copy(), *values(owner, starts))
+    upheld = found if referee is None else Climbers(owner, starts.copy(), *referee(owner, starts))
     radius, earlier = np.full(len(owner), 0.5), [starts.copy(), starts.copy()]
     gained, hopping = np.zeros(len(owner)), True
-    rows = np.flatnonzero(np.isfinite(found.value))
+    rows, strikes = np.flatnonzero(np.isfinite(found.value)), np.zeros(len(owner), int)
 
     def leader(rows: Array) -> Array:
         best = np.full(owner.max() + 1, -np.inf)
@@ -60,7 +65,7 @@ def climb(
             break
         unit = scan.spacing(space, found.points[rows]) * radius[rows, None]
         step = _Step(space, piece, values, found, rows, unit, noisy)
-        tolerance = _TOLERANCE * np.abs(found.value[rows]) + 0.25 * found.se[rows]
+        tolerance = _TOLERANCE * np.abs(found.value[rows]) + 0.25 * upheld.se[rows]
         step.poll(hop=hopping)
         hopping = step.hopped or bool(space.values) or (bool(space.regions) and round_ % 2 == 1)
         # After a complete scan every peak has a climber close by, so none needs to come from afar.
@@ -77,13 +82,28 @@ def climb(
         behind = step.value + 2 * step.se + (2 if noisy else 20) * hope < leader(rows) - tolerance
         done = outrun | ((hope <= tolerance) & close) | ((slowing | noisy) & behind)
         done |= (radius[rows] < 1e-10) | ~np.isfinite(step.value)
+        if referee is not None:
+            undone = _overruled(referee, upheld, found, rows)
+            found.points[rows[undone]], found.value[rows[undone]] = step.here[undone], step.base[undone]
+            strikes[rows] += undone
+            done, gain = done | (strikes[rows] > 1), gain * ~undone
         # A fit that promised far more than came of it was made over too wide a stencil.
         growth = np.where((gain < step.promise / 8) & (round_ > 1) & (not noisy), 1 / 2, 4)
         shrink = np.where(gain > tolerance, np.clip(distance / 2, 1 / 8, growth), 1 / 6)
         shrink = np.maximum(np.where(hope <= tolerance, 1 / 32, shrink), 0.25 * noisy)
         radius[rows], gained[rows] = np.minimum(radius[rows] * shrink, 0.5), gain
         rows = _apart(rows[~done], found, space, scan)
-    return found
+    return upheld
+
+
+def _overruled(referee: Values, upheld: Climbers, found: Climbers, rows: Array) -> Array:
+    """Which of `rows` have moved for nothing. `upheld` follows the others."""
+    moved = rows[(found.points[rows] != upheld.points[rows]).any(1)]
+    value, se = referee(found.owner[moved], found.points[moved])
+    better = value > upheld.value[moved] + 0.05 * se
+    own = moved[better]
+    upheld.points[own], upheld.value[own], upheld.se[own] = found.points[own], value[better], se[better]
+    return np.isin(rows, moved[~better])
 
 
 def _apart(rows: Array, found: Climbers, space: Space, scan: Scan) -> Array:
@@ -109,7 +129,7 @@ class _Step:
         unit: Array,
         noisy: bool,
     ) -> None:
-        self.space, self.piece, self.values, self.unit = space, piece, values, unit
+        self.space, self.piece, self.values, self.unit, self.noisy = space, piece, values, unit, noisy
         self.owner, self.here, self.base = found.owner[rows], found.points[rows], found.value[rows]
         self.best, self.value, self.se = self.here.copy(), self.base.copy(), found.se[rows]
         count = len(space.free)
@@ -191,7 +211,9 @@ class _Step:
         ).sum(1)
         self._fit(moves[:, :fitted], gains[:, :fitted])
         improving = gains[:, stencil.shape[1] :] > 1e-10 * np.abs(self.base[:, None])
-        self.hopped = bool(improving.any())
+        # Among many noisy hops some always gain a little, so only one that beats every poll counts.
+        least = np.nan_to_num(gains[:, : stencil.shape[1]]).max(1, keepdims=True, initial=0) * self.noisy
+        self.hopped = bool((improving & (gains[:, stencil.shape[1] :] > least)).any())
         together = self.here + ((hops - self.here[:, None]) * improving[..., None]).sum(1)
         self.all_hops = np.where(np.isin(np.arange(together.shape[1]), self.space.free), together, self.here)
         for column in self.space.values:  # a sum of two moves, or its rounding, may be no member of the set

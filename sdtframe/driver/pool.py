@@ -13,6 +13,7 @@ from sdtframe.cube.findings import Findings
 from sdtframe.cube.reduction import apply_criterion
 from sdtframe.driver import goals
 from sdtframe.driver.tuning import tune
+from sdtframe.engines.base import Estimate
 from sdtframe.model.problem import Rule
 from sdtframe.numerics.arrays import Array, distinct_rows
 
@@ -38,6 +39,7 @@ class Pool:
             np.unique(np.linspace(0, len(study.grid.points) - 1, most).astype(int))
         ]
         self.nodes: dict[str, tuple[Array, Array]] = {}
+        self._known: dict[int, Estimate] = {}  # by the id of the rule
 
     def tuned(self) -> Rule:
         gauge, rule = self.gauge, self.rule
@@ -52,7 +54,7 @@ class Pool:
     def rank(self, members: Sequence[Rule]) -> Array:
         points = np.vstack([self.states, *(states for states, _ in self.nodes.values())])
         rules = [*members, *self.rivals]
-        findings = Findings(rules, self.gauge.measure(points, rules, None, self.effort))
+        findings = Findings(rules, self._measured(points, rules))
         findings.arguments, start = goals.argument_values(self.study.problem, points), len(self.states)
         for name, (_, weights) in self.nodes.items():
             findings.weights[name] = np.pad(weights, (start, len(points) - start - len(weights)))
@@ -63,6 +65,20 @@ class Pool:
         arguments = goals.stored_arguments(self.criterion.arguments)
         result = apply_criterion(bare_cube(findings, len(members)), self.criterion.offer, arguments)
         return result["value"].values[: len(members)]
+
+    def _measured(self, points: Array, rules: Sequence[Rule]) -> list[Estimate]:
+        """The pool only grows, so a rule that was ranked before needs only the states that are new."""
+        if self.nodes:
+            return self.gauge.measure(points, rules, None, self.effort)
+        behind: dict[int, list[Rule]] = {}
+        for rule in {id(rule): rule for rule in rules}.values():
+            seen = len(self._known[id(rule)].value) if id(rule) in self._known else 0
+            behind.setdefault(seen, []).append(rule)
+        for seen, some in behind.items():
+            found = self.gauge.measure(points[seen:], some, None, self.effort) if seen < len(points) else ()
+            for rule, new in zip(some, found, strict=False):
+                self._known[id(rule)] = Estimate.joined([self._known[id(rule)], new] if seen else [new])
+        return [self._known[id(rule)] for rule in rules]
 
     def learn(self, member: Rule) -> None:
         wanted = self.study.goals_for(self.objectives, [member])

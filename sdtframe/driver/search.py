@@ -23,6 +23,7 @@ from sdtframe.numerics.arrays import Array, distinct_rows
 # Of estimated work on each rule: where the sample needs a fine scan, and in any case.
 _SCAN_SECONDS, _NOISY_SCAN_SECONDS = (3.0, 0.03), (0.1, 0.01)
 _CELLS_AT_ONCE = 2**21
+_REFEREE = 16  # added to the stream of a climb
 _NOISY_STARTS, _NOISY_CLIMB_SECONDS = 3, 5.0
 
 
@@ -44,7 +45,9 @@ class _Budget:
     climb_draws: int
     level: float | None
     rounds: int = 80  # of climbing
+    noisy_starts: int = 0
     polish_draws: int = 0  # for a second climb from the best states, if that is affordable
+    referee_draws: int = 0  # for checking each step of both climbs
 
 
 def affordable_draws(
@@ -54,6 +57,11 @@ def affordable_draws(
     cost = sum(gauge.seconds(rule, effort) for rule in rules if not gauge.is_exact(rule))
     factor = 2.0 ** math.floor(math.log2(seconds / cost)) if cost else 1
     return max(min(effort.draws, 100), int(effort.draws * min(most, max(least, factor))))
+
+
+def _leaders(peaks: Peaks) -> Array:
+    """The best state, and the next if noise may have put it second."""
+    return peaks.points[:2][peaks.value[:2] + 2 * peaks.se[:2] >= peaks.value[:1]]
 
 
 class Searcher:
@@ -105,18 +113,17 @@ class Searcher:
             scanning = dataclasses.replace(effort, draws=budget.scan_draws, rough=True)
             surfaces = self._surfaces(scan, chosen, scanning, known)
             most = min(48, 1000 // (1 + len(self.space.free)) ** 2, 8 + 4000 // len(chosen))
-            most = _NOISY_STARTS if budget.scan_draws else max(6, most)
+            most = budget.noisy_starts or max(6, most)
             scanned = [
                 self._promising(scan, goal, *own, most, known)
                 for goal, own in zip(chosen, surfaces, strict=True)
             ]
             climbing = dataclasses.replace(effort, draws=budget.climb_draws)
-            found = self._climb(scan, chosen, scanned, climbing, budget.rounds)
-            if budget.polish_draws:  # few draws stop a climb early on a flat ridge
+            found = self._climb(scan, chosen, scanned, climbing, budget)
+            if budget.polish_draws:  # few draws cannot tell the way along a flat ridge
                 polishing = dataclasses.replace(effort, draws=budget.polish_draws)
-                found = self._climb(
-                    scan, chosen, [(own.points[:2], own) for own in found], polishing, budget.rounds
-                )
+                leaders = [(_leaders(own), own) for own in found]
+                found = self._climb(scan, chosen, leaders, polishing, budget)
             results.update(zip(indices, found, strict=True))
         return [results[index] for index in range(len(goals))]
 
@@ -140,10 +147,17 @@ class Searcher:
             / climb_draws
         )
         rounds = states / (_NOISY_STARTS * (2 * len(self.space.free) + 4))
-        polish = affordable_draws(gauge, goal.rules, effort, 0.01, 0, 8) if len(self.space.free) > 1 else 0
-        polish = polish if polish >= 4 * climb_draws and rounds >= 32 else 0
+        budget = dataclasses.replace(
+            budget,
+            rounds=int(2 ** np.clip(np.log2(rounds), 1, 4).round()),
+            noisy_starts=_NOISY_STARTS * int(2 ** np.clip(np.log2(rounds / 256), 0, 2).round()),
+        )
+        referee = affordable_draws(gauge, goal.rules, effort, 0.01, 0, 8)
+        if len(self.space.free) < 2 or referee < 4 * climb_draws:
+            return budget
+        referee = min(referee, 8 * climb_draws)
         return dataclasses.replace(
-            budget, rounds=int(2 ** np.clip(np.log2(rounds), 1, 4).round()), polish_draws=polish
+            budget, polish_draws=4 * climb_draws * (rounds >= 32), referee_draws=referee
         )
 
     def _surfaces(
@@ -190,7 +204,7 @@ class Searcher:
         goals: Sequence[Goal],
         scanned: Sequence[tuple[Array, Peaks]],
         effort: Effort,
-        rounds: int,
+        budget: _Budget,
     ) -> list[Peaks]:
         space, noisy = self.space, bool(effort.draws)
         if scan.complete and not len(space.free):  # every state has been seen
@@ -199,12 +213,15 @@ class Searcher:
         points = np.vstack([starts for starts, _ in scanned])
         value, se, left = np.full(len(points), -np.inf), np.zeros(len(points)), np.ones(len(points), bool)
 
-        def values(owner: Array, points: Array) -> tuple[Array, Array]:
-            return self.gauge.values(goals, owner, points, effort)
-
+        values, referee = functools.partial(self.gauge.values, goals, effort=effort), None
+        if budget.referee_draws:
+            other = dataclasses.replace(effort, draws=budget.referee_draws, stream=effort.stream + _REFEREE)
+            referee = functools.partial(self.gauge.values, goals, effort=other)
         for piece in [*space.pieces, ()]:
             if (rows := np.flatnonzero(left & space.within(piece, points))).size:
-                found = climb(space, piece, scan, values, owner[rows], points[rows], noisy, rounds)
+                found = climb(
+                    space, piece, scan, values, owner[rows], points[rows], noisy, budget.rounds, referee
+                )
                 points[rows], value[rows], se[rows], left[rows] = found.points, found.value, found.se, False
         results = []
         for index, (_, earlier) in enumerate(scanned):

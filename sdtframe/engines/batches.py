@@ -19,7 +19,7 @@ from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Node
 from sdtframe.model.tasks import Score
-from sdtframe.numerics.arrays import Array, chunks
+from sdtframe.numerics.arrays import Array, as_slice, chunks
 
 _NUMBERS_AT_ONCE = 2**17
 _LAW_AT_A_TIME = 2**13  # with this many numbers in a batch, one law keeps NumPy busy
@@ -145,21 +145,25 @@ class Batch:
             frame = _SharingFrame(frame.points, randomness, self.memory, group.coordinates)
         for position, (factor, table) in enumerate(zip(group.factors, self.probabilities, strict=True)):
             # Draws run fastest in memory, since every later pass is along them.
-            counts = np.array([self._counts(position, table[law]) for law in laws], float)
-            counts = counts.transpose(2, 0, 1)[:, :, None]
+            counts = self._counts(position, table[laws]).T[:, :, None]
             frame.counts[factor.block] = (
                 counts if plain else randomness.recount(factor, counts, table[laws, None])
             )
             frame.values.update({variable.key: values for variable, values in factor.atoms.values.items()})
         return group.scores[0].task.enter(frame)
 
-    def _counts(self, factor: int, probabilities: Array) -> Array:
-        key = (factor, probabilities.tobytes())
-        if key not in self.memory:
-            if len(self.memory) * self.size * len(probabilities) * 8 > _REMEMBERED_BYTES:
-                self.memory.clear()
-            self.memory[key] = self.sampler.counts(self.group.factors[factor], probabilities)
-        return self.memory[key]
+    def _counts(self, position: int, probabilities: Array) -> Array:
+        """atom × law × draw."""
+        factor = self.group.factors[position]
+        if probabilities.shape[1] == 2:
+            return self.sampler.binomial_counts(factor, probabilities[:, 1])
+        if len(self.memory) * self.size * probabilities.shape[1] * 8 > _REMEMBERED_BYTES:
+            self.memory.clear()
+        keys = [(position, row.tobytes()) for row in probabilities]
+        for key, row in zip(keys, probabilities, strict=True):
+            if key not in self.memory:
+                self.memory[key] = self.sampler.counts(factor, row)
+        return np.stack([self.memory[key] for key in keys], 1, dtype=float)
 
     def _sampled(self, laws: Array, randomness: Callable[[], Any]) -> tuple[Frame, Iterator[dict[Node, Any]]]:
         """The frame of the samples, and each score's exports in turn."""
@@ -195,7 +199,7 @@ class Batch:
         states = np.flatnonzero(np.isin(group.law, laws))
         for index, (score, bound) in enumerate(zip(group.scores, exported, strict=True)):
             for own in (states[part] for part in chunks(len(states), self._states_at_once(score))):
-                place = None if len(laws) == 1 else np.searchsorted(laws, group.law[own])
+                place = None if len(laws) == 1 else as_slice(np.searchsorted(laws, group.law[own]))
                 values = {node: by_state(value, place, node.core) for node, value in bound.items()}
                 counts = {block: by_state(value, place, 1) for block, value in samples.counts.items()}
                 frame = score.task.enter(Frame(group.points[own], values, counts, self.sampler))

@@ -135,6 +135,8 @@ class Evaluator:
     def table_seconds(self, score: Score) -> float:
         """A guess at the work that a score takes once, however few states it is wanted at."""
         engine = self.engine(score)
+        if isinstance(engine, IntegrationEngine):
+            return 1e-2  # each round of refinement is a pass through the interpreter
         return 1e-3 + (
             counts.total_seconds(engine.factors, score, 20) if isinstance(engine, CountsEngine) else 0
         )

@@ -63,16 +63,27 @@ def _exports(nodes: Sequence[Node], score: Score) -> Iterator[Node]:
             yield from _exports(node.parts, score)
 
 
-def by_state(value: Any, place: Array | None, core: int) -> Any:
+def by_state(value: Any, place: Array | slice | None, core: int) -> Any:
     """From one value a law to one a state; `place` gives each state's law, or is None if there is one."""
     if isinstance(value, tuple):  # the shares of actions
         return tuple(by_state(share, place, 0) for share in value)
     axis = value.ndim - core - 2
-    return value if place is None or axis < 0 or value.shape[axis] == 1 else np.take(value, place, axis)
+    return (
+        value
+        if place is None or axis < 0 or value.shape[axis] == 1
+        else value[(slice(None),) * axis + (place,)]
+    )
 
 
 def joined(values: Sequence[Any], shapes: Sequence[tuple[int, ...]]) -> Any:
     """The values of several runs of laws, side by side."""
     if isinstance(values[0], tuple):
         return tuple(joined(shares, shapes) for shares in zip(*values, strict=True))
-    return np.concatenate(list(map(np.broadcast_to, values, shapes)), 1)
+    # Draws run fastest in memory, since every later pass is along them.
+    result = np.empty(
+        (sum(shape[1] for shape in shapes), *shapes[0][2:], shapes[0][0]), np.result_type(*values)
+    )
+    result, start = np.moveaxis(result, -1, 0), 0
+    for value, shape in zip(values, shapes, strict=True):
+        result[:, start : start + shape[1]], start = value, start + shape[1]
+    return result

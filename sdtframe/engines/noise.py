@@ -17,6 +17,8 @@ from sdtframe.model.population import DRAWN_MEMBERS
 from sdtframe.numerics.arrays import Array
 from sdtframe.plugin.distribution import Distribution
 
+_SHORT = 64  # numbers in a sample
+
 
 @dataclass(frozen=True)
 class Part:
@@ -56,7 +58,9 @@ class Sampler:
 
         def drawn() -> Array:
             rng, shape = self._seeded(name, 0), (self.part.stop, 1, 1, *core)
-            return (rng.standard_normal(shape) if kind == "normal" else rng.random(shape))[self.part.start :]
+            noise = (rng.standard_normal(shape) if kind == "normal" else rng.random(shape))[self.part.start :]
+            # NumPy is slow along a short last axis, and its results keep the layout of their operands.
+            return np.asfortranarray(noise) if math.prod(core) <= min(_SHORT, len(noise) / 8) else noise
 
         return self.once((name, kind), drawn)
 
@@ -89,28 +93,39 @@ class Sampler:
 
     def counts(self, factor: Factor, probabilities: Array) -> Array:
         """atom × draw: how often each kind of row occurs."""
-        name, rows = factor.block.name, factor.rows
-        if len(probabilities) != 2:
-            return self._seeded(name, 0).multinomial(rows, probabilities, self.part.stop)[self.part.start :].T
-        noise = self.noise(name, "uniform", ()).ravel()
-        levels, rank = self.once((name, "ranked"), lambda: (np.sort(noise), noise.argsort().argsort()))
-        ones = binomial_quantiles(rows, probabilities[1], levels)[rank]
-        return np.array([rows - ones, ones])
+        rng = self._seeded(factor.block.name, 0)
+        return rng.multinomial(factor.rows, probabilities, self.part.stop)[self.part.start :].T
+
+    def binomial_counts(self, factor: Factor, chances: Array) -> Array:
+        """The same for two kinds of row, with each of `chances` for the second: atom × chance × draw."""
+
+        def ranked() -> tuple[Array, Array]:
+            noise = self.noise(factor.block.name, "uniform", ()).ravel()
+            order, rank = noise.argsort(), np.empty(len(noise), int)
+            rank[order] = np.arange(len(noise))
+            return noise[order], rank
+
+        levels, rank = self.once((factor.block.name, "ranked"), ranked)
+        distinct, place = np.unique(chances, return_inverse=True)
+        counts = np.empty((2, len(chances), len(rank)))
+        binomial_quantiles(factor.rows, distinct, levels).take(rank, 1).take(place, 0, counts[1], "clip")
+        np.subtract(factor.rows, counts[1], out=counts[0])
+        return counts
 
 
 def draw_name(node: Node) -> str:
     return f"{node.detail.block.name}: {node.detail.name}"
 
 
-def binomial_quantiles(n: int, p: float, levels: Array) -> Array:
-    """At ascending levels. Drawing by inversion gives nearby states nearby counts."""
-    if p in (0, 1):
-        return np.full(len(levels), n * p)
-    reach = 25 + 9 * math.sqrt(n * p * (1 - p))
-    k = np.arange(max(0, math.floor(n * p - reach)), min(n, math.ceil(n * p + reach)) + 1.0)
-    logs = np.zeros(len(k))
-    np.cumsum(np.log((n - k[:-1]) / k[1:] * (p / (1 - p))), out=logs[1:])
-    below = np.exp(logs - logs.max()).cumsum()
-    reached = levels.searchsorted(below / below[-1])
-    reached[1:] -= reached[:-1].copy()
-    return k.repeat(reached)
+def binomial_quantiles(n: int, chances: Array, levels: Array) -> Array:
+    """chance × level, for ascending levels. Drawing by inversion gives nearby states nearby counts."""
+    width = min(n + 1, int(52 + 18 * math.sqrt(n * (chances * (1 - chances)).max())))
+    if len(chances) > 1 and len(chances) * width > 2**20:
+        return np.vstack([binomial_quantiles(n, half, levels) for half in np.array_split(chances, 2)])
+    k = np.clip(np.floor(n * chances - width / 2), 0, n + 1 - width)[:, None] + np.arange(width)
+    odds = np.clip(chances / (1 - chances), 1e-100, 1e100)[:, None]
+    logs = np.zeros(k.shape)
+    np.cumsum(np.log((n - k[:, :-1]) / k[:, 1:] * odds), 1, out=logs[:, 1:])
+    below = np.exp(logs - logs.max(1, keepdims=True)).cumsum(1)
+    reached = levels.searchsorted(below / below[:, -1:])
+    return k.repeat(np.diff(reached, prepend=0).ravel()).reshape(len(chances), -1)

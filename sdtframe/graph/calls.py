@@ -155,7 +155,7 @@ class _Samples:
 
         def chosen(array: Array, core: int) -> Array:
             whole = np.broadcast_to(array, self.batch + array.shape[array.ndim - core :])[None]
-            return whole[np.unravel_index(samples, (1, *self.batch))]
+            return np.ascontiguousarray(whole[np.unravel_index(samples, (1, *self.batch))])
 
         rows = {}
         for block, counts in self.counts.items():

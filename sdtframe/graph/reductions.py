@@ -47,8 +47,8 @@ def _column_of_rows(frame: Frame, node: Node) -> Column:
         if weights is None:
             count = frame.derived(f"count {rank}", mask[0], lambda: Column(present).sum())
             return Column(values, present, block.count, count)
-        weights = _weighted(weights, present)
-    return Column(values, weights, block.count)
+        return Column(values, _weighted(weights, present), block.count)
+    return Column(values, weights, block.count, None if weights is None else numeric(block.count))
 
 
 def _weighted(counts: Array, present: Array) -> Array:

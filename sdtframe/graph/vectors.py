@@ -26,7 +26,8 @@ def _alike(build: Callable[[Node], Node], node: Node) -> Node:
 
 def _stack(frame: Frame, node: Node) -> Array:
     items = [numeric(frame.lifted(arg, node.rows, len(node.shape) - 1)) for arg in node.args]
-    return np.stack(np.broadcast_arrays(*items), axis=-len(node.shape))
+    # Each item stays in one piece of memory: NumPy is slow along a short last axis.
+    return np.moveaxis(np.stack(np.broadcast_arrays(*items)), 0, -len(node.shape))
 
 
 def stack(items: Sequence[Node], span: Span) -> Node:

@@ -74,6 +74,12 @@ def chunks(count: int, size: float) -> list[slice]:
     return [slice(start, min(count, start + step)) for start in range(0, count, step)]
 
 
+def as_slice(rows: Array) -> Array | slice:
+    """A slice if `rows` are consecutive, since that picks them without a copy."""
+    consecutive = len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all()
+    return slice(rows[0], rows[-1] + 1) if consecutive else rows
+
+
 def find_rows(wanted: Array, among: Array) -> Array:
     """For each row of `wanted`, the first row of `among` that equals it, or −1."""
     first, inverse = distinct_rows(np.vstack([among, wanted]))
