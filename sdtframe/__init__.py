@@ -12,6 +12,7 @@ from sdtframe.driver.run import evaluate
 from sdtframe.driver.verdict import reduce
 from sdtframe.errors import ModelError, PredictorFailure, SdtError
 from sdtframe.model.model import Model, load, parse
+from sdtframe.numerics.caching import cached_property
 from sdtframe.numerics.quadrature import normal_expectation
 from sdtframe.numerics.rounding import difference, exceeds, whole
 from sdtframe.plugin.column import Column
@@ -94,6 +95,7 @@ __all__ = [
     "column_faults",
     "competitors",
     "describe_faults",
+    "cached_property",
     "difference",
     "evaluate",
     "exceeds",

@@ -2,7 +2,7 @@
 
 import sys
 
-from sdtframe.cli import main
+from sdtframe.cli import program
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(program())

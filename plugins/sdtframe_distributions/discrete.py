@@ -17,7 +17,7 @@ _MOST_VALUES = 5_000_000
 
 def _probability(p: Array) -> Array:
     """What only rounding keeps from being 0 or 1, as 0.1 + 0.2 + 0.7 is, becomes so."""
-    return np.where(np.abs(p - 1) <= 4e-16, 1.0, np.clip(p, 0, 1))
+    return np.where(p >= 1 - 4e-16, 1.0, np.maximum(p, 0))
 
 
 class Bernoulli(sdtframe.Distribution):

@@ -37,7 +37,7 @@ class _Scores:
     def __init__(self, values: Array) -> None:
         self.values = values
 
-    @functools.cached_property
+    @sdtframe.cached_property
     def places(self) -> tuple[Array, Array, Array]:
         """The cell of each score, how far into it, and which scores lie beyond the table."""
         position = self.values.ravel() * (_CELLS / (2 * _REACH))

@@ -1,9 +1,10 @@
 """Penalised M-estimation by proximal Newton steps, on a batch of problems at once."""
 
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 
 import numpy as np
+
+import sdtframe
 
 from .losses import SQUARED, FitError, SmoothLoss
 
@@ -41,11 +42,11 @@ class Problems:
         weighted = self.columns * np.sqrt(curvature)[:, None]
         return weighted @ weighted.mT  # NumPy sees the symmetry, and does half the work
 
-    @cached_property
+    @sdtframe.cached_property
     def constant_gram(self) -> np.ndarray:
         return self.gram(self.used.astype(float))
 
-    @cached_property
+    @sdtframe.cached_property
     def complete(self) -> bool:
         return bool(self.used.all())
 
@@ -61,7 +62,7 @@ class Point:
             parts if problems.complete else (np.where(problems.used, part, 0) for part in parts)
         )
 
-    @cached_property
+    @sdtframe.cached_property
     def gram(self) -> np.ndarray:
         """The loss's Hessian, without the negative curvature that would send a step uphill."""
         if self.problems.loss is SQUARED:

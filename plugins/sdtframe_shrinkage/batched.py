@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,7 +31,7 @@ class Fits:
     lam: Array | None
     divergence: Callable[[], Array]
 
-    @cached_property
+    @sdtframe.cached_property
     def risk(self) -> Array:
         """Stein's unbiased estimate of mean ((value − μ)/se)²."""
         return np.mean(((self.values - self.estimates) / self.se) ** 2, axis=1) + 2 * self.divergence() - 1

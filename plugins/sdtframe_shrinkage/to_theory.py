@@ -8,7 +8,6 @@ is done in a basis in which V and Ω are both diagonal.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -106,34 +105,34 @@ class _Point:
     sd: Array
     nearest: Nearest
 
-    @cached_property
+    @sdtframe.cached_property
     def log_determinant(self) -> float:
         return 2 * float(np.log(self.sd[self.profile.movable]).sum())
 
-    @cached_property
+    @sdtframe.cached_property
     def deviance(self) -> float:
         return self.log_determinant + float(self.nearest.x @ self.nearest.x)
 
-    @cached_property
+    @sdtframe.cached_property
     def slope(self) -> float:
         """The deviance's derivative in τ², by the envelope theorem."""
         moves = self.profile.movable
         return float((self.profile.weights[moves] / self.sd[moves] ** 2) @ (1 - self.nearest.x[moves] ** 2))
 
-    @cached_property
+    @sdtframe.cached_property
     def gain(self) -> Array:
         return self.profile.variances / np.where(self.profile.movable, self.sd, 1)
 
-    @cached_property
+    @sdtframe.cached_property
     def correction(self) -> Array:
         return self.profile.basis @ (self.gain * self.nearest.x)
 
-    @cached_property
+    @sdtframe.cached_property
     def bias(self) -> float:
         correction = self.gain * self.nearest.x if self.profile.orthonormal else self.correction
         return float(correction @ correction)
 
-    @cached_property
+    @sdtframe.cached_property
     def saving(self) -> float:
         """−tr(V·∂correction/∂b)."""
         response = self.nearest.normals() * self.gain

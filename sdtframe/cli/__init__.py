@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib.metadata
 import io
 import os
@@ -59,6 +60,14 @@ def _parser() -> argparse.ArgumentParser:
         command.configure(subparser)
         subparser.set_defaults(command=command)
     return parser
+
+
+def program() -> int:
+    """`main`, as the whole process. The collector would spend a third of a second on what the imports make."""
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()
+    return status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

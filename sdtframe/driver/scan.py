@@ -139,7 +139,9 @@ def plan_scan(space: Space, grid: Grid, lengths: Array | None, affordable: float
         rungs = (
             6 if lengths is None else int(np.clip(np.log(1 + lengths.sum(1).max()) / np.log(3) + 2, 4, 20))
         )
-        ladders = _near_switches(space, scan.points, int(np.clip(affordable / 40, 3, 60)), rungs)
+        ladders = _near_switches(
+            space, scan.points, int(np.clip(affordable / 40, 3 if affordable > 1 else 12, 60)), rungs
+        )
         scan.points = np.vstack([scan.points, ladders[distinct_rows(ladders)[0]]])
     scan.regimes = space.problem.task.regime(scan.points)
     return scan

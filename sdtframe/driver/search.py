@@ -22,6 +22,7 @@ from sdtframe.numerics.arrays import Array, distinct_rows
 
 # Of estimated work on each rule: where the sample needs a fine scan, and in any case.
 _SCAN_SECONDS, _NOISY_SCAN_SECONDS = (3.0, 0.03), (0.1, 0.01)
+_WHOLE_TABLE_SECONDS = 4.0
 _CELLS_AT_ONCE = 2**21
 _REFEREE = 16  # added to the stream of a climb
 _NOISY_STARTS, _NOISY_CLIMB_SECONDS = 3, 5.0
@@ -139,6 +140,10 @@ class Searcher:
         # Rounded to powers of four, so that rules of about equal cost share a scan.
         affordable, plentiful = (4.0 ** min(10, round(math.log(allowed / each, 4))) for allowed in seconds)
         budget = _Budget(affordable, min(plentiful, 4.0**6), scan_draws, climb_draws, level)
+        one, whole = gauge.evaluator.spreading_seconds(gauge.score(goal.rule))
+        if whole > max(_WHOLE_TABLE_SECONDS, 3 * one * len(self.grid.points)):
+            # A fine scan would tabulate every sample. This leaves the grid, and ladders to where decisions change.
+            budget = dataclasses.replace(budget, affordable=1.0, plentiful=1.0)
         if not climb_draws:
             return budget
         # A noisy climb may cost a few seconds, or else twice what the grid did.

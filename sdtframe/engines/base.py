@@ -129,7 +129,10 @@ def laws(points: Array, coordinates: Sequence[int]) -> tuple[Array, Array]:
 
 def measures(regret: Array, floor: Array) -> Array:
     """Regret and risk on a last axis."""
-    return np.stack(np.broadcast_arrays(regret, regret + floor), -1)
+    both = np.empty((2, *np.broadcast(regret, floor).shape))
+    both[0] = regret
+    np.add(regret, floor, out=both[1, ...])
+    return both.transpose(*range(1, both.ndim), 0)
 
 
 def python_seconds(answer: Node) -> float:

@@ -21,7 +21,6 @@ from sdtframe.engines.tiles import (
     Tile,
     cell_frame,
     failing_samples,
-    feature_shape,
     in_turn,
     private_nodes,
     refuse_if_possible,
@@ -90,7 +89,7 @@ class CountsEngine:
         values = self._from_features(request, run)
         for index, (score, value) in enumerate(zip(request.scores, values, strict=True)):
             # A loss marks with NaN the states where its features have lost too many digits.
-            if (redo := np.flatnonzero(np.isnan(value[:, 0]))).size:
+            if (redo := np.isnan(value[:, 0]).nonzero()[0]).size:
                 value[redo] = self._statewise(
                     score, request.points[request.rows(index)[redo]], request.effort, None, run
                 )
@@ -154,7 +153,7 @@ class CountsEngine:
         alike: dict[tuple[int, ...], list[int]] = {}
         for position, score in enumerate(scores):
             if score.separable:
-                alike.setdefault((*feature_shape(score), *self._centre(score).shape), []).append(position)
+                alike.setdefault((*score.feature_shape, *self._centre(score).shape), []).append(position)
         for positions in alike.values():
             own = [scores[position] for position in positions]
             if wanted is None:
@@ -169,14 +168,14 @@ class CountsEngine:
             sizes = list(map(len, rows))
             centres = np.repeat([self._centre(score) for score in own], sizes, 0)[:, None]
             frame = own[0].task.enter(Frame(request.points[np.concatenate(rows)]))
-            finished = np.split(_finish(own[0], frame, np.vstack(joined), centres), np.cumsum(sizes)[:-1])
-            for position, value in zip(positions, finished, strict=True):
-                values[chosen[position]] = value
+            finished = _finish(own[0], frame, np.concatenate(joined), centres)
+            for position, size, stop in zip(positions, sizes, itertools.accumulate(sizes), strict=True):
+                values[chosen[position]] = finished[stop - size : stop]
         return values
 
     def _centre(self, score: Score) -> Array:
         centre = self._surveys[score.key].centre
-        return widen(centre, feature_shape(score)[1:]) if score.answer.kind == "number" else centre
+        return widen(centre, score.feature_shape[1:]) if score.answer.kind == "number" else centre
 
     def expected_features(
         self, scores: Sequence[Score], laws: Laws, wanted: list[Array] | None, effort: Effort, run: Run
@@ -290,6 +289,6 @@ class CountsEngine:
 
 def _finish(score: Score, frame: Frame, expected: Array, centre: Array) -> Array:
     """state × measure, from the expected features."""
-    features = list(np.moveaxis(expected.reshape(len(expected), -1, *feature_shape(score)), 1, 0))
+    features = list(expected.reshape(len(expected), -1, *score.feature_shape).swapaxes(0, 1))
     regret = score.task.regret_from(frame, features, centre)
-    return np.broadcast_to(base.measures(regret, score.task.floor(frame)), (len(expected), 1, 2))[:, 0].copy()
+    return widen(base.measures(regret, score.task.floor(frame)), (len(expected), 1, 2))[:, 0].copy()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from sdtframe import limits
-from sdtframe.engines import base, counts, integration
+from sdtframe.engines import base, counts, counts_cost, integration
 from sdtframe.engines.base import Effort, Engine, Estimate, Job, Request, Runner, Unsuitable
 from sdtframe.engines.contest import contest
 from sdtframe.engines.counts import CountsEngine
@@ -139,6 +139,13 @@ class Evaluator:
             return 1e-2  # each round of refinement is a pass through the interpreter
         return 1e-3 + (
             counts.total_seconds(engine.factors, score, 20) if isinstance(engine, CountsEngine) else 0
+        )
+
+    def spreading_seconds(self, score: Score) -> tuple[float, float]:
+        """Guesses at the work of tabulating for one state that is far from all others, and for all states."""
+        engine = self.engine(score)
+        return (
+            counts_cost.table_seconds(engine.factors, score) if isinstance(engine, CountsEngine) else (0, 0)
         )
 
     def forget_tables(self, keep_bytes: float) -> int:

@@ -19,7 +19,7 @@ import numpy as np
 
 from sdtframe.engines.base import Job, Unsuitable
 from sdtframe.engines.checkpoints import MISSING, Checkpoint
-from sdtframe.engines.shipping import Outcome, Unshippable, pack, perform, thread_pools
+from sdtframe.engines.shipping import Outcome, Unshippable, array_settings, pack, perform, thread_pools
 from sdtframe.engines.workers import Cluster, Processes, Workers
 from sdtframe.errors import SdtError
 
@@ -78,7 +78,7 @@ class Executor:
         if self.checkpoint is not None:
             self._stack.callback(self.checkpoint.close)
         self._stack.enter_context(thread_pools().limit(limits=1))
-        self._stack.enter_context(np.errstate(all="ignore"))
+        self._stack.enter_context(array_settings())
         # Once it has freed a block this large, glibc stops handing every temporary back to the system.
         np.empty(31 * 2**20, np.uint8)
         self._stack.enter_context(warnings.catch_warnings())

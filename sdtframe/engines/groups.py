@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from sdtframe.engines.tiles import private_nodes
 from sdtframe.graph.node import Node, draws_of
 from sdtframe.model.tasks import Score
 from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.caching import cached_property
 
 
 @dataclass

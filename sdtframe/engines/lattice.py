@@ -6,7 +6,6 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Block, Draw, Node, draws_of
 from sdtframe.graph.variables import checked_distribution
 from sdtframe.numerics.arrays import Array, chunks
+from sdtframe.numerics.caching import cached_property
 
 _LOG_ZERO = -1e5  # stands for log 0, so that a count of 0 times it is 0
 _MOST_KINDS_OF_ROW = 2000
@@ -194,11 +194,14 @@ class Weights:
         parts, logs = cells.separated, _logs(probabilities)
         self.rest, odds = parts.rest, logs[:, -2] - logs[:, -1]
         self.split = odds < parts.steepest
-        tilt = parts.along + np.outer(odds[self.split], np.arange(len(parts.along)))
+        # States that have the same odds but for rounding, as many on a grid do, share the dear product.
+        odds = odds[self.split]
+        _, first, self.slant = np.unique(odds.round(14), return_index=True, return_inverse=True)
+        tilt = parts.along + np.outer(odds[first], np.arange(len(parts.along)))
         top = tilt.max(1, keepdims=True)
         self.along = _exponential(tilt - top, 700)
         self.across = _exponential(
-            parts.across + logs[self.split] @ cells.counts[: cells.width].T + top, cutoff
+            parts.across + logs[self.split] @ cells.counts[: cells.width].T + top[self.slant], cutoff
         )
         self.edge = None
         if not self.split.all():
@@ -214,16 +217,17 @@ class Weights:
         """(cell × anything) → (state × anything), for all states or for `rows`."""
         if self.split is None:
             return (self.table if rows is None else self.table[rows]) @ values
-        split, along, across = self.split, self.along, self.across
+        split, along, across, slant = self.split, self.along, self.across, self.slant
         if rows is not None:
             split, place = split[rows], split.cumsum()[rows] - 1
-            along, across = along[place[split]], across[place[split]]
+            used, slant = np.unique(slant[place[split]], return_inverse=True)
+            along, across = along[used], across[place[split]]
         result = np.empty((len(split), values.shape[1]))
         if self.edge is not None:
             table = self.table if rows is None else self.table[(rows - place - 1)[~split]]
             result[~split] = table @ values[self.edge]
         partial = along @ (values.T.reshape(-1, *self.rest.shape) * self.rest)
-        result[split] = np.vecdot(partial, across).T
+        result[split] = np.vecdot(partial.take(slant, 1), across).T
         return result
 
 

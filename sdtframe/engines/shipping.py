@@ -10,7 +10,7 @@ import sys
 import time
 import types
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,10 +43,20 @@ def thread_pools() -> Any:
     return ThreadpoolController()
 
 
+@contextlib.contextmanager
+def array_settings() -> Iterator[None]:
+    """Failures are found by value. With its usual buffer, NumPy copies what it broadcasts along rows of up
+    to a few thousand numbers, and takes up to four times as long.
+    """
+    with np.errstate(all="ignore"):  # which also restores the size of the buffer
+        np.setbufsize(512)
+        yield
+
+
 def perform(job: Job) -> Outcome:
     started = time.perf_counter()
     try:
-        with np.errstate(all="ignore"):
+        with array_settings():
             return Outcome(job.function(*job.arguments), None, time.perf_counter() - started)
     except Exception as error:
         if not type(error).__module__.startswith("sdtframe"):

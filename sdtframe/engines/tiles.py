@@ -79,31 +79,23 @@ class Tabulated:
         return 500 + sum(array.nbytes for array in arrays if array is not None)
 
 
-def feature_shape(score: Score) -> tuple[int, ...]:
-    """member × elements."""
-    population = score.task.population
-    target = getattr(score.task, "target", score.answer)
-    return (
-        population.members if population is not None and "new" in score.answer.roles else 1,
-        *target.shape,
-    )
-
-
 def tabulate(frame: Frame, cells: Sequence[Cells], score: Score, centre: Array) -> Tabulated:
     sizes = tuple(len(part) for part in cells)
     bad, failing = failing_samples(frame, cells, score)
     if not score.separable:
         return Tabulated(np.zeros(0), np.zeros(0, int), None, frame[score.answer], failing)
-    tail = feature_shape(score)
+    tail = score.feature_shape
     rows: list[Array] = []
     for feature in score.task.features(frame, score.answer, centre):
         feature = widen(feature, (1, *tail))
         if failing:
             feature = np.where(bad.reshape(bad.shape + (1,) * (len(tail) - 1)), 0, feature)
-        rows += list(np.moveaxis(feature.reshape(*feature.shape[: -len(tail) - 1], -1), -1, 0))
+        feature = feature.reshape(*feature.shape[: -len(tail) - 1], -1)
+        rows += [feature[..., column] for column in range(feature.shape[-1])]
     varying = [index for index, row in enumerate(rows) if not _is_constant(row)]
-    constant = np.array([0.0 if index in varying else float(row.flat[0]) for index, row in enumerate(rows)])
-    table = np.stack([np.broadcast_to(rows[index], sizes) for index in varying]) if varying else None
+    constant = np.array([row.flat[0] for row in rows], float)
+    constant[varying] = 0
+    table = np.array([widen(rows[index], sizes) for index in varying]) if varying else None
     if table is not None and table.dtype == float and score.answer.kind == "action":
         small = table.astype(np.float32)  # halves, from ties, are the usual reason for floats here
         table = small if np.array_equal(small, table) else table

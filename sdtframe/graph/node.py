@@ -56,6 +56,7 @@ class Node:
     key: str = field(init=False)  # equal for equal computations
     depth: int = field(init=False)
     traits: frozenset[str] = field(init=False)
+    roles: frozenset[Role] = field(init=False)  # of its leaves
     coordinates: frozenset[int] = field(init=False)  # of the state, through all definitions
     _leaves: frozenset[Node] = field(init=False)
     _draws: frozenset[Node] = field(init=False)
@@ -68,6 +69,7 @@ class Node:
         self.key = hashlib.blake2b(repr(identity).encode(), digest_size=12).hexdigest()
         variable = self.variable
         self.traits = self.own_traits if variable else _union(self.own_traits, (p.traits for p in parts))
+        self.roles = frozenset([variable.role]) if variable else _union(frozenset(), (p.roles for p in parts))
         self.coordinates = _union(
             frozenset(variable.columns if variable else ()), (p.coordinates for p in parts)
         )
@@ -108,10 +110,6 @@ class Node:
     def draws(self) -> frozenset[Node]:
         """The random draws behind the value, through all definitions."""
         return self._draws | {self} if isinstance(self.detail, Draw) else self._draws
-
-    @property
-    def roles(self) -> set[Role]:
-        return {leaf.detail.role for leaf in self.leaves}
 
     @property
     def size(self) -> int:

@@ -31,7 +31,7 @@ def _mask(frame: Frame, node: Node) -> Array:
 
 def _rows_last(frame: Frame, value: Array, block: Block, rank: int) -> Array:
     value = value.reshape((1,) * (rank + 1 - value.ndim) + value.shape)
-    return widen(np.moveaxis(value, -rank - 1, -1), (frame.height(block),))
+    return widen(np.moveaxis(value, -rank - 1, -1) if rank else value, (frame.height(block),))
 
 
 def _column_of_rows(frame: Frame, node: Node) -> Column:

@@ -15,7 +15,7 @@ from sdtframe.plugin.distribution import Distribution
 
 
 def _state(frame: Frame, node: Node) -> Array:
-    return frame.points[:, node.detail.columns].reshape(len(frame.points), 1, *node.shape)
+    return frame.points.take(node.detail.columns, 1).reshape(len(frame.points), 1, *node.shape)
 
 
 def state(name: str, columns: Array, span: Span) -> Node:

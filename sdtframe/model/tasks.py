@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from sdtframe.graph.node import Node, leaves_of
 from sdtframe.graph.variables import state_words
 from sdtframe.model.population import Members, Population
 from sdtframe.numerics.arrays import Array, numeric, weigh
+from sdtframe.numerics.caching import cached_property
 from sdtframe.numerics.quadrature import NotConverged
 from sdtframe.numerics.rounding import TOLERANCE, difference
 from sdtframe.plugin.distribution import Certain, Distribution
@@ -246,7 +247,7 @@ class Score:
     task: Task
     answer: Node
 
-    @property
+    @cached_property
     def key(self) -> str:
         return type(self.task).__name__ + self.answer.key
 
@@ -258,6 +259,15 @@ class Score:
     @property
     def draws_members(self) -> bool:
         return self.task.population is not None and self.task.population.drawn
+
+    @cached_property
+    def feature_shape(self) -> tuple[int, ...]:
+        """member × elements."""
+        population, target = self.task.population, getattr(self.task, "target", self.answer)
+        return (
+            population.members if population is not None and "new" in self.answer.roles else 1,
+            *target.shape,
+        )
 
     @cached_property
     def separable(self) -> bool:

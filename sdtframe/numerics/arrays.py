@@ -28,17 +28,21 @@ def distinct_rows(matrix: Array) -> tuple[Array, Array]:
     if matrix.shape[1] == 0 or len(matrix) <= 1:
         return np.zeros(min(1, len(matrix)), int), np.zeros(len(matrix), int)
     # Sorting one 64-bit digest a row is many times faster than np.unique(axis=0).
-    digest = np.zeros(len(matrix), np.uint64)
-    for column in matrix.T:
-        digest ^= (column + 0.0).view(np.uint64)
-        for shift in (32, 29):
-            digest ^= digest >> np.uint64(shift)
-            digest *= _MIX
-    _, first, inverse = np.unique(digest, return_index=True, return_inverse=True)
-    order = np.argsort(first)
-    rank = np.empty_like(order)
-    rank[order] = np.arange(len(order))
-    return first[order], rank[inverse]
+    words = np.add(matrix.T, 0.0, dtype=float, order="C").view(np.uint64)
+    words += np.arange(len(words), dtype=np.uint64)[:, None] * _MIX
+    for shift in (32, 29):
+        words ^= words >> np.uint64(shift)
+        words *= _MIX
+    words ^= words >> np.uint64(32)
+    digest = words.sum(0)
+    order = digest.argsort()
+    digest, opens = digest[order], np.ones(len(order), bool)
+    np.not_equal(digest[1:], digest[:-1], out=opens[1:])
+    first = np.minimum.reduceat(order, opens.nonzero()[0])
+    is_first, inverse = np.zeros(len(order), bool), np.empty_like(order)
+    is_first[first] = True
+    inverse[order] = (is_first.cumsum()[first] - 1)[opens.cumsum() - 1]
+    return is_first.nonzero()[0], inverse
 
 
 def product(axes: list[Array]) -> Array:

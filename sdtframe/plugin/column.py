@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from sdtframe.numerics.arrays import Array, numeric
+from sdtframe.numerics.caching import cached_property
 from sdtframe.numerics.rounding import TOLERANCE, difference, whole
 
 
