@@ -42,7 +42,10 @@ class Normal(ByScore):
 
     def from_score(self, score: Array) -> Array:
         scaled = score if self.sd.ndim == 0 and self.sd == 1 else self.sd * score
-        return scaled if self.centre.ndim == 0 and self.centre == 0 else self.centre + scaled
+        if self.centre.ndim == 0 and self.centre == 0:
+            return scaled
+        spare = scaled is not score and scaled.ndim and np.broadcast(self.centre, scaled).size == scaled.size
+        return np.add(self.centre, scaled, out=scaled if spare and self.centre.ndim <= scaled.ndim else None)
 
     def density(self, x: Array) -> Array:
         return phi((x - self.centre) / self.sd) / self.sd

@@ -106,8 +106,9 @@ def penalised(
         if chosen.shape not in ((), (len(x), 1)):
             raise sdtframe.SdtError("lam must be one number")
         chosen = np.broadcast_to(chosen, (len(x), 1))
-    values = origin + scale * penalty.apply(z, chosen)
-    estimates = origin + scale * z if panel else x
+    values, estimates = penalty.apply(z, chosen), z
+    if entries is not x:
+        values, estimates = origin + scale * values, origin + scale * z if panel else x
     return Fits(estimates, scale, values, chosen[:, 0], lambda: penalty.divergence(z, chosen))
 
 

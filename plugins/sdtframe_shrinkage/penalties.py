@@ -95,7 +95,7 @@ def _bandwidth(z: Array) -> Array:
 
 class Pretest(Penalty):
     def apply(self, z: Array, lam: Array) -> Array:
-        return np.where(np.abs(z) > lam, z, 0.0)
+        return z * (np.abs(z) > lam) + 0.0  # adding 0 clears the sign of a zero
 
     def divergence(self, z: Array, lam: Array) -> Array:
         width = _bandwidth(z)[:, None]

@@ -51,7 +51,9 @@ class _Face:
         """The binding part of `array`, whose rows count `weights` times."""
         if self.chosen.ndim == 2:
             return (self.chosen * weights) @ array
-        return (array[self.chosen].T * weights[self.chosen]).T
+        part = array.take(self.chosen, 0)
+        np.multiply(part.T, weights[self.chosen], out=part.T)
+        return part
 
     def spread(self, multipliers: Array, size: int) -> Array:
         if self.chosen.ndim == 2:
@@ -111,7 +113,7 @@ class Cone:
         """Linearises the projection of z on the multipliers' cone; also gives that projection."""
         binding = z[: self.linear] > 0
         binding[: self.equalities] = True
-        chosen = np.flatnonzero(binding)
+        chosen = binding.nonzero()[0]
         projected = np.zeros(len(z))
         projected[chosen] = z[chosen]
         if not self.blocks:

@@ -9,7 +9,7 @@ from numba import njit
 
 from .checks import Array
 
-ENTRIES_PER_BUCKET = 16
+ENTRIES_PER_BUCKET = 8
 NODES_PER_BANDWIDTH = 8
 BINS_PER_NODE = 4
 KERNEL_REACH = 6 * NODES_PER_BANDWIDTH * BINS_PER_NODE
@@ -24,22 +24,57 @@ def _soft_minimum(count: float, gap: float, gain: float, low: float, high: float
 
 
 @njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nnan", "nsz"})
-def _leave_one_out(panel: Array, size: Array, held: Array) -> float:
+def _leave_one_out(entries: Array, k: int, size: Array, held: Array) -> float:
     """Fill in |mean of a unit's other entries|, and the entry itself times that mean's sign."""
-    n, k = panel.shape
-    share = 1 / (k - 1)
-    largest = 0.0
-    for i in range(n):
+    count, share = np.uint64(k), 1 / (k - 1)
+    for start in range(np.uint64(0), np.uint64(len(entries)), count):
         total = 0.0
-        for j in range(k):
-            total += panel[i, j]
-        for j in range(k):
-            rest = (total - panel[i, j]) * share
-            at = np.uint64(i * k + j)
-            size[at] = abs(rest)
-            held[at] = panel[i, j] * math.copysign(1.0, rest)
-            largest = max(largest, abs(rest))
-    return largest
+        for j in range(count):
+            total += entries[start + j]
+        for j in range(count):
+            size[start + j] = total
+    # One flat loop compiles to vector instructions, and so does a maximum of whole numbers.
+    for at in range(len(entries)):
+        rest = (size[at] - entries[at]) * share
+        size[at], held[at] = abs(rest), entries[at] * math.copysign(1.0, rest)
+    bits, top = size.view(np.int64), 0
+    for at in range(len(bits)):
+        top = max(top, bits[at])
+    return np.int64(top).view(np.float64)
+
+
+@njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+def _fill_buckets(size: Array, held: Array, width: float, soft: bool, home: Array, sums: Array) -> None:
+    per_width, flat = 1 / width, sums.reshape(-1)
+    for at in range(len(size)):
+        home[at] = np.int32(size[at] * per_width)
+    flat[:] = 0.0
+    one, two, three, four = np.uint64(1), np.uint64(2), np.uint64(3), np.uint64(4)
+    for at in range(len(size)):
+        t, u, place = size[at], held[at], np.uint64(home[at]) * four
+        gain = t * (t - 2 * u)
+        flat[place + two] += gain
+        if soft:
+            flat[place] += 1.0
+            flat[place + one] += t - u
+            flat[place + three] += (u + abs(u)) * width
+        else:
+            flat[place + three] += 0.5 * (abs(gain) - gain)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _sort_bucket(at: int, before: Array, size: Array, ordered: Array) -> int:
+    """Puts a bucket's entries in `ordered` by size, and counts them. Few are sorted fastest by insertion."""
+    count = 0
+    while at >= 0:
+        place = count
+        while count < 64 and place > 0 and size[ordered[place - 1]] > size[at]:
+            ordered[place] = ordered[place - 1]
+            place -= 1
+        ordered[place], at, count = at, before[at], count + 1
+    if count > 64:
+        ordered[:count] = ordered[:count][np.argsort(size[ordered[:count]], kind="mergesort")]
+    return count
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -54,25 +89,17 @@ def cross_validated_thresholds(panels: Array, soft: bool) -> Array:
     samples, n, k = panels.shape
     entries = n * k
     buckets = entries // ENTRIES_PER_BUCKET + 1
-    size, held = np.empty(entries), np.empty(entries)
-    kept_size, kept_held = np.empty(entries), np.empty(entries)
+    size, held, home = np.empty(entries), np.empty(entries), np.empty(entries, np.uint32)
+    latest, before = np.empty(buckets, np.int64), np.empty(entries, np.int64)  # a linked list for each bucket
+    ordered = np.empty(entries, np.int64)
     sums = np.empty((buckets + 1, 4))  # count, Σ(t − u), Σ(t² − 2ut), how far the error can dip
     bound = np.empty(buckets)
     thresholds = np.zeros(samples)
     for sample in range(samples):
-        width = _leave_one_out(panels[sample], size, held) * (1 + 1e-9) / buckets
+        width = _leave_one_out(panels[sample].reshape(-1), k, size, held) * (1 + 1e-9) / buckets
         if not 1e-300 < width < 1e300:
             continue
-        per_width = 1 / width
-        sums[:] = 0.0
-        for at in range(entries):
-            t, u = size[at], held[at]
-            home = np.uint32(t * per_width)
-            gain = t * (t - 2 * u)
-            sums[home, 0] += 1.0
-            sums[home, 1] += t - u
-            sums[home, 2] += gain
-            sums[home, 3] += (u + abs(u)) * width if soft else 0.5 * (abs(gain) - gain)
+        _fill_buckets(size, held, width, soft, home, sums)
 
         attained = 0.0
         for b in range(buckets - 1, -1, -1):
@@ -87,29 +114,27 @@ def cross_validated_thresholds(panels: Array, soft: bool) -> Array:
             attained = min(attained, edge)
         attained += 1e-9 * abs(attained)
 
-        kept = 0
+        latest[:] = -1
         for at in range(entries):
-            if bound[np.uint32(size[at] * per_width)] <= attained:
-                kept_size[kept], kept_held[kept] = size[at], held[at]
-                kept += 1
-        order = np.argsort(kept_size[:kept])
+            if bound[home[at]] <= attained:
+                before[at], latest[home[at]] = latest[home[at]], at
 
         best, best_lam = np.inf, 0.0
         for b in range(buckets - 1, -1, -1):
             if bound[b] > attained:
                 continue
             count, gap, gain = sums[b + 1, 0], sums[b + 1, 1], sums[b + 1, 2]
-            high = (b + 1) * width
+            high, kept = (b + 1) * width, _sort_bucket(latest[b], before, size, ordered)
             while True:
-                inside = kept > 0 and int(kept_size[order[kept - 1]] * per_width) == b
-                low = kept_size[order[kept - 1]] if inside else b * width
+                inside = kept > 0
+                low = size[ordered[kept - 1]] if inside else b * width
                 error, lam = _soft_minimum(count, gap, gain, low, high) if soft else (gain, low)
                 if error <= best and (soft or (inside and low < high)):
                     best, best_lam = error, lam
                 if not inside:
                     break
                 kept -= 1
-                u = kept_held[order[kept]]
+                u = held[ordered[kept]]
                 count, gap, gain, high = count + 1, gap + low - u, gain + low * (low - 2 * u), low
         thresholds[sample] = best_lam if best < sums[0, 2] else 0.0
     return thresholds

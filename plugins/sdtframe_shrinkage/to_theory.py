@@ -46,6 +46,8 @@ class TheoryFit:
 
 def _covariance(value: ArrayLike, name: str, size: int) -> Array:
     """A symmetric matrix, from itself, its diagonal, or one variance for all."""
+    from scipy.linalg.lapack import dpotrf
+
     matrix = checks.finite(value, name)
     if not matrix.any():
         raise sdtframe.SdtError(f"{name} is all zeros")
@@ -57,12 +59,9 @@ def _covariance(value: ArrayLike, name: str, size: int) -> Array:
     sd = np.maximum(sd, 1e-8 * np.sqrt(np.abs(matrix).max()))
     correlation = matrix / sd / sd[:, None]
     checks.demand(np.abs(correlation - correlation.T) <= FILE_ROUNDING, matrix, name, "symmetric")
-    try:
-        np.linalg.cholesky(correlation + FILE_ROUNDING * np.eye(size))
-    except np.linalg.LinAlgError:
-        raise sdtframe.SdtError(
-            f"{name} is not positive semi-definite: some combination has a negative variance"
-        ) from None
+    correlation.flat[:: size + 1] += FILE_ROUNDING
+    if dpotrf(correlation.T, lower=True, overwrite_a=True, clean=False)[1]:
+        raise sdtframe.SdtError(f"{name} is not positive semi-definite: some combination has a negative variance")
     return (matrix + matrix.T) / 2
 
 
