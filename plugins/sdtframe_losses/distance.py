@@ -22,7 +22,7 @@ class Squared(sdtframe.LossFunction):
     """weight × (answer − outcome)². The best answer is the mean."""
 
     def __init__(self, weight: Any = 1) -> None:
-        if not np.all(np.asarray(weight) >= 0):
+        if not (np.asarray(weight) >= 0).all():
             raise sdtframe.SdtError("the weight must not be negative")
         self.weight = weight
 

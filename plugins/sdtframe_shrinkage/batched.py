@@ -58,7 +58,7 @@ def _studentised(x: Array, se: ArrayLike, center: ArrayLike = 0.0) -> tuple[Arra
     z = x if standard else (x - origin[entries]) / scale[entries]
     flat = z.reshape(-1)
     with np.errstate(over="ignore", invalid="ignore"):
-        suspect = not flat @ flat < LARGEST_Z**2
+        suspect = not np.dot(flat, flat) < LARGEST_Z**2  # unlike @, this lets other threads run
     if suspect:
         worst = np.argmin((np.abs(z) < LARGEST_Z).reshape(len(z), -1).all(axis=1))
         checks.finite(x[worst], "x")

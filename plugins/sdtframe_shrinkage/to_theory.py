@@ -61,7 +61,9 @@ def _covariance(value: ArrayLike, name: str, size: int) -> Array:
     checks.demand(np.abs(correlation - correlation.T) <= FILE_ROUNDING, matrix, name, "symmetric")
     correlation.flat[:: size + 1] += FILE_ROUNDING
     if dpotrf(correlation.T, lower=True, overwrite_a=True, clean=False)[1]:
-        raise sdtframe.SdtError(f"{name} is not positive semi-definite: some combination has a negative variance")
+        raise sdtframe.SdtError(
+            f"{name} is not positive semi-definite: some combination has a negative variance"
+        )
     return (matrix + matrix.T) / 2
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,17 +11,16 @@ import numpy as np
 
 from sdtframe.engines import rare
 from sdtframe.engines.failures import Failed, failure
-from sdtframe.engines.groups import Group, by_state, joined
+from sdtframe.engines.groups import NUMBERS_AT_ONCE, Group, by_state, joined
 from sdtframe.engines.lattice import Factor
 from sdtframe.engines.noise import Sampler
 from sdtframe.errors import ModelError
 from sdtframe.graph.distributions import kind_of
-from sdtframe.graph.frame import Frame
+from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Node
 from sdtframe.model.tasks import Score
 from sdtframe.numerics.arrays import Array, as_slice, chunks
 
-_NUMBERS_AT_ONCE = 2**17
 _LAW_AT_A_TIME = 2**13  # with this many numbers in a batch, one law keeps NumPy busy
 _REMEMBERED_BYTES = 64 * 2**20
 
@@ -36,6 +35,31 @@ class Losses:
     floor: Array  # the same, or one number a state
     randomness: Any  # what drew the samples
     tails: Array | None = None  # as in Tally
+
+
+def gathered(pieces: Iterable[Losses]) -> Iterator[Losses]:
+    """The same losses in longer runs of states, since each run has a fixed cost."""
+    waiting: dict[tuple[int, bool], list[Losses]] = {}
+    numbers = 0
+
+    def merged() -> Iterator[Losses]:
+        for first, *others in waiting.values():
+            for name in ("states", "regret", "floor") if others else ():
+                setattr(first, name, np.concatenate([getattr(own, name).T for own in (first, *others)]).T)
+            if others and first.tails is not None:
+                first.tails = np.concatenate([own.tails for own in (first, *others)])  # type: ignore[misc]
+            yield first
+        waiting.clear()
+
+    for piece in pieces:
+        if piece.regret.size > NUMBERS_AT_ONCE / 8:
+            yield piece
+            continue
+        waiting.setdefault((piece.score, piece.tails is None), []).append(piece)
+        if (numbers := numbers + piece.regret.size) > 8 * NUMBERS_AT_ONCE:
+            yield from merged()
+            numbers = 0
+    yield from merged()
 
 
 class _SharingFrame(Frame):
@@ -72,13 +96,13 @@ class Batch:
         learns = any(score.draws_members for score in group.scores)
         large = self.size * group.numbers >= _LAW_AT_A_TIME and not group.factors
         alone = large or learns or traits & {"rng", "opaque"}
-        self.laws_at_once = 1 if alone else max(1, _NUMBERS_AT_ONCE // (self.size * group.numbers))
+        self.laws_at_once = 1 if alone else max(1, NUMBERS_AT_ONCE // (self.size * group.numbers))
         # Small results of several laws are gathered, and their losses computed together.
         exported = [node for nodes in group.exports for node in nodes]
         self.laws_scored = self.laws_at_once
         if not (learns or "rng" in traits or any(node.rows or "new" in node.roles for node in exported)):
             width = max(1, sum(node.size for node in exported))
-            self.laws_scored = max(self.laws_at_once, 4 * _NUMBERS_AT_ONCE // (self.size * width))
+            self.laws_scored = max(self.laws_at_once, 4 * NUMBERS_AT_ONCE // (self.size * width))
 
     def plain_losses(self, laws: Array) -> Iterator[Losses]:
         for part in chunks(len(laws), self.laws_scored):
@@ -177,14 +201,14 @@ class Batch:
         frames = (self._sample_frame(own, randomness()) for own in runs)
         pieces = [[self._export(frame, index) for index in scores] for frame in frames]
 
-        def gathered(index: int, node: Node) -> Any:
+        def side_by_side(index: int, node: Node) -> Any:
             return joined(
                 [piece[index][node] for piece in pieces],
                 [(self.size, len(own), 1, *node.shape) for own in runs],
             )
 
         return Frame(), (
-            {node: gathered(index, node) for node in self.group.exports[index]} for index in scores
+            {node: side_by_side(index, node) for node in self.group.exports[index]} for index in scores
         )
 
     def _export(self, frame: Frame, index: int) -> dict[Node, Any]:
@@ -196,28 +220,27 @@ class Batch:
     def _evaluate(self, laws: Array, randomness: Callable[[], Any]) -> Iterator[Losses]:
         group = self.group
         samples, exported = self._sampled(laws, randomness)
-        states = np.flatnonzero(np.isin(group.law, laws))
+        states = group.states_of(laws)
+        whole: Frame | None = None  # of all these states: the scores share what it knows of the task
         for index, (score, bound) in enumerate(zip(group.scores, exported, strict=True)):
-            for own in (states[part] for part in chunks(len(states), self._states_at_once(score))):
+            for own in (
+                states[part] for part in chunks(len(states), group.states_at_once[index] / self.size)
+            ):
                 place = None if len(laws) == 1 else as_slice(np.searchsorted(laws, group.law[own]))
-                values = {node: by_state(value, place, node.core) for node, value in bound.items()}
-                counts = {block: by_state(value, place, 1) for block, value in samples.counts.items()}
-                frame = score.task.enter(Frame(group.points[own], values, counts, self.sampler))
+                if (frame := whole if len(own) == len(states) else None) is None:
+                    counts = {block: by_state(value, place, 1) for block, value in samples.counts.items()}
+                    frame = score.task.enter(Frame(group.points[own], None, counts, self.sampler))
+                    whole = frame if len(own) == len(states) else whole
+                frame.values |= {node.key: by_state(value, place, node.core) for node, value in bound.items()}
                 bad, regret = _judged(frame, score)
                 shape, floor = (self.size, len(own), 1), score.task.floor(frame)
                 if bad.any():
                     first = np.argwhere(np.broadcast_to(bad, np.broadcast_shapes(bad.shape, shape)))[0]
                     raise self._failure(score, own[first[1]], randomness())
-                floor = np.broadcast_to(floor, shape if floor.ndim > 2 else shape[1:])
-                yield Losses(
-                    index, own, np.broadcast_to(regret, shape)[..., 0], floor[..., 0], samples.randomness
-                )
-
-    def _states_at_once(self, score: Score) -> float:
-        members = 1 if score.task.population is None else score.task.population.members
-        widest = max(1, *(math.prod(node.full_shape) for node in (score.answer, *score.task.inputs)))
-        # A learner is fitted once for each run of states, so those are as long as memory allows.
-        return _NUMBERS_AT_ONCE * (32 if score.draws_members else 1) / (self.size * members * widest)
+                for key in group.private[index]:
+                    frame.values.pop(key, None)
+                floor = widen(floor, shape if floor.ndim > 2 else shape[1:])
+                yield Losses(index, own, widen(regret, shape)[..., 0], floor[..., 0], samples.randomness)
 
     def _failure(self, score: Score, state: int, randomness: Any) -> Failed:
         """Draws that state's samples again, this time keeping all that explains the failure."""

@@ -16,6 +16,8 @@ from sdtframe.model.tasks import Score
 from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.caching import cached_property
 
+NUMBERS_AT_ONCE = 2**17
+
 
 @dataclass
 class Group:
@@ -50,6 +52,23 @@ class Group:
     @cached_property
     def private(self) -> list[list[str]]:
         return private_nodes(self.scores)
+
+    @cached_property
+    def states_at_once(self) -> list[float]:
+        """For each score: states × draws whose losses are computed together."""
+
+        def room(score: Score) -> float:
+            members = 1 if score.task.population is None else score.task.population.members
+            widest = max(1, *(math.prod(node.full_shape) for node in (score.answer, *score.task.inputs)))
+            # A learner is fitted once for each run of states, so those are as long as memory allows.
+            return NUMBERS_AT_ONCE * (32 if score.draws_members else 1) / (members * widest)
+
+        return list(map(room, self.scores))
+
+    def states_of(self, laws: Array) -> Array:
+        chosen = np.zeros(len(self.laws), bool)
+        chosen[laws] = True
+        return chosen[self.law].nonzero()[0]
 
 
 def _exports(nodes: Sequence[Node], score: Score) -> Iterator[Node]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from sdtframe.engines import base, rare
 from sdtframe.engines.base import Effort, Estimate, Job, Request, Run
-from sdtframe.engines.batches import Batch
+from sdtframe.engines.batches import Batch, gathered
 from sdtframe.engines.groups import Group
 from sdtframe.engines.lattice import Factor
 from sdtframe.engines.noise import Part, Sampler
@@ -123,7 +123,7 @@ class SimulationEngine:
     @staticmethod
     def _some_laws(unit: _Unit, laws: Array) -> _Unit:
         group = unit.group
-        states = np.flatnonzero(np.isin(group.law, laws))
+        states = group.states_of(laws)
         part = Group(
             group.scores,
             group.factors,
@@ -243,7 +243,7 @@ def _simulate(groups: Sequence[Group], parts: Sequence[Part], effort: Effort) ->
     for part in parts:
         sampler, first = Sampler(part), part.offset + part.start
         for group, own in zip(groups, tallies, strict=True):
-            for found in Batch(sampler, group).losses(effort.tails):
+            for found in gathered(Batch(sampler, group).losses(effort.tails)):
                 tally = Tally.of(found.regret, found.floor, first, effort.replicates, found.tails)
                 own[found.score].add(found.states, tally)
     return tallies
