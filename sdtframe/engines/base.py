@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -29,6 +29,7 @@ class Job:
     identity: tuple[Any, ...] | None = None  # what decides the result, if less than all the arguments
     earlier: float = 0.0  # seconds of the same request in the rounds before this one's,
     later: float = 0.0  # and after it
+    kind: Hashable = None  # the guesses for jobs of one kind are wrong by about the same factor
 
 
 Run = Callable[[list[Job]], list[Any]]

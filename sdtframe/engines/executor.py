@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import contextvars
 import functools
-import math
 import pickle
 import queue
 import threading
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
@@ -26,7 +25,7 @@ from sdtframe.errors import SdtError
 _INLINE_SECONDS = 0.004  # below this, a task graph costs more than it gains
 _PROCESS_SECONDS = 1.5  # starting worker processes takes most of a second
 # Jobs are packed into tasks, which shrink towards the end of a round. Many workers get longer ones.
-_SHORTEST_TASK_SECONDS, _LONGEST_TASK_SECONDS = 0.02, 1.0
+_SHORTEST_TASK_SECONDS, _LONGEST_TASK_SECONDS = 0.02, 2.0
 _TICK_SECONDS = 0.25
 _AT_ONCE = 16  # actions of one `together`
 
@@ -38,11 +37,23 @@ class _Stopped(BaseException):
     """Ends a thread whose result is no longer wanted."""
 
 
+class _Pace:
+    """Real seconds for one that is guessed; 0 until a job has been timed."""
+
+    def __init__(self) -> None:
+        self.factor = self._guessed = self._measured = 0.0
+
+    def note(self, guessed: float, measured: float) -> None:
+        # Recent jobs count most: the first on a worker include its imports.
+        self._guessed, self._measured = 0.9 * self._guessed + guessed, 0.9 * self._measured + measured + 1e-6
+        self.factor = self._measured / (self._guessed + 1e-12)
+
+
 class _Round:
     """The jobs of one call, and what has become of them."""
 
     def __init__(self, jobs: list[Job]) -> None:
-        self.jobs = jobs
+        self.jobs, self.pace = jobs, _Pace()
         self.outcomes: dict[int, Outcome] = {}
         self.failed = len(jobs)  # the first job known to fail; later ones need not run
         self.seconds = self.left = sum(job.seconds for job in jobs)
@@ -66,6 +77,7 @@ class Executor:
         self._workers = workers and int(workers)
         self._stack = ExitStack()
         self._rounds: list[_Round] = []
+        self._paces: dict[Hashable, _Pace] = {}  # by the kind of job
         self._python_seconds = 0.0  # spent here in jobs that hold the GIL
         self._cluster = None if client is None else Cluster(client)
         self._processes: Processes | None = None
@@ -227,24 +239,20 @@ class Executor:
         )
 
     def _send(self, own: _Round, workers: Workers) -> None:
-        """Keeps two tasks a thread under way, each sized by how long this round's jobs have really taken."""
+        """Keeps two tasks a thread under way, each sized by how long such jobs have really taken."""
         unsent = deque(own.pending())
         under_way: dict[Any, list[int]] = {}
         done: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        guessed = measured = 0.0
+        kind = own.jobs[0].kind
+        own.pace = own.pace if kind is None else self._paces.setdefault(kind, own.pace)
         try:
             while (unsent and unsent[0] < own.failed) or any(
                 task[0] < own.failed for task in under_way.values()
             ):
-                slots = 2 * max(1, workers.threads())
+                threads = max(1, workers.threads())
                 tasks: list[list[int]] = []
-                pace = measured / guessed if guessed else math.inf
-                longest = max(_LONGEST_TASK_SECONDS, _SHORTEST_TASK_SECONDS * slots / 2)
-                size = (
-                    np.clip(own.left * pace / (2 * slots) if guessed else 0, _SHORTEST_TASK_SECONDS, longest)
-                    / pace
-                )
-                while unsent and unsent[0] < own.failed and len(under_way) + len(tasks) < slots:
+                size = self._task_seconds(threads) / own.pace.factor if own.pace.factor else 0
+                while unsent and unsent[0] < own.failed and len(under_way) + len(tasks) < 2 * threads:
                     tasks.append([unsent.popleft()])
                     room = size - own.jobs[tasks[-1][0]].seconds
                     while unsent and (room := room - own.jobs[unsent[0]].seconds) > 0:
@@ -261,16 +269,19 @@ class Executor:
                     replies = workers.gather(futures) if futures else []
                 for future, reply in zip(futures, replies, strict=True):
                     for index, outcome in zip(under_way.pop(future), pickle.loads(reply), strict=False):
-                        guessed, measured = (
-                            guessed + own.jobs[index].seconds,
-                            measured + outcome.seconds + 1e-6,
-                        )
+                        own.pace.note(own.jobs[index].seconds, outcome.seconds)
                         self._finish(own, index, outcome)
                 if self.checkpoint is not None:
                     self.checkpoint.tick()
                 self._report(own)
         finally:
             workers.cancel(list(under_way))
+
+    def _task_seconds(self, threads: int) -> float:
+        """Tasks shrink with the work that is left in all rounds, so that the threads finish together."""
+        left = sum(own.left * own.pace.factor for own in self._rounds)
+        longest = max(_LONGEST_TASK_SECONDS, _SHORTEST_TASK_SECONDS * threads)
+        return min(max(left / (2 * threads - 1), _SHORTEST_TASK_SECONDS), longest)
 
     @property
     def _spread(self) -> bool:

@@ -189,6 +189,7 @@ class SimulationEngine:
         ]
         plan = self._plan(request)
         any_draws = replace(effort, draws=0)  # a job's parts say which it makes
+        kind = hash(tuple(score.key for score in request.scores))
         for wave in chunks(len(plan), _JOBS_AT_ONCE):
             earlier, later = (sum(job[2] for job in jobs) for jobs in (plan[: wave.start], plan[wave.stop :]))
             jobs = [
@@ -199,6 +200,7 @@ class SimulationEngine:
                     self.python,
                     earlier=earlier,
                     later=later,
+                    kind=kind,
                 )
                 for units, parts, seconds in plan[wave]
             ]
