@@ -241,6 +241,8 @@ class CountsEngine:
         self, surveys: Sequence[_Survey], touched: dict[Tile, Array], law_seconds: float
     ) -> list[list[Tile]]:
         """Runs of tiles. They do not depend on what is cached, so neither does the order of the sums."""
+        if len(touched) == 1:
+            return [list(touched)]
         tiles, per_cell = list(touched), sum(survey.cell_seconds for survey in surveys)
         costs = np.array([self._size(tile) * per_cell + len(touched[tile]) * law_seconds for tile in tiles])
         run_of = (np.cumsum(costs) - costs) // max(_JOB_SECONDS, costs.sum() / 400)
@@ -259,8 +261,9 @@ class CountsEngine:
         law_seconds *= len(laws.points) / max(1, sum(map(len, touched.values())))  # on one of its tiles
         runs, centres = self._runs(surveys, touched, law_seconds), [survey.centre for survey in surveys]
         for tiles in runs:
-            own = np.unique(np.concatenate([touched[tile] for tile in tiles]))
             local = np.full(len(laws.points), -1)
+            local[np.concatenate([touched[tile] for tile in tiles])] = 0
+            own = (local == 0).nonzero()[0]
             local[own] = np.arange(len(own))
             places = None if wanted is None else [(local[rows] >= 0).nonzero()[0] for rows in wanted]
             picks = (

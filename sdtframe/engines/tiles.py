@@ -143,6 +143,9 @@ class Laws:
     cutoff: float = 700  # what has a probability below exp(−cutoff) may be dropped
 
     def __getitem__(self, rows: Array) -> Laws:
+        """`rows` ascend."""
+        if len(rows) == len(self.points):
+            return self
         probabilities, kinds = [], []
         for table, kind in zip(self.probabilities, self.kinds, strict=True):
             used, place = _compact(kind[rows], len(table))

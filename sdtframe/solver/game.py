@@ -42,6 +42,24 @@ def bayes_choices(mean: Array, quadratic: bool, temperature: float = 0.0, tie: f
     return odds / odds.sum(0)
 
 
+def _spread(choices: Array, stakes: Array, mean: Array, scale: Array, mass: Array) -> Array:
+    """A root of `scale` × the covariance of mass × (stakes − mean) across actions drawn by `choices`.
+
+    Each action is set against the average of those before it, so two actions take one column a decision.
+    """
+    columns, before, average = [], choices[0], np.zeros(())
+    for action in range(1, len(choices)):
+        gap = (stakes[action] - stakes[0]) - (mean[action] - mean[0])
+        gap = gap - average if action > 1 else gap
+        share = choices[action] / (before + choices[action])
+        average = average + share * gap if action + 1 < len(choices) else average
+        gap *= np.sqrt(before * share * scale)
+        gap *= mass
+        columns.append(gap)
+        before = before + choices[action]
+    return columns[0] if len(columns) == 1 else np.hstack(columns)
+
+
 @dataclass
 class _Trial:
     weights: Array
@@ -151,10 +169,9 @@ class Game:
                 excess = excess[:, None, open_]
                 choices = choices[:, None, open_] + self.caution * excess / (3 + excess) ** 3
                 choices /= choices.sum(0)
-                surprise = (value if value.shape[2] == 1 else value[..., open_]) - mean[:, None, open_]
-                surprise -= (choices * surprise).sum(0)
-                surprise *= mass[:, open_] * np.sqrt(choices / (_TEMPERATURE * accuracy * pooled[open_]))
-                root = np.hstack(list(surprise))
+                stakes = value if value.shape[2] == 1 else value.take(open_, 2)
+                scale = 1 / (_TEMPERATURE * accuracy * pooled[open_])
+                root = _spread(choices, stakes, mean[:, None, open_], scale, mass.take(open_, 1))
             result[np.ix_(rows, rows)] += root @ root.T
             self.work += root.size * (30 + len(rows) / 2)
         return result

@@ -17,6 +17,7 @@ from sdtframe.driver.run import checked_effort
 from sdtframe.driver.space import Space
 from sdtframe.driver.working import working
 from sdtframe.engines.base import Job
+from sdtframe.engines.shipping import array_settings
 from sdtframe.errors import ModelError, SdtError
 from sdtframe.model.model import Model
 from sdtframe.model.problem import CriterionUse, Problem
@@ -59,7 +60,7 @@ def solve(
         raise SdtError(f"the tolerance must be a number from 1e-08 to 0.5, not {tolerance!r}")
     use = _criterion(model, criterion, prior)
     (objective,) = goals.objectives(model.first, [use])
-    with np.errstate(all="ignore"):
+    with array_settings():
         jobs = _jobs(model, objective, float(tolerance))
     rivals = compare and any(not rule.is_oracle for rule in model.first.rules)
     entries = judged(model, use, Options(draws, seed, method, client, workers, progress)) if rivals else []
