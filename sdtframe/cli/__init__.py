@@ -7,6 +7,7 @@ import gc
 import importlib.metadata
 import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -65,6 +66,8 @@ def _parser() -> argparse.ArgumentParser:
 def program() -> int:
     """`main`, as the whole process. The collector would spend a third of a second on what the imports make."""
     gc.set_threshold(100_000)
+    # A batch system ends a job with SIGTERM: write the checkpoint and stop the workers, as on Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     status = main()
     gc.freeze()
     return status

@@ -25,6 +25,7 @@ class Job:
     arguments: tuple[Any, ...]
     seconds: float
     holds_gil: bool = False
+    portable: bool = False  # its inputs and its result are small
     local: bool = False  # its inputs are here already, and sending them would cost more than the work
     identity: tuple[Any, ...] | None = None  # what decides the result, if less than all the arguments
     earlier: float = 0.0  # seconds of the same request in the rounds before this one's,

@@ -7,6 +7,7 @@ import functools
 import pickle
 import queue
 import threading
+import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -26,6 +27,7 @@ _INLINE_SECONDS = 0.004  # below this, a task graph costs more than it gains
 _PROCESS_SECONDS = 1.5  # starting worker processes takes most of a second
 # Jobs are packed into tasks, which shrink towards the end of a round. Many workers get longer ones.
 _SHORTEST_TASK_SECONDS, _LONGEST_TASK_SECONDS = 0.02, 2.0
+_THREADS_WORTH = 1.6  # cores: between array operations, threads wait for the interpreter
 _TICK_SECONDS = 0.25
 _AT_ONCE = 16  # actions of one `together`
 
@@ -78,7 +80,7 @@ class Executor:
         self._stack = ExitStack()
         self._rounds: list[_Round] = []
         self._paces: dict[Hashable, _Pace] = {}  # by the kind of job
-        self._python_seconds = 0.0  # spent here in jobs that hold the GIL
+        self._gain = 0.0  # the seconds that processes could have saved so far, roughly
         self._cluster = None if client is None else Cluster(client)
         self._processes: Processes | None = None
         self._shippable, self._sent = True, False
@@ -163,7 +165,12 @@ class Executor:
         elif holds_gil:
             self._inline(own, hand_over=True)
         else:
-            self._on_threads(own)
+            hand_over = self._shippable and all(job.portable for job in jobs)
+            worthwhile = self._processes is not None or self._gain > 2 * _PROCESS_SECONDS
+            if not (hand_over and worthwhile and own.left > _SHORTEST_TASK_SECONDS):
+                self._on_threads(own, hand_over and not worthwhile)
+            if own.pending() and not self._on_processes(own):
+                self._on_threads(own, hand_over=False)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -200,43 +207,61 @@ class Executor:
             if index > own.failed:
                 break
             left = spent / done * (len(pending) - done) if done else 0
-            worthwhile = self._processes or self._python_seconds + left > _PROCESS_SECONDS
+            worthwhile = self._processes or self._gain + left > _PROCESS_SECONDS
             if (
                 hand_over
                 and self._shippable
                 and worthwhile
                 and (len(pending) - done > 1 or self._stops.get())
             ):
-                if self._processes is None:
-                    self._processes = Processes(self.workers)
-                    self._stack.callback(self._processes.close)
-                try:
-                    self._send(own, self._processes)
-                except Unshippable:
-                    self._shippable = False
+                if not self._on_processes(own):
                     self._inline(own, hand_over=False)
                 break
             outcome = perform(own.jobs[index])
             spent += outcome.seconds
-            self._python_seconds += outcome.seconds * hand_over
+            self._gain += outcome.seconds * hand_over
             self._finish(own, index, outcome)
 
-    def _on_threads(self, own: _Round) -> None:
+    def _on_processes(self, own: _Round) -> bool:
+        """False if the jobs cannot be sent."""
+        if self._processes is None:
+            self._processes = Processes(self.workers)
+            self._stack.callback(self._processes.close)
+        try:
+            self._send(own, self._processes)
+        except Unshippable:
+            self._shippable = False
+        return self._shippable
+
+    def _on_threads(self, own: _Round, hand_over: bool) -> None:
+        """With `hand_over`, leaves the jobs undone once the clock shows that processes are worth starting."""
         from dask.local import get_async
+
+        started, at_first, leaving = time.perf_counter(), own.left, threading.Event()
+        lost = (
+            1 - _THREADS_WORTH / self.workers
+        ) * hand_over  # the share of the time that processes would save
 
         def task(index: int) -> Callable[[], Outcome | None]:
             # Opaque to dask, which would otherwise search the arguments for keys.
-            return lambda: perform(own.jobs[index]) if index < own.failed else None
+            return lambda: perform(own.jobs[index]) if index < own.failed and not leaving.is_set() else None
 
         def finished(key: tuple[str, int], outcome: Outcome | None, *_: Any) -> None:
-            if outcome is not None:
-                self._finish(own, key[1], outcome)
+            if outcome is None:
+                return
+            self._finish(own, key[1], outcome)
+            # The first jobs also load and compile, so they say little of the rest.
+            if (spent := time.perf_counter() - started) + self._gain > _PROCESS_SECONDS / 2 and hand_over:
+                expected = spent * (at_first + own.jobs[0].later) / (at_first - own.left + 1e-12)
+                if self._gain + lost * expected > 2 * _PROCESS_SECONDS:
+                    leaving.set()
 
         graph = {("job", index): (task(index),) for index in own.pending()}
         callbacks = [(None, None, None, finished, None)]
         get_async(
             self._threads.submit, self.workers + 1, graph, list(graph), callbacks=callbacks, chunksize=1
         )
+        self._gain += lost * (time.perf_counter() - started)
 
     def _send(self, own: _Round, workers: Workers) -> None:
         """Keeps two tasks a thread under way, each sized by how long such jobs have really taken."""

@@ -59,7 +59,8 @@ class IntegrationEngine:
             plans.append((slice(len(jobs), len(jobs) + len(parts)), inverse))
             holds_gil = "opaque" in score.answer.traits
             jobs += [
-                Job(_integrate, (score, points[p], levels), each * len(points[p]), holds_gil) for p in parts
+                Job(_integrate, (score, points[p], levels), each * len(points[p]), holds_gil, portable=True)
+                for p in parts
             ]
         results = run(jobs)
         return [Estimate.exact(np.concatenate(results[parts])[inverse]) for parts, inverse in plans]

@@ -198,6 +198,7 @@ class SimulationEngine:
                     ([u.group for u in units], parts, any_draws),
                     seconds,
                     self.python,
+                    portable=True,
                     earlier=earlier,
                     later=later,
                     kind=kind,

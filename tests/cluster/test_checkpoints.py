@@ -28,22 +28,22 @@ def test_a_finished_run_is_not_repeated(project, same):
     assert len(list(project.checkpoints.iterdir())) == 1
 
 
-@pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_command_resumes(project, same, sent):
     whole = project.fresh()
     total = project.calls()
     arguments = ["--draws", "250", "--workers", "1", "--out", "cube.nc"]
     # Killed, it has only what it wrote of its own accord, without being told where.
-    arguments += ["--checkpoint", "kept"] * (sent == signal.SIGINT)
+    arguments += ["--checkpoint", "kept"] * (sent != signal.SIGKILL)
     pause = str((4.5 if sent == signal.SIGKILL else 0.3) / total)
     trip = {"TRIP_AT": str(total * 9 // 10), "TRIP_SIGNAL": str(int(sent)), "PAUSE": pause}
     stopped = project.command(*arguments, **trip)
-    assert stopped.returncode == (130 if sent == signal.SIGINT else -sent)
+    assert stopped.returncode == (-sent if sent == signal.SIGKILL else 130)
     assert "Traceback" not in stopped.stderr
     assert not (project.folder / "cube.nc").exists()
     project.calls()
     assert project.command(*arguments).returncode == 0
-    assert 0 < project.calls() < (0.2 if sent == signal.SIGINT else 0.8) * total
+    assert 0 < project.calls() < (0.8 if sent == signal.SIGKILL else 0.2) * total
     same(sdtframe.load_cube(project.folder / "cube.nc"), whole)
 
 

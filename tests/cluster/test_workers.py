@@ -51,6 +51,17 @@ def test_threads_and_processes_give_the_same_cube(cluster, project, same, monkey
     assert len(list(project.folder.glob("[0-9]*.calls"))) > 1
 
 
+def test_long_vectorised_work_moves_from_threads_to_processes(same, monkeypatch):
+    model, sent = sdtframe.parse(MIXED), []
+    expected = sdtframe.evaluate(model, 20_000, workers=1)
+    submit = executor.Processes.submit
+    monkeypatch.setattr(executor.Processes, "submit", lambda *given: sent.append(1) or submit(*given))
+    monkeypatch.setattr(executor, "_PROCESS_SECONDS", 0)
+    monkeypatch.setattr(executor, "_SHORTEST_TASK_SECONDS", 0)
+    same(sdtframe.evaluate(model, 20_000, workers=2), expected)
+    assert sent
+
+
 class Unloadable:
     def __call__(self, y):
         return y[0]

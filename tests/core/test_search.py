@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from scipy import optimize
 
 import sdtframe
+from sdtframe.driver import search
 
 TWO = "state a in [0, 1]; state b in [0, 1]"
 SETS = [
@@ -89,6 +91,42 @@ def test_simulated_maxima_are_covered(rule, truth):
     errors = np.array([(verdict["value"].item() - truth) / verdict["se"].item() for verdict in verdicts])
     assert (np.abs(errors) <= 2).mean() >= 0.9
     assert errors.std() > 0.7
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_simulated_climb_reaches_the_top_in_many_dimensions(seed):
+    """The risk is Σ w² + Σ (1 − w)² t², which is highest at an end of the axis that is shrunk most."""
+    model = sdtframe.parse("""
+        state t[8] in ball(3)
+        sample { x[8] ~ normal(t, 1) }
+        estimate t
+        predictor tapered = x * [0.4 + 0.07 * j for j in 0..7] + 0.05 * [j - 3 for j in 0..7]
+    """)
+    weights, shift = 0.4 + 0.07 * np.arange(8), 0.05 * (np.arange(8) - 3)
+
+    def risk(t):
+        return np.mean(weights**2 + (shift - (1 - weights) * t) ** 2)
+
+    top = optimize.minimize(lambda t: -risk(3 * t / np.linalg.norm(t)), np.eye(8)[0] + 0.1)
+    verdict = sdtframe.reduce(sdtframe.evaluate(model, method="simulate", seed=seed))
+    assert -top.fun - risk(verdict["t"].values.ravel()) < 0.3 * verdict["se"].item()
+
+
+def test_a_trial_too_large_to_tabulate_whole_is_searched_along_its_ties(verdict_of, monkeypatch):
+    text = """
+        state p in [0, 1] grid 2
+        state q in [0, 1] grid 2
+        sample 4000 { a ~ bernoulli(p) }
+        sample 4000 { b ~ bernoulli(q) }
+        choose { old: welfare p; young: welfare q }
+        predictor success = best(old = mean(a), young = mean(b))
+        predictor test = if t_test(b, a, 0.025) then young else old
+    """
+    whole = verdict_of(text)
+    monkeypatch.setattr(search, "_WHOLE_TABLE_SECONDS", 0)
+    part = verdict_of(text)
+    assert whole["certified"].all() and not part["certified"].any()
+    np.testing.assert_allclose(part["value"], whole["value"], rtol=1e-5)
 
 
 def test_precision(verdict_of):
