@@ -17,7 +17,7 @@ def sdt_predictors() -> list[sdtframe.Predictor]:
     learners = [
         *(sdtframe.Predictor(f, features="features", batched=True, order_invariant=True) for f in unordered),
         sdtframe.Predictor(native.maximum_score, features="features", batched=True),
-        sdtframe.Predictor(bridge.sklearn, features="features"),
+        sdtframe.Predictor(bridge.sklearn, features="features", check=bridge.check_call),
     ]
     return [offer for learner in learners for offer in audited(learner)]
 

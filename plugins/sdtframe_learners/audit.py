@@ -58,6 +58,12 @@ class _Audit:
             value = self.score(split(given, **chosen), loss, loss_arguments)
             return np.broadcast_to(value[..., None], new.shape[:-1])
 
+        def check(**constants: Any) -> None:
+            if self.learner.check is not None:
+                self.learner.check(
+                    **{name: value for name, value in constants.items() if name not in options}
+                )
+
         parameters = dict(inspect.signature(self.learner.function).parameters)
         if taken := parameters.keys() & options:
             raise sdtframe.SdtError(
@@ -68,7 +74,9 @@ class _Audit:
         ordered = sorted(parameters.values(), key=lambda parameter: parameter.kind)
         vars(claim)["__signature__"], claim.__doc__ = inspect.Signature(ordered), doc
         name = f"{prefix}_{self.learner.name}"
-        return sdtframe.Predictor(claim, name, batched=self.learner.batched, features=self.features)
+        return sdtframe.Predictor(
+            claim, name, batched=self.learner.batched, features=self.features, check=check
+        )
 
     def kfold(self, given: dict[str, Any], splits: int) -> Iterator[Split]:
         """Runs of rows, as scikit-learn's KFold takes them, so that rival learners meet the same folds."""

@@ -6,6 +6,7 @@ import importlib
 import importlib.util
 import inspect
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -36,13 +37,18 @@ def sklearn(
     **settings: Any,
 ) -> np.ndarray:
     """The scikit-learn regressor or classifier called `name`, built with the other keyword arguments."""
-    if not isinstance(name, str):
-        raise sdtframe.SdtError('sklearn takes a name first, as in sklearn("Ridge", x, y)')
-    kind = _find(name)
-    estimator = kind(**{key: _as_setting(kind, key, value) for key, value in settings.items()})
+    kind = _estimator_class(name, settings)
+    estimator = kind(**{key: _converted(key, value, _defaults(kind)[key]) for key, value in settings.items()})
     if "random_state" in _defaults(kind) and "random_state" not in settings:
         estimator.random_state = int(rng.integers(2**31))
     return _fit_and_predict(estimator, features, y, new, class_cutoff(loss, loss_arguments, output), default)
+
+
+def check_call(**constants: Any) -> None:
+    """Refuses an estimator or a setting that scikit-learn does not have."""
+    if "name" in constants:
+        own = inspect.signature(sklearn).parameters
+        _estimator_class(constants["name"], [key for key in constants if key not in own])
 
 
 def from_estimator(estimator: Any, name: str) -> "sdtframe.Predictor":
@@ -158,11 +164,14 @@ def _defaults(kind: type) -> dict[str, Any]:
     return {key: parameter.default for key, parameter in inspect.signature(kind).parameters.items()}
 
 
-def _as_setting(kind: type, key: str, value: Any) -> Any:
-    defaults = _defaults(kind)
-    if key not in defaults:
-        raise sdtframe.SdtError(f"{kind.__name__} has no setting '{key}'. It has: {', '.join(defaults)}.")
-    return _converted(key, value, defaults[key])
+def _estimator_class(name: Any, settings: Iterable[str]) -> type:
+    if not isinstance(name, str):
+        raise sdtframe.SdtError('sklearn takes a name first, as in sklearn("Ridge", x, y)')
+    kind = _find(name)
+    for key in settings:
+        if key not in _defaults(kind):
+            raise sdtframe.SdtError(f"{name} has no setting '{key}'. It has: {', '.join(_defaults(kind))}.")
+    return kind
 
 
 def _converted(key: str, value: Any, default: Any) -> Any:

@@ -174,6 +174,12 @@ def _predictor(scope: Scope, offer: Predictor, args: dict[str | int, Node], span
     )
     call = Call(offer, tuple(args), extras)
     nodes = list(args.values())
+    if offer.check is not None:
+        named = zip(calls.parameter_names(call), nodes, strict=True)
+        try:
+            offer.check(**{name: node.value for name, node in named if node.is_constant})
+        except Exception as error:
+            raise span.error(f"{offer.name} cannot be used so: {describe(error)}") from error
     columns = [node for node in nodes if node.rows is not None]
     if offer.weighted:
         wrap = [not node.is_constant and node.core > 0 for node in nodes]

@@ -53,6 +53,7 @@ class Predictor(Offer):
     affine: bool = False
     features: str | None = None
     returns: Literal["scalar", "column", "action"] | None = None
+    check: Callable[..., None] | None = None  # gets a call's constant arguments by name, as the model loads
 
     def supplied(self) -> tuple[str, ...]:
         learner = ("new", "loss", "loss_arguments") if self.features else ()

@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from sdtframe import SdtError
+from sdtframe import ModelError, SdtError, parse
 from sdtframe_learners import bridge, from_estimator
 
 X, NEW = np.split(np.random.default_rng(0).normal(size=(50, 2)), [30])
@@ -79,3 +79,19 @@ def test_without_scikit_learn_the_error_says_how_to_install_it(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(SdtError, match=r"pip install 'sdtframe\[ml\]'"):
         call("Lars")
+
+
+@pytest.mark.parametrize(
+    ("typed", "message"),
+    [
+        ('sklearn("Rigde", x, y)', "Did you mean 'Ridge'"),
+        ('kfold_sklearn("Rigde", x, y, splits = 2)', "Did you mean 'Ridge'"),
+        ('holdout_sklearn("Ridge", x, y, test_share = 0.5, default = 0, alfa = 2)', "no setting 'alfa'"),
+    ],
+)
+def test_a_misspelling_is_placed_when_the_model_is_checked(typed, message):
+    text = f"sample 9 {{ x ~ normal(0, 1); y ~ normal(x, 1) }}\npredict y given x\npredictor a = {typed}"
+    with pytest.raises(ModelError, match=message) as caught:
+        parse(text, file="m.sdt")
+    assert str(caught.value).startswith("m.sdt:3:15: ") and "^" * len(typed) in str(caught.value)
+    parse(text.replace("Rigde", "Ridge").replace("alfa", "alpha"))
