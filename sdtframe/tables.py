@@ -11,6 +11,7 @@ import itertools
 import os
 import re
 import tempfile
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -89,7 +90,12 @@ def read_table(
 
 def _sheet(file: Path, name: str, wanted: list[str]) -> pd.DataFrame:
     """The named sheet, or else the only one with the wanted columns, or else the only one with numbers."""
-    book = pd.read_excel(file, sheet_name=None, header=None, dtype=object, na_filter=False, engine="calamine")
+    with warnings.catch_warnings():
+        # pandas cannot pass this option, which loads only the ranges of merged cells and changes no value.
+        warnings.filterwarnings("ignore", ".*load_merged_cells", DeprecationWarning)
+        book = pd.read_excel(
+            file, sheet_name=None, header=None, dtype=object, na_filter=False, engine="calamine"
+        )
     filled = {title: cells for title, cells in book.items() if not cells.empty}
     if not filled:
         raise SdtError(f"{file} is empty")

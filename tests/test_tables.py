@@ -70,6 +70,18 @@ def test_excel_sheets_titles_and_row_numbers(tmp_path):
         numeric_columns(table, ["se"])
 
 
+@pytest.mark.filterwarnings("error")
+def test_merged_cells_hold_their_value_once_and_raise_no_warning(tmp_path):
+    path = tmp_path / "book.xlsx"
+    with pd.ExcelWriter(path) as book:
+        pd.DataFrame({"x": [1, 2, 3], "se": [4, 5, 6]}).to_excel(book, index=False, startrow=1)
+        sheet = book.sheets["Sheet1"]
+        sheet["A1"] = "Effects"
+        sheet.merge_cells("A1:B1")
+        sheet.merge_cells("B3:B4")
+    np.testing.assert_array_equal(read_table(path), [[1, 4], [2, np.nan], [3, 6]])
+
+
 def test_faults_name_the_rows_of_the_file(tmp_path):
     table = read_table(saved(tmp_path, "Title\n\nx,se\n1,0.5\n\n2,\n3,0\n4,-1.5\n5,oops\n6,1\n7\n8,1e999\n"))
     with pytest.raises(SdtError) as caught:
