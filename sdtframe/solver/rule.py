@@ -7,6 +7,7 @@ import json
 import keyword
 import math
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -148,7 +149,8 @@ def _table(stored: Mapping[str, Any], actions: tuple[str, ...]) -> Table:
             )
         )
     layout, answers = Layout(tuple(parts), stored["own_row"]), np.array(stored["answers"], float)
-    if not all(name.removeprefix("new.").isidentifier() for name in (*layout.names, *stored["design"])):
+    bare = (re.sub(r"^new\.|\[[0-9]+\]\Z", "", name) for name in (*layout.names, *stored["design"]))
+    if not all(name.isidentifier() for name in bare):
         raise ValueError("a variable has no proper name")
     if (
         len(answers) != layout.size
@@ -165,7 +167,7 @@ def _sizes(table: Table) -> tuple[int | None, ...]:
 
 
 def _parameter(name: str) -> str:
-    return name.replace(".", "_") + "_" * (keyword.iskeyword(name) or name in ("rng", "actions"))
+    return re.sub(r"[.\[\]]", "_", name) + "_" * (keyword.iskeyword(name) or name in ("rng", "actions"))
 
 
 class _LookUp:

@@ -145,3 +145,14 @@ def test_an_output_never_replaces_the_model(tmp_path, capsys):
     path.write_text("state p in [0, 1]\nestimate p")
     assert main(["solve", str(path), "--out", str(path)]) == 2
     assert "overwrite" in capsys.readouterr().err and path.read_text().startswith("state")
+
+
+@pytest.mark.parametrize(
+    "sample", ["sample 2 for k in 0..1 { y ~ bernoulli(p) }", "sample for k in 0..1 { y ~ binomial(2, p) }"]
+)
+def test_the_rule_for_a_repeated_sample_is_saved_and_called(sample, tmp_path):
+    text = f"state p in [0, 1]\n{sample}\nestimate p\n"
+    sdtframe.solve(sdtframe.parse(text), workers=1).rule.save(tmp_path / "rule.json")
+    rule = sdtframe.load_rule(tmp_path / "rule.json")
+    model = rule.added_to(sdtframe.parse(text, plugins=[rule.predictor()]))
+    assert worst(model) == pytest.approx(1 / 36, rel=1e-4)  # Hodges and Lehmann's, for four rows
