@@ -20,7 +20,7 @@ def _objectives(
     measure: Any, priors: Any = None, events: Any = None, lower: Any = 0, upper: Any = 1
 ) -> list[Objective]:
     if events is None:
-        if np.any(lower) or not np.all(upper):
+        if np.any(lower) or np.any(np.not_equal(upper, 1)):
             raise sdtframe.SdtError("lower and upper are probabilities of events: give events = […] too")
         return [Objective("mean", measure, prior=name) for name in _names(priors, ["each"])]
     if priors is not None:

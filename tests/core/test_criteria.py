@@ -46,6 +46,12 @@ def test_closed_form(criterion, method, verdict_of):
     assert verdict["searched"].all()
 
 
+@pytest.mark.parametrize("bound", ["lower", "upper"])
+def test_a_bound_without_events_is_refused(bound, verdict_of):
+    with pytest.raises(sdtframe.SdtError, match="give events"):
+        verdict_of(f"{MODEL}{PRIORS}criterion gamma_minimax({bound} = 0.5)")
+
+
 def test_bayes_regret_against_the_best(verdict_of):
     verdict = verdict_of(MODEL + 'criterion bayes_regret(against = "best")')
     edges = 0.5 + np.array([-1, 1]) * np.sqrt(1 / 44)
