@@ -186,7 +186,10 @@ class Mixture(Blend):
 
     def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         picked = (rng.random(shape)[..., None] >= self.weights.cumsum(-1)[..., :-1]).sum(-1)
-        return np.choose(picked, [part.sample(rng, shape) for part in self.parts])
+        drawn = self.parts[0].sample(rng, shape)
+        for index, part in enumerate(self.parts[1:], 1):  # np.choose takes 64 parts at most
+            drawn = np.where(picked == index, part.sample(rng, shape), drawn)
+        return drawn
 
 
 class Pick(Distribution):

@@ -240,3 +240,18 @@ def test_a_mixture_whose_weights_are_unknown(method, verdict_of):
         method=method,
     )
     assert abs(verdict["value"].item() - ((0.9 + 3.4 - 0.09) / 5 + 0.09)) <= 4 * verdict["se"].item() + 1e-9
+
+
+def test_a_population_may_mix_many_parts(verdict_of):
+    verdict = verdict_of(
+        """
+        population {
+          x ~ mixture(repeat(1 / 70, 70), [normal(k, 1) for k in 1..70])
+          y ~ normal(x, 1)
+        }
+        predict y given x
+        predictor middle = 35.5
+        """,
+        draws=200,
+    )
+    assert abs(verdict["value"].item() - (1 + (70**2 - 1) / 12)) < 4 * verdict["se"].item() < 100
