@@ -66,7 +66,7 @@ class Lipschitz(_Knots):
         edge = np.arange(self.size - 1)
         runs = np.unique(np.geomspace(1, self.size - 1, 8).round())[::-1, None]
         zigzags = 1 - 2 * (edge // runs % 2)
-        signs = np.vstack([np.stack([zigzags, -zigzags], 1).reshape(-1, len(edge))])
+        signs = np.stack([zigzags, -zigzags], 1).reshape(-1, len(edge))
         signs = np.vstack([signs, rng.choice([-1.0, 1.0], (count, len(edge)))])
         walks = np.cumsum(np.column_stack([np.zeros(len(signs)), self.step * signs]), axis=1)
         walks += (self.lower + self.upper - walks.min(1, keepdims=True) - walks.max(1, keepdims=True)) / 2

@@ -139,12 +139,11 @@ def _given_leaves(problem: Problem) -> list[Node]:
 def _print(results: list[tuple[Entry, Answers]], criterion: str, style: str) -> None:
     rows = []
     for entry, answers in results:
-        tuned = {name: value for name, value in entry.details.items() if not isinstance(value, str)}
         if style in ("csv", "json"):
             label = entry.label
             verdict: dict[str, Any] = {"max_regret": entry.value, "se": entry.se, "best": entry.best}
         else:
-            label = entry.label + "".join(f" [{name} = {value:.6g}]" for name, value in tuned.items())
+            label = entry.label + "".join(f" [{name} = {value:.6g}]" for name, value in entry.tuned.items())
             verdict = {criterion: with_error(entry.value, entry.se), "best": "yes" * entry.best}
         rows += [
             {"predictor": label, **entry.design, **where, "answer": answer, **verdict}
@@ -166,10 +165,8 @@ def _run(options: argparse.Namespace) -> None:
 
     frames = {}
     with np.errstate(all="ignore"):
-        for (
-            _,
-            problem,
-        ) in model.problems():  # before the long part, so that a fault in the sample shows at once
+        # Before the long part, so that a fault in the sample shows at once.
+        for _, problem in model.problems():
             members = _new_members(problem, shared.pairs("--new", options.new))
             bound = sample.bindings(problem) | {leaf: values[None] for leaf, values in members.items()}
             frames[tuple(problem.design[name] for name in model.designs)] = (
@@ -180,14 +177,7 @@ def _run(options: argparse.Namespace) -> None:
     stated = [use for use in model.first.criteria if use.offer.name == CRITERION]
     with shared.connected(options) as client:
         cube = evaluate(
-            model,
-            options.draws,
-            options.seed,
-            options.method,
-            client,
-            criteria=[] if stated else [CRITERION],
-            workers=options.workers,
-            progress=True,
+            model, criteria=[] if stated else [CRITERION], **shared.run_arguments(options, client)
         )
     verdict = reduce(cube, CRITERION, plugins=options.plugin)
 
@@ -207,8 +197,7 @@ def _run(options: argparse.Namespace) -> None:
     against = stated[0].arguments.get("against") if stated else None
     _print(results, "maximum regret" + f" against {against}" * bool(against), options.format)
     print(sample.summary(), file=sys.stderr)
-    for caution in (*sample.cautions.values(), *cautions([verdict])):
-        print(f"warning: {caution}", file=sys.stderr)
+    shared.print_warnings([*sample.cautions.values(), *cautions([verdict])])
 
 
 COMMAND = Command(

@@ -10,7 +10,6 @@ import warnings
 from typing import Any
 
 from sdtframe.cli import options as shared
-from sdtframe.cli.solve import run_arguments
 from sdtframe.plugin.offers import Command
 from sdtframe.report.formats import format_rows, with_error
 
@@ -81,14 +80,13 @@ def _run(options: argparse.Namespace) -> None:
             criterion=options.criterion,
             best_possible=options.best_possible,
             tolerance=options.tolerance,
-            **run_arguments(options, client),
+            **shared.run_arguments(options, client),
         )
     rows: list[Any] = table.to_dict("records")
     sys.stdout.write(
         _for_people(rows, table.attrs) if options.format == "table" else format_rows(rows, options.format)
     )
-    for caution in cautions:
-        print(f"warning: {caution.message}", file=sys.stderr)
+    shared.print_warnings(caution.message for caution in cautions)
 
 
 COMMAND = Command("design", "Choose the best design and predictor together.", _configure, _run)

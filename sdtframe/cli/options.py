@@ -6,19 +6,20 @@ import argparse
 import json
 import re
 import sys
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sdtframe import limits
-from sdtframe.driver.verdict import reduce
 from sdtframe.engines.evaluator import METHODS
 from sdtframe.engines.workers import connect
 from sdtframe.errors import SdtError
+from sdtframe.model.criteria import parse_criterion
 from sdtframe.model.model import Model, load
+from sdtframe.plugin.registry import Registry
 from sdtframe.report.formats import FORMATS
-from sdtframe.report.verdicts import cautions, format_verdicts
+from sdtframe.report.verdicts import cautions, format_verdicts, quiet_verdicts
 from sdtframe.solver.rule import load_rule
 
 if TYPE_CHECKING:
@@ -81,6 +82,16 @@ def add_checkpoint(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_criteria(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--criterion",
+        action="append",
+        default=[],
+        metavar="NAME[(ARGS)]",
+        help="as in a model (default: the model's own)",
+    )
+
+
 def add_format(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=FORMATS, default="table")
 
@@ -137,14 +148,31 @@ def connected(options: argparse.Namespace) -> Iterator[Any]:
         yield client
 
 
-def print_verdicts(
-    cube: xr.Dataset, options: argparse.Namespace, criteria: Sequence[tuple[str, dict[str, Any]]] = ()
-) -> None:
-    """Under `criteria`, or else those that the run was made for."""
-    criteria = criteria or [(use["name"], use["arguments"]) for use in json.loads(cube.attrs["criteria"])]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the cautions below say the same
-        verdicts = [reduce(cube, name, plugins=options.plugin, **arguments) for name, arguments in criteria]
-    sys.stdout.write(format_verdicts(verdicts, options.format))
-    for caution in cautions(verdicts) if options.format != "table" else ():
-        print(f"warning: {caution}", file=sys.stderr)
+def run_arguments(options: argparse.Namespace, client: Any) -> dict[str, Any]:
+    """The keywords that `evaluate`, `solve`, `size` and `best_design` share."""
+    given = {name: getattr(options, name) for name in ("draws", "seed", "method", "workers")}
+    return given | {"client": client, "progress": True}
+
+
+def input_files(options: argparse.Namespace) -> set[Path]:
+    """What `load_model` reads, which no output may replace."""
+    tables = pairs("--data", options.data).values()
+    workbooks = (table.rpartition("#")[0] for table in tables if "#" in table)
+    paths = (options.model, *options.plugin, *tables, *workbooks, *pairs("--rule", options.rule).values())
+    return {Path(path).resolve() for path in paths}
+
+
+def verdicts_of(cube: xr.Dataset, criteria: Sequence[str], plugins: list[str]) -> list[xr.Dataset]:
+    """Under `criteria` as typed, or else those that the run was made for."""
+    return quiet_verdicts(cube, plugins, [parse_criterion(text, Registry(plugins)) for text in criteria])
+
+
+def print_warnings(messages: Iterable[object]) -> None:
+    for message in messages:
+        print(f"warning: {message}", file=sys.stderr)
+
+
+def print_verdicts(verdicts: list[xr.Dataset], style: str) -> None:
+    sys.stdout.write(format_verdicts(verdicts, style))
+    if style != "table":  # which holds its cautions
+        print_warnings(cautions(verdicts))

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import argparse
 import re
-import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sdtframe.cli import options as shared
-from sdtframe.cli.show import parse_criterion
 from sdtframe.cube.storage import check_writable, load_cube
-from sdtframe.driver.verdict import rebuilt_model, reduce
+from sdtframe.driver.verdict import rebuilt_model
 from sdtframe.errors import SdtError
+from sdtframe.model.criteria import parse_criterion
 from sdtframe.plugin.offers import Command
 from sdtframe.plugin.registry import Registry
+from sdtframe.report.verdicts import quiet_verdicts
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -57,13 +57,6 @@ def opened_cube(options: argparse.Namespace) -> xr.Dataset:
     if Path(options.out).resolve() == Path(options.cube).resolve():
         raise SdtError(f"--out {options.out} would overwrite the cube")
     return load_cube(options.cube)
-
-
-def verdict_of(cube: xr.Dataset, criterion: str | None, plugins: list[str]) -> xr.Dataset:
-    name, arguments = (None, {}) if criterion is None else parse_criterion(criterion, Registry(plugins))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # a note on the figure says the same
-        return reduce(cube, name, plugins=plugins, **arguments)
 
 
 def solution_of(cube: xr.Dataset, verdict: xr.Dataset, plugins: list[str]) -> Any:
@@ -114,7 +107,12 @@ def _run(options: argparse.Namespace) -> None:
     elif kind == "winners":
         figure = plot.winners(cube, options.x, options.y, **states)
     else:
-        verdict = verdict_of(cube, options.criterion, options.plugin)
+        criterion = (
+            (None, {})
+            if options.criterion is None
+            else parse_criterion(options.criterion, Registry(options.plugin))
+        )
+        (verdict,) = quiet_verdicts(cube, options.plugin, [criterion])
         solution = solution_of(cube, verdict, options.plugin) if options.bound or kind == "prior" else None
         if kind == "prior":
             figure = plot.prior(solution, options.x, options.y, at=at)

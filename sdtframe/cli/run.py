@@ -33,34 +33,22 @@ def _run(options: argparse.Namespace) -> None:
     model = shared.load_model(options)
     if options.out is not None:
         check_writable(options.out)
-        inputs = [
-            options.model,
-            *options.plugin,
-            *(pair.partition("=")[2] for pair in (*options.data, *options.rule)),
-        ]
-        if Path(options.out).resolve() in [Path(path).resolve() for path in inputs] or options.out.endswith(
-            ".sdt"
-        ):
+        if Path(options.out).resolve() in shared.input_files(options) or options.out.endswith(".sdt"):
             raise SdtError(f"--out {options.out} would overwrite an input. Name a .nc file.")
     streams = options.out is not None and is_zarr(options.out)
     with shared.connected(options) as client:
         cube = evaluate(
             model,
-            options.draws,
-            options.seed,
-            options.method,
-            client,
             precision=options.precision,
-            workers=options.workers,
-            progress=True,
             checkpoint=options.checkpoint,
             out=options.out if streams else None,
+            **shared.run_arguments(options, client),
         )
     try:
         if options.out is not None and not streams:
             save_cube(cube, options.out)
     finally:  # the verdict is worth having even if the disk is full
-        shared.print_verdicts(cube, options)
+        shared.print_verdicts(shared.verdicts_of(cube, (), options.plugin), options.format)
 
 
 COMMAND = Command("run", "Evaluate a model, and print the verdict.", _configure, _run)

@@ -7,7 +7,6 @@ import sys
 from typing import Any
 
 from sdtframe.cli import options as shared
-from sdtframe.cli.solve import run_arguments
 from sdtframe.plugin.offers import Command
 from sdtframe.report.formats import format_rows, with_error
 
@@ -59,7 +58,7 @@ def _run(options: argparse.Namespace) -> None:
             criterion=options.criterion,
             start=options.start,
             up_to=options.up_to,
-            **run_arguments(options, client),
+            **shared.run_arguments(options, client),
         )
     rows: list[Any] = table.to_dict("records")
     title = table.attrs["title"] or "value"

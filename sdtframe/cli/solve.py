@@ -6,7 +6,6 @@ import argparse
 import sys
 import warnings
 from pathlib import Path
-from typing import Any
 
 from sdtframe.cli import options as shared
 from sdtframe.cube.storage import check_writable
@@ -37,15 +36,7 @@ def _configure(parser: argparse.ArgumentParser) -> None:
     shared.add_format(parser)
 
 
-def run_arguments(options: argparse.Namespace, client: Any) -> dict[str, Any]:
-    """What `solve`, `size` and `best_design` take as `evaluate` does."""
-    given = {name: getattr(options, name) for name in ("draws", "seed", "method", "workers")}
-    return given | {"client": client, "progress": True}
-
-
 def _check_outputs(options: argparse.Namespace) -> None:
-    given = (pair.partition("=")[2] for pair in (*options.data, *options.rule))
-    inputs = [Path(path).resolve() for path in (options.model, *options.plugin, *given)]
     outputs = [("--out", options.out, (".json",))] if options.out is not None else []
     if options.table is not None:
         from sdtframe.tables import WRITABLE
@@ -54,7 +45,7 @@ def _check_outputs(options: argparse.Namespace) -> None:
     for option, path, endings in outputs:
         if Path(path).suffix.lower() not in endings:
             raise SdtError(f"{option} {path}: the name must end in {' or '.join(endings)}")
-        if Path(path).resolve() in inputs:
+        if Path(path).resolve() in shared.input_files(options):
             raise SdtError(f"{option} {path} would overwrite an input")
         check_writable(path)
 
@@ -73,11 +64,11 @@ def _run(options: argparse.Namespace) -> None:
             tolerance=options.tolerance,
             prior=options.prior,
             compare=not options.no_compare,
-            **run_arguments(options, client),
+            **shared.run_arguments(options, client),
         )
     sys.stdout.write(format_solution(solution, options.format))
-    for caution in cautions(solution) if options.format != "table" else ():
-        print(f"warning: {caution}", file=sys.stderr)
+    if options.format != "table":
+        shared.print_warnings(cautions(solution))
     if options.out is not None:
         solution.rule.save(options.out)
     if options.table is not None:

@@ -11,13 +11,18 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
+def by_predictor(data: xr.Dataset) -> xr.Dataset:
+    """With a dimension of length 1 for a predictor that was picked out."""
+    if "predictor" in data.dims:
+        return data
+    labels = {name: ("predictor", [data[name].item()]) for name in ("role", "family") if name in data.coords}
+    return data.expand_dims("predictor").assign_coords(labels)
+
+
 def restored(data: xr.Dataset) -> xr.Dataset:
     """With a dimension of length 1 for a predictor or a design that was picked out."""
-    if "predictor" in data.coords and "predictor" not in data.dims:
-        labels = {
-            name: ("predictor", [data[name].item()]) for name in ("role", "family") if name in data.coords
-        }
-        data = data.expand_dims("predictor").assign_coords(labels)
+    if "predictor" in data.coords:
+        data = by_predictor(data)
     for name in json.loads(data.attrs.get("designs", "[]")):
         if name in data.coords and name not in data.dims:
             data = data.expand_dims(name)

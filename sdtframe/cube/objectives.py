@@ -26,7 +26,7 @@ def argument_name(key: str) -> str:
 def objective_key(
     objective: Objective, competitors: Sequence[str] = (), cell: Sequence[float] | None = None
 ) -> str:
-    """Such as "max regret against midpoint". Here `within` is the name of a variable of the cube."""
+    """Such as "max regret against rival". Here `within` is the name of a variable of the cube."""
     words: list[str] = [objective.summary, objective.measure]
     if objective.level is not None:
         words.append(f"quantile {objective.level:.12g}")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from sdtframe.cube.cuts import by_predictor
 from sdtframe.cube.lazy import computed_here
 from sdtframe.cube.summaries import competitors
 from sdtframe.engines.base import REPLICATES
@@ -20,7 +21,7 @@ from sdtframe.plugin.registry import Registry
 if TYPE_CHECKING:
     import xarray as xr
 
-_EXACT_TIE = 1e-8  # relative; a search is not more accurate than this
+EXACT_TIE = 1e-8  # relative; a search is not more accurate than this
 _TIE_ERRORS = 2.04  # the 97.5% point of t, for REPLICATES groups
 
 
@@ -48,10 +49,7 @@ def apply_criterion(cube: xr.Dataset, criterion: Criterion, arguments: Mapping[s
     """The criterion's own result, as a Dataset with at least `value` and `searched`."""
     import xarray as xr
 
-    if "predictor" not in cube.dims:
-        cube = cube.expand_dims("predictor").assign_coords(
-            {n: ("predictor", [cube[n].item()]) for n in ("role", "family") if n in cube.coords}
-        )
+    cube = by_predictor(cube)
     given = {
         key: cube[value["variable"]] if isinstance(value, dict) else value for key, value in arguments.items()
     }
@@ -159,5 +157,5 @@ def _leaders(value: Array, se: Array, noise: Array, competing: Array) -> Array:
         return (
             competing
             & np.isfinite(value)
-            & (value - lowest <= _EXACT_TIE * np.abs(lowest) + _TIE_ERRORS * paired)
+            & (value - lowest <= EXACT_TIE * np.abs(lowest) + _TIE_ERRORS * paired)
         )

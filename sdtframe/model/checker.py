@@ -15,9 +15,10 @@ from sdtframe.graph.arithmetic import constant, describe_type
 from sdtframe.graph.node import Block, Node
 from sdtframe.language.syntax import Syntax
 from sdtframe.model import losses, repeats
-from sdtframe.model.arguments import bind_named, split_call
+from sdtframe.model.arguments import bind_named
 from sdtframe.model.blocks import POPULATION, BlockChecker, Rows
 from sdtframe.model.calls import check_call
+from sdtframe.model.criteria import named_criterion
 from sdtframe.model.expressions import Context, Scope
 from sdtframe.model.names import Names
 from sdtframe.model.population import Members, Population
@@ -27,20 +28,11 @@ from sdtframe.model.rules import check_rules
 from sdtframe.model.settings import Settings
 from sdtframe.model.tasks import Choose, Guess, Task
 from sdtframe.model.unknowns import check_unknown, finite_set, is_interval
-from sdtframe.plugin.offers import Criterion
 from sdtframe.plugin.registry import Registry
 
 DEFAULT_CRITERION = "minimax_regret"
-_DEFAULT_LOSS = "squared"
 # These need the task, which is complete only at the end of the file; each keeps the scope of its own line.
 _DEFERRED = ("predictor", "oracle", "report", "loss", "loss_expression")
-
-
-def named_criterion(registry: Registry, body: Syntax) -> Criterion:
-    name = split_call(body)[0] if body.kind == "call" else body
-    if name.text not in registry.criteria:
-        raise name.span.error(f"unknown criterion '{name.text}'", suggest(name.text, registry.criteria))
-    return registry.criteria[name.text]
 
 
 class Checker:
@@ -366,7 +358,7 @@ class Checker:
             return self.choice
         assert self.target is not None
         span = self.task_statement.span
-        default = Syntax("loss", span, "", (None, Syntax("NAME", span, _DEFAULT_LOSS)))
+        default = Syntax("loss", span, "", (None, Syntax("NAME", span, losses.DEFAULT_LOSS)))
         statement, scope = stated[0] if stated else (default, self.scope)
         if self.task_statement.kind == "estimate":
             return Guess(self.target, losses.check_loss(scope, statement, self.target, None), None)

@@ -20,6 +20,8 @@ from sdtframe.numerics.arrays import Array, numeric
 from sdtframe.plugin.loss import LossFunction, PlainLoss
 from sdtframe.plugin.offers import Loss
 
+DEFAULT_LOSS = "squared"
+
 
 @dataclass(frozen=True)
 class LossUse:
@@ -77,7 +79,7 @@ def loss_name(statement: Syntax) -> str:
 def loss_context(scope: Scope, statements: Sequence[Syntax]) -> dict[str, Any]:
     """What a learner is told of the loss, wherever that is stated. Arguments that vary are None."""
     statement = next((s for s in statements if s.kind.startswith("loss")), None)
-    name = "squared" if statement is None else loss_name(statement)
+    name = DEFAULT_LOSS if statement is None else loss_name(statement)
     arguments: dict[str, Any] = {}
     if statement is not None and (offer := scope.context.registry.losses.get(name)):
         for key, syntax in bind_named(statement.children[1], offer.signature()).items():

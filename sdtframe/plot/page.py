@@ -6,9 +6,7 @@ import base64
 import importlib.resources
 import io
 import itertools
-import json
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from pathlib import PurePath
@@ -18,7 +16,7 @@ from sdtframe import plot
 from sdtframe.cube.cuts import checked_cube
 from sdtframe.cube.storage import replacing
 from sdtframe.cube.summaries import competitors
-from sdtframe.driver.verdict import rebuilt_model, reduce
+from sdtframe.driver.verdict import rebuilt_model
 from sdtframe.grammars.pygments_lexer import highlighted
 from sdtframe.plot.canvas import write
 from sdtframe.plot.criteria import is_bound_for
@@ -27,7 +25,7 @@ from sdtframe.plugin.registry import Registry
 from sdtframe.report import provenance
 from sdtframe.report.formats import html_table
 from sdtframe.report.notebook import caution_lines, verdict_table
-from sdtframe.report.verdicts import as_verdicts, sentence
+from sdtframe.report.verdicts import as_verdicts, quiet_verdicts, sentence
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -41,13 +39,6 @@ _INCOMPLETE = (
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
-def stated_verdicts(cube: xr.Dataset, plugins: Sequence[Any]) -> list[xr.Dataset]:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the page's cautions say the same
-        uses = json.loads(cube.attrs["criteria"])
-        return [reduce(cube, use["name"], plugins=plugins, **use["arguments"]) for use in uses]
-
-
 def write_report(
     cube: xr.Dataset,
     path: str | os.PathLike[str],
@@ -59,7 +50,7 @@ def write_report(
 ) -> None:
     """Writes the page. `verdicts` default to the model's criteria; `bound` is a Solution for the same model."""
     cube, plugins = checked_cube(cube), [plugins] if isinstance(plugins, str | os.PathLike) else list(plugins)
-    verdicts = stated_verdicts(cube, plugins) if verdicts is None else as_verdicts(verdicts)
+    verdicts = quiet_verdicts(cube, plugins) if verdicts is None else as_verdicts(verdicts)
     name, text = provenance.model_name(cube), cube.attrs["model"]
     opening = itertools.takewhile(lambda line: line.startswith("#"), text.strip().splitlines())
     sections = {

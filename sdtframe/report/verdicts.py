@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import math
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sdtframe.cube.cuts import checked_verdict
+from sdtframe.driver.verdict import reduce
 from sdtframe.graph.variables import shown
 from sdtframe.report.formats import Strong, format_rows, with_error
 
@@ -40,6 +42,10 @@ class Entry:
     certified: bool
     state: dict[str, Any]  # where the value is attained; NaN if nowhere in particular
     details: dict[str, Any]  # tuned parameters, and whatever else the criterion gave as text
+
+    @property
+    def tuned(self) -> dict[str, Any]:
+        return {name: value for name, value in self.details.items() if not isinstance(value, str)}
 
     @property
     def has_state(self) -> bool:
@@ -140,8 +146,8 @@ def _how(entry: Entry) -> str:
 
 
 def _readable(entry: Entry, title: str) -> dict[str, str]:
-    tuned = {name: value for name, value in entry.details.items() if not isinstance(value, str)}
-    label = entry.label + (f" [{_assignments(tuned, 6)}]" if tuned else "") + " (oracle)" * entry.is_oracle
+    tuned = f" [{_assignments(entry.tuned, 6)}]" if entry.tuned else ""
+    label = entry.label + tuned + " (oracle)" * entry.is_oracle
     row = {"predictor": label, title: with_error(entry.value, entry.se), "computed": _how(entry)}
     row |= {name.replace("_", " "): value for name, value in entry.details.items() if isinstance(value, str)}
     return row | ({"worst state": _assignments(entry.state, 4)} if entry.has_state else {})
@@ -276,6 +282,16 @@ def sentence(verdict: xr.Dataset) -> str:
         else title + label[len(label.split("(")[0]) :].replace("(", " (", 1)
     )
     return f"By {basis}, {'; '.join(clauses)}{'; the table has the rest' * (len(ranked) < len(outcomes))}."
+
+
+def quiet_verdicts(
+    cube: xr.Dataset, plugins: Sequence[Any], criteria: Sequence[tuple[str | None, dict[str, Any]]] = ()
+) -> list[xr.Dataset]:
+    """Under `criteria`, or else those of the run. It does not warn, since `cautions` says the same."""
+    criteria = criteria or [(use["name"], use["arguments"]) for use in json.loads(cube.attrs["criteria"])]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return [reduce(cube, name, plugins=plugins, **arguments) for name, arguments in criteria]
 
 
 def as_verdicts(verdicts: xr.Dataset | Sequence[xr.Dataset]) -> list[xr.Dataset]:
