@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from sdtframe.cube.reduction import EXACT_TIE
 from sdtframe.driver.run import checked_effort
 from sdtframe.errors import SdtError, suggest
 from sdtframe.model.model import Model
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 BEST_POSSIBLE = "best possible"
-_EXACT_TIE = 1e-8
 
 
 def best_design(
@@ -62,6 +62,7 @@ def best_design(
             model,
             use.offer.name,
             tolerance=tolerance,
+            prior=use.arguments.get("prior"),
             compare=False,
             client=client,
             workers=workers,
@@ -73,9 +74,7 @@ def best_design(
     else:
         for entry in judged(model, use, Options(draws, seed, method, client, workers, progress)):
             row = {"predictor": entry.label, "value": entry.value, "se": entry.se}
-            tuned = {
-                f"parameter_{name}": float(v) for name, v in entry.details.items() if not isinstance(v, str)
-            }
+            tuned = {f"parameter_{name}": float(value) for name, value in entry.tuned.items()}
             found.append((entry.design | row | tuned, entry.value, entry.value, entry.trusted))
     known = [name for name in model.designs if name not in chosen]
 
@@ -89,7 +88,7 @@ def best_design(
         decidable = all(trusted for *_, trusted in group)
         for row, lowest, _, _ in group:
             noise = 2 * math.hypot(row["se"], leader["se"])
-            rows.append(row | {"best": decidable and lowest <= highest + _EXACT_TIE * abs(highest) + noise})
+            rows.append(row | {"best": decidable and lowest <= highest + EXACT_TIE * abs(highest) + noise})
     table = pd.DataFrame(rows)
     table.attrs = {"criterion": use.label, "title": use.offer.title, "over": chosen, "known": known}
     return table

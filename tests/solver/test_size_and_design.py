@@ -107,3 +107,11 @@ def test_the_best_design_under_the_best_possible_rule(tmp_path, capsys):
     (tmp_path / "m.sdt").write_text(MEAN)
     assert main(["design", str(tmp_path / "m.sdt"), "--set", "n=1,9,4", "--workers", "1"]) == 0
     assert "Best: best possible at n = 9" in capsys.readouterr().out
+
+
+def test_the_best_possible_rule_is_for_the_prior_that_was_asked_for():
+    priors = "prior flat: p ~ beta(1, 1)\nprior firm: p ~ beta(20, 20)\n"
+    criteria = 'criterion bayes(prior = "flat")\ncriterion bayes(prior = "firm")'
+    model = sdtframe.parse(MEAN + priors + criteria, {"n": [1, 2]})
+    table = sdtframe.best_design(model, criterion='bayes(prior = "firm")', workers=1)
+    assert table["value"].tolist() == pytest.approx([10 / (41 * (40 + n)) for n in (2, 1)], rel=1e-4)
