@@ -24,8 +24,8 @@ def _configure(parser: argparse.ArgumentParser) -> None:
 
 def _range(unknown: Unknown) -> str:
     name = unknown.name + "".join(f"[{size}]" for size in unknown.shape)
-    if unknown.region is not None:
-        return f"{name} in {type(unknown.region).__name__.lower()}"
+    if unknown.family:
+        return f"{name} in {unknown.family}"
     if unknown.values is not None:
         return f"{name} in {{{shown(unknown.values, 8)[1:-1]}}}"
     return f"{name} in [{shown(unknown.lower.min())}, {shown(unknown.upper.max())}]"

@@ -144,14 +144,16 @@ class _Layout:
         dims, trusted = table(lambda s: s.trusted, True)
         return variables | {"trusted": (dims[1:], trusted.all(0))}, np.array(keys, str)
 
-    def reports(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def reports(self, taken: set[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """A standard error gives way to a name of the model's own, which `taken` lists."""
         variables, coordinates = {}, {}
         for name, first in self.first.statistics.items():
             width = max(found.statistics[name].value.shape[2] for found in self.findings.values())
             element = (f"{name}_element",) if width > 1 else ()
             if first.labels:
                 coordinates[f"{name}_element"] = np.array(first.labels)
-            for suffix, field in (("", "value"), ("_se", "se"))[: 1 + (first.se is not None)]:
+            has_se = first.se is not None and f"{name}_se" not in taken
+            for suffix, field in (("", "value"), ("_se", "se"))[: 1 + has_se]:
 
                 def part(found: Findings, name: str = name, field: str = field, width: int = width) -> Array:
                     values = getattr(found.statistics[name], field)
@@ -225,7 +227,9 @@ def assemble(
     layout = _Layout(model.designs, findings, len(points), lazy)
     rules, unknowns = layout.first.rules, model.first.unknowns
     summaries, objectives = layout.summaries(points)
-    reports, report_coordinates = layout.reports()
+    reports, report_coordinates = layout.reports(
+        {*model.designs, *(u.name for u in unknowns), *layout.first.statistics}
+    )
     variables = layout.measures() | reports | summaries
     variables["feasible"] = layout.stack(("state",), lambda found: np.ones(found.feasible.sum(), bool), False)
     variables["method"] = layout.stack(("predictor",), lambda found: found.methods, np.array("", "U9"))

@@ -45,6 +45,7 @@ class Names:
         self._labels: dict[str, int] = {}
         self._reports: dict[str, int] = {}
         self._by_design: set[str] = set()
+        self._output = OUTPUT_NAMES | {f"data_{s.children[0].text}" for s in statements if s.kind == "data"}
         self.defined_on: dict[str, int] = {}
         for statement in statements:
             for part in (statement, *statement.children):
@@ -54,7 +55,7 @@ class Names:
 
     def declare(self, name: Syntax, kind: str, source: Syntax | None = None) -> None:
         if kind in ("state", "design"):
-            _refuse_output_name(name, kind)
+            _refuse_output_name(name, kind, self._output)
         _once(self._lines, name, "")
         self.kinds[name.text] = kind
         if kind == "design" or (source is not None and self._design_in(source)):
@@ -76,7 +77,7 @@ class Names:
         _once(self._labels, name, "the predictor ")
 
     def declare_report(self, name: Syntax) -> None:
-        _refuse_output_name(name, "report")
+        _refuse_output_name(name, "report", self._output)
         if self.kinds.get(name.text) in ("state", "design"):
             _once(self._lines, name, "")
         _once(self._reports, name, "the report ")
@@ -101,8 +102,8 @@ def _once(lines: dict[str, int], name: Syntax, what: str) -> None:
     lines[name.text] = name.span.line
 
 
-def _refuse_output_name(name: Syntax, kind: str) -> None:
-    if name.text in OUTPUT_NAMES or name.text.startswith(_OUTPUT_PREFIXES) or name.text.endswith("_element"):
+def _refuse_output_name(name: Syntax, kind: str, taken: frozenset[str]) -> None:
+    if name.text in taken or name.text.startswith(_OUTPUT_PREFIXES) or name.text.endswith("_element"):
         problem = f"a {kind} cannot be named '{name.text}', which the output uses"
         raise name.span.error(
             problem, f"Rename it, for example to 'my_{name.text.removesuffix('_element')}'."

@@ -33,6 +33,7 @@ class Unknown:
     values: Array | None = None  # of each element, if they are finitely many
     grid: int | None = None
     region: Region | None = None
+    family: str = ""  # the name of the region in a model
 
     def of(self, points: Array) -> Array:
         return points[..., self.columns].reshape(points.shape[:-1] + self.shape)

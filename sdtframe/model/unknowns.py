@@ -57,10 +57,11 @@ def check_unknown(scope: Scope, statement: Syntax, start: int) -> Unknown:
     count = shape[0] if shape else 1
     if start + count > limits.UNKNOWNS:
         raise name.span.error(f"a model may have {limits.UNKNOWNS} unknowns at most")
-    values, region = None, None
+    values, region, family = None, None, ""
     if is_interval(domain):
         lower, upper = interval(scope, domain, shape)
     elif _names_family(scope, domain):
+        family = split_call(domain)[0].text
         region = _region(scope, domain, name, count if shape else None)
         lower, upper = region.lower, region.upper
     else:
@@ -76,7 +77,7 @@ def check_unknown(scope: Scope, statement: Syntax, start: int) -> Unknown:
     points = None if grid is None else scope.integer(grid, "the size of a grid", 1, limits.GRID_STATES)
     lower, upper = (np.broadcast_to(numeric(end), (count,)) for end in (lower, upper))
     return Unknown(
-        name.text, name.span, shape, slice(start, start + count), lower, upper, values, points, region
+        name.text, name.span, shape, slice(start, start + count), lower, upper, values, points, region, family
     )
 
 

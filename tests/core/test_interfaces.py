@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -84,6 +85,19 @@ def test_parts_of_a_cube_reduce(cube):
     ]
 
 
+def test_a_standard_error_gives_way_to_a_name_of_the_model(cube_of):
+    text = "state a_se in {0.5}\nsample 3 { y ~ normal(0, a_se) }\nestimate 0\npredictor average = mean(y)\n"
+    cube = cube_of(
+        text + "report b_se = 7\nreport a = mean(y)\nreport b = mean(y)", method="simulate", draws=64
+    )
+    assert (cube["a_se"].item(), cube["b_se"].item()) == (0.5, 7)
+
+
+def test_the_name_under_which_a_cube_keeps_its_data_is_reserved():
+    with pytest.raises(sdtframe.ModelError, match="cannot be named 'data_d'"):
+        sdtframe.parse("design data_d in {1}\ndata d\nestimate 0", data={"d": [1, 2]})
+
+
 def test_csv(sdt):
     status, out, err = sdt("run", BOUNDED, "--set", "n=4,9", "--format", "csv")
     rows = list(csv.DictReader(io.StringIO(out)))
@@ -124,6 +138,19 @@ def test_check_and_plugins(sdt):
     status, out, _ = sdt("check", EXAMPLES / "two_arm_trial.sdt")
     assert status == 0 and "exact: sums over 1,002,001 distinct samples" in out
     assert "hodges_lehmann(y, bounds=(0, 1))" in sdt("plugins")[1]
+
+
+def test_check_names_a_state_family_as_the_model_does(sdt, tmp_path):
+    (tmp_path / "m.sdt").write_text("state f[2] in bounded_variation(1)\nestimate f[0]\npredictor zero = 0")
+    assert "f[2] in bounded_variation\n" in sdt("check", tmp_path / "m.sdt")[1]
+
+
+def test_a_workbook_is_not_overwritten_when_a_sheet_is_named(sdt, tmp_path):
+    model, book = tmp_path / "m.sdt", tmp_path / "book.xlsx"
+    model.write_text("data d\nestimate mean(d.x)\npredictor zero = 0")
+    pd.DataFrame({"x": [1, 2]}).to_excel(book, sheet_name="Data", index=False)
+    status, _, err = sdt("run", model, "--data", f"d={book}#Data", "--out", book)
+    assert status == 2 and "overwrite" in err
 
 
 @pytest.mark.parametrize(
