@@ -11,6 +11,7 @@ job in one process, with neither scheduler nor checkpoint.
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib.util
 import os
 import subprocess
@@ -19,14 +20,23 @@ import tempfile
 import time
 from pathlib import Path
 
+import dask
 import numpy as np
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_task_stream
+from harness import cells, heading, row, shown
 
 import sdtframe
 from sdtframe.engines.base import Job
 from sdtframe.engines.checkpoints import open_checkpoint
 from sdtframe.engines.executor import Executor
 
+TURNS = 2  # of all the runs, one after another; the best of each counts
+# As docs/clusters.md advises: a worker's own profiler and timers take the interpreter from a Python plugin.
+QUIET_WORKERS = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.worker.memory.monitor-interval": "1s",
+}
 MODEL = """
 state slope in [-1, 1] grid 7
 state outliers in [0, 0.3] grid 5
@@ -77,10 +87,6 @@ def timed(model, draws, **options):
     return cube, time.perf_counter() - started
 
 
-def row(work, baseline, theirs, ours, ratio, target):
-    print(f"| {work} | {baseline} | {theirs} | {ours} | {ratio} | {target} |", flush=True)
-
-
 def task_cost(model, client, folder):
     """Of the client's time and the scheduler's, for one task that carries this model and does nothing."""
     scores, count = [model.first.score(rule) for rule in model.first.rules], 300
@@ -97,69 +103,56 @@ def task_cost(model, client, folder):
     return (time.process_time() - before) / count
 
 
-def scaling(counts, seconds, folder):
-    model = sdtframe.parse(MODEL, plugins=[sdtframe.Predictor(huber_slope)])
-    timed(
-        sdtframe.parse(MODEL, {"n": [10]}, [sdtframe.Predictor(huber_slope)]), 2, workers=1, checkpoint=False
-    )
-    each = timed(model, 1000, workers=1, checkpoint=False)[1] / 1000
-    draws = 125 * max(1, round(seconds / each / 125))
-    expected, alone = timed(model, draws, workers=1, checkpoint=False)
+@contextlib.contextmanager
+def cluster_of(count, folder, model):
     private = {
         "host": "127.0.0.1",
         "dashboard_address": "127.0.0.1:0",
         "scheduler_kwargs": {"dashboard": False},
     }
-    first = None
-    for count in counts:
-        with (
-            LocalCluster(n_workers=count, threads_per_worker=1, local_directory=folder, **private) as cluster,
-            Client(cluster, set_as_default=False) as client,
-        ):
-            timed(model, 2, client=client, checkpoint=False)  # the workers import what they need
-            cube, spent = timed(model, draws, client=client, checkpoint=Path(folder, str(count)))
+    with (
+        dask.config.set(QUIET_WORKERS),
+        LocalCluster(n_workers=count, threads_per_worker=1, local_directory=folder, **private) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        timed(model, 2, client=client, checkpoint=False)  # the workers import what they need
+        yield client
+
+
+def scaling(counts, seconds, folder):
+    model = sdtframe.parse(MODEL, plugins=[sdtframe.Predictor(huber_slope)])
+    timed(model, 2, workers=1, checkpoint=False)
+    each = timed(model, 1000, workers=1, checkpoint=False)[1] / 1000
+    draws = 125 * max(1, round(seconds / each / 125))
+    alone, spent, idle = [], {count: [] for count in counts}, []
+    for turn in range(TURNS):
+        expected, own = timed(model, draws, workers=1, checkpoint=False)
+        alone.append(own)
+        for count in counts:
+            kept = Path(folder, f"{turn}-{count}")
+            with cluster_of(count, folder, model) as client, get_task_stream(client) as stream:
+                cube, own = timed(model, draws, client=client, checkpoint=kept)
             assert cube.identical(expected), "the cube is not the same, bit for bit"
-            if first is None:
-                first = count, spent
-                extra = f"{spent * count / alone - 1:+.1%}"
-                row(
-                    f"{draws} draws, {count} dask worker, checkpointed",
-                    "one process",
-                    f"{alone:.1f} s",
-                    f"{spent:.1f} s",
-                    extra,
-                    "under +5%",
-                )
-            else:
-                target = {(1, 2): "1.8×", (1, 16): "13×"}.get((first[0], count), "")
-                row(
-                    f"the same on {count} workers",
-                    f"{first[0]} worker",
-                    f"{first[1]:.1f} s",
-                    f"{spent:.1f} s",
-                    f"{first[1] / spent:.2f}×",
-                    target,
-                )
-            if count == counts[-1]:
-                cost = task_cost(model, client, Path(folder, "tasks"))
-                row(
-                    "CPU time of one task, client and scheduler together",
-                    "",
-                    "",
-                    f"{1000 * cost:.1f} ms",
-                    "",
-                    "",
-                )
-    cube, spent = timed(model, draws, workers=1, checkpoint=Path(folder, str(counts[0])))
-    assert cube.identical(expected), "the resumed cube is not the same, bit for bit"
+            spent[count].append(own)
+            steps = [
+                step for task in stream.data for step in task["startstops"] if step["action"] == "compute"
+            ]
+            if count == 1:
+                idle.append(1 - sum(step["stop"] - step["start"] for step in steps) / own)
+    alone, spent = min(alone), {count: min(times) for count, times in spent.items()}
+    extra = f"{spent[1] / alone - 1:+.1%}"
     row(
-        "the same from its checkpoint",
-        "one process",
-        f"{alone:.1f} s",
-        f"{spent:.1f} s",
-        f"{alone / spent:.0f}×",
-        "",
+        f"{draws} draws on one dask worker", "one process, no checkpoint", alone, spent[1], "under +5%", extra
     )
+    cells("The share of that run outside the worker's tasks", "", "", "", f"{max(idle):.1%}", "under 5%")
+    for count in counts[1:]:
+        row(f"{count} workers", "one worker", spent[1], spent[count], {2: "1.8×", 16: "13×"}.get(count, ""))
+    cube, resumed = timed(model, draws, workers=1, checkpoint=kept)
+    assert cube.identical(expected), "the resumed cube is not the same, bit for bit"
+    row("The same from its checkpoint", "one process", alone, resumed, "")
+    with cluster_of(counts[-1], folder, model) as client:
+        cost = task_cost(model, client, Path(folder, "tasks"))
+    cells("CPU time of one task, client and scheduler together", "", "", shown(cost), "", "")
 
 
 def streaming(folder):
@@ -168,14 +161,14 @@ def streaming(folder):
         return
     started = time.perf_counter()
     command = [sys.executable, "-c", STREAMED, os.path.join(folder, "cube.zarr")]
-    cells, peak = map(int, subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.split())
+    count, peak = map(int, subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.split())
     spent = time.perf_counter() - started
-    row(
-        f"{cells:,} cells to Zarr and reduced",
+    cells(
+        f"{count:,} cells to Zarr and reduced",
         "the cube's size",
-        f"{32 * cells / 1e9:.1f} GB",
+        f"{32 * count / 1e9:.1f} GB",
         f"{peak / 1e9:.2f} GB, {spent:.0f} s",
-        f"{32 * cells / peak:.1f}×",
+        f"{32 * count / peak:.1f}×",
         "under 2 GB",
     )
 
@@ -188,13 +181,13 @@ def main():
     parser.add_argument("--seconds", type=float, default=60, help="roughly, of the job in one process")
     parser.add_argument("--only", choices=["scaling", "streaming"])
     options = parser.parse_args()
-    print("| work | baseline | baseline time | our time | ratio | target |\n|---|---|---|---|---|---|")
+    heading()
     with tempfile.TemporaryDirectory() as folder:
         # First, since a child's peak memory starts from what its parent holds.
         if options.only != "scaling":
             streaming(folder)
         if options.only != "streaming":
-            scaling(options.workers, options.seconds, folder)
+            scaling(sorted({1, *options.workers}), options.seconds, folder)
 
 
 if __name__ == "__main__":

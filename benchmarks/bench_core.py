@@ -57,7 +57,7 @@ def missing_by_rows(n):
 
 
 def missing_outcomes():
-    theirs, expected = timed(lambda: missing_by_rows(650))
+    theirs, expected = timed(lambda: missing_by_rows(650), 3)
     seconds, found = timed(lambda: ours("missing_outcomes", [650]), 7)
     np.testing.assert_allclose(found, expected, rtol=0.02)
     row(
@@ -123,13 +123,24 @@ def continuous_by_numpy(n):
     return worst
 
 
+def continuous_on_the_grid():
+    """The baseline's own job: a criterion that asks for no search gets the grid's cells alone."""
+    largest = sdtframe.Criterion(lambda cube: cube["regret"].max("state"), "largest_cell", needs=list)
+    text = (ROOT / "examples" / "missing_continuous.sdt").read_text("utf-8")
+    model = sdtframe.parse(text.replace("minimax_regret", "largest_cell"), plugins=[largest])
+    return sdtframe.evaluate(model, DRAWS, method="simulate")["regret"].max("state").values
+
+
 def missing_continuous():
     with threadpool_limits(1):
-        theirs, expected = timed(lambda: np.array([continuous_by_numpy(n) for n in (50, 650)]).T)
+        theirs, expected = timed(lambda: np.array([continuous_by_numpy(n) for n in (50, 650)]).T, 3)
     for method, words in (("auto", "by default (exact)"), ("simulate", "simulated, searched and confirmed")):
         seconds, found = timed(lambda method=method: ours("missing_continuous", [50, 650], method=method), 3)
         np.testing.assert_allclose(found, expected, rtol=0.04)
         row(f"`missing_continuous`, {words}", "NumPy on one core, grid only", theirs, seconds, "3×")
+    seconds, found = timed(continuous_on_the_grid, 3)
+    np.testing.assert_allclose(found, expected, rtol=0.04)
+    row("`missing_continuous`, simulated on the grid only", "the same", theirs, seconds, "3×")
 
 
 def sim_design():

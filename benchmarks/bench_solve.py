@@ -19,7 +19,7 @@ import sdtframe
 
 EXAMPLES = ROOT / "examples"
 GAP = 1e-3
-PATIENCE = 16.0  # seconds for one baseline; if it has not reached the gap by then, the ratio is a lower bound
+PATIENCE = 40.0  # seconds for one baseline; if it has not reached the gap by then, the ratio is a lower bound
 
 Bounds = Iterator[tuple[float, float]]
 
@@ -29,29 +29,28 @@ def normalised(logs: np.ndarray) -> np.ndarray:
     return weights / weights.sum()
 
 
-def missing_by_weights(n: int, most: float) -> Bounds:
-    """Multiplicative weights for nature, against the Bayes rule.
+def missing_on_grid(n: int, most: float, fictitious: bool) -> Bounds:
+    """Fictitious play, or multiplicative weights, for nature against the Bayes rule.
 
-    Regret is convex in the mean of the missing, so only its ends are on the grid. The step is constant,
-    which is far quicker here than the textbook's shrinking one, and about the longest that converges.
+    Regret is convex in the mean of the missing, so only its ends are on the grid. The count of answers and
+    the count of ones contract one at a time. The step of the weights is constant, which is far quicker
+    here than the textbook's shrinking one, and about the longest that converges.
     """
-    response, seen = (
-        axis.ravel() for axis in np.meshgrid(np.linspace(1 - most, 1, 51), np.linspace(0, 1, 101))
-    )
-    answered, ones = np.tril_indices(n + 1)
-    by_response = binom.pmf(np.arange(n + 1), n, np.linspace(1 - most, 1, 51)[:, None])[:, answered]
-    by_mean = binom.pmf(ones, answered, np.linspace(0, 1, 101)[:, None])
-    chances = (by_mean[:, None] * by_response).reshape(len(response), -1)
-    chances[chances < 1e-100] = 0
-    targets = response * seen + np.outer([0, 1], 1 - response)
-    logs = np.zeros(targets.shape)
+    response, seen, k = np.linspace(1 - most, 1, 51), np.linspace(0, 1, 101), np.arange(n + 1)
+    by_response = binom.pmf(k, n, response[:, None])
+    by_mean = binom.pmf(k, k[:, None, None], seen[:, None])  # answers × mean × ones
+    by_response[by_response < 1e-100] = by_mean[by_mean < 1e-100] = 0
+    targets = response[:, None] * seen + np.outer([0, 1], 1 - response)[..., None]
+    logs, visits = np.zeros(targets.shape), np.full(targets.shape, 1 / targets.size)
     while True:
-        prior = normalised(logs)
-        mass, total = np.array([prior.sum(0), (prior * targets).sum(0)]) @ chances
+        prior = visits / visits.sum() if fictitious else normalised(logs)
+        pooled = by_response.T @ np.array([prior.sum(0), (prior * targets).sum(0)])
+        mass, total = (pooled.swapaxes(0, 1) @ by_mean).swapaxes(0, 1)
         rule = total / (mass + 1e-300)
-        first, second = np.array([rule, rule * rule]) @ chances.T
+        first, second = by_response @ (by_mean @ np.stack([rule, rule * rule], -1)).transpose(2, 0, 1)
         regret = second - 2 * targets * first + targets**2
         yield float((prior * regret).sum()), float(regret.max())
+        visits.flat[regret.argmax()] += 1
         logs += regret / regret.max()
 
 
@@ -100,7 +99,7 @@ def solved(name: str, tolerance: float, **overrides: Any) -> tuple[float, Any]:
         model = sdtframe.load(EXAMPLES / f"{name}.sdt", overrides)
         return sdtframe.solve(model, tolerance=tolerance, compare=tolerance < GAP, workers=1).optima[0]
 
-    seconds, optimum = timed(action)
+    seconds, optimum = timed(action, 3)
     assert optimum.closed, f"{name} {overrides} did not close"
     return seconds, optimum
 
@@ -112,7 +111,7 @@ def race(work: str, baseline: str, bounds: Bounds, ours: tuple[float, Any]) -> N
     reached = upper - lower <= GAP * lower
     note, more = ("", "") if reached else (f", stopped at a gap of {upper / lower - 1:.2%}", "> ")
     cells(
-        work, baseline + note, more + shown(theirs), shown(seconds), f"{more}{theirs / seconds:.0f}×", "100×"
+        work, baseline + note, more + shown(theirs), shown(seconds), f"{more}{theirs / seconds:.3g}×", "100×"
     )
 
 
@@ -124,17 +123,30 @@ def main() -> None:
         ("two_arm_trial", {"n": 100}),
         ("design/unequal_arms", {"n_treated": 37}),
     ]:
-        run, cube = timed(functools.partial(one_run, name, overrides))
+        run, cube = timed(functools.partial(one_run, name, overrides), 3)
         seconds, optimum = solved(name, 1e-4, **overrides)
         assert optimum.lower <= cube["regret"].max("state").min() * (1 + 1e-9)
         work = f"solve {name}, " + ", ".join(f"{key} = {value}" for key, value in overrides.items())
         target = "at most 100 runs" if name == "missing_outcomes" else "solves"
         row(work, "one run", run, seconds, target, f"{seconds / run:.0f} runs")
-    ours = solved("missing_outcomes", GAP, n=50)
-    race("0.1% gap, missing_outcomes, n = 50", "multiplicative weights", missing_by_weights(50, 0.5), ours)
-    ours = solved("design/unequal_arms", GAP, n_control=20, n_treated=7)
-    for fictitious, baseline in ((True, "fictitious play"), (False, "multiplicative weights")):
-        race("0.1% gap, arms of 20 and 7", baseline, trial_on_grid(20, 7, fictitious), ours)
+    races = [
+        *(
+            (f"missing_outcomes, n = {n}", "missing_outcomes", {"n": n}, missing_on_grid, (n, 0.5))
+            for n in (50, 200)
+        ),
+        ("arms of 100", "two_arm_trial", {"n": 100}, trial_on_grid, (100, 100)),
+        (
+            "arms of 100 and 37",
+            "design/unequal_arms",
+            {"n_control": 100, "n_treated": 37},
+            trial_on_grid,
+            (100, 37),
+        ),
+    ]
+    for work, name, overrides, learner, arguments in races:
+        ours = solved(name, GAP, **overrides)
+        for fictitious, baseline in ((True, "fictitious play"), (False, "multiplicative weights")):
+            race(f"0.1% gap, {work}", baseline, learner(*arguments, fictitious), ours)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,6 @@ import io
 import itertools
 import os
 import re
-import tempfile
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -21,6 +20,7 @@ import numpy as np
 import pandas as pd
 
 from sdtframe.errors import SdtError, describe, suggest
+from sdtframe.files import replacing
 from sdtframe.numerics.arrays import Array
 
 WRITABLE = (".csv", ".tsv", ".dta", ".parquet")
@@ -403,17 +403,15 @@ def write_table(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     table = table.copy()
     table.attrs = {}
     try:
-        with tempfile.TemporaryDirectory(dir=file.parent) as folder:
-            draft = Path(folder, file.name)
+        with replacing(file) as draft:
             if suffix == ".parquet":
                 table.to_parquet(draft, index=False)
             elif suffix == ".dta":
                 table.to_stata(draft, write_index=False, version=118)
             else:
                 _without_formulas(table).to_csv(draft, index=False, sep="\t" if suffix == ".tsv" else ",")
-            draft.replace(file)
-    except (OSError, ValueError, TypeError, NotImplementedError) as error:
-        raise SdtError(f"cannot write {file}: {getattr(error, 'strerror', None) or error}") from error
+    except (ValueError, TypeError, NotImplementedError) as error:
+        raise SdtError(f"cannot write {file}: {error}") from error
 
 
 def _without_formulas(table: pd.DataFrame) -> pd.DataFrame:

@@ -7,21 +7,8 @@ from pathlib import Path
 import sdtframe
 
 ROOT = Path(__file__).parents[1]
-ORDER = [
-    *(
-        "errors",
-        "limits",
-        "grammars",
-        "numerics",
-        "tables",
-        "language",
-        "plugin",
-        "graph",
-        "model",
-        "engines",
-    ),
-    *("cube", "driver", "report", "solver", "plot", "testing", "cli"),
-]
+ORDER = ["errors", "limits", "files", "grammars", "numerics", "tables", "language", "plugin", "graph"]
+ORDER += ["model", "engines", "cube", "driver", "report", "solver", "plot", "testing", "cli"]
 
 
 def imports(path):

@@ -44,8 +44,10 @@ class Normal(ByScore):
         scaled = score if self.sd.ndim == 0 and self.sd == 1 else self.sd * score
         if self.centre.ndim == 0 and self.centre == 0:
             return scaled
-        spare = scaled is not score and scaled.ndim and np.broadcast(self.centre, scaled).size == scaled.size
-        return np.add(self.centre, scaled, out=scaled if spare and self.centre.ndim <= scaled.ndim else None)
+        spare = (
+            scaled is not score and scaled.ndim and np.broadcast(self.centre, scaled).shape == scaled.shape
+        )
+        return np.add(self.centre, scaled, out=scaled if spare else None)
 
     def density(self, x: Array) -> Array:
         return phi((x - self.centre) / self.sd) / self.sd

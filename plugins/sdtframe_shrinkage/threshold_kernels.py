@@ -44,7 +44,7 @@ def _leave_one_out(entries: Array, k: int, size: Array, held: Array) -> float:
 
 
 @njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
-def _fill_buckets(size: Array, held: Array, width: float, soft: bool, home: Array, sums: Array) -> None:
+def _fill_buckets(size: Array, held: Array, width: float, soft: bool, home: np.ndarray, sums: Array) -> None:
     per_width, flat = 1 / width, sums.reshape(-1)
     for at in range(len(size)):
         home[at] = np.int32(size[at] * per_width)
@@ -63,7 +63,7 @@ def _fill_buckets(size: Array, held: Array, width: float, soft: bool, home: Arra
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _sort_bucket(at: int, before: Array, size: Array, ordered: Array) -> int:
+def _sort_bucket(at: int, before: np.ndarray, size: Array, ordered: np.ndarray) -> int:
     """Puts a bucket's entries in `ordered` by size, and counts them. Few are sorted fastest by insertion."""
     count = 0
     while at >= 0:

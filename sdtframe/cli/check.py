@@ -6,10 +6,10 @@ import argparse
 
 from sdtframe.cli import options as shared
 from sdtframe.driver.progress import Progress
-from sdtframe.driver.run import checked_effort, design_words, plan_studies
+from sdtframe.driver.run import checked_effort, plan_studies
 from sdtframe.driver.study import Study
 from sdtframe.engines.executor import Executor
-from sdtframe.graph.variables import shown
+from sdtframe.graph.variables import assignments, shown
 from sdtframe.model.problem import Unknown
 from sdtframe.plugin.offers import Command
 from sdtframe.report.formats import format_rows
@@ -45,7 +45,7 @@ def _plan(study: Study) -> list[dict[str, str]]:
         engine = evaluator.engine(score)
         key = (rule.name, f"{engine.method}: {evaluator.why_simulated.get(score.key, engine.description)}")
         families[key] = families.get(key, 0) + 1
-    design = {"design": design_words(study.problem)} if study.problem.design else {}
+    design = {"design": assignments(study.problem.design)} if study.problem.design else {}
     return [
         design
         | {

@@ -10,6 +10,7 @@ import warnings
 from typing import Any
 
 from sdtframe.cli import options as shared
+from sdtframe.graph.variables import assignments
 from sdtframe.plugin.offers import Command
 from sdtframe.report.formats import format_rows, with_error
 
@@ -34,7 +35,6 @@ def _configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _for_people(rows: list[dict[str, Any]], attrs: dict[Any, Any]) -> str:
-    from sdtframe.solver.words import design_text
 
     title = attrs["title"] or "value"
     blocks = [f"{attrs['criterion']}: {title}, lower is better\n"]
@@ -51,7 +51,7 @@ def _for_people(rows: list[dict[str, Any]], attrs: dict[Any, Any]) -> str:
             for row in group[:_MOST_SHOWN]
         ]
         best = [
-            f"{row['predictor']} at {design_text({k: row[k] for k in attrs['over']})}"
+            f"{row['predictor']} at {assignments({k: row[k] for k in attrs['over']})}"
             for row in group
             if row["best"]
         ]
@@ -65,7 +65,7 @@ def _for_people(rows: list[dict[str, Any]], attrs: dict[Any, Any]) -> str:
             if best
             else "No winner: an estimate cannot be trusted."
         )
-        blocks.append(f"{design_text(known)}\n" * bool(known) + "".join(f"  {line}\n" for line in lines))
+        blocks.append(f"{assignments(known)}\n" * bool(known) + "".join(f"  {line}\n" for line in lines))
     return "\n".join(blocks)
 
 

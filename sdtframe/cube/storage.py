@@ -5,8 +5,6 @@ from __future__ import annotations
 import io
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +13,7 @@ from sdtframe.cube.assemble import SCHEMA
 from sdtframe.cube.cuts import is_cube
 from sdtframe.cube.lazy import computed_here
 from sdtframe.errors import SdtError
+from sdtframe.files import is_special, replacing
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -22,35 +21,6 @@ if TYPE_CHECKING:
 
 def is_zarr(path: str | os.PathLike[str]) -> bool:
     return Path(path).suffix.lower() == ".zarr"
-
-
-def _is_special(path: Path) -> bool:
-    return path.exists() and not path.is_file() and not path.is_dir()
-
-
-@contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A scratch path that takes the place of `path` once it is whole, so that a failure loses nothing."""
-    target = Path(os.path.realpath(path))  # a link stays a link
-    try:
-        if _is_special(target):
-            raise SdtError(f"cannot write {path}: it is not an ordinary file")
-        with tempfile.TemporaryDirectory(prefix=".sdt-", dir=target.parent) as folder:
-            scratch, earlier = Path(folder, Path(path).name), Path(folder, f"{target.name}.earlier")
-            yield scratch
-            # A full disk may show only now, and a power cut must not leave an empty file under the new name.
-            for file in filter(Path.is_file, [scratch, *scratch.rglob("*")]):
-                with file.open("ab") as stream:
-                    os.fsync(stream.fileno())
-            try:
-                if scratch.is_dir() and target.is_dir():  # no system call swaps two folders everywhere
-                    target.rename(earlier)
-                os.replace(scratch, target)
-            finally:
-                if earlier.exists() and not target.exists():
-                    earlier.rename(target)
-    except OSError as error:
-        raise SdtError(f"cannot write {path}: {os.strerror(error.errno) if error.errno else error}") from None
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:
@@ -61,7 +31,7 @@ def check_writable(path: str | os.PathLike[str]) -> None:
             _need_zarr(path)
             if target.exists() and not (target.is_dir() and _may_replace(target)):
                 raise SdtError(f"cannot write {path}: something that is not a cube is there already")
-        elif target.is_dir() or _is_special(target):
+        elif target.is_dir() or is_special(target):
             raise SdtError(
                 f"cannot write {path}: it is {'a folder' if target.is_dir() else 'not an ordinary file'}"
             )

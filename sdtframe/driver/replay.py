@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from sdtframe.cube.storage import replacing
 from sdtframe.engines.checkpoints import FAILURE_SUFFIX
 from sdtframe.engines.failures import Scene
 from sdtframe.engines.noise import Part, Sampler
 from sdtframe.engines.shipping import Unshippable, pack
 from sdtframe.errors import PredictorFailure, SdtError
+from sdtframe.files import replacing
 from sdtframe.graph.frame import Frame
 from sdtframe.plugin.offers import Offer
 from sdtframe.plugin.registry import Registry

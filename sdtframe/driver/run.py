@@ -30,9 +30,9 @@ from sdtframe.engines.counts import CACHE_BYTES
 from sdtframe.engines.evaluator import METHODS, Evaluator
 from sdtframe.engines.executor import Executor
 from sdtframe.errors import SdtError, suggest
-from sdtframe.graph.variables import shown
+from sdtframe.graph.variables import assignments
 from sdtframe.model.model import Model
-from sdtframe.model.problem import CriterionUse, Problem
+from sdtframe.model.problem import CriterionUse
 from sdtframe.numerics.arrays import Array, distinct_rows
 
 if TYPE_CHECKING:
@@ -130,12 +130,14 @@ class _Campaign:
         if self.shelf is not None:
             study.keep = self.shelf.keep
         study.run(precision)
+        study.gauge.evaluator.forget_scans()
         self.room -= study.gauge.evaluator.forget_tables(self.room)
         self.finished[index] = True
 
     def _findings(self, study: Study, points: Array, precision: float | None) -> Findings:
         findings = study.findings(points, precision)
         study.gauge.evaluator.forget_tables(0)
+        study.gauge.evaluator.forget_scans()
         study.on_grid.clear()
         if self.shelf is not None:
             self.shelf.keep_rest(findings)
@@ -207,7 +209,7 @@ def plan_studies(
                 + (", or stream it with --out CUBE.zarr." if cells <= limits.STREAMED_CELLS else ".")
             )
         evaluator = Evaluator(problem, method, run)
-        where = design_words(problem) + (f" ({planned} of {total})" if total > 1 else "")
+        where = assignments(problem.design) + (f" ({planned} of {total})" if total > 1 else "")
         study = Study(space, grid, evaluator, effort, functools.partial(_announce, display, where))
         for rule in problem.rules:
             evaluator.engine(study.gauge.score(rule))
@@ -227,7 +229,3 @@ def _same(grid: Grid, other: Grid) -> bool:
     """Designs mostly have one grid, and then hold it once."""
     arrays, others = ([g.points, g.origins, *(g.axes or ())] for g in (grid, other))
     return len(arrays) == len(others) and all(map(np.array_equal, arrays, others))
-
-
-def design_words(problem: Problem) -> str:
-    return ", ".join(f"{name} = {shown(value)}" for name, value in problem.design.items())

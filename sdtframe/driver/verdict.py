@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sdtframe.cube.assemble import fingerprint, stored_tables
+from sdtframe.cube.cuts import checked_cube
 from sdtframe.cube.reduction import apply_criterion, criterion_use, finish_verdict
 from sdtframe.cube.summaries import NotIntegrated
 from sdtframe.driver.run import evaluate
 from sdtframe.errors import SdtError
+from sdtframe.model.checker import DEFAULT_CRITERION
 from sdtframe.model.model import Model
 from sdtframe.model.settings import Settings
 from sdtframe.plugin.registry import Registry
@@ -31,10 +33,7 @@ def reduce(
     `criterion` is a name or a `Criterion`; by default the model's first. A bare name stands for the
     model's own statement of it, if there is one. `plugins` are as for `load`.
     """
-    if not hasattr(cube, "data_vars") or "regret" not in cube or "state" not in cube.dims:
-        raise SdtError(
-            "expected a cube from sdtframe.evaluate or sdtframe.load_cube, with its dimension 'state'"
-        )
+    checked_cube(cube)
     registry = Registry(plugins)
     stated = json.loads(cube.attrs.get("criteria", "[]"))
     if isinstance(criterion, str | None) and not arguments:
@@ -42,7 +41,7 @@ def reduce(
             s for s in stated if s["name"] == criterion
         ]
         criterion, arguments = (matches[0]["name"], matches[0]["arguments"]) if matches else (criterion, {})
-    use = criterion_use(registry, criterion or "minimax_regret", arguments)
+    use = criterion_use(registry, criterion or DEFAULT_CRITERION, arguments)
     use_label = next(
         (s["label"] for s in stated if (s["name"], s["arguments"]) == (use.offer.name, arguments)), use.label
     )

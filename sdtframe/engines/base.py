@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -25,6 +25,7 @@ class Job:
     arguments: tuple[Any, ...]
     seconds: float
     holds_gil: bool = False
+    _: KW_ONLY
     portable: bool = False  # its inputs and its result are small
     local: bool = False  # its inputs are here already, and sending them would cost more than the work
     identity: tuple[Any, ...] | None = None  # what decides the result, if less than all the arguments

@@ -47,7 +47,7 @@ def gathered(pieces: Iterable[Losses]) -> Iterator[Losses]:
             for name in ("states", "regret", "floor") if others else ():
                 setattr(first, name, np.concatenate([getattr(own, name).T for own in (first, *others)]).T)
             if others and first.tails is not None:
-                first.tails = np.concatenate([own.tails for own in (first, *others)])  # type: ignore[misc]
+                first.tails = np.concatenate([own.tails for own in (first, *others)])
             yield first
         waiting.clear()
 

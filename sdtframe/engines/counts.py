@@ -27,7 +27,7 @@ from sdtframe.engines.tiles import (
     touched_tiles,
 )
 from sdtframe.graph.frame import Frame, widen
-from sdtframe.model.tasks import Score
+from sdtframe.model.tasks import Score, Task
 from sdtframe.numerics.arrays import Array, chunks, numeric
 
 __all__ = ["CACHE_BYTES", "CountsEngine", "total_seconds"]
@@ -37,6 +37,7 @@ _JOB_SECONDS = 0.01
 _FULL_CHECK_SECONDS = 1.0  # a table that takes no longer is checked for failures in every cell
 _MOST_PROBABILITIES = 2**24  # of atoms in states, held at once
 _MOST_FAILING = 256
+_SCAN_STATES = range(1000, 2**16)
 _CUTOFF, _ROUGH_CUTOFF = 35.0, 13.0  # tails of probability below exp(−cutoff) are dropped
 
 
@@ -69,6 +70,7 @@ class CountsEngine:
         self.coordinates = sorted({coordinate for factor in factors for coordinate in factor.coordinates})
         self._surveys: dict[str, _Survey] = {}
         self.tables = Tables()
+        self._scan: tuple[Task, tuple[Laws, Array, Frame]] | None = None
 
     def seconds(self, score: Score, effort: Effort) -> float:
         # Independent blocks share their first, and dearest, contraction across a grid.
@@ -145,8 +147,7 @@ class CountsEngine:
         if not chosen:
             return values
         scores = [request.scores[index] for index in chosen]
-        points, law = base.laws(request.points, self.coordinates)
-        laws = self.laws(points)
+        laws, law, frame = self._prepared(request.points, scores[0].task)
         wanted = None if request.picks is None else [law[request.rows(index)] for index in chosen]
         expected = self.expected_features(scores, laws, wanted, request.effort, run)
         # All scores of one shape are finished together: side by side, or end to end if each has its own states.
@@ -157,7 +158,6 @@ class CountsEngine:
         for positions in alike.values():
             own = [scores[position] for position in positions]
             if wanted is None:
-                frame = own[0].task.enter(Frame(request.points))
                 for position, score in zip(positions, own, strict=True):
                     values[chosen[position]] = _finish(
                         score, frame, expected[position][law], self._centre(score)
@@ -167,11 +167,28 @@ class CountsEngine:
             joined = [expected[position] for position in positions]
             sizes = list(map(len, rows))
             centres = np.repeat([self._centre(score) for score in own], sizes, 0)[:, None]
-            frame = own[0].task.enter(Frame(request.points[np.concatenate(rows)]))
-            finished = _finish(own[0], frame, np.concatenate(joined), centres)
+            picked = own[0].task.enter(Frame(request.points[np.concatenate(rows)]))
+            finished = _finish(own[0], picked, np.concatenate(joined), centres)
             for position, size, stop in zip(positions, sizes, itertools.accumulate(sizes), strict=True):
                 values[chosen[position]] = finished[stop - size : stop]
         return values
+
+    def _prepared(self, points: Array, task: Task) -> tuple[Laws, Array, Frame]:
+        """The distinct laws, each state's, and a frame for the task. A scan comes again for other rules."""
+        if (
+            self._scan is not None
+            and self._scan[0] is task
+            and np.array_equal(self._scan[1][2].points, points)
+        ):
+            return self._scan[1]
+        distinct, law = base.laws(points, self.coordinates)
+        is_scan = len(points) in _SCAN_STATES
+        prepared = self.laws(distinct), law, task.enter(Frame(points.copy() if is_scan else points))
+        self._scan = (task, prepared) if is_scan else self._scan
+        return prepared
+
+    def forget_scan(self) -> None:
+        self._scan = None
 
     def _centre(self, score: Score) -> Array:
         centre = self._surveys[score.key].centre
@@ -283,11 +300,15 @@ class CountsEngine:
             seconds = sum(surveys[index].cell_seconds * self._size(tile) for index, tile in missing)
             seconds += law_seconds * sum(map(len, touching.values()))
             holds_gil = any("opaque" in scores[index].answer.traits for index, _ in missing)
-            yield (
-                Job(sum_tiles, (work, cached), seconds, holds_gil, not missing, (work, list(cached))),
-                own,
-                places,
+            job = Job(
+                sum_tiles,
+                (work, cached),
+                seconds,
+                holds_gil,
+                local=not missing,
+                identity=(work, list(cached)),
             )
+            yield job, own, places
 
 
 def _finish(score: Score, frame: Frame, expected: Array, centre: Array) -> Array:

@@ -150,11 +150,18 @@ class Evaluator:
 
     def forget_tables(self, keep_bytes: float) -> int:
         """Frees tabulated answers, unless they take at most `keep_bytes`; gives what they take now."""
-        every = (*self._engines.values(), *self._moments.engines.values())
-        engines = [engine for engine in every if isinstance(engine, CountsEngine)]
+        engines = self._tabulating()
         for engine in engines if sum(engine.tables.bytes for engine in engines) > keep_bytes else ():
             engine.tables = Tables()
         return sum(engine.tables.bytes for engine in engines)
+
+    def forget_scans(self) -> None:
+        for engine in self._tabulating():
+            engine.forget_scan()
+
+    def _tabulating(self) -> list[CountsEngine]:
+        every = (*self._engines.values(), *self._moments.engines.values())
+        return [engine for engine in every if isinstance(engine, CountsEngine)]
 
     def is_exact(self, score: Score) -> bool:
         return self.engine(score).method == "exact"

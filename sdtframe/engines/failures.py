@@ -11,7 +11,7 @@ from sdtframe.errors import PredictorFailure, Span, describe
 from sdtframe.graph import actions, arithmetic, logic, reductions
 from sdtframe.graph.frame import Frame, core_shape, pick, widen
 from sdtframe.graph.node import Block, Node
-from sdtframe.graph.variables import shown
+from sdtframe.graph.variables import assignments, shown
 from sdtframe.model.problem import Problem
 from sdtframe.model.tasks import Score
 from sdtframe.numerics.arrays import Array
@@ -47,11 +47,7 @@ class Failed(Exception):
         evidence: Evidence = self.args[0]
         state = problem.describe(evidence.point)
         facts = {"state": state, "design": problem.design}
-        lines = [
-            f"  {title}: " + ", ".join(f"{k} = {shown(v)}" for k, v in items.items())
-            for title, items in facts.items()
-            if items
-        ]
+        lines = [f"  {title}: {assignments(items)}" for title, items in facts.items() if items]
         lines += [f"  sample: {name} = {_sample_words(*column)}" for name, column in evidence.sample.items()]
         problem_words = f"the {evidence.subject} fails on a sample that can occur: {evidence.reason}"
         error = PredictorFailure(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -88,8 +89,13 @@ def state_words(frame: Frame, nodes: list[Node], row: int) -> str:
     """ " at p = 0.5, …", for the unknowns that `nodes` read."""
     leaves = leaves_of(nodes, "state")
     values = [frame.points[row, leaf.detail.columns].reshape(leaf.shape) for leaf in leaves]
-    words = ", ".join(f"{leaf.detail.name} = {shown(v)}" for leaf, v in zip(leaves, values, strict=True))
+    words = assignments({leaf.detail.name: value for leaf, value in zip(leaves, values, strict=True)})
     return f" at {words}" if words else " here"
+
+
+def assignments(values: Mapping[str, Any]) -> str:
+    """As in "n = 10, p = 0.5"."""
+    return ", ".join(f"{name} = {shown(value)}" for name, value in values.items())
 
 
 def shown(value: Any, most: int = 24) -> str:

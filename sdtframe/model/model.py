@@ -14,7 +14,7 @@ import numpy as np
 
 from sdtframe import limits
 from sdtframe.errors import SdtError
-from sdtframe.graph.variables import shown
+from sdtframe.graph.variables import assignments
 from sdtframe.language.parser import parse_statements
 from sdtframe.model.builtins import BUILTINS
 from sdtframe.model.checker import Checker
@@ -85,7 +85,7 @@ class Model:
         """For a notebook, which always has Pygments."""
         from sdtframe.grammars.pygments_lexer import highlighted
 
-        changed = ", ".join(f"{name} = {shown(value)}" for name, value in self.settings.overrides.items())
+        changed = assignments(self.settings.overrides)
         heading = self.file + f", with {changed}" * bool(changed)
         return f"<p><strong>{html.escape(heading)}</strong></p>{highlighted(self.text)}"
 

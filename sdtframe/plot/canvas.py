@@ -17,8 +17,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from sdtframe.cube.storage import replacing
 from sdtframe.errors import SdtError
+from sdtframe.files import replacing
 
 # Okabe and Ito's palette for colour-blind readers, less the yellow, which is too faint for a line.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 from sdtframe import plot
 from sdtframe.cube.cuts import checked_cube
-from sdtframe.cube.storage import replacing
 from sdtframe.cube.summaries import competitors
 from sdtframe.driver.verdict import rebuilt_model
+from sdtframe.files import replacing
 from sdtframe.grammars.pygments_lexer import highlighted
 from sdtframe.plot.canvas import write
 from sdtframe.plot.criteria import is_bound_for

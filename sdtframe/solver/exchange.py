@@ -93,6 +93,9 @@ class _Solver:
     def _allowed(self, lower: float, upper: float) -> float:
         return self.tolerance * min(abs(lower), abs(upper)) + self.rounding
 
+    def _nearly_closed(self, lower: float, upper: float) -> bool:
+        return upper - lower <= 0.9 * self._allowed(lower, upper)
+
     def _floor(self, states: Array) -> Array:
         """What the criterion adds to regret in each state."""
         if self.judge.objective.measure == "regret":
@@ -151,7 +154,7 @@ class _Solver:
             game = Game(blocks, constant + self._floor(states), self.background, self.samples.quadratic)
             allowed = self._allowed(top, top)
             # Along a continuous draw a rough choice is many small steps, which are slow to integrate.
-            wanted = allowed / 3 if self.samples.line else max(allowed / 2, gap / 100)
+            wanted = allowed / 3 if self.samples.line else max(allowed / 2, gap / 30)
             weights, choices, regret = game.solve(weights, max(wanted / 2, gap / 4), wanted)
             for least in (0, 0.01, 0.99):
                 kept = np.where(weights >= least * weights.max(), weights, 0)
@@ -165,13 +168,16 @@ class _Solver:
             peaks, heights = judge.scanned()
             others = judge.spread_above(regret.max(), _SPREAD // 2)
             # While the scan alone shows a wide gap, a climb would tell nothing more.
-            if last or heights.max() - regret.max() < 0.03 * abs(top):
+            if last or heights.max() - regret.max() < 0.01 * abs(top):
                 near = regret > regret.max() - 0.003 * self.background.size - wanted
                 starts = self._apart(np.vstack([peaks, states[near]]), 0.2)
                 accuracy = max(allowed / 10, (max(heights.max(), regret.max()) - lower) / 30)
-                peaks, heights = judge.climbed(starts, accuracy)
+                # One step shows where to add states. Only a bound needs the very top.
+                peaks, heights = judge.climbed(starts, accuracy, rounds=1)
+                if last or self._nearly_closed(lower, heights.max()):
+                    peaks, heights = judge.climbed(self._apart(peaks[np.argsort(-heights)], 0.05), accuracy)
                 others = np.vstack([others, self._on_the_way(states, weights, peaks[heights > regret.max()])])
-                if last or heights.max() - lower <= 0.9 * self._allowed(lower, heights.max()):
+                if last or self._nearly_closed(lower, heights.max()):
                     peaks, heights, sure = self._searched(peaks, heights, accuracy)
                     if heights.max() < upper:
                         upper, best, certified = float(heights.max()), table, sure

@@ -53,7 +53,7 @@ class Judge:
         ranks = np.unique((np.linspace(0, 1, most, endpoint=False) ** 3 * len(rows)).astype(int))
         return self.scan.points[rows[ranks[: len(rows)]]]
 
-    def climbed(self, starts: Array, accuracy: float) -> tuple[Array, Array]:
+    def climbed(self, starts: Array, accuracy: float, rounds: int = 80) -> tuple[Array, Array]:
         """The peak above each start. A rule near the best has many of one height, so none may give up."""
         space, points = self.space, starts.copy()
         if not len(space.free):
@@ -66,7 +66,9 @@ class Judge:
 
         for piece in [*space.pieces, ()]:
             if (rows := np.flatnonzero(left & space.within(piece, points))).size:
-                found = climb(space, piece, self.scan, values, np.arange(len(rows)), points[rows], False)
+                found = climb(
+                    space, piece, self.scan, values, np.arange(len(rows)), points[rows], False, rounds
+                )
                 points[rows], heights[rows], left[rows] = found.points, found.value, False
         return points, heights
 

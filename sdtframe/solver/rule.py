@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sdtframe.cube.storage import replacing
 from sdtframe.errors import SdtError
-from sdtframe.graph.variables import shown
+from sdtframe.files import replacing
+from sdtframe.graph.variables import assignments, shown
 from sdtframe.model.model import Model
 from sdtframe.numerics.arrays import Array
 from sdtframe.plugin.column import Column
@@ -216,9 +216,7 @@ class _LookUp:
                 f"several of its designs have this sample size. Say which: {self.rule.call(self.name)}"
             )
         if not fitting:
-            solved = "; ".join(
-                ", ".join(f"{k} = {shown(v)}" for k, v in own.items()) for own in self.rule.designs[:8]
-            )
+            solved = "; ".join(map(assignments, self.rule.designs[:8]))
             asked = [f"{count} rows" for count in sizes if count is not None] + [
                 f"{k} = {shown(v)}" for k, v in design.items()
             ]

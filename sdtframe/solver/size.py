@@ -25,12 +25,12 @@ from sdtframe.engines.base import Effort, Unsuitable
 from sdtframe.engines.evaluator import Evaluator
 from sdtframe.engines.executor import Executor
 from sdtframe.errors import ModelError, PredictorFailure, SdtError, suggest
+from sdtframe.graph.variables import assignments
 from sdtframe.model.model import Model
 from sdtframe.model.problem import CriterionUse, Problem
 from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.rounding import exceeds
 from sdtframe.solver.narrowed import Options, judged, stated_criterion
-from sdtframe.solver.words import design_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -196,7 +196,7 @@ class _Trials:
 
     def met(self, n: int, whole: bool = False) -> bool:
         if n not in self.readings or whole and not self.readings[n].whole:
-            self.display.phase(f"{self.label}: {design_text(self.sizes.design | {self.sizes.over: n})}")
+            self.display.phase(f"{self.label}: {assignments(self.sizes.design | {self.sizes.over: n})}")
             try:
                 self.readings[n] = self._by_search(n, whole) or self._by_driver(n)
             except PredictorFailure as failure:  # a variance needs two rows, say

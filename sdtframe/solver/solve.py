@@ -19,6 +19,7 @@ from sdtframe.driver.working import working
 from sdtframe.engines.base import Job
 from sdtframe.engines.shipping import array_settings
 from sdtframe.errors import ModelError, SdtError
+from sdtframe.graph.variables import assignments
 from sdtframe.model.model import Model
 from sdtframe.model.problem import CriterionUse, Problem
 from sdtframe.numerics.arrays import Array
@@ -29,7 +30,7 @@ from sdtframe.solver.narrowed import Options, judged, stated_criterion
 from sdtframe.solver.rule import OptimalRule
 from sdtframe.solver.samples import Samples
 from sdtframe.solver.solution import Optimum, Solution, Standing
-from sdtframe.solver.words import cautions, design_text
+from sdtframe.solver.words import cautions
 
 CRITERIA = ("minimax_regret", "minimax", "bayes", "bayes_regret")
 
@@ -112,7 +113,7 @@ def _jobs(model: Model, objective: Objective, tolerance: float) -> list[Job]:
         except ModelError:
             raise
         except SdtError as error:
-            where = f"at {design_text(problem.design)}, " * bool(problem.design)
+            where = f"at {assignments(problem.design)}, " * bool(problem.design)
             raise SdtError(f"{model.file}: {where}{error}") from None
         samples.check_loss(grid.points[:: 1 + len(grid.points) // 8])
         seconds = 0.3 + 1e-4 * math.exp(sum(factor.log_cells for factor in samples.factors))

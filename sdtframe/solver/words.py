@@ -5,18 +5,12 @@ from __future__ import annotations
 import decimal
 import json
 import math
-from collections.abc import Mapping
-from typing import Any
 
-from sdtframe.graph.variables import shown
+from sdtframe.graph.variables import assignments
 from sdtframe.report.formats import format_rows, with_error
 from sdtframe.solver.solution import Optimum, Solution, Standing
 
 _MOST_STATES, _MOST_PREDICTORS = 8, 25
-
-
-def design_text(design: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name} = {shown(value)}" for name, value in design.items())
 
 
 def _outwards(optimum: Optimum) -> tuple[str, str]:
@@ -48,7 +42,7 @@ def cautions(solution: Solution) -> list[str]:
     """What a reader must know before quoting the numbers."""
     notes = []
     for optimum in solution.optima:
-        where = f" at {design_text(optimum.design)}" * bool(optimum.design)
+        where = f" at {assignments(optimum.design)}" * bool(optimum.design)
         if not optimum.closed:
             notes.append(
                 f"The bounds{where} did not close: they are a relative {optimum.gap:.2g} apart, "
@@ -81,7 +75,7 @@ def _block(solution: Solution, optimum: Optimum) -> str:
         ]
         some = f", the heaviest {len(rows)} of its {len(weights)} states" * (len(rows) < len(weights))
         lines += [f"least favourable prior{some}:", *(f"  {line}" for line in format_rows(rows).splitlines())]
-    return f"{design_text(optimum.design)}\n" * bool(optimum.design) + "".join(
+    return f"{assignments(optimum.design)}\n" * bool(optimum.design) + "".join(
         f"  {line}\n" for line in lines
     )
 

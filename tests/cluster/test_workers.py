@@ -94,6 +94,16 @@ def test_every_engine_gives_the_same_cube_on_a_cluster(client, same, monkeypatch
     )
 
 
+def test_exact_tables_are_made_on_the_cluster(client, monkeypatch):
+    submit, sent = executor.Cluster.submit, []
+    monkeypatch.setattr(executor.Cluster, "submit", lambda *given: sent.append(1) or submit(*given))
+    model = sdtframe.parse(
+        "state p in [0, 1]\nsample 9 { y ~ bernoulli(p) }\nestimate p\npredictor m = mean(y)"
+    )
+    cube = sdtframe.evaluate(model, client=client, checkpoint=False)
+    assert cube["regret"].max() == pytest.approx(1 / 36) and len(sent) == 1
+
+
 def test_a_plugin_file_reaches_the_workers(cluster, client, project, same):
     project.edit(project.plugin, "def slow(y):", "def slow(y):\n    count(str(os.getpid()))")
     arguments = ["--draws", "250", "--scheduler", str(cluster.file), "--out", "cube.nc"]
