@@ -49,11 +49,11 @@ def climb(
 
     A `referee` measures on other draws. It undoes a step that only fitted the noise, and gives the results.
     """
-    found = Climbers(owner, starts.copy(), *values(owner, starts))
+    found = Climbers(owner, starts.copy(), np.full(len(owner), np.nan), np.zeros(len(owner)))
     upheld = found if referee is None else Climbers(owner, starts.copy(), *referee(owner, starts))
     radius, earlier = np.full(len(owner), 0.5), [starts.copy(), starts.copy()]
     gained, hopping = np.zeros(len(owner)), True
-    rows, strikes = np.flatnonzero(np.isfinite(found.value)), np.zeros(len(owner), int)
+    rows, strikes = np.arange(len(owner)), np.zeros(len(owner), int)
 
     def leader(rows: Array) -> Array:
         best = np.full(owner.max() + 1, -np.inf)
@@ -65,8 +65,8 @@ def climb(
             break
         unit = scan.spacing(space, found.points[rows]) * radius[rows, None]
         step = _Step(space, piece, values, found, rows, unit, noisy)
-        tolerance = _TOLERANCE * np.abs(found.value[rows]) + 0.25 * upheld.se[rows]
         step.poll(hop=hopping)
+        tolerance = _TOLERANCE * np.abs(found.value[rows]) + 0.25 * upheld.se[rows]
         hopping = step.hopped or bool(space.values) or (bool(space.regions) and round_ % 2 == 1)
         # After a complete scan every peak has a climber close by, so none needs to come from afar.
         nearby = step.promise_within(_NEARBY / radius[rows]) * (2 if round_ else 4)
@@ -130,6 +130,7 @@ class _Step:
         noisy: bool,
     ) -> None:
         self.space, self.piece, self.values, self.unit, self.noisy = space, piece, values, unit, noisy
+        self.found = found
         self.owner, self.here, self.base = found.owner[rows], found.points[rows], found.value[rows]
         self.best, self.value, self.se = self.here.copy(), self.base.copy(), found.se[rows]
         count = len(space.free)
@@ -172,7 +173,7 @@ class _Step:
         hopped = (points != self.here[climber])[:, list(space.values)].any(1)
         usable = (moved.any(1) | hopped) & space.feasible(points)
         climber, trial, points = climber[usable], trial[usable], points[usable]
-        value, se = self.values(self.owner[climber], points)
+        value, se = self._measure(self.owner[climber], points)
         gains, moves = np.full(targets.shape[:2], np.nan), np.zeros((*targets.shape[:2], len(space.free)))
         gains[climber, trial] = np.where(value > -np.inf, value - self.base[climber], np.nan)
         moves[climber, trial] = (points - self.here[climber])[:, space.free] / self.unit[climber]
@@ -184,6 +185,16 @@ class _Step:
             se[order],
         )
         return moves, gains
+
+    def _measure(self, owner: Array, points: Array) -> tuple[Array, Array]:
+        """The starts are measured along with their first polls, since each evaluation has a fixed cost."""
+        if not np.isnan(self.base).all():
+            return self.values(owner, points)
+        value, se = self.values(np.append(self.owner, owner), np.vstack([self.here, points]))
+        count = len(self.here)
+        self.base, self.value, self.se = value[:count], value[:count].copy(), se[:count].copy()
+        self.found.value[:], self.found.se[:] = self.base, self.se
+        return value[count:], se[count:]
 
     def _targets(self, moves: Array) -> Array:
         targets = np.repeat(self.here[:, None], moves.shape[1], 1)

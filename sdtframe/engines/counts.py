@@ -32,7 +32,7 @@ from sdtframe.numerics.arrays import Array, chunks, numeric
 
 __all__ = ["CACHE_BYTES", "CountsEngine", "total_seconds"]
 
-_TILE_CELLS = 2**18
+_TILE_CELLS, _SMALL_TILE_CELLS = 2**18, 2**14
 _JOB_SECONDS = 0.01
 _FULL_CHECK_SECONDS = 1.0  # a table that takes no longer is checked for failures in every cell
 _MOST_PROBABILITIES = 2**24  # of atoms in states, held at once
@@ -262,7 +262,9 @@ class CountsEngine:
             return [list(touched)]
         tiles, per_cell = list(touched), sum(survey.cell_seconds for survey in surveys)
         costs = np.array([self._size(tile) * per_cell + len(touched[tile]) * law_seconds for tile in tiles])
-        run_of = (np.cumsum(costs) - costs) // max(_JOB_SECONDS, costs.sum() / 400)
+        # On small tiles, threads mostly wait for the interpreter, so only long work is split.
+        least = _JOB_SECONDS * (1 if max(map(self._size, tiles)) >= _SMALL_TILE_CELLS else 15)
+        run_of = (np.cumsum(costs) - costs) // max(least, costs.sum() / 400)
         edges = [0, *(np.flatnonzero(np.diff(run_of)) + 1), len(tiles)]
         return [tiles[start:stop] for start, stop in itertools.pairwise(edges)]
 

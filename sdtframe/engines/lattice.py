@@ -125,10 +125,10 @@ class Cells:
     def log_coefficient(self) -> Array:
         from scipy.special import gammaln
 
-        low = self.counts.min(0).astype(int)
         result = np.full(len(self), gammaln(self.counts[0].sum() + 1))
-        for column, start in zip(self.counts.T.astype(int), low, strict=True):
-            result -= gammaln(np.arange(start, column.max() + 1) + 1.0)[column - start]
+        for column in self.counts.T.astype(int):
+            start = column.min()
+            result -= gammaln(np.arange(start + 1.0, column.max() + 2)).take(column - start)
         return result if self.valid is None else np.where(self.valid, result, -np.inf)
 
     def table(self, probabilities: Array, cutoff: float = 700) -> Array:
@@ -196,7 +196,9 @@ class Weights:
         self.split = odds < parts.steepest
         # States that have the same odds but for rounding, as many on a grid do, share the dear product.
         odds = odds[self.split]
-        _, first, self.slant = np.unique(odds.round(14), return_index=True, return_inverse=True)
+        first = self.slant = np.arange(len(odds))
+        if len(odds) > 12:
+            _, first, self.slant = np.unique(odds.round(14), return_index=True, return_inverse=True)
         tilt = parts.along + np.outer(odds[first], np.arange(len(parts.along)))
         top = tilt.max(1, keepdims=True)
         self.along = _exponential(tilt - top, 700)
@@ -207,9 +209,8 @@ class Weights:
         if not self.split.all():
             # Such odds leave the last atom few rows, so only the cells along one edge matter.
             last, rows = probabilities[~self.split, -1], int(cells.counts[0].sum())
-            self.edge = np.flatnonzero(
-                cells.counts[:, -1] <= (rows * last + _reach(rows, last, cutoff)).max()
-            )
+            near = cells.counts[:, -1] <= (rows * last + _reach(rows, last, cutoff)).max()
+            self.edge = (near & cells.valid).nonzero()[0]
             edge_logs = logs[~self.split] @ cells.counts[self.edge].T + cells.log_coefficient[self.edge]
             self.table = _exponential(edge_logs, cutoff)
 
@@ -220,14 +221,16 @@ class Weights:
         split, along, across, slant = self.split, self.along, self.across, self.slant
         if rows is not None:
             split, place = split[rows], split.cumsum()[rows] - 1
-            used, slant = np.unique(slant[place[split]], return_inverse=True)
-            along, across = along[used], across[place[split]]
+            slant, across = slant[place[split]], across[place[split]]
+            if len(slant) < len(along):
+                along, slant = along[slant], np.arange(len(slant))
         result = np.empty((len(split), values.shape[1]))
         if self.edge is not None:
             table = self.table if rows is None else self.table[(rows - place - 1)[~split]]
             result[~split] = table @ values[self.edge]
-        partial = along @ (values.T.reshape(-1, *self.rest.shape) * self.rest)
-        result[split] = np.vecdot(partial.take(slant, 1), across).T
+        if len(slant):
+            partial = along @ (values.T.reshape(-1, *self.rest.shape) * self.rest)
+            result[split] = np.vecdot(partial.take(slant, 1), across).T
         return result
 
 
