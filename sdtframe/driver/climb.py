@@ -235,7 +235,7 @@ class _Step:
                 )
 
     def _hops(self) -> Array:
-        """To the neighbouring values of finite unknowns, and in many dimensions to the ends of each interval."""
+        """To the neighbouring values of finite unknowns, and in many dimensions far along each interval."""
         space = self.space
         columns = [*space.values, *(space.free if len(space.free) > 3 else ())]
         targets = np.repeat(self.here[:, None], 2 * len(columns), 1)
@@ -245,6 +245,14 @@ class _Step:
                 at = np.searchsorted(values, self.here[:, column])
                 ends = values[np.maximum(at - 1, 0)], values[np.minimum(at + 1, len(values) - 1)]
             targets[:, 2 * index, column], targets[:, 2 * index + 1, column] = ends
+        for unknown in space.unknowns:
+            # An element far from the others may not matter at all, like an arm that is never chosen.
+            if unknown.values is None and unknown.region is None and (size := len(unknown.lower)) > 3:
+                joining, own = np.repeat(self.here[:, None], size, 1), np.arange(size)
+                joining[:, own, unknown.columns.start + own] = np.median(self.here[:, unknown.columns], 1)[
+                    :, None
+                ]
+                targets = np.concatenate([targets, joining], 1)
         for unknown in space.regions:
             assert unknown.region is not None
             nearby = [unknown.region.neighbours(point) for point in self.here[:, unknown.columns]]

@@ -61,6 +61,10 @@ class Scan:
             )
             promising[values[candidates].argmax()] = True
             candidates = candidates[promising]
+        if not self.complete:  # each best decision has a peak of its own, which a coarse scan may rank low
+            leads = np.zeros(len(candidates), bool)
+            leads[np.sort(np.unique(self.regimes[candidates], return_index=True)[1])[: most - 1]] = True
+            candidates = np.append(candidates[leads], candidates[~leads])
         candidates = candidates[: 8 * most]
         points = self.points[candidates]
         spacing, shadowed = (

@@ -60,9 +60,12 @@ def affordable_draws(
     return max(min(effort.draws, 100), int(effort.draws * min(most, max(least, factor))))
 
 
-def _leaders(peaks: Peaks) -> Array:
-    """The best state, and the next if noise may have put it second."""
-    return peaks.points[:2][peaks.value[:2] + 2 * peaks.se[:2] >= peaks.value[:1]]
+def _leaders(peaks: Peaks) -> tuple[Array, Peaks]:
+    """The best state, and the next if noise may have put it second; then all the others."""
+    count = int((peaks.value[:2] + 2 * peaks.se[:2] >= peaks.value[:1]).sum())
+    return peaks.points[:count], Peaks(
+        peaks.points[count:], peaks.value[count:], peaks.se[count:], peaks.certified
+    )
 
 
 class Searcher:
@@ -120,11 +123,13 @@ class Searcher:
                 for goal, own in zip(chosen, surfaces, strict=True)
             ]
             climbing = dataclasses.replace(effort, draws=budget.climb_draws)
-            found = self._climb(scan, chosen, scanned, climbing, budget)
+            rough = dataclasses.replace(
+                budget, referee_draws=min(budget.referee_draws, 8 * budget.climb_draws)
+            )
+            found = self._climb(scan, chosen, scanned, climbing, rough)
             if budget.polish_draws:  # few draws cannot tell the way along a flat ridge
                 polishing = dataclasses.replace(effort, draws=budget.polish_draws)
-                leaders = [(_leaders(own), own) for own in found]
-                found = self._climb(scan, chosen, leaders, polishing, budget)
+                found = self._climb(scan, chosen, list(map(_leaders, found)), polishing, budget)
             results.update(zip(indices, found, strict=True))
         return [results[index] for index in range(len(goals))]
 
@@ -160,7 +165,6 @@ class Searcher:
         referee = affordable_draws(gauge, goal.rules, effort, 0.01, 0, 8)
         if len(self.space.free) < 2 or referee < 4 * climb_draws:
             return budget
-        referee = min(referee, 8 * climb_draws)
         return dataclasses.replace(
             budget, polish_draws=4 * climb_draws * (rounds >= 32), referee_draws=referee
         )
