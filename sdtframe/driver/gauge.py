@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -136,21 +137,24 @@ class Gauge:
         results: dict[int, list[Estimate]] = {}
         for level in dict.fromkeys(goal.objective.level for goal in goals):
             indices = [k for k, goal in enumerate(goals) if goal.objective.level == level]
-            edges = np.cumsum([0, *(len(points[k]) for k in indices)])
+            edges = np.cumsum([0, *(len(points[k]) for k in indices)]).tolist()
             wanted: dict[int, tuple[Rule, list[Array]]] = {}
             for k, start, stop in zip(indices, edges, edges[1:], strict=False):
                 for rule in {id(rule): rule for rule in goals[k].rules}.values():
                     wanted.setdefault(id(rule), (rule, []))[1].append(np.arange(start, stop))
             rules, picks = (
                 [rule for rule, _ in wanted.values()],
-                [np.concatenate(rows) for _, rows in wanted.values()],
+                [np.concatenate(rows) if len(rows) > 1 else rows[0] for _, rows in wanted.values()],
             )
-            found = self.at_level(np.vstack([points[k] for k in indices]), rules, picks, effort, level)
+            found = self.at_level(np.concatenate([points[k] for k in indices]), rules, picks, effort, level)
             by_rule = dict(zip(wanted, zip(found, picks, strict=True), strict=True))
             for k, start, stop in zip(indices, edges, edges[1:], strict=False):
                 parts = (by_rule[id(rule)] for rule in goals[k].rules)
                 results[k] = [
-                    estimate[slice(*np.searchsorted(rows, [start, stop]))] for estimate, rows in parts
+                    estimate
+                    if len(rows) == stop - start
+                    else estimate[slice(*rows.searchsorted([start, stop]))]
+                    for estimate, rows in parts
                 ]
         return [results[k] for k in range(len(goals))]
 
@@ -176,13 +180,17 @@ class Gauge:
         """The value of goal `owner[k]` at `points[k]`, and its standard error; −∞ outside the goal's cell."""
         value, se = np.full(len(points), -np.inf), np.zeros(len(points))
         order = np.argsort(owner, kind="stable")
-        runs = np.split(order, np.flatnonzero(np.diff(owner[order])) + 1) if len(order) else []
-        runs = [
-            rows for rows in (rows[goals[owner[rows[0]]].allows(points[rows])] for rows in runs) if len(rows)
-        ]
-        chosen = [goals[owner[rows[0]]] for rows in runs]
+        owners, starts = np.unique(owner[order], return_index=True)
+        chosen, runs = [], []
+        for index, (start, stop) in zip(
+            owners.tolist(), pairwise([*starts.tolist(), len(order)]), strict=True
+        ):
+            goal, rows = goals[index], order[start:stop]
+            if goal.cell is None or len(rows := rows[goal.allows(points[rows])]):
+                chosen.append(goal)
+                runs.append(rows)
         for goal, rows, estimates in zip(
-            chosen, runs, self.estimates(chosen, [points[r] for r in runs], effort), strict=True
+            chosen, runs, self.estimates(chosen, [points.take(r, 0) for r in runs], effort), strict=True
         ):
             value[rows], se[rows] = goal.combine(estimates)
         return value, se

@@ -17,6 +17,7 @@ _STEP = 1.5  # standard errors between neighbours: the narrowest possible peak s
 _FINEST = 0.5  # where that is cheap, which also tells close peaks apart
 _AT_LEAST = {1: 101, 2: 33, 3: 13, 4: 9, 5: 6}  # points on an axis, by the number of intervals
 _MOST_POINTS = 600_000
+_BESIDE = np.array([[-1], [1], [-2], [2]])
 
 
 @dataclass
@@ -32,10 +33,12 @@ class Scan:
 
     def spacing(self, space: Space, points: Array) -> Array:
         """state × free coordinate: the distance between neighbours there."""
-        spacing = np.tile(space.width / 4, (len(points), 1))
+        spacing = (space.width / 4)[None].repeat(len(points), 0)
         for index, column in enumerate(space.free if self.axes is not None else ()):
             if len(axis := (self.axes or [])[column]) > 2:
-                spacing[:, index] = np.interp(points[:, column], (axis[1:] + axis[:-1]) / 2, np.diff(axis))
+                spacing[:, index] = np.interp(
+                    points[:, column], (axis[1:] + axis[:-1]) / 2, axis[1:] - axis[:-1]
+                )
         return spacing
 
     def starts(self, space: Space, values: Array, most: int, slack: float = 0) -> Array:
@@ -75,7 +78,7 @@ class Scan:
             shadowed &= np.abs(points[:, column, None] - points[:, column]) <= 1.6 * spacing[:, index, None]
         for column in space.values:
             shadowed &= points[:, column, None] == points[:, column]
-        flanking = np.tril(shadowed, -1).any(1)
+        flanking = shadowed.argmax(1) < np.arange(len(points)) if len(points) else np.zeros(0, bool)
         flanks = candidates[flanking & (candidates < on_grid)][: most // 2]
         return np.concatenate([candidates[~flanking], flanks])[:most]
 
@@ -85,17 +88,14 @@ class Scan:
         surface[self.inside] = values
         peak = self.inside.copy()
         for axis, apart in zip(space.free, self._kinks(space), strict=True):
-            along, flags = np.moveaxis(surface, axis, 0), np.moveaxis(peak, axis, 0)
+            along, flags = surface.swapaxes(axis, 0), peak.swapaxes(axis, 0)
             flags[1:] &= apart | (along[1:] >= along[:-1])
             flags[:-1] &= apart | (along[:-1] >= along[1:])
-        places = np.argwhere(peak)
-        height, (likely, rise) = surface[peak], np.zeros((2, len(places)))
+        places = peak.nonzero()
+        height, (likely, rise) = surface[places], np.zeros((2, len(places[0])))
         for axis in space.free:
-            beside = np.tile(places, (4, 1, 1))
-            beside[..., axis] = np.clip(
-                places[:, axis] + np.array([[-1], [1], [-2], [2]]), 0, surface.shape[axis] - 1
-            )
-            drops = height - surface[tuple(np.moveaxis(beside, -1, 0))]
+            beside = np.minimum(np.maximum(places[axis] + _BESIDE, 0), surface.shape[axis] - 1)
+            drops = height - surface[(*places[:axis], beside, *places[axis + 1 :])]
             # The top of the parabola through the nearest neighbours; the next ones too bound what is possible.
             top = (drops[0] - drops[1]) ** 2 / (8 * (drops[0] + drops[1]))
             likely = np.fmax(likely, np.where((drops[:2] > 0).all(0) & np.isfinite(top), top, 0))
@@ -107,7 +107,7 @@ class Scan:
         if not self._apart:
             regimes = np.zeros(self.inside.shape)
             regimes[self.inside] = self.regimes[: self.inside.sum()]
-            self._apart = [np.diff(np.moveaxis(regimes, axis, 0), axis=0) != 0 for axis in space.free]
+            self._apart = [np.diff(regimes.swapaxes(axis, 0), axis=0) != 0 for axis in space.free]
         return self._apart
 
 

@@ -228,11 +228,11 @@ class Study:
         points = states[feasible]
         known = find_rows(points, self.grid.points)
         fresh, estimates = known < 0, []
-        new = self._cells(points[fresh], self.rules, self.effort) if fresh.any() else None
+        new = self._cells(points[fresh], self.rules, self.effort) if fresh.any() else []
+        known[fresh] = len(self.grid.points) + np.arange(fresh.sum())
         for index, rule in enumerate(self.rules):
-            estimate = Estimate(self.on_grid[id(rule)].value[known], self.on_grid[id(rule)].se[known])
-            if new is not None:
-                estimate.value[fresh], estimate.se[fresh] = new[index].value, new[index].se
+            joined = Estimate.joined([self.on_grid[id(rule)], *new[index : index + 1]])
+            estimate = Estimate(joined.value.take(known, 0), joined.se.take(known, 0))
             for point, better in self.confirmed.get(rule.label, ()):
                 if (row := find_rows(point[None], points)[0]) >= 0:
                     estimate.value[row], estimate.se[row] = better.value[0], better.se[0]
@@ -246,7 +246,7 @@ class Study:
         )
         findings.methods = ["exact" if self.gauge.is_exact(rule) else "simulated" for rule in self.rules]
         findings.weights = {
-            name: _gathered(*nodes, points, known >= 0, self.space) for name, nodes in self.priors.items()
+            name: _gathered(*nodes, points, ~fresh, self.space) for name, nodes in self.priors.items()
         }
         if len(levels := goals.levels(self.objectives)):
             findings.levels, findings.quantiles = levels, self._cells(points, self.rules, self.effort, levels)

@@ -28,7 +28,7 @@ from sdtframe.engines.tiles import (
 )
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.model.tasks import Score, Task
-from sdtframe.numerics.arrays import Array, chunks, numeric
+from sdtframe.numerics.arrays import Array, as_slice, chunks, numeric
 
 __all__ = ["CACHE_BYTES", "CountsEngine", "total_seconds"]
 
@@ -142,7 +142,10 @@ class CountsEngine:
 
     def _from_features(self, request: Request, run: Run) -> list[Array]:
         """Tabulates every answer that does not read the state; NaN where that does not give the value."""
-        values = [np.full((len(request.rows(index)), 2), np.nan) for index in range(len(request.scores))]
+        values = [
+            np.empty((0, 2)) if score.separable else np.full((len(request.rows(index)), 2), np.nan)
+            for index, score in enumerate(request.scores)
+        ]
         chosen = [index for index, score in enumerate(request.scores) if "state" not in score.answer.roles]
         if not chosen:
             return values
@@ -160,7 +163,7 @@ class CountsEngine:
             if wanted is None:
                 for position, score in zip(positions, own, strict=True):
                     values[chosen[position]] = _finish(
-                        score, frame, expected[position][law], self._centre(score)
+                        score, frame, expected[position].take(law, 0), self._centre(score)
                     )
                 continue
             rows = [request.rows(chosen[position]) for position in positions]
@@ -211,12 +214,13 @@ class CountsEngine:
         rows = [np.arange(len(laws.points))] * len(scores) if wanted is None else wanted
         mass, sums = np.zeros(len(laws.points)), [np.zeros((len(own), 0)) for own in rows]
         plans = list(self._jobs(scores, laws, wanted, touched))
-        for (_, own, places), result in zip(plans, run([job for job, _, _ in plans]), strict=True):
+        for (_, covered, places), result in zip(plans, run([job for job, _, _ in plans]), strict=True):
+            own = as_slice(covered)
             mass[own] += result.mass
             for index, part in result.features.items():
                 if not sums[index].shape[1]:
                     sums[index] = np.zeros((len(rows[index]), part.shape[1]))
-                sums[index][own if places is None else places[index]] += part
+                sums[index][own if wanted is None else ... if places is None else places[index]] += part
             for index, failing in result.failing.items():
                 surveys[index].failing += failing[: max(0, _MOST_FAILING - len(surveys[index].failing))]
             for place, table in result.tables.items():
@@ -225,7 +229,7 @@ class CountsEngine:
             for sample in survey.failing:
                 refuse_if_possible(self.factors, sample, score, laws, own)
         # Dividing by the mass that was summed cancels the rounding that all probabilities of a state share.
-        return [total / mass[own, None] for total, own in zip(sums, rows, strict=True)]
+        return [total / mass.take(own)[:, None] for total, own in zip(sums, rows, strict=True)]
 
     def _survey(self, scores: Sequence[Score]) -> None:
         if not scores:
@@ -274,7 +278,7 @@ class CountsEngine:
     def _jobs(
         self, scores: Sequence[Score], laws: Laws, wanted: list[Array] | None, touched: dict[Tile, Array]
     ) -> Iterator[tuple[Job, Array, list[Array] | None]]:
-        """Each job, the laws that it covers, and for each score which of its wanted laws those are."""
+        """Each job, the laws that it covers, and for each score which of its wanted laws those are, unless all."""
         surveys = [self._surveys[score.key] for score in scores]
         law_seconds = sum(survey.state_seconds for survey in surveys) / (1 if wanted is None else len(scores))
         law_seconds *= len(laws.points) / max(1, sum(map(len, touched.values())))  # on one of its tiles
@@ -284,10 +288,10 @@ class CountsEngine:
             local[np.concatenate([touched[tile] for tile in tiles])] = 0
             own = (local == 0).nonzero()[0]
             local[own] = np.arange(len(own))
-            places = None if wanted is None else [(local[rows] >= 0).nonzero()[0] for rows in wanted]
-            picks = (
-                None if wanted is None else [local[r[at]] for r, at in zip(wanted, places or (), strict=True)]
-            )
+            places, picks = None, wanted
+            if wanted is not None and len(own) < len(local):
+                places = [(local[rows] >= 0).nonzero()[0] for rows in wanted]
+                picks = [local[rows[at]] for rows, at in zip(wanted, places, strict=True)]
             touching = {tile: local[touched[tile]] for tile in tiles}
             work = TileWork(
                 self.lattices, scores, centres, laws[own], picks, touching, CACHE_BYTES // len(runs)

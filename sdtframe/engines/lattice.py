@@ -217,7 +217,7 @@ class Weights:
     def times(self, values: Array, rows: Array | None = None) -> Array:
         """(cell × anything) → (state × anything), for all states or for `rows`."""
         if self.split is None:
-            return (self.table if rows is None else self.table[rows]) @ values
+            return (self.table if rows is None else self.table.take(rows, 0)) @ values
         split, along, across, slant = self.split, self.along, self.across, self.slant
         if rows is not None:
             split, place = split[rows], split.cumsum()[rows] - 1

@@ -10,7 +10,7 @@ import numpy as np
 from sdtframe.engines.lattice import Cells, Lattice
 from sdtframe.engines.tiles import Expectation, Laws, Tabulated, Tile, cell_frame, private_nodes, tabulate
 from sdtframe.model.tasks import Score
-from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.arrays import Array, as_slice
 
 CACHE_BYTES = 300 * 2**20
 
@@ -48,9 +48,12 @@ class TileWork:
     ]  # the laws that each tile matters to; with none, it is only checked for failures
     room: int  # bytes of new tables to hand back
 
-    def needs(self, tile: Tile) -> list[tuple[int, Array | None, Array]]:
+    def needs(self, tile: Tile) -> list[tuple[int, Array | None, Array | slice]]:
         """Each score that needs the tile, with the rows of `touching` and of its own sums that it adds to."""
         rows = self.touching[tile]
+        if 0 < len(rows) == len(self.laws.points):
+            wanted: Sequence[Array | None] = self.wanted or [None] * len(self.scores)
+            return [(index, own, slice(None)) for index, own in enumerate(wanted) if own is None or len(own)]
         if self.wanted is None or not len(rows):
             return [(index, None, rows) for index in range(len(self.scores))]
         place = np.full(len(self.laws.points), -1)
@@ -103,6 +106,7 @@ def sum_tiles(work: TileWork, tables: dict[Place, Tabulated]) -> TileSums:
                 else:
                     result.features[index][into] += expectation.of(table, chosen)
         if waiting and expectation is not None:
+            everywhere = as_slice(rows)
             for index, part in zip(waiting, expectation.of_many(list(waiting.values())), strict=True):
-                result.features[index][rows] += part
+                result.features[index][everywhere] += part
     return result

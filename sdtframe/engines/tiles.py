@@ -222,7 +222,7 @@ class Expectation:
     def _contract(self, table: Array, kinds: list[Array], everyone: bool) -> Array:
         first, *others = self.weights
         table = table.astype(float, copy=False)
-        if not others and not everyone and len(kinds[0]) <= 16:
+        if not others and not everyone and len(kinds[0]) <= 32:
             return first.times(table.T, kinds[0])
         used, place = (None, kinds[0]) if everyone else _compact(kinds[0], first.count)
         if not others:
