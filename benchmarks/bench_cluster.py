@@ -18,19 +18,20 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import dask
 import numpy as np
 from distributed import Client, LocalCluster, get_task_stream
 from harness import cells, heading, row, shown
+from loky import get_reusable_executor
 
 import sdtframe
 from sdtframe.engines.base import Job
 from sdtframe.engines.checkpoints import open_checkpoint
 from sdtframe.engines.executor import Executor
 
-TURNS = 2  # of all the runs, one after another; the best of each counts
 # As docs/clusters.md advises: a worker's own profiler and timers take the interpreter from a Python plugin.
 QUIET_WORKERS = {
     "distributed.worker.profile.enabled": False,
@@ -119,34 +120,36 @@ def cluster_of(count, folder, model):
         yield client
 
 
+def on_cluster(count, model, draws, folder, beside=lambda: None):
+    """The cube, its seconds, the share of them that workers spent outside tasks, and what `beside` started."""
+    with cluster_of(count, folder, model) as client, get_task_stream(client) as stream:
+        started = beside()
+        cube, spent = timed(model, draws, client=client, checkpoint=folder)
+    steps = [step for task in stream.data for step in task["startstops"] if step["action"] == "compute"]
+    return cube, spent, 1 - sum(step["stop"] - step["start"] for step in steps) / spent / count, started
+
+
 def scaling(counts, seconds, folder):
     model = sdtframe.parse(MODEL, plugins=[sdtframe.Predictor(huber_slope)])
     timed(model, 2, workers=1, checkpoint=False)
     each = timed(model, 1000, workers=1, checkpoint=False)[1] / 1000
     draws = 125 * max(1, round(seconds / each / 125))
-    alone, spent, idle = [], {count: [] for count in counts}, []
-    for turn in range(TURNS):
-        expected, own = timed(model, draws, workers=1, checkpoint=False)
-        alone.append(own)
-        for count in counts:
-            kept = Path(folder, f"{turn}-{count}")
-            with cluster_of(count, folder, model) as client, get_task_stream(client) as stream:
-                cube, own = timed(model, draws, client=client, checkpoint=kept)
-            assert cube.identical(expected), "the cube is not the same, bit for bit"
-            spent[count].append(own)
-            steps = [
-                step for task in stream.data for step in task["startstops"] if step["action"] == "compute"
-            ]
-            if count == 1:
-                idle.append(1 - sum(step["stop"] - step["start"] for step in steps) / own)
-    alone, spent = min(alone), {count: min(times) for count, times in spent.items()}
-    extra = f"{spent[1] / alone - 1:+.1%}"
-    row(
-        f"{draws} draws on one dask worker", "one process, no checkpoint", alone, spent[1], "under +5%", extra
-    )
-    cells("The share of that run outside the worker's tasks", "", "", "", f"{max(idle):.1%}", "under 5%")
-    for count in counts[1:]:
-        row(f"{count} workers", "one worker", spent[1], spent[count], {2: "1.8×", 16: "13×"}.get(count, ""))
+    # A shared machine's speed drifts by more than 5%, so the baseline runs at the same time, on another core.
+    with get_reusable_executor(1) as process:
+        run = partial(process.submit, timed, model, workers=1, checkpoint=False)
+        run(2).result()
+        _, own, _, baseline = on_cluster(1, model, draws, Path(folder, "beside"), partial(run, draws))
+        expected, alone = baseline.result()
+    extra = f"{own / alone - 1:+.1%}"
+    row(f"{draws} draws on one dask worker", "one process, no checkpoint", alone, own, "under +5%", extra)
+    spent = {}
+    for count in counts:
+        kept = Path(folder, str(count))
+        cube, spent[count], idle, _ = on_cluster(count, model, draws, kept)
+        assert cube.identical(expected), "the cube is not the same, bit for bit"
+        if count > 1:
+            target = {2: "1.8×", 16: "13×"}.get(count, "")
+            row(f"{count} workers, idle for {idle:.1%}", "one worker", spent[1], spent[count], target)
     cube, resumed = timed(model, draws, workers=1, checkpoint=kept)
     assert cube.identical(expected), "the resumed cube is not the same, bit for bit"
     row("The same from its checkpoint", "one process", alone, resumed, "")

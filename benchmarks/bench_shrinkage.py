@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -196,8 +197,8 @@ def theory():
     for tune in ("likelihood", "sure"):
         restrictions = shrinkage.Theory(at_most=at_most)
         with threadpool_limits(1):
-            ours, fit = timed(lambda: shrinkage.fit_theory(estimate, covariance, restrictions, tune), 5)  # noqa: B023
-            runs = {solver: timed(lambda: with_cvxpy(fit.tried, solver)) for solver in ("OSQP", "CLARABEL")}  # noqa: B023
+            ours, fit = timed(partial(shrinkage.fit_theory, estimate, covariance, restrictions, tune), 7)
+            runs = {name: timed(partial(with_cvxpy, fit.tried, name), 7) for name in ("OSQP", "CLARABEL")}
         solver = min(runs, key=lambda name: runs[name][0])
         np.testing.assert_allclose(runs[solver][1][fit.tau2], fit.restricted, atol=1e-3)
         work = f"Shrinking to theory by {tune}, 200 coefficients, 100 inequalities"

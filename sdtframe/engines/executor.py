@@ -58,7 +58,7 @@ class _Round:
         self.jobs, self.pace = jobs, _Pace()
         self.outcomes: dict[int, Outcome] = {}
         self.failed = len(jobs)  # the first job known to fail; later ones need not run
-        self.seconds = self.left = sum(job.seconds for job in jobs)
+        self.seconds = self.left = self.unsent = sum(job.seconds for job in jobs)
 
     def pending(self) -> list[int]:
         return [index for index in range(self.failed) if index not in self.outcomes]
@@ -268,7 +268,7 @@ class Executor:
         unsent = deque(own.pending())
         under_way: dict[Any, list[int]] = {}
         done: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        kind = own.jobs[0].kind
+        kind, own.unsent = own.jobs[0].kind, own.left
         own.pace = own.pace if kind is None else self._paces.setdefault(kind, own.pace)
         try:
             while (unsent and unsent[0] < own.failed) or any(
@@ -276,12 +276,13 @@ class Executor:
             ):
                 threads = max(1, workers.threads())
                 tasks: list[list[int]] = []
-                size = self._task_seconds(threads) / own.pace.factor if own.pace.factor else 0
                 while unsent and unsent[0] < own.failed and len(under_way) + len(tasks) < 2 * threads:
+                    size = self._task_seconds(threads) / own.pace.factor if own.pace.factor else 0
                     tasks.append([unsent.popleft()])
                     room = size - own.jobs[tasks[-1][0]].seconds
                     while unsent and (room := room - own.jobs[unsent[0]].seconds) > 0:
                         tasks[-1].append(unsent.popleft())
+                    own.unsent -= sum(own.jobs[index].seconds for index in tasks[-1])
                 if tasks:
                     packs, plugins = zip(*(pack([own.jobs[k] for k in task]) for task in tasks), strict=True)
                     for future, task in zip(
@@ -303,8 +304,8 @@ class Executor:
             workers.cancel(list(under_way))
 
     def _task_seconds(self, threads: int) -> float:
-        """Tasks shrink with the work that is left in all rounds, so that the threads finish together."""
-        left = sum(own.left * own.pace.factor for own in self._rounds)
+        """Tasks shrink with the work that all rounds have yet to send, so that the threads finish together."""
+        left = sum(own.unsent * own.pace.factor for own in self._rounds)
         longest = max(_LONGEST_TASK_SECONDS, _SHORTEST_TASK_SECONDS * threads)
         return min(max(left / (2 * threads - 1), _SHORTEST_TASK_SECONDS), longest)
 
