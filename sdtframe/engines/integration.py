@@ -14,6 +14,7 @@ from sdtframe.graph import enumeration
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Node, draws_of, leaves_of
 from sdtframe.model.tasks import Score
+from sdtframe.numerics import thresholds
 from sdtframe.numerics.arrays import Array, chunks
 from sdtframe.numerics.quadrature import NotConverged
 from sdtframe.numerics.roots import first_reaching
@@ -101,7 +102,9 @@ def _integrate(score: Score, points: Array, levels: Array | None) -> Array:
 
         def reached(bound: Array) -> Array:
             def below(frame: Frame) -> Array:
-                return np.repeat(losses(frame), len(levels), -1) <= bound
+                loss = np.repeat(losses(frame), len(levels), -1)
+                thresholds.compared(lambda: loss - bound)
+                return loss <= bound
 
             return expect(below)
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from sdtframe.numerics import thresholds
 from sdtframe.numerics.arrays import Array, weigh
 
 _DEGREE = 16
@@ -24,6 +25,7 @@ _RULES = np.vstack([_WEIGHTS, _TO_CHEBYSHEV[-3:]])
 # Lopsided, so that no node falls on a round number where a rule may be undefined.
 _BODY = (-8.03, 8.11)
 _TAILS = (12.0, 18.0, 26.0, 37.0)
+_FEW_THRESHOLDS = 3
 _MOST_ROUNDS = 80
 _WORST_ERROR = 1e-5
 
@@ -49,6 +51,7 @@ def normal_expectation(
         result = np.asarray(function(scores), float)
         return result if vector else result[..., None]
 
+    # This call's comparisons are seen by the integral around this one, to whose nodes they belong.
     shape = outputs(np.asarray(0.137)).shape
     integral = _Panels(outputs, shape, np.linspace(*_BODY, panels + 1))
     diverges = integral.extend_tails(tolerance)
@@ -59,6 +62,10 @@ def normal_expectation(
         raise NotConverged(unsettled.reshape(shape[:-1]))
     total = np.where(diverges[:, None], np.sign(total) * np.inf, total).reshape(shape)
     return total if vector else total[..., 0]
+
+
+def _normal(scores: Array) -> Array:
+    return np.exp(-0.5 * scores * scores) / np.sqrt(2 * np.pi)
 
 
 class _Panels:
@@ -73,41 +80,53 @@ class _Panels:
     def value(self) -> Array:
         return self.fields[4]
 
-    def _density(self, scores: Array) -> Array:
+    def _density(self, scores: Array) -> tuple[Array, list[Array]]:
+        """The integrands times the density, and the margins of their comparisons."""
         batch = self.shape[:-1] if scores.shape[1] > 1 else (1,) * (len(self.shape) - 1)
-        values = self.function(scores.reshape(len(scores), *batch))
+        with thresholds.watching() as margins:
+            values = self.function(scores.reshape(len(scores), *batch))
         values = np.broadcast_to(values, (len(scores), *self.shape)).reshape(len(scores), self.count, -1)
-        return weigh((np.exp(-0.5 * scores * scores) / np.sqrt(2 * np.pi))[..., None], values)
+        return weigh(_normal(scores)[..., None], values), margins
 
     def _measure(self, low: Array, high: Array) -> list[Array]:
-        """Ends, two cuts, integral and error of each panel."""
+        """Ends, two cuts, integral and error of each panel, and the probability of what its nodes may miss."""
         width = high - low
         scores = low + _NODES[:, None, None] * width
-        values = self._density(scores.reshape(-1, low.shape[1]))
+        values, margins = self._density(scores.reshape(-1, low.shape[1]))
         values = values.reshape(len(_NODES), len(low), self.count, -1)
         sums = (_RULES @ values.reshape(len(_NODES), -1)).reshape(-1, *values.shape[1:]) * width[..., None]
+        low, high, width = (side + np.zeros(values.shape[1:3]) for side in (low, high, width))
         # Where one step between nodes carries most of the variation, cut out that step: it is a jump.
         steps = np.abs(np.diff(values[..., 0], axis=0))
-        at = steps.argmax(0)
-        jump = (steps.max(0) > 0.5 * steps.sum(0)) & (at > 0) & (at < _DEGREE - 1)
-        edge = steps.max(0) > 0.5 * steps.sum(0)
-        first = np.where(jump, _NODES[at], np.where(edge, np.where(at == 0, _NODES[1], 0.8), 1 / 3))
-        second = np.where(jump, _NODES[at + 1], np.where(edge, np.where(at == 0, 0.2, _NODES[-2]), 2 / 3))
-        ends = [np.broadcast_to(end, at.shape).copy() for end in (low, high)]
-        return [*ends, low + first * width, low + second * width, sums[0], np.abs(sums[1:]).sum(0)]
+        at, jump = steps.argmax(0), steps.max(0) > 0.5 * steps.sum(0)
+        first, second = np.where(jump, _NODES[at], 1 / 3), np.where(jump, _NODES[at + 1], 2 / 3)
+        unseen = np.zeros(at.shape)
+        if (found := thresholds.brackets(margins, _NODES, len(low), self.shape[:-1])) is not None:
+            cell, length = found.cell, width.flat[found.cell]
+            chance = found.unseen * length * _normal(low.flat[cell] + length * found.low)
+            unseen += np.bincount(cell, chance, at.size).reshape(at.shape)
+            # Among many thresholds, thirds make more headway. Of a few, one that may hide most goes first.
+            order = np.argsort(chance, kind="stable")
+            order = order[np.bincount(cell)[cell[order]] <= _FEW_THRESHOLDS]
+            first.flat[cell[order]], second.flat[cell[order]] = found.low[order], found.high[order]
+        # A step at an end needs one cut, which leaves the other for what may lie just beside it.
+        first, second = np.where(first == 0, [second, first + 0.2], [first, second])
+        first, second = np.where(second == 1, [second - 0.2, first], [first, second])
+        error = np.abs(sums[1:]).sum(0)
+        return [low, high, low + first * width, low + second * width, sums[0], error, unseen]
 
     def _append(self, fields: list[Array]) -> None:
         self.fields = [np.concatenate(pair) for pair in zip(self.fields, fields, strict=True)]
 
     def relative_error(self) -> Array:
         ratio = self.fields[5] / (np.abs(self.value).sum(0) + 1e-300)
-        return np.where(np.isfinite(ratio), ratio, 0).max(-1)
+        return np.maximum(np.where(np.isfinite(ratio), ratio, 0).max(-1), self.fields[6])
 
     def extend_tails(self, tolerance: float) -> Array:
         """Widens the range while its ends matter, and tells where they still do at the widest."""
         ends = np.array(_BODY)
         for reach in (*_TAILS, None):
-            at_ends = np.abs(self._density(ends[:, None])).max(0)
+            at_ends = np.abs(self._density(ends[:, None])[0]).max(0)
             heavy = (at_ends > tolerance * np.abs(self.value).sum(0)).any(-1)
             if reach is None or not heavy.any():
                 break

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from sdtframe.numerics import thresholds
 from sdtframe.numerics.arrays import Array, numeric
 
 TOLERANCE = 1e-12
@@ -40,9 +41,15 @@ def difference(a: Any, b: Any) -> Array:
     return signed_sum([numeric(a), numeric(b)], [1, -1])
 
 
+def _margin(a: Array, b: Array) -> Array:
+    gap = a - b
+    return gap * (np.abs(gap) > TOLERANCE * np.abs(a if a.size <= b.size else b))
+
+
 def exceeds(a: Any, b: Any) -> Array:
     """a > b by more than rounding."""
     a, b = numeric(a), numeric(b)
+    thresholds.compared(lambda: _margin(a, b))
     # Near a tie either operand gives the scale, so only the smaller array is shifted.
     if a.size <= b.size:
         return a * (1 - TOLERANCE * np.sign(a)) > b

@@ -1,0 +1,109 @@
+"""Finds where an integrand may jump, from the margins by which its comparisons hold.
+
+They place a jump more closely than the integrand can. They also give away a condition that holds
+only between two nodes, as `abs(x) < 0.001` does, where the integrand looks smooth.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+import numpy as np
+
+from sdtframe.numerics.arrays import Array
+
+_margins = ContextVar[list[Array] | None]("margins", default=None)
+_CLOSEST = 1e-6  # of a step: a closer bracket could be missed by rounding
+_STRAIGHT = 1e-3  # relative change of slope from one step to the next
+_NOISE = 1e-6  # relative change of a margin from one node to the next
+
+
+def compared(margin: Callable[[], Array]) -> None:
+    """Tells the integral under way, if there is one, that its integrand may jump where `margin()` is 0."""
+    if (margins := _margins.get()) is not None:
+        with np.errstate(invalid="ignore"):
+            margins.append(margin())
+
+
+@contextmanager
+def watching() -> Iterator[list[Array]]:
+    margins: list[Array] = []
+    token = _margins.set(margins)
+    try:
+        yield margins
+    finally:
+        _margins.reset(token)
+
+
+@dataclass
+class Brackets:
+    """Stretches that hold a threshold, in shares of a panel. `cell` counts panel × integrand."""
+
+    cell: Array
+    low: Array
+    high: Array
+    unseen: Array  # the width of its step if that may hold two thresholds, with no node between them
+
+
+def brackets(margins: Sequence[Array], nodes: Array, panels: int, batch: tuple[int, ...]) -> Brackets | None:
+    """One for each step between nodes in which some margin reaches zero, or may."""
+    columns = [pair for margin in margins if (pair := _by_cell(margin, len(nodes), panels, batch))]
+    if not columns:
+        return None
+    margin, cell = (np.concatenate(parts, -1) for parts in zip(*columns, strict=True))
+    widths = np.diff(nodes)[:, None]
+    with np.errstate(all="ignore"):
+        slope = np.diff(margin, axis=0) / widths
+        kinked = (np.abs(slope[[0, -1]] / slope[[1, -2]] - 1) > _STRAIGHT).any(0)
+        kinked |= np.fmin.reduce(slope) * np.fmax.reduce(slope) < 0
+        keep = np.flatnonzero(kinked | ((margin[0] > 0) != (margin[-1] > 0)))
+        margin, slope, cell = margin[:, keep], slope[:, keep], cell[keep]
+        crosses = (margin[1:] > 0) != (margin[:-1] > 0)
+        ahead = _approaches(margin, slope, widths)
+        back = _approaches(margin[::-1], -slope[::-1], widths[::-1])[::-1]
+        step, column = np.nonzero(crosses | (ahead & back))
+        if not len(step):
+            return None
+        crosses, own = crosses[step, column], slope[step, column]
+        place = -margin[step, column] / (own * widths[step, 0])
+        bend = slope[np.minimum(step + 1, len(slope) - 1), column] - slope[np.maximum(step - 1, 0), column]
+        straight = slope[np.where(step, step - 1, 1), column]
+        doubt = _CLOSEST + np.maximum(np.abs(bend), np.abs(own - straight)) / np.abs(own)
+        place, doubt = np.where(crosses & (doubt < 1), [place, doubt], [[0.5], [1.0]])
+    # Of the margins that share a step, the one that is placed most closely gives the bracket.
+    key = cell[column] * len(slope) + step
+    order = np.lexsort([doubt, key])
+    _, starts, count = np.unique(key[order], return_index=True, return_counts=True)
+    best = order[starts]
+    start, width = nodes[step[best]], widths[step[best], 0]
+    low, high = start + width * np.clip([place[best] - doubt[best], place[best] + doubt[best]], 0, 1)
+    return Brackets(cell[column[best]], low, high, width * ((count > 1) | ~crosses[best]))
+
+
+def _by_cell(margin: Array, nodes: int, panels: int, batch: tuple[int, ...]) -> tuple[Array, Array] | None:
+    """node × column, and each column's cell; None for a margin that does not vary with the score.
+
+    One that does has the axes (node and panel, `batch`…), and then any of its own.
+    """
+    own = margin.shape[1 : 1 + len(batch)]
+    if margin.ndim <= len(batch) or len(margin) != nodes * panels:
+        return None
+    if any(1 not in pair and pair[0] != pair[1] for pair in zip(own, batch, strict=True)):
+        return None
+    cell = np.arange(panels * math.prod(batch)).reshape(panels, *batch, 1)
+    margin, cell = np.broadcast_arrays(margin.reshape(nodes, panels, *own, -1), cell)
+    return margin.reshape(nodes, -1), cell[0].ravel()
+
+
+def _approaches(margin: Array, slope: Array, widths: Array) -> Array:
+    """By step: the margin enters it fast enough to reach zero, or ever faster, as towards a cusp or a pole."""
+    size, speed = np.abs(margin[1:-1]), -slope[:-1] * np.sign(margin[1:-1])
+    quickens = speed * widths[:-1] > _NOISE * size
+    quickens[1:] &= speed[1:] > 1.2 * np.abs(speed[:-1])
+    result = np.ones(slope.shape, bool)  # of the first step, only the other side can tell
+    result[1:] = quickens | (1.5 * speed * widths[1:] > size)
+    return result

@@ -1,0 +1,84 @@
+"""Conditions that hold only in a sliver of the samples, against closed forms."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import sdtframe
+
+ONE_DRAW = "state theta in [-2, 2] grid 9\nsample { x ~ normal(theta, 1) }\n"
+WINDOWS = [
+    "abs(x - {c}) < {w}",
+    "(x - {c})^2 < {w}^2",
+    "x > {c} - {w} and x < {c} + {w}",
+    "not (x <= {c} - {w} or x >= {c} + {w})",
+    "exp(-abs(x - {c})) > exp(-{w})",
+    "sqrt(abs(x - {c})) < sqrt({w})",
+    "1 / abs(x - {c}) > 1 / {w}",
+    "round((x - {c}) / (2 * {w})) == 0",
+    "max(x - {c}, 7 * ({c} - x) - 6 * {w}) < {w}",
+]
+
+
+def risk_and_theta(cube):
+    assert (cube["method"] == "exact").all()
+    return cube["risk"].values.ravel(), cube["theta"].values
+
+
+def within(centre, width, sd=1.0):
+    return stats.norm.cdf((centre + width) / sd) - stats.norm.cdf((centre - width) / sd)
+
+
+@pytest.mark.parametrize("width", [1e-2, 1e-3, 1e-5])
+@pytest.mark.parametrize("window", WINDOWS)
+def test_a_rule_that_errs_only_in_a_window(cube_of, window, width):
+    centre = round(np.random.default_rng(len(window)).uniform(0, 1), 4)
+    condition = window.format(c=centre, w=f"{width:f}")
+    risk, theta = risk_and_theta(cube_of(f"{ONE_DRAW}estimate 0\npredictor p = if {condition} then 1 else 0"))
+    np.testing.assert_allclose(risk, within(centre - theta, width), rtol=1e-6, atol=1e-10)
+
+
+def test_a_loss_that_forgives_only_a_near_miss(cube_of):
+    cube = cube_of(f"{ONE_DRAW}estimate theta\nloss = abs(answer - outcome) > 0.003\npredictor p = x / 2")
+    risk, theta = risk_and_theta(cube)
+    np.testing.assert_allclose(risk, 1 - within(theta, 0.006), rtol=1e-8)
+
+
+def test_an_action_that_is_best_only_in_a_window(cube_of):
+    choice = "choose {\n wait: welfare 0\n act: welfare -1\n}\n"
+    risk, theta = risk_and_theta(cube_of(f"{ONE_DRAW}{choice}predictor p = best(wait = abs(x), act = 0.002)"))
+    np.testing.assert_allclose(risk, within(theta, 0.002), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("sample", "gap", "sd"),
+    [
+        ("x ~ normal(theta, 1); z ~ normal(0, 1)", "x + 0 * z", 1),
+        ("z ~ normal(0, 1); x ~ normal(theta, 1)", "x - z", np.sqrt(2)),
+        ("v[2] ~ normal(theta, 1)", "v[0]", 1),
+        ("v[2] ~ normal(theta, 1)", "v[1]", 1),
+        ("x ~ normal(theta, 1); b ~ bernoulli(0.5)", "(2 * b - 1) * x", 1),
+    ],
+)
+def test_a_window_in_either_of_two_draws(cube_of, sample, gap, sd):
+    text = "state theta in {0, 0.4, 1}\nsample {\n" + sample.replace(";", "\n") + "\n}\nestimate 0\n"
+    risk, theta = risk_and_theta(cube_of(f"{text}predictor p = if abs({gap}) < 0.002 then 1 else 0"))
+    np.testing.assert_allclose(risk, within(theta, 0.002, sd), rtol=1e-5)
+
+
+def test_a_low_quantile_of_the_loss(value_of):
+    value = value_of(f"{ONE_DRAW}estimate theta\npredictor p = x\ncriterion quantile_loss(level = 0.002)")
+    assert value == pytest.approx(stats.chi2.ppf(0.002, 1), rel=1e-4)
+
+
+def test_a_plugin_that_compares_with_exceeds():
+    centres = np.random.default_rng(0).uniform(-3, 3, 200)
+    found = sdtframe.normal_expectation(lambda z: sdtframe.exceeds(1e-4, np.abs(z - centres)))
+    np.testing.assert_allclose(found, within(centres, 1e-4), rtol=1e-6, atol=1e-10)
+
+
+def test_sides_that_are_equal_but_for_rounding_are_no_window(cube_of):
+    risk, _ = risk_and_theta(
+        cube_of(f"{ONE_DRAW}estimate theta\npredictor p = if x / 3 * 3 > x then 9 else x")
+    )
+    np.testing.assert_allclose(risk, 1, rtol=1e-9)
