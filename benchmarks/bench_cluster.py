@@ -13,6 +13,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import importlib.util
+import logging
 import os
 import subprocess
 import sys
@@ -82,6 +83,13 @@ def huber_slope(x, y):
     return slope
 
 
+def sleeping_slope(x, y):
+    """Takes a quarter of a millisecond on average, and hardly any of it on a core."""
+    if int(abs(y[0]) * 1e6) % 16 == 0:
+        time.sleep(0.004)
+    return x.dot(y) / x.dot(x)
+
+
 def timed(model, draws, **options):
     started = time.perf_counter()
     cube = sdtframe.evaluate(model, draws, progress=False, **options)
@@ -110,6 +118,7 @@ def cluster_of(count, folder, model):
         "host": "127.0.0.1",
         "dashboard_address": "127.0.0.1:0",
         "scheduler_kwargs": {"dashboard": False},
+        "silence_logs": logging.CRITICAL,  # a worker that is closed in mid-heartbeat prints a traceback
     }
     with (
         dask.config.set(QUIET_WORKERS),
@@ -158,6 +167,19 @@ def scaling(counts, seconds, folder):
     cells("CPU time of one task, client and scheduler together", "", "", shown(cost), "", "")
 
 
+def stand_in(folder, count=16):
+    """On few cores, this shows whether the jobs could keep many workers busy. It is no measure of speed."""
+    model = sdtframe.parse(MODEL, plugins=[sdtframe.Predictor(sleeping_slope, "huber_slope")])
+    _, spent, idle, _ = on_cluster(count, model, 1000, Path(folder, "stand-in"))
+    row(
+        f"{count} workers whose plugin sleeps",
+        "the sum of their tasks",
+        (1 - idle) * count * spent,
+        spent,
+        "",
+    )
+
+
 def streaming(folder):
     if importlib.util.find_spec("zarr") is None:
         print("The streamed cube is skipped: zarr is not installed.")
@@ -182,15 +204,17 @@ def main():
     )
     parser.add_argument("workers", type=int, nargs="*", default=[1, 2], help="the worker counts to time")
     parser.add_argument("--seconds", type=float, default=60, help="roughly, of the job in one process")
-    parser.add_argument("--only", choices=["scaling", "streaming"])
+    parser.add_argument("--only", choices=["scaling", "streaming", "stand-in"])
     options = parser.parse_args()
     heading()
     with tempfile.TemporaryDirectory() as folder:
         # First, since a child's peak memory starts from what its parent holds.
-        if options.only != "scaling":
+        if options.only in (None, "streaming"):
             streaming(folder)
-        if options.only != "streaming":
+        if options.only in (None, "scaling"):
             scaling(sorted({1, *options.workers}), options.seconds, folder)
+        if options.only in (None, "stand-in"):
+            stand_in(folder)
 
 
 if __name__ == "__main__":

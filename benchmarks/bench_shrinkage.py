@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import heading, row, timed
+from harness import heading, in_turns, row, timed
 from threadpoolctl import threadpool_limits
 
 import sdtframe_shrinkage as shrinkage
@@ -196,16 +196,19 @@ def theory():
 
     for tune in ("likelihood", "sure"):
         restrictions = shrinkage.Theory(at_most=at_most)
+        fit = shrinkage.fit_theory(estimate, covariance, restrictions, tune)
+        solvers = {name: partial(with_cvxpy, fit.tried, name) for name in ("OSQP", "CLARABEL")}
         with threadpool_limits(1):
-            ours, fit = timed(partial(shrinkage.fit_theory, estimate, covariance, restrictions, tune), 7)
-            runs = {name: timed(partial(with_cvxpy, fit.tried, name), 7) for name in ("OSQP", "CLARABEL")}
-        solver = min(runs, key=lambda name: runs[name][0])
-        np.testing.assert_allclose(runs[solver][1][fit.tau2], fit.restricted, atol=1e-3)
+            solver = min(solvers, key=lambda name, solvers=solvers: timed(solvers[name], 2)[0])
+            theirs, ours = in_turns(
+                solvers[solver], partial(shrinkage.fit_theory, estimate, covariance, restrictions, tune)
+            )
+        np.testing.assert_allclose(solvers[solver]()[fit.tau2], fit.restricted, atol=1e-3)
         work = f"Shrinking to theory by {tune}, 200 coefficients, 100 inequalities"
         row(
             work,
             f"a cvxpy solve ({solver}) for each of the same {len(fit.tried)} τ²",
-            runs[solver][0],
+            theirs,
             ours,
             "20×",
         )

@@ -1,6 +1,7 @@
 """What the benchmarks share: a clock, and a row of the table in docs/performance.md."""
 
 import os
+import statistics
 import subprocess
 import sys
 import time
@@ -21,6 +22,17 @@ def timed(work, repeats=1):
         result = work()
         times.append(time.perf_counter() - start)
     return min(times), result
+
+
+def in_turns(*works, turns=9, seconds=0.3):
+    """The median time of each piece of short work. They take turns of equal length, and so meet the same load."""
+    times = [[] for _ in works]
+    for _ in range(turns):
+        for work, own in zip(works, times, strict=True):
+            end = time.perf_counter() + seconds
+            while time.perf_counter() < end:
+                own.append(timed(work)[0])
+    return [statistics.median(own) for own in times]
 
 
 def command(*arguments):
