@@ -11,6 +11,7 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from sdtframe.cube.findings import Summary
+from sdtframe.driver import jumps
 from sdtframe.driver.confirm import doubtful, noise_of, standard_error
 from sdtframe.driver.gauge import Gauge, Goal
 from sdtframe.driver.prior_nodes import PriorMap, no_weight
@@ -39,6 +40,12 @@ def integrate(
     each = max(gauge.seconds(rule, integrand.effort) for goal in goals for rule in goal.rules)
     budget = min(_MOST_NODES, _SECONDS / each, 3e7 / integrand.width)
     if prior.by_quadrature:
+        typical = prior.space.problem.reference[-1]
+        found = [jumps.find_jumps(prior.space, gauge, goal, effort, typical) for goal in goals]
+        if all(own.complete for own in found):
+            prior.cuts = np.unique(np.concatenate([own.places for own in found]))
+        else:  # as many nodes as can be had, so that the error shows
+            lengths = np.full((len(prior.space.free), 1), budget)
         points, weights, total, error = _cubature(integrand, prior, lengths, budget)
     else:
         points, weights, total, error = _monte_carlo(integrand, prior, int(np.clip(budget / 4, 256, 20_000)))

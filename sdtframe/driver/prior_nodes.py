@@ -36,6 +36,7 @@ class PriorMap:
             for u in space.unknowns
             if u.name in prior
         }
+        self.cuts = np.zeros(0)  # where the integrand jumps, if the state has one interval
         self.owner = [unknown for unknown in space.unknowns for _ in unknown.lower]
         self.margins = list(dict.fromkeys(margin for piece in space.pieces for margin in piece))
         for unknown in space.unknowns:
@@ -127,7 +128,7 @@ class PriorMap:
             return low + share * (high - low), high - low
         start, end = (self._apply("cdf", column, points, x) for x in (low, high))
         # Quantiles are steep at both ends; this substitution flattens them.
-        level = start + (end - start) * share**3 * (10 - 15 * share + 6 * share**2)
+        level = np.minimum(start + (end - start) * share**3 * (10 - 15 * share + 6 * share**2), end)
         return np.clip(self._apply("quantile", column, points, level), low, high), (end - start) * 30 * (
             share * (1 - share)
         ) ** 2
@@ -165,8 +166,8 @@ class PriorMap:
             probes = np.column_stack([probes, np.broadcast_to(deepest, len(lines))])
         rows, cuts = _changes(np.sort(probes), lambda rows, x: labels(at(rows, x)))
         rows, cuts = (
-            np.concatenate([everyone, rows, everyone]),
-            np.concatenate([np.full(len(lines), low), cuts, np.full(len(lines), high)]),
+            np.append(rows, np.repeat(everyone, 2 + len(self.cuts))),
+            np.append(cuts, np.tile([low, high, *self.cuts], len(lines))),
         )
         order = np.lexsort([cuts, rows])
         rows, cuts = rows[order], cuts[order]

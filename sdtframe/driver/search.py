@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sdtframe.driver import resolution
+from sdtframe.driver import jumps, resolution
 from sdtframe.driver.climb import climb
 from sdtframe.driver.gauge import Gauge, Goal
 from sdtframe.driver.grid import Grid
@@ -131,7 +131,17 @@ class Searcher:
                 polishing = dataclasses.replace(effort, draws=budget.polish_draws)
                 found = self._climb(scan, chosen, list(map(_leaders, found)), polishing, budget)
             results.update(zip(indices, found, strict=True))
-        return [results[index] for index in range(len(goals))]
+        return [self._with_jumps(goal, results[index], effort) for index, goal in enumerate(goals)]
+
+    def _with_jumps(self, goal: Goal, peaks: Peaks, effort: Effort) -> Peaks:
+        if not len(peaks.points):
+            return peaks
+        found = jumps.find_jumps(self.space, self.gauge, goal, effort, peaks.points[0])
+        if not len(found.top):
+            return dataclasses.replace(peaks, certified=peaks.certified and found.complete)
+        points, value = np.vstack([peaks.points, found.top]), np.append(peaks.value, found.height)
+        order = np.argsort(-value, kind="stable")
+        return Peaks(points[order], value[order], np.zeros(len(order)), peaks.certified and found.complete)
 
     def _budget(self, goal: Goal, effort: Effort) -> _Budget:
         gauge, level = self.gauge, goal.objective.level

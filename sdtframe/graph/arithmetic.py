@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from sdtframe.graph import logic
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Block, Constant, Node
 from sdtframe.numerics.arrays import Array, numeric
-from sdtframe.numerics.rounding import signed_sum, snap
+from sdtframe.numerics.rounding import signed_sum, snap, watch
 
 ORDERED = frozenset({"order"})
 
@@ -142,12 +141,20 @@ def absolute(value: Array) -> Array:
     return np.abs(numeric(value))
 
 
+def _extreme(pick: np.ufunc, values: Sequence[Array]) -> Array:
+    result = values[0]
+    for value in values[1:]:
+        watch(result, value)
+        result = pick(result, value)
+    return result
+
+
 def lowest(*values: Array) -> Array:
-    return reduce(np.minimum, values)
+    return _extreme(np.minimum, values)
 
 
 def highest(*values: Array) -> Array:
-    return reduce(np.maximum, values)
+    return _extreme(np.maximum, values)
 
 
 def first(value: Array, *others: Array) -> Array:

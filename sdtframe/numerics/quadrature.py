@@ -28,6 +28,7 @@ _TAILS = (12.0, 18.0, 26.0, 37.0)
 _FEW_THRESHOLDS = 3
 _MOST_ROUNDS = 80
 _WORST_ERROR = 1e-5
+_NEGLIGIBLE = 1e-200  # an integral this small may lie wholly in the last of the tails, and still be finite
 
 
 class NotConverged(ArithmeticError):
@@ -119,7 +120,7 @@ class _Panels:
         self.fields = [np.concatenate(pair) for pair in zip(self.fields, fields, strict=True)]
 
     def relative_error(self) -> Array:
-        ratio = self.fields[5] / (np.abs(self.value).sum(0) + 1e-300)
+        ratio = self.fields[5] / (np.abs(self.value).sum(0) + _NEGLIGIBLE)
         return np.maximum(np.where(np.isfinite(ratio), ratio, 0).max(-1), self.fields[6])
 
     def extend_tails(self, tolerance: float) -> Array:
@@ -132,7 +133,7 @@ class _Panels:
                 break
             self._append(self._measure(np.array([[-reach], [ends[1]]]), np.array([[ends[0]], [reach]])))
             ends = np.array([-reach, reach])
-        return (at_ends > _WORST_ERROR * np.abs(self.value).sum(0)).any(-1)
+        return (at_ends > _WORST_ERROR * np.abs(self.value).sum(0) + _NEGLIGIBLE).any(-1)
 
     def refine(self, tolerance: float, wanted: Array) -> None:
         history: list[Array] = []

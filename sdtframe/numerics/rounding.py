@@ -41,15 +41,20 @@ def difference(a: Any, b: Any) -> Array:
     return signed_sum([numeric(a), numeric(b)], [1, -1])
 
 
-def _margin(a: Array, b: Array) -> Array:
-    gap = a - b
-    return gap * (np.abs(gap) > TOLERANCE * np.abs(a if a.size <= b.size else b))
+def watch(a: Array, b: Array) -> None:
+    """Tells an integral under way that something changes where a = b."""
+
+    def margin() -> Array:
+        gap = numeric(a) - numeric(b)
+        return gap * (np.abs(gap) > TOLERANCE * np.abs(a if a.size <= b.size else b))
+
+    thresholds.compared(margin)
 
 
 def exceeds(a: Any, b: Any) -> Array:
     """a > b by more than rounding."""
     a, b = numeric(a), numeric(b)
-    thresholds.compared(lambda: _margin(a, b))
+    watch(a, b)
     # Near a tie either operand gives the scale, so only the smaller array is shifted.
     if a.size <= b.size:
         return a * (1 - TOLERANCE * np.sign(a)) > b

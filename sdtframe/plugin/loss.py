@@ -6,9 +6,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.arrays import Array, chunks
 from sdtframe.numerics.roots import minimise
 from sdtframe.plugin.distribution import Certain, Distribution
+
+_QUANTILES, _MOST_VALUES = 24, 1000
+_AT_ONCE = 2**13  # expectations
 
 
 class LossFunction:
@@ -35,9 +38,37 @@ class LossFunction:
         """
         if isinstance(outcome, Certain):
             return outcome.value
+        tried = self._candidates(outcome)
+        parts = chunks(len(tried), _AT_ONCE / tried[0].size)
+        values = np.concatenate(
+            [np.broadcast_to(self.expected(tried[p], outcome), tried[p].shape) for p in parts]
+        )
+        at = np.where(np.isnan(values), np.inf, values).argmin(0)[None]
+        best, lowest = (np.take_along_axis(own, at, 0)[0] for own in (tried, values))
+        apart = 1e-6 * np.ptp(tried, axis=0)
+        low = np.where(tried < best - apart, tried, tried.min(0)).max(0)
+        high = np.where(tried > best + apart, tried, tried.max(0)).min(0)
+        polished = minimise(lambda answer: self.expected(answer, outcome), low, high, points=3, steps=36)
+        return np.where(self.expected(polished, outcome) < lowest, polished, best)
+
+    def _candidates(self, outcome: Distribution) -> Array:
+        """Answers along a leading axis: evenly spread, and where the outcome lies, since a loss may forgive
+        only a hit or a near miss."""
         low, high = (outcome.quantile(np.asarray(level)) for level in (1e-9, 1 - 1e-9))
-        low, high = np.clip(2 * low - high, *self.answers), np.clip(2 * high - low, *self.answers)
-        return minimise(lambda answer: self.expected(answer, outcome), low, high, points=31)
+        shape = np.broadcast_shapes(low.shape, high.shape, np.shape(self.expected(low, outcome)))
+
+        def leading(values: Array) -> Array:
+            return values.reshape(-1, *(1,) * len(shape))
+
+        if outcome.offers("support") and len(values := outcome.support()[0]) <= _MOST_VALUES:
+            likely = leading(values)
+        else:  # a quantile that was searched for may miss an atom by rounding
+            levels = leading((np.arange(_QUANTILES) + 0.5) / _QUANTILES)
+            likely = outcome.quantile(levels)
+            likely = np.where(np.abs(likely - likely.round(6)) < 1e-9 * (high - low), likely.round(6), likely)
+        spread = 2 * low - high + 3 * (high - low) * leading(np.linspace(0, 1, 31))
+        parts = (likely, (likely[1:] + likely[:-1]) / 2, spread)
+        return np.clip(np.concatenate([np.broadcast_to(p, (len(p), *shape)) for p in parts]), *self.answers)
 
     def lowest(self, outcome: Distribution) -> Array:
         return self.expected(self.best(outcome), outcome)

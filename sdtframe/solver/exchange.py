@@ -119,13 +119,14 @@ class _Solver:
     def bayes(self) -> Found:
         """The rule for the nodes that integrate the last rule, until the nodes stop mattering."""
         integral = self.judge.integrated()
-        for _ in range(3):
+        for round_ in range(1, 4):
             states, weights = integral.points, integral.weights
             mass, mean, _ = self.samples.pooled(states, weights)
             table = self._consider(
                 bayes_choices(np.where(mass > 0, mean, self.background.mean), self.samples.quadratic)
             )
-            integral = self.judge.integrated()
+            # On the nodes that it was fitted to, a rule for a continuous draw looks better than it is.
+            integral = self.judge.integrated(1 if self.samples.line is None else 1.7**round_)
             (summary,) = integral.summaries
             # Three standard errors where the prior has too many dimensions for quadrature.
             lower = self._lower(integral.points, integral.weights) - 3 * summary.se

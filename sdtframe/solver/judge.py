@@ -78,7 +78,8 @@ class Judge:
     def searched(self) -> Peaks:
         return self.searcher.search([self.goal], self.effort)[0]
 
-    def integrated(self) -> bayes.Integral:
+    def integrated(self, fineness: float = 1) -> bayes.Integral:
         priors, name = self.space.problem.priors, self.objective.prior or DEFAULT_PRIOR
         prior = PriorMap(self.space, priors.get(DEFAULT_PRIOR, {}) | priors.get(name, {}))
-        return bayes.integrate(self.gauge, [self.goal], prior, name, self.searcher.lengths, self.effort)
+        lengths = None if self.searcher.lengths is None else fineness * self.searcher.lengths
+        return bayes.integrate(self.gauge, [self.goal], prior, name, lengths, self.effort)
