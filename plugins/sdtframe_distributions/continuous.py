@@ -57,6 +57,9 @@ class Normal(ByScore):
 
         return np.where(self.sd > 0, ndtr((x - self.centre) / self.sd), ~sdtframe.exceeds(self.centre, x))
 
+    def survival(self, x: Array) -> Array:
+        return np.where(self.sd > 0, Normal(-self.centre, self.sd).cdf(-x), 1 - self.cdf(x))
+
     def shortfall(self, x: Array) -> Array:
         gap = x - self.centre
         return gap * self.cdf(x) + np.where(self.sd > 0, self.sd * phi(gap / self.sd), 0)
@@ -133,6 +136,9 @@ class Exponential(ByScore):
     def cdf(self, x: Array) -> Array:
         return -np.expm1(-self.rate * np.maximum(x, 0))
 
+    def survival(self, x: Array) -> Array:
+        return np.exp(-self.rate * np.maximum(x, 0))
+
     def mean(self) -> Array:
         return 1 / self.rate
 
@@ -160,6 +166,9 @@ class Lognormal(ByScore):
 
     def cdf(self, x: Array) -> Array:
         return np.where(x > 0, self.log.cdf(np.log(x)), 0)
+
+    def survival(self, x: Array) -> Array:
+        return np.where(x > 0, self.log.survival(np.log(x)), 1)
 
     def mean(self) -> Array:
         return np.exp(self.log.mean() + self.log.var() / 2)

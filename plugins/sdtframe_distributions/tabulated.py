@@ -164,6 +164,9 @@ class Beta(_Tabulated):
 
         return betainc(self.a, self.b, np.clip(x, 0, 1))
 
+    def survival(self, x: Array) -> Array:
+        return Beta(self.b, self.a).cdf(1 - x)
+
     def shortfall(self, x: Array) -> Array:
         return x * self.cdf(x) - self.mean() * Beta(self.a + 1, self.b).cdf(x)
 
@@ -218,6 +221,11 @@ class Gamma(_Tabulated):
 
         return gammainc(self.shape, self.rate * np.maximum(x, 0))
 
+    def survival(self, x: Array) -> Array:
+        from scipy.special import gammaincc
+
+        return gammaincc(self.shape, self.rate * np.maximum(x, 0))
+
     def shortfall(self, x: Array) -> Array:
         return x * self.cdf(x) - self.mean() * Gamma(self.shape + 1, self.rate).cdf(x)
 
@@ -270,6 +278,9 @@ class StudentT(_Tabulated):
         from scipy.special import stdtr
 
         return stdtr(self.df, x)
+
+    def survival(self, x: Array) -> Array:
+        return self.cdf(-x)
 
     def mean(self) -> Array:
         return np.where(self.df > 1, 0.0, np.nan)

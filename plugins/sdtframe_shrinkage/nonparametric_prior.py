@@ -19,6 +19,8 @@ POOL_ABOVE = 20_000
 MAX_ATOMS = 10_000
 MAX_ENTRIES = 60_000_000
 TILE_ENTRIES = 100_000
+STIFFNESS = 0.05
+EM_STEPS, EM_ENTRIES = 20, 5_000_000
 
 
 @dataclass(frozen=True)
@@ -28,48 +30,78 @@ class DiscretePrior:
     atoms: Array
     weights: Array
 
-    def _posteriors(self, x: Array, se: Array) -> Iterator[tuple[Array, Array, Array]]:
-        """Tile by tile: posterior probabilities (atom × estimate), log densities and standard errors."""
+    def _posteriors(self, x: Array, se: Array) -> Iterator[tuple[Array, Array, Array, Array]]:
+        """Tile by tile: posterior probabilities (atom × estimate), log densities, standard errors and estimates."""
         x, se = np.broadcast_arrays(x, se)
         rows = max(1, TILE_ENTRIES // len(self.atoms))
         for start in range(0, len(x), rows):
-            scale = se[start : start + rows]
-            log_joint = (
-                np.log(self.weights)[:, None]
-                - 0.5 * ((x[start : start + rows] - self.atoms[:, None]) / scale) ** 2
-            )
+            scale, own = se[start : start + rows], x[start : start + rows]
+            log_joint = np.log(self.weights)[:, None] - 0.5 * ((own - self.atoms[:, None]) / scale) ** 2
             top = log_joint.max(axis=0)
             joint = np.exp(np.maximum(log_joint - top, -200))  # products of smaller numbers are slow
             total = joint.sum(axis=0)
-            yield joint / total, top + np.log(total / (scale * np.sqrt(2 * np.pi))), scale
+            yield joint / total, top + np.log(total / (scale * np.sqrt(2 * np.pi))), scale, own
 
     def posterior_mean(self, x: ArrayLike, se: ArrayLike = 1.0) -> Array:
         tiles = self._posteriors(np.atleast_1d(checks.finite(x, "x")), checks.positive(se, "se"))
-        return np.concatenate([self.atoms @ posterior for posterior, _, _ in tiles])
+        return np.concatenate([self.atoms @ posterior for posterior, *_ in tiles])
 
     def log_likelihood(self, x: ArrayLike, se: ArrayLike = 1.0) -> float:
         tiles = self._posteriors(np.atleast_1d(checks.finite(x, "x")), checks.positive(se, "se"))
-        return float(sum(log_density.sum() for _, log_density, _ in tiles))
+        return float(sum(log_density.sum() for _, log_density, *_ in tiles))
 
-    def divergence(self, x: Array, se: Array) -> float:
+    def divergence(self, x: Array, se: Array, movable: bool = True) -> float:
         """The mean of ∂(posterior mean)/∂x, for the x that the prior was fitted to.
 
-        The first part, the posterior variance over se², holds the prior fixed. The second is the
-        weights' own response to x, from differentiating their first-order conditions; without it SURE
-        would flatter so flexible a prior.
+        The first part, the posterior variance over se², holds the prior fixed. The second is the prior's own
+        response to x, from differentiating its first-order conditions; without it SURE would flatter so
+        flexible a prior. Unless the user has fixed them, the atoms respond as well as their weights.
         """
-        size = len(self.atoms)
-        fixed, information, response = 0.0, np.zeros((size, size)), np.zeros((size, size))
-        for posterior, _, scale in self._posteriors(x, se):
-            deviation = (self.atoms[:, None] - self.atoms @ posterior) / scale
-            tilt = posterior * deviation
+        prior = self._off_grid(x, se) if movable else self
+        count = len(prior.atoms)
+        size = count * (1 + movable)
+        fixed, (bend, precision), (information, response) = (
+            0.0,
+            np.zeros((2, count)),
+            np.zeros((2, size, size)),
+        )
+        for posterior, _, scale, own in prior._posteriors(x, se):
+            deviation = (prior.atoms[:, None] - prior.atoms @ posterior) / scale
+            scores, tilt = posterior, posterior * deviation
             fixed += np.vdot(tilt, deviation)
-            information += posterior @ posterior.T
+            if movable:
+                pull = (own - prior.atoms[:, None]) / scale**2
+                scores = np.vstack([posterior, posterior * pull])
+                tilt = np.vstack([tilt, tilt * pull + posterior / scale])
+                bend += (posterior * (scale**-2 - pull**2)).sum(axis=1)
+                precision += posterior @ scale**-2
+            information += scores @ scores.T
             response += tilt @ tilt.T
+        if movable:
+            # Where atoms are about to part or meet, the response is unbounded. A little stiffness caps it.
+            mass = prior.weights * len(x)
+            share = STIFFNESS * np.minimum(mass, 1)
+            information += np.diag(np.r_[share / 10, np.maximum(bend, share * precision / mass)])
         norms = np.sqrt(np.diag(information))
         unit = np.outer(norms, norms)
         refit = np.vdot(np.linalg.pinv(information / unit, rcond=1e-13, hermitian=True), response / unit)
         return float(fixed + refit) / len(x)
+
+    def _off_grid(self, x: Array, se: Array) -> DiscretePrior:
+        """The prior that this one stands for: EM steps free the atoms, and those that meet become one."""
+        prior = self
+        for _ in range(int(np.clip(EM_ENTRIES / len(x) / len(self.atoms), 1, EM_STEPS))):
+            sums = np.zeros((3, len(prior.atoms)))
+            for posterior, _, scale, own in prior._posteriors(x, se):
+                sums += np.stack([np.ones(len(own)), scale**-2, own * scale**-2]) @ posterior.T
+            mass, precision, total = sums[:, np.argsort(sums[2] / sums[1])]
+            sharpest = np.maximum(precision[1:] / mass[1:], precision[:-1] / mass[:-1])
+            apart = np.diff(total / precision) * np.sqrt(sharpest) > 1.2 / ATOMS_PER_SE
+            mass, precision, total = np.add.reduceat(
+                [mass, precision, total], np.flatnonzero(np.r_[True, apart]), 1
+            )
+            prior = DiscretePrior(total / precision, mass / len(x))
+        return prior
 
 
 def _grid(x: Array, se: Array, count: int) -> Array:

@@ -1,10 +1,12 @@
 """Finds the states at which risk jumps, as the coverage of an interval does at each of its possible ends.
 
-That happens when a loss sets the state against a discrete sample. No scan by standard errors resolves it.
+That happens when a loss sets the state against a discrete sample, or rounds the state. No scan by
+standard errors resolves it.
 """
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,12 +16,13 @@ from sdtframe.driver.space import Space
 from sdtframe.engines.base import Effort
 from sdtframe.graph import enumeration, logic
 from sdtframe.graph.arithmetic import function_of
+from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Node, draws_of, walk
-from sdtframe.numerics.arrays import Array, product
+from sdtframe.numerics.arrays import Array, numeric, product
 from sdtframe.plugin.loss import PlainLoss
 
 _SECONDS, _SPARE_SECONDS = 6.0, 0.1  # of estimated work on each goal: if its loss compares, and in any case
-_CELLS = 1024
+_CELLS, _STEP_PROBES = 1024, 4099
 _PARTS, _LEVELS = 8, 10  # each cell with a jump is cut into so many parts, so many times
 _SMALLEST = 1e-7  # jump, relative to the largest value
 
@@ -35,7 +38,12 @@ class Jumps:
 def find_jumps(space: Space, gauge: Gauge, goal: Goal, effort: Effort, through: Array) -> Jumps:
     """One interval is searched whole. Several are searched along their lines `through` one state."""
     found = Jumps(np.zeros(0), np.zeros((0, len(space.lower))), np.zeros(0), True)
-    if not (nodes := _meetings(space, gauge, goal)):
+    if not len(space.free) or not gauge.is_exact(
+        *goal.rules
+    ):  # a simulated maximum is the largest found anyway
+        return found
+    nodes, stepped = _meetings(space, gauge, goal), _has_steps(space)
+    if not (nodes or stepped):
         return found
     finite = np.prod([len(values) for values in space.values.values()], dtype=float)
     whole = len(space.free) == 1 and not space.regions and finite <= 1000
@@ -47,7 +55,7 @@ def find_jumps(space: Space, gauge: Gauge, goal: Goal, effort: Effort, through: 
     each = sum(gauge.seconds(rule, effort) for rule in goal.rules) * len(space.free)
     each *= 1 if goal.objective.level is None else 50
     seconds = each * len(starts) * _CELLS
-    compares = any(function_of(node) in logic.COMPARISONS.values() for node in nodes)
+    compares = stepped or any(function_of(node) in logic.COMPARISONS.values() for node in nodes)
     calls_plugin = any(
         getattr(node.detail, "kind", None) is PlainLoss
         or (node.kind != "loss" and hasattr(node.detail, "offer"))
@@ -62,10 +70,31 @@ def find_jumps(space: Space, gauge: Gauge, goal: Goal, effort: Effort, through: 
     return found
 
 
+@functools.lru_cache(1)
+def _has_steps(space: Space) -> bool:
+    """Some function of the state that the risk depends on, such as floor(100 * p), jumps along an interval."""
+    calls = [
+        node
+        for node in walk(space.problem.score_nodes(), through_variables=True)
+        if hasattr(node.detail, "offer") and node.kind == "number" and node.roles == {"state"}
+    ]
+    for column in space.free if len(space.free) <= 4 and not space.regions else ():
+        if own := [node for node in calls if column in node.coordinates and node.size <= 100]:
+            line = np.tile(space.problem.reference[-1], (_STEP_PROBES, 1))
+            line[:, column] = np.linspace(space.lower[column], space.upper[column], _STEP_PROBES)
+            frame = Frame(line := line[space.feasible(line)])
+            adjacent = np.diff(line[:, column]) < 1.5 * (space.upper - space.lower)[column] / _STEP_PROBES
+            for node in own:
+                values = widen(numeric(frame[node]), (len(line), 1, *node.shape)).reshape(len(line), -1)
+                steps = np.abs(np.diff(values, axis=0))
+                beside = np.maximum(steps[:-2], steps[2:]) + 1e-9 * np.abs(values[1:-2])
+                if (steps[1:-1] > 20 * beside)[adjacent[1:-1]].any():
+                    return True
+    return False
+
+
 def _meetings(space: Space, gauge: Gauge, goal: Goal) -> list[Node]:
-    """Where an interval of the state meets a discrete sample. A simulated maximum is the largest found anyway."""
-    if not len(space.free) or not gauge.is_exact(*goal.rules):
-        return []
+    """Where an interval of the state meets a discrete sample."""
     task, free, found = space.problem.task, set(space.free.tolist()), []
     # A loss meets answer and outcome as placeholders. Of outcomes, only an estimand is the state's own.
     estimand = task.population is None and any(node.coordinates & free for node in task.inputs)

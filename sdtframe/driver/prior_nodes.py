@@ -126,12 +126,20 @@ class PriorMap:
     ) -> tuple[Array, Array]:
         if self.owner[column].name not in self.draws:
             return low + share * (high - low), high - low
-        start, end = (self._apply("cdf", column, points, x) for x in (low, high))
+        from scipy.special import ndtri
+
+        # Each tail is measured from its own end, or the upper one would lose its digits.
+        below, to_end = (self._apply("cdf", column, points, x) for x in (low, high))
+        from_start, above = (self._apply("survival", column, points, x) for x in (low, high))
+        mass = np.where(below > 0.5, from_start - above, to_end - below)
         # Quantiles are steep at both ends; this substitution flattens them.
-        level = np.minimum(start + (end - start) * share**3 * (10 - 15 * share + 6 * share**2), end)
-        return np.clip(self._apply("quantile", column, points, level), low, high), (end - start) * 30 * (
-            share * (1 - share)
-        ) ** 2
+        lower, upper = (
+            tail + mass * own**3 * (10 - 15 * own + 6 * own**2)
+            for tail, own in ((below, share), (above, 1 - share))
+        )
+        score = np.where(lower < upper, 1, -1) * ndtri(np.clip(np.minimum(lower, upper), 1e-300, 1))
+        x = np.clip(self._apply("from_score", column, points, score), low, high)
+        return x, mass * 30 * (share * (1 - share)) ** 2
 
     def _intervals(self, points: Array, column: int, placed: set[int]) -> tuple[Array, Array, Array]:
         """Rows of `points`, and the ends of each stretch of the line through them on which nothing changes."""

@@ -54,7 +54,9 @@ def expect_over(
     """E function(frame with `draws` bound). With `vector`, the result has one axis after the member."""
     nested = integrals(draws) > 1
 
-    def over(frame: Frame, remaining: Sequence[Node], possible: Array | bool) -> Array:
+    def over(
+        frame: Frame, remaining: Sequence[Node], possible: Array | bool, outer: tuple[int, ...]
+    ) -> Array:
         if not remaining:
             frame.possible = possible
             return function(frame)
@@ -67,7 +69,7 @@ def expect_over(
             for value in outcomes:
                 weight = likelihood(frame, draw, value, possible)
                 if weight.any():
-                    inner = over(frame.child({draw: value}), rest, possible & (weight > 0))
+                    inner = over(frame.child({draw: value}), rest, possible & (weight > 0), outer)
                     total = total + weigh(weight[..., None] if vector else weight, inner)
             return total
         distribution = checked_distribution(frame, draw, possible)
@@ -83,14 +85,15 @@ def expect_over(
                 )
             stacked = np.stack(np.broadcast_arrays(*scores), -1) if scores else np.zeros(0)
             value = distribution.from_score(stacked.reshape(stacked.shape[:-1] + draw.full_shape))
-            # The result must span every axis of the draw, or the next scores would line up wrongly.
-            batch = np.broadcast_shapes(value.shape[: value.ndim - draw.core], (1, 1)) + (1,) * vector
-            result = np.asarray(over(frame.child({draw: value}), rest, possible))
+            # The result must span every axis of the draws so far, or the next scores would line up wrongly.
+            batch = np.broadcast_shapes(value.shape[: value.ndim - draw.core], outer)
+            result = np.asarray(over(frame.child({draw: value}), rest, possible, batch))
+            batch += (1,) * vector
             return np.broadcast_to(result, np.broadcast_shapes(result.shape, batch))
 
         return with_scores([])
 
-    return over(frame, draws, True)
+    return over(frame, draws, True, (1, 1))
 
 
 @dataclass

@@ -57,6 +57,7 @@ def normal_expectation(
     integral = _Panels(outputs, shape, np.linspace(*_BODY, panels + 1))
     diverges = integral.extend_tails(tolerance)
     integral.refine(tolerance, ~diverges)
+    integral.thresholds.report()
     total = integral.value.sum(0)
     unsettled = (integral.relative_error().sum(0) > _WORST_ERROR) & ~diverges
     if unsettled.any():
@@ -75,6 +76,7 @@ class _Panels:
     def __init__(self, function: Callable[[Array], Array], shape: tuple[int, ...], edges: Array) -> None:
         self.function, self.shape = function, shape
         self.count = int(np.prod(shape[:-1]))
+        self.thresholds = thresholds.Thresholds(_NODES, shape[:-1])
         self.fields = self._measure(edges[:-1, None], edges[1:, None])
 
     @property
@@ -102,7 +104,7 @@ class _Panels:
         at, jump = steps.argmax(0), steps.max(0) > 0.5 * steps.sum(0)
         first, second = np.where(jump, _NODES[at], 1 / 3), np.where(jump, _NODES[at + 1], 2 / 3)
         unseen = np.zeros(at.shape)
-        if (found := thresholds.brackets(margins, _NODES, len(low), self.shape[:-1])) is not None:
+        if (found := self.thresholds.brackets(margins, len(low))) is not None:
             cell, length = found.cell, width.flat[found.cell]
             chance = found.unseen * length * _normal(low.flat[cell] + length * found.low)
             unseen += np.bincount(cell, chance, at.size).reshape(at.shape)

@@ -49,23 +49,51 @@ class Brackets:
     unseen: Array  # the width of its step if that may hold two thresholds, with no node between them
 
 
-def brackets(margins: Sequence[Array], nodes: Array, panels: int, batch: tuple[int, ...]) -> Brackets | None:
-    """One for each step between nodes in which some margin reaches zero, or may."""
-    columns = [pair for margin in margins if (pair := _by_cell(margin, len(nodes), panels, batch))]
-    if not columns:
-        return None
-    margin, cell = (np.concatenate(parts, -1) for parts in zip(*columns, strict=True))
+class _Clearance(np.ndarray):
+    """How close a margin came to zero in a whole inner integral. It is only as smooth as that one's nodes."""
+
+
+class Thresholds:
+    """Those of one integral, whose integrands have the shape `batch`."""
+
+    def __init__(self, nodes: Array, batch: tuple[int, ...]) -> None:
+        self.nodes, self.batch, self.outer = nodes, batch, _margins.get()
+        self.ranges: dict[int, tuple[Array, Array]] = {}  # of each margin so far, if an outer integral asks
+
+    def brackets(self, margins: Sequence[Array], panels: int) -> Brackets | None:
+        """One for each step between nodes in which some margin reaches zero, or may."""
+        columns = []
+        for index, margin in enumerate(margins):
+            if (pair := _by_cell(np.asarray(margin), len(self.nodes), panels, self.batch)) is None:
+                continue
+            columns.append((*pair, np.full(len(pair[1]), not isinstance(margin, _Clearance))))
+            if self.outer is not None:
+                values = pair[0].reshape(len(self.nodes) * panels, math.prod(self.batch), -1)
+                low, high = self.ranges.get(index, (np.inf, -np.inf))
+                self.ranges[index] = np.fmin(low, values.min((0, 2))), np.fmax(high, values.max((0, 2)))
+        if not columns:
+            return None
+        return _brackets(self.nodes, *(np.concatenate(parts, -1) for parts in zip(*columns, strict=True)))
+
+    def report(self) -> None:
+        """Lets the outer integral find a region that is small in both draws."""
+        for low, high in self.ranges.values():
+            if self.outer is not None and (clearance := np.maximum(np.maximum(low, -high), 0)).any():
+                self.outer.append(clearance.reshape(self.batch).view(_Clearance))
+
+
+def _brackets(nodes: Array, margin: Array, cell: Array, smooth: Array) -> Brackets | None:
     widths = np.diff(nodes)[:, None]
     with np.errstate(all="ignore"):
         slope = np.diff(margin, axis=0) / widths
         kinked = (np.abs(slope[[0, -1]] / slope[[1, -2]] - 1) > _STRAIGHT).any(0)
         kinked |= np.fmin.reduce(slope) * np.fmax.reduce(slope) < 0
         keep = np.flatnonzero(kinked | ((margin[0] > 0) != (margin[-1] > 0)))
-        margin, slope, cell = margin[:, keep], slope[:, keep], cell[keep]
+        margin, slope, cell, smooth = margin[:, keep], slope[:, keep], cell[keep], smooth[keep]
         crosses = (margin[1:] > 0) != (margin[:-1] > 0)
-        ahead = _approaches(margin, slope, widths)
-        back = _approaches(margin[::-1], -slope[::-1], widths[::-1])[::-1]
-        step, column = np.nonzero(crosses | (ahead & back))
+        ahead = _approaches(margin, slope, widths, smooth)
+        back = _approaches(margin[::-1], -slope[::-1], widths[::-1], smooth)[::-1]
+        step, column = np.nonzero(np.where(crosses, smooth, ahead & back))
         if not len(step):
             return None
         crosses, own = crosses[step, column], slope[step, column]
@@ -99,10 +127,10 @@ def _by_cell(margin: Array, nodes: int, panels: int, batch: tuple[int, ...]) -> 
     return margin.reshape(nodes, -1), cell[0].ravel()
 
 
-def _approaches(margin: Array, slope: Array, widths: Array) -> Array:
+def _approaches(margin: Array, slope: Array, widths: Array, smooth: Array) -> Array:
     """By step: the margin enters it fast enough to reach zero, or ever faster, as towards a cusp or a pole."""
     size, speed = np.abs(margin[1:-1]), -slope[:-1] * np.sign(margin[1:-1])
-    quickens = speed * widths[:-1] > _NOISE * size
+    quickens = smooth & (speed * widths[:-1] > _NOISE * size)
     quickens[1:] &= speed[1:] > 1.2 * np.abs(speed[:-1])
     result = np.ones(slope.shape, bool)  # of the first step, only the other side can tell
     result[1:] = quickens | (1.5 * speed * widths[1:] > size)

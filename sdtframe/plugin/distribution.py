@@ -63,6 +63,11 @@ class Distribution:
     def cdf(self, x: Array) -> Array:
         return self._sum("cdf", lambda value: ~exceeds(value, x))
 
+    def survival(self, x: Array) -> Array:
+        """1 − cdf(x). Override it where the far upper tail matters: here that counts as empty."""
+        rest = 1 - self.cdf(x)
+        return np.where(rest > 1e-11, rest, 0)
+
     def quantile(self, level: Array) -> Array:
         if not self.offers("support"):
             raise self._lacks("quantile")

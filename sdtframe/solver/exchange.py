@@ -57,7 +57,8 @@ def solve_problem(problem: Problem, grid: Grid, objective: Objective, tolerance:
         return found
     except Unsuitable:
         raise SdtError(
-            "the risk of the best possible rule cannot be integrated: it may be infinite"
+            "the risk of the best possible rule cannot be integrated: it may be infinite, "
+            "or the states may span too many standard errors of the sample"
         ) from None
 
 

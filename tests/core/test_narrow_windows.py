@@ -82,3 +82,11 @@ def test_sides_that_are_equal_but_for_rounding_are_no_window(cube_of):
         cube_of(f"{ONE_DRAW}estimate theta\npredictor p = if x / 3 * 3 > x then 9 else x")
     )
     np.testing.assert_allclose(risk, 1, rtol=1e-9)
+
+
+@pytest.mark.parametrize("size", [0.05, 0.004])
+def test_a_region_that_is_small_in_both_draws(value_of, size):
+    text = "state t in {0}\nsample {\n x ~ normal(t, 1)\n y ~ normal(0, 1)\n}\nestimate 0\npredictor p = if %s then 1 else 0"
+    square, disc = f"max(abs(x - 1.1), abs(y - 0.7)) < {size}", f"(x - 1.1)^2 + (y - 0.7)^2 < {size}^2"
+    assert value_of(text % square) == pytest.approx(within(1.1, size) * within(0.7, size), rel=1e-5)
+    assert value_of(text % disc) == pytest.approx(stats.ncx2.cdf(size**2, 2, 1.7), rel=1e-5)

@@ -116,3 +116,45 @@ def test_the_bounds_on_a_bayes_rule_hold_when_the_sample_is_far_sharper_than_the
     )
     (optimum,) = sdtframe.solve(model, "bayes", compare=False, workers=1).optima
     assert optimum.lower <= 1 / 404 <= optimum.upper
+
+
+@pytest.mark.parametrize("steps", [37, 60, 100, 143])
+def test_welfare_that_rounds_the_state(value_of, steps):
+    choice = f"choose {{\n open: welfare floor({steps} * p) / {steps}\n stay: welfare 0.46\n}}\n"
+    value = value_of(
+        f"state p in [0, 1]\nsample 40 {{ y ~ bernoulli(p) }}\n{choice}predictor t = if sum(y) > 19 then open else stay"
+    )
+    gain = np.repeat(np.arange(steps) / steps - 0.46, 2)
+    opens = stats.binom.sf(
+        19, 40, np.repeat(np.arange(steps + 1) / steps, 2)[1:-1]
+    )  # at both ends of each step
+    assert value == pytest.approx(np.maximum(gain * (1 - opens), -gain * opens).max(), rel=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("prior", "law", "low", "high"),
+    [
+        ("beta(1, 53)", stats.beta(1, 53), 0.5, 1),
+        ("normal(0, 1)", stats.norm(), 10, 11),
+        ("normal(0, 1)", stats.norm(), -11, -10),
+        ("exponential(1)", stats.expon(), 35, 40),
+        ("gamma(2, 3)", stats.gamma(2, scale=1 / 3), 20, 22),
+        ("lognormal(0, 0.1)", stats.lognorm(0.1), 3, 4),
+        ("student_t(50)", stats.t(50), 20, 30),
+    ],
+)
+def test_states_in_the_far_tail_of_the_prior(value_of, prior, law, low, high):
+    value = value_of(
+        f"state t in [{low}, {high}]\nprior t ~ {prior}\nestimate t\npredictor a = {low}\ncriterion bayes"
+    )
+    mass, second = (
+        integrate.quad(lambda t, k=k: (t - low) ** k * law.pdf(t), low, high, epsabs=0)[0] for k in (0, 2)
+    )
+    assert value == pytest.approx(second / mass, rel=1e-6)
+
+
+def test_a_ratio_of_two_draws_is_simulated_and_not_trusted(verdict_of):
+    verdict = verdict_of(
+        "state t in {5}\nsample {\n x ~ normal(t, 1)\n y ~ normal(1, 1)\n}\nestimate 1 / t\npredictor a = y / x"
+    )
+    assert verdict["method"].item() == "simulated" and not verdict["trusted"].item()

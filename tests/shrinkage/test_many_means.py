@@ -102,16 +102,15 @@ def test_empirical_bayes_is_not_caught_by_a_peak_at_zero():
 def test_estimated_risk_counts_the_fitting_too(method):
     rng = np.random.default_rng(3)
     se = rng.uniform(0.7, 1.5, 40)
-    x = np.r_[-30, 30, rng.normal(0, 2, 38)]  # the ends fix npeb's grid, and lie too far out to matter
-    fit, step = sh.shrink(x, method, se=se), 1e-4
+    x = np.r_[-30, 30, rng.normal(0, 2, 38)]
+    # The default grid follows the data in steps, which no derivative sees; its risk is tested by simulation.
+    options = {"se": se} | ({"atoms": np.linspace(-31, 31, 300)} if method == "npeb" else {})
+    fit, step, estimator = sh.shrink(x, method, **options), 1e-4, getattr(sh, method)
     slopes = [
-        (getattr(sh, method)(x + step * unit, se) - getattr(sh, method)(x - step * unit, se))
-        @ unit
-        / (2 * step)
+        (estimator(x + step * unit, **options) - estimator(x - step * unit, **options)) @ unit / (2 * step)
         for unit in np.eye(40)
     ]
-    ends = 2 * np.sum(slopes[:2]) / 40 if method == "npeb" else 0  # moving an end moves the grid with it
-    assert fit.risk + ends == pytest.approx(
+    assert fit.risk == pytest.approx(
         np.mean(((fit.values - x) / se) ** 2) + 2 * np.mean(slopes) - 1, abs=1e-4
     )
 
@@ -180,3 +179,12 @@ def test_units_order_and_degenerate_samples(method):
 def test_bad_input_is_explained(call, message):
     with pytest.raises(sdtframe.SdtError, match=message):
         call()
+
+
+@pytest.mark.parametrize(("n", "spread", "repeats"), [(20, 20, 300), (200, 2, 60), (200, 1000, 40)])
+def test_the_risk_of_npeb_is_its_loss_on_average_however_spread_the_means(n, spread, repeats):
+    rng = np.random.default_rng(n + spread)
+    means = rng.normal(0, spread, n)
+    fits = [sh.shrink(means + rng.normal(size=n), "npeb") for _ in range(repeats)]
+    errors = [fit.risk - np.mean((fit.values - means) ** 2) for fit in fits]
+    assert abs(np.mean(errors)) < 4 * np.std(errors) / np.sqrt(repeats) < 0.2
