@@ -139,5 +139,5 @@ def npeb(x: Array, se: ArrayLike, atoms: ArrayLike = DEFAULT_ATOMS) -> Fits:
         scale,
         values,
         None,
-        lambda: np.array([p.divergence(row, e, np.ndim(atoms) == 0) for p, row, e in fitted]),
+        lambda: np.array([p.divergence(row, e) for p, row, e in fitted]),
     )

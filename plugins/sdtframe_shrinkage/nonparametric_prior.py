@@ -50,38 +50,31 @@ class DiscretePrior:
         tiles = self._posteriors(np.atleast_1d(checks.finite(x, "x")), checks.positive(se, "se"))
         return float(sum(log_density.sum() for _, log_density, *_ in tiles))
 
-    def divergence(self, x: Array, se: Array, movable: bool = True) -> float:
+    def divergence(self, x: Array, se: Array) -> float:
         """The mean of ∂(posterior mean)/∂x, for the x that the prior was fitted to.
 
-        The first part, the posterior variance over se², holds the prior fixed. The second is the prior's own
-        response to x, from differentiating its first-order conditions; without it SURE would flatter so
-        flexible a prior. Unless the user has fixed them, the atoms respond as well as their weights.
+        The first part, the posterior variance over se², holds the prior fixed. The second is the response
+        of its weights and atoms to x, from differentiating their first-order conditions; without it SURE
+        would flatter so flexible a prior.
         """
-        prior = self._off_grid(x, se) if movable else self
-        count = len(prior.atoms)
-        size = count * (1 + movable)
-        fixed, (bend, precision), (information, response) = (
-            0.0,
-            np.zeros((2, count)),
-            np.zeros((2, size, size)),
-        )
+        prior = self._off_grid(x, se)
+        atoms, count = prior.atoms[:, None], len(prior.atoms)
+        fixed, (bend, precision) = 0.0, np.zeros((2, count))
+        information, response = np.zeros((2, 2 * count, 2 * count))
         for posterior, _, scale, own in prior._posteriors(x, se):
-            deviation = (prior.atoms[:, None] - prior.atoms @ posterior) / scale
-            scores, tilt = posterior, posterior * deviation
+            deviation, pull = (atoms - prior.atoms @ posterior) / scale, (own - atoms) / scale**2
+            tilt = posterior * deviation
             fixed += np.vdot(tilt, deviation)
-            if movable:
-                pull = (own - prior.atoms[:, None]) / scale**2
-                scores = np.vstack([posterior, posterior * pull])
-                tilt = np.vstack([tilt, tilt * pull + posterior / scale])
-                bend += (posterior * (scale**-2 - pull**2)).sum(axis=1)
-                precision += posterior @ scale**-2
+            precision += posterior @ scale**-2
+            bend += (posterior * (scale**-2 - pull**2)).sum(axis=1)
+            scores = np.vstack([posterior, posterior * pull])
             information += scores @ scores.T
+            tilt = np.vstack([tilt, tilt * pull + posterior / scale])
             response += tilt @ tilt.T
-        if movable:
-            # Where atoms are about to part or meet, the response is unbounded. A little stiffness caps it.
-            mass = prior.weights * len(x)
-            share = STIFFNESS * np.minimum(mass, 1)
-            information += np.diag(np.r_[share / 10, np.maximum(bend, share * precision / mass)])
+        # Where atoms are about to part or meet, the response is unbounded. A little stiffness caps it.
+        mass = prior.weights * len(x)
+        share = STIFFNESS * np.minimum(mass, 1)
+        information += np.diag(np.r_[share / 10, np.maximum(bend, share * precision / mass)])
         norms = np.sqrt(np.diag(information))
         unit = np.outer(norms, norms)
         refit = np.vdot(np.linalg.pinv(information / unit, rcond=1e-13, hermitian=True), response / unit)

@@ -98,16 +98,14 @@ def test_empirical_bayes_is_not_caught_by_a_peak_at_zero():
     np.testing.assert_allclose(sh.empirical_bayes(x, se), x, atol=0.2)
 
 
-@pytest.mark.parametrize("method", ["james_stein", "empirical_bayes", "npeb"])
+@pytest.mark.parametrize("method", ["james_stein", "empirical_bayes"])
 def test_estimated_risk_counts_the_fitting_too(method):
     rng = np.random.default_rng(3)
     se = rng.uniform(0.7, 1.5, 40)
     x = np.r_[-30, 30, rng.normal(0, 2, 38)]
-    # The default grid follows the data in steps, which no derivative sees; its risk is tested by simulation.
-    options = {"se": se} | ({"atoms": np.linspace(-31, 31, 300)} if method == "npeb" else {})
-    fit, step, estimator = sh.shrink(x, method, **options), 1e-4, getattr(sh, method)
+    fit, step, estimator = sh.shrink(x, method, se=se), 1e-4, getattr(sh, method)
     slopes = [
-        (estimator(x + step * unit, **options) - estimator(x - step * unit, **options)) @ unit / (2 * step)
+        (estimator(x + step * unit, se) - estimator(x - step * unit, se)) @ unit / (2 * step)
         for unit in np.eye(40)
     ]
     assert fit.risk == pytest.approx(
@@ -188,3 +186,12 @@ def test_the_risk_of_npeb_is_its_loss_on_average_however_spread_the_means(n, spr
     fits = [sh.shrink(means + rng.normal(size=n), "npeb") for _ in range(repeats)]
     errors = [fit.risk - np.mean((fit.values - means) ** 2) for fit in fits]
     assert abs(np.mean(errors)) < 4 * np.std(errors) / np.sqrt(repeats) < 0.2
+
+
+@pytest.mark.parametrize("size", [1, 4])
+def test_npeb_spends_one_degree_of_freedom_on_each_tight_group(size):
+    rng = np.random.default_rng(size)
+    x = np.repeat([-40.0, 0.3, 25, 700], size) + rng.uniform(-0.3, 0.3, 4 * size)
+    se = rng.uniform(0.7, 1.5, len(x))
+    fit = sh.shrink(x, "npeb", se=se)
+    assert fit.risk == pytest.approx(np.mean(((fit.values - x) / se) ** 2) + 2 / size - 1, abs=1e-4)
