@@ -36,14 +36,6 @@ def logit_ridge() -> None:
     grid = np.geomspace(1e3, 1e-2, 20)
     work = "Logit ridge, n = 500, p = 50, 20 penalties, approximate leave-one-out"
     ours, fitted = timed(lambda: PenalisedClassifier(penalties=grid).fit(x, y), 9)
-    if importlib.util.find_spec("bbai"):
-        from bbai.glm import LogisticRegression
-
-        theirs, losses = timed(lambda: [LogisticRegression(C=1 / p).fit(x, y).aloocv_ for p in grid], 9)
-        assert grid[np.argmin(losses)] == fitted.penalty_
-        row(work, "bbai", theirs, ours, "3×")
-    else:
-        print(f"| {work} | bbai is not installed: skipped | | | | 3× |")
 
     def log_likelihood(model: Any, x: np.ndarray, y: np.ndarray) -> float:
         return -np.logaddexp(0, (1 - 2 * y) * (x @ model.coef_.ravel() + model.intercept_)).mean()
@@ -58,6 +50,14 @@ def logit_ridge() -> None:
     theirs, _ = timed(lambda: exact.fit(x, y))
     assert np.isclose(1 / exact.C_, fitted.penalty_)
     row(work, "scikit-learn's exact leave-one-out", theirs, ours, "150×")
+    if importlib.util.find_spec("bbai"):
+        from bbai.glm import LogisticRegression
+
+        theirs, losses = timed(lambda: [LogisticRegression(C=1 / p).fit(x, y).aloocv_ for p in grid], 9)
+        assert grid[np.argmin(losses)] == fitted.penalty_
+        row(work, "bbai", theirs, ours, "3×")
+    else:
+        print(f"| {work} | bbai is not installed: skipped | | | | 3× |")
 
 
 def lasso_newton(x: np.ndarray, y: np.ndarray, penalty: float, b: np.ndarray) -> np.ndarray:
@@ -156,5 +156,6 @@ def forest() -> None:
 if __name__ == "__main__":
     heading()
     with threadpool_limits(1):
-        for benchmark in (logit_ridge, logit_lasso, native_least_squares, forest):
+        # bbai comes last: its server keeps a core busy until this process ends.
+        for benchmark in (logit_lasso, native_least_squares, forest, logit_ridge):
             benchmark()
