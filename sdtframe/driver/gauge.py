@@ -11,13 +11,17 @@ import numpy as np
 
 from sdtframe.engines.base import MEASURES, Effort, Estimate
 from sdtframe.engines.evaluator import Evaluator
+from sdtframe.graph import enumeration, logic
+from sdtframe.graph.arithmetic import function_of
 from sdtframe.graph.frame import Frame, widen
-from sdtframe.graph.node import Node
+from sdtframe.graph.node import Node, draws_of, walk
 from sdtframe.model.problem import Rule
 from sdtframe.model.tasks import Score
-from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.arrays import Array, chunks
 from sdtframe.numerics.roots import minimise
 from sdtframe.plugin.offers import Objective
+
+_STATES_AT_ONCE = 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,9 +86,22 @@ class Gauge:
     def seconds(self, rule: Rule, effort: Effort) -> float:
         """For one more sampling distribution."""
         score = self.score(rule)
-        return self.evaluator.engine(score).seconds(score, effort) * (
-            45 if rule.is_oracle and rule.intervals else 1
+        tries = self._candidates(rule) + 28 if rule.is_oracle and rule.intervals else 1
+        return self.evaluator.engine(score).seconds(score, effort) * tries
+
+    def tunes_steps(self, rule: Rule) -> bool:
+        """It is an oracle whose exact risk may be a step function of a parameter that it tunes."""
+        if not (rule.is_oracle and rule.intervals and self.is_exact(rule)):
+            return False
+        score = self.score(rule)
+        return any(map(enumeration.is_discrete, draws_of(score.variables))) and any(
+            function_of(node) in logic.COMPARISONS.values()
+            and ("placeholder" in node.roles or ("state" in node.roles and "visible" in node.roles))
+            for node in walk([score.answer, *score.task.inputs])
         )
+
+    def _candidates(self, rule: Rule) -> int:
+        return 257 if self.tunes_steps(rule) else 17
 
     def measure(
         self,
@@ -127,7 +144,16 @@ class Gauge:
                     extended[:, column] = values
                     return self.evaluator.evaluate(extended, [score], None, effort)[0].value[:, 0]
 
-                extended[:, column] = minimise(regret, low, high, steps=26 if self.is_exact(rule) else 8)
+                tried = np.linspace(low, high, self._candidates(rule))
+                values = []
+                for part in chunks(len(tried), _STATES_AT_ONCE / max(1, len(points))):
+                    every = np.tile(extended, (len(tried[part]), 1))
+                    every[:, column] = np.repeat(tried[part], len(points))
+                    values.append(self.evaluator.evaluate(every, [score], None, effort)[0].value[:, 0])
+                best = np.concatenate(values).reshape(len(tried), len(points)).argmin(0)
+                below, above = tried[np.maximum(best - 1, 0)], tried[np.minimum(best + 1, len(tried) - 1)]
+                steps = 26 if self.is_exact(rule) else 8
+                extended[:, column] = minimise(regret, below, above, points=3, steps=steps)
         return extended
 
     def estimates(

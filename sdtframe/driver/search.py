@@ -136,6 +136,8 @@ class Searcher:
     def _with_jumps(self, goal: Goal, peaks: Peaks, effort: Effort) -> Peaks:
         if not len(peaks.points):
             return peaks
+        if any(map(self.gauge.tunes_steps, goal.rules)):  # a narrow step may have been missed in any state
+            return dataclasses.replace(peaks, certified=False)
         found = jumps.find_jumps(self.space, self.gauge, goal, effort, peaks.points[0])
         if not len(found.top):
             return dataclasses.replace(peaks, certified=peaks.certified and found.complete)

@@ -17,6 +17,7 @@ from sdtframe.language.syntax import Syntax
 from sdtframe.model.arguments import bind_named, split_call
 from sdtframe.model.expressions import Scope
 from sdtframe.numerics.arrays import Array, numeric
+from sdtframe.plugin.distribution import Certain, Distribution
 from sdtframe.plugin.loss import LossFunction, PlainLoss
 from sdtframe.plugin.offers import Loss
 
@@ -61,6 +62,13 @@ class _Written(LossFunction):
 
 class _WrittenJointly(_Written):
     joint = True
+
+    def check(self, outcome: Distribution) -> None:
+        if not isinstance(outcome, Certain):
+            raise self.node.span.error(
+                "under predict, a loss on a vector must give one number for each element",
+                "Leave out the sum: the elements are averaged. A loss on the whole vector works with estimate.",
+            )
 
 
 def _written(frame: Frame, node: Node) -> LossFunction:

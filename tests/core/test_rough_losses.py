@@ -158,3 +158,18 @@ def test_a_ratio_of_two_draws_is_simulated_and_not_trusted(verdict_of):
         "state t in {5}\nsample {\n x ~ normal(t, 1)\n y ~ normal(1, 1)\n}\nestimate 1 / t\npredictor a = y / x"
     )
     assert verdict["method"].item() == "simulated" and not verdict["trusted"].item()
+
+
+def test_an_oracle_finds_a_narrow_step_of_its_parameter(verdict_of):
+    rest = "loss = abs(answer - outcome) > 0.1\noracle o(c in [0, 1]) = c * mean(y) + (1 - c) / 2\npredictor a = 0.5\ncriterion minimax"
+    verdict = verdict_of(BINOMIAL.format(n=20).replace("[0, 1]", "{0.694}") + rest).sel(predictor="o")
+    k, c = np.arange(21), np.linspace(0, 1, 10_001)[:, None]
+    risks = (np.abs(c * k / 20 + (1 - c) / 2 - 0.694) > 0.1) @ stats.binom.pmf(k, 20, 0.694)
+    assert verdict["value"].item() == pytest.approx(risks.min(), rel=1e-9)
+    assert not verdict["certified"].item()
+
+
+def test_a_loss_on_a_whole_vector_is_refused_under_predict(cube_of):
+    text = "state p in [0, 1]\nsample 5 { y[2] ~ bernoulli(p) }\npredict y\nloss = sum((answer - outcome)^2)\npredictor a = mean(y)"
+    with pytest.raises(sdtframe.SdtError, match="one number for each element"):
+        cube_of(text)
