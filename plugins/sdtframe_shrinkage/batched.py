@@ -134,10 +134,4 @@ def npeb(x: Array, se: ArrayLike, atoms: ArrayLike = DEFAULT_ATOMS) -> Fits:
     scale = standard_errors(x, se, "npeb")
     fitted = [(fit_prior(row, errors, atoms), row, errors) for row, errors in zip(x, scale, strict=True)]
     values = np.array([prior.posterior_mean(row, errors) for prior, row, errors in fitted])
-    return Fits(
-        x,
-        scale,
-        values,
-        None,
-        lambda: np.array([p.divergence(row, e) for p, row, e in fitted]),
-    )
+    return Fits(x, scale, values, None, lambda: np.array([p.divergence(row, e) for p, row, e in fitted]))

@@ -11,14 +11,14 @@ import numpy as np
 
 from sdtframe.engines.base import MEASURES, Effort, Estimate
 from sdtframe.engines.evaluator import Evaluator
-from sdtframe.graph import enumeration, logic
-from sdtframe.graph.arithmetic import function_of
+from sdtframe.graph import enumeration
+from sdtframe.graph.arithmetic import is_comparison
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Node, draws_of, walk
 from sdtframe.model.problem import Rule
 from sdtframe.model.tasks import Score
-from sdtframe.numerics.arrays import Array, chunks
-from sdtframe.numerics.roots import minimise
+from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.roots import minimise_among
 from sdtframe.plugin.offers import Objective
 
 _STATES_AT_ONCE = 2**16
@@ -40,6 +40,11 @@ class Goal:
     @property
     def sign(self) -> int:
         return -1 if self.objective.summary == "min" else 1
+
+    @property
+    def passes(self) -> int:
+        """Over the samples in one state, roughly: a quantile is searched for."""
+        return 1 if self.objective.level is None else 50
 
     def allows(self, points: Array) -> Array:
         if self.cell is None:
@@ -95,7 +100,7 @@ class Gauge:
             return False
         score = self.score(rule)
         return any(map(enumeration.is_discrete, draws_of(score.variables))) and any(
-            function_of(node) in logic.COMPARISONS.values()
+            is_comparison(node)
             and ("placeholder" in node.roles or ("state" in node.roles and "visible" in node.roles))
             for node in walk([score.answer, *score.task.inputs])
         )
@@ -141,19 +146,14 @@ class Gauge:
             for column, (low, high) in enumerate(intervals, points.shape[1]):
 
                 def regret(values: Array, column: int = column) -> Array:
-                    extended[:, column] = values
-                    return self.evaluator.evaluate(extended, [score], None, effort)[0].value[:, 0]
+                    every = np.tile(extended, (len(np.atleast_2d(values)), 1))
+                    every[:, column] = values.ravel()
+                    (estimate,) = self.evaluator.evaluate(every, [score], None, effort)
+                    return estimate.value[:, 0].reshape(values.shape)
 
-                tried = np.linspace(low, high, self._candidates(rule))
-                values = []
-                for part in chunks(len(tried), _STATES_AT_ONCE / max(1, len(points))):
-                    every = np.tile(extended, (len(tried[part]), 1))
-                    every[:, column] = np.repeat(tried[part], len(points))
-                    values.append(self.evaluator.evaluate(every, [score], None, effort)[0].value[:, 0])
-                best = np.concatenate(values).reshape(len(tried), len(points)).argmin(0)
-                below, above = tried[np.maximum(best - 1, 0)], tried[np.minimum(best + 1, len(tried) - 1)]
+                tried = np.linspace(low, high, self._candidates(rule))[:, None].repeat(len(points), 1)
                 steps = 26 if self.is_exact(rule) else 8
-                extended[:, column] = minimise(regret, below, above, points=3, steps=steps)
+                extended[:, column] = minimise_among(regret, tried, _STATES_AT_ONCE, steps)
         return extended
 
     def estimates(

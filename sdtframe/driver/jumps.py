@@ -11,14 +11,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sdtframe.driver.gauge import Gauge, Goal
+from sdtframe.driver.gauge import Gauge, Goal, state_values
 from sdtframe.driver.space import Space
 from sdtframe.engines.base import Effort
-from sdtframe.graph import enumeration, logic
-from sdtframe.graph.arithmetic import function_of
-from sdtframe.graph.frame import Frame, widen
+from sdtframe.graph import enumeration
+from sdtframe.graph.arithmetic import is_comparison
 from sdtframe.graph.node import Node, draws_of, walk
-from sdtframe.numerics.arrays import Array, numeric, product
+from sdtframe.numerics.arrays import Array, product
 from sdtframe.plugin.loss import PlainLoss
 
 _SECONDS, _SPARE_SECONDS = 6.0, 0.1  # of estimated work on each goal: if its loss compares, and in any case
@@ -38,9 +37,8 @@ class Jumps:
 def find_jumps(space: Space, gauge: Gauge, goal: Goal, effort: Effort, through: Array) -> Jumps:
     """One interval is searched whole. Several are searched along their lines `through` one state."""
     found = Jumps(np.zeros(0), np.zeros((0, len(space.lower))), np.zeros(0), True)
-    if not len(space.free) or not gauge.is_exact(
-        *goal.rules
-    ):  # a simulated maximum is the largest found anyway
+    # A simulated maximum is the largest found anyway.
+    if not len(space.free) or not gauge.is_exact(*goal.rules):
         return found
     nodes, stepped = _meetings(space, gauge, goal), _has_steps(space)
     if not (nodes or stepped):
@@ -52,10 +50,9 @@ def find_jumps(space: Space, gauge: Gauge, goal: Goal, effort: Effort, through: 
         if whole
         else through[None]
     )
-    each = sum(gauge.seconds(rule, effort) for rule in goal.rules) * len(space.free)
-    each *= 1 if goal.objective.level is None else 50
+    each = sum(gauge.seconds(rule, effort) for rule in goal.rules) * len(space.free) * goal.passes
     seconds = each * len(starts) * _CELLS
-    compares = stepped or any(function_of(node) in logic.COMPARISONS.values() for node in nodes)
+    compares = stepped or any(map(is_comparison, nodes))
     calls_plugin = any(
         getattr(node.detail, "kind", None) is PlainLoss
         or (node.kind != "loss" and hasattr(node.detail, "offer"))
@@ -82,10 +79,10 @@ def _has_steps(space: Space) -> bool:
         if own := [node for node in calls if column in node.coordinates and node.size <= 100]:
             line = np.tile(space.problem.reference[-1], (_STEP_PROBES, 1))
             line[:, column] = np.linspace(space.lower[column], space.upper[column], _STEP_PROBES)
-            frame = Frame(line := line[space.feasible(line)])
+            line = line[space.feasible(line)]
             adjacent = np.diff(line[:, column]) < 1.5 * (space.upper - space.lower)[column] / _STEP_PROBES
             for node in own:
-                values = widen(numeric(frame[node]), (len(line), 1, *node.shape)).reshape(len(line), -1)
+                values = state_values(node, line)
                 steps = np.abs(np.diff(values, axis=0))
                 beside = np.maximum(steps[:-2], steps[2:]) + 1e-9 * np.abs(values[1:-2])
                 if (steps[1:-1] > 20 * beside)[adjacent[1:-1]].any():

@@ -72,8 +72,7 @@ def pieces(constraints: Sequence[Node], switches: Sequence[Node]) -> list[Piece]
 
 def switches(nodes: Iterable[Node]) -> list[Node]:
     """The comparisons of states within `nodes`."""
-    compares = set(logic.COMPARISONS.values())
-    found = (node for node in walk(nodes, through_variables=True) if function_of(node) in compares)
+    found = filter(arithmetic.is_comparison, walk(nodes, through_variables=True))
     return [node for node in found if node.roles == {"state"} and not node.shape and not node.draws]
 
 

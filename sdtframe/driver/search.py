@@ -152,7 +152,7 @@ class Searcher:
             scan_draws = affordable_draws(gauge, goal.rules, effort, 2e-4, 1 / 8, 1)
             climb_draws = affordable_draws(gauge, goal.rules, effort, 5e-4, 1 / 4, 2)
         scanning = dataclasses.replace(effort, draws=scan_draws)
-        each = np.mean([gauge.seconds(rule, scanning) for rule in goal.rules]) * (1 if level is None else 50)
+        each = np.mean([gauge.seconds(rule, scanning) for rule in goal.rules]) * goal.passes
         seconds = _NOISY_SCAN_SECONDS if scan_draws else _SCAN_SECONDS
         # Rounded to powers of four, so that rules of about equal cost share a scan.
         affordable, plentiful = (4.0 ** min(10, round(math.log(allowed / each, 4))) for allowed in seconds)

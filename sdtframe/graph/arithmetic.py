@@ -118,6 +118,10 @@ def function_of(node: Node) -> Any:
     return node.detail[0] if node.op is _elementwise else None
 
 
+def is_comparison(node: Node) -> bool:
+    return function_of(node) in logic.COMPARISONS.values()
+
+
 def add_terms(*terms_then_signs: Any) -> Array:
     *terms, signs = terms_then_signs
     return signed_sum([numeric(term) for term in terms], signs)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.arrays import Array, chunks
 
 _GOLDEN = (np.sqrt(5) - 1) / 2
 
@@ -62,3 +62,16 @@ def minimise(
         a, b = np.where(better, a, b), np.where(better, inner, probe)
         inner, at_inner = np.where(better, probe, inner), np.where(better, at_probe, at_inner)
     return best
+
+
+def minimise_among(function: Callable[[Array], Array], tried: Array, at_once: float, steps: int) -> Array:
+    """As `minimise`, from candidates on a leading axis, which `function` takes about `at_once` numbers at a time."""
+    parts = chunks(len(tried), at_once / max(1, tried[0].size))
+    values = np.concatenate([np.broadcast_to(function(tried[part]), tried[part].shape) for part in parts])
+    at = np.where(np.isnan(values), np.inf, values).argmin(0)[None]
+    best, lowest = (np.take_along_axis(own, at, 0)[0] for own in (tried, values))
+    apart = 1e-6 * np.ptp(tried, axis=0)  # candidates may repeat, or nearly
+    low = np.where(tried < best - apart, tried, tried.min(0)).max(0)
+    high = np.where(tried > best + apart, tried, tried.max(0)).min(0)
+    polished = minimise(function, low, high, points=3, steps=steps)
+    return np.where(function(polished) < lowest, polished, best)

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from sdtframe.numerics.arrays import Array, chunks
-from sdtframe.numerics.roots import minimise
+from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.roots import minimise_among
 from sdtframe.plugin.distribution import Certain, Distribution
 
 _QUANTILES, _MOST_VALUES = 24, 1000
@@ -34,22 +34,12 @@ class LossFunction:
     def best(self, outcome: Distribution) -> Array:
         """The answer with the lowest expected loss.
 
-        By default the outcome itself when it is known, and otherwise a search across its range.
+        By default the outcome itself when it is known, and otherwise a search across its range and values.
         """
         if isinstance(outcome, Certain):
             return outcome.value
         tried = self._candidates(outcome)
-        parts = chunks(len(tried), _AT_ONCE / tried[0].size)
-        values = np.concatenate(
-            [np.broadcast_to(self.expected(tried[p], outcome), tried[p].shape) for p in parts]
-        )
-        at = np.where(np.isnan(values), np.inf, values).argmin(0)[None]
-        best, lowest = (np.take_along_axis(own, at, 0)[0] for own in (tried, values))
-        apart = 1e-6 * np.ptp(tried, axis=0)
-        low = np.where(tried < best - apart, tried, tried.min(0)).max(0)
-        high = np.where(tried > best + apart, tried, tried.max(0)).min(0)
-        polished = minimise(lambda answer: self.expected(answer, outcome), low, high, points=3, steps=36)
-        return np.where(self.expected(polished, outcome) < lowest, polished, best)
+        return minimise_among(lambda answer: self.expected(answer, outcome), tried, _AT_ONCE, steps=36)
 
     def _candidates(self, outcome: Distribution) -> Array:
         """Answers along a leading axis: evenly spread, and where the outcome lies, since a loss may forgive

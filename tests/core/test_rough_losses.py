@@ -173,3 +173,10 @@ def test_a_loss_on_a_whole_vector_is_refused_under_predict(cube_of):
     text = "state p in [0, 1]\nsample 5 { y[2] ~ bernoulli(p) }\npredict y\nloss = sum((answer - outcome)^2)\npredictor a = mean(y)"
     with pytest.raises(sdtframe.SdtError, match="one number for each element"):
         cube_of(text)
+
+
+def test_a_function_of_states_that_lie_on_an_equality(value_of):
+    states = "state p in [0, 1]\nstate q in [0, 1]\nrequire p + q == 0.8137\n"
+    value = value_of(f"{states}sample 5 {{ y ~ bernoulli(p) }}\nestimate sqrt(p) + q\npredictor a = mean(y)")
+    p = np.linspace(0, 0.8137, 200_001)
+    assert value == pytest.approx(np.max(p * (1 - p) / 5 + (np.sqrt(p) + 0.8137 - 2 * p) ** 2), rel=1e-7)
