@@ -29,9 +29,9 @@ from harness import cells, heading, row, shown
 from loky import get_reusable_executor
 
 import sdtframe
-from sdtframe.engines.base import Job
-from sdtframe.engines.checkpoints import open_checkpoint
-from sdtframe.engines.executor import Executor
+from sdtframe.runtime.checkpoints import open_checkpoint
+from sdtframe.runtime.executor import Executor
+from sdtframe.runtime.jobs import Job
 
 # As docs/clusters.md advises: a worker's own profiler and timers take the interpreter from a Python plugin.
 QUIET_WORKERS = {
@@ -98,7 +98,7 @@ def timed(model, draws, **options):
 
 def task_cost(model, client, folder):
     """Of the client's time and the scheduler's, for one task that carries this model and does nothing."""
-    scores, count = [model.first.score(rule) for rule in model.first.rules], 300
+    scores, count = [model.first.integrand(rule) for rule in model.first.rules], 300
 
     def idle(scores, number):
         time.sleep(0.021)  # just too long to be packed with another

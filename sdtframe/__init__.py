@@ -7,9 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from sdtframe.cube.storage import load_cube, save_cube
 from sdtframe.cube.summaries import average, cells, competitors, worst
-from sdtframe.driver.replay import replay
-from sdtframe.driver.run import evaluate
-from sdtframe.driver.verdict import reduce
 from sdtframe.errors import ModelError, PredictorFailure, SdtError
 from sdtframe.model.model import Model, load, parse
 from sdtframe.numerics.caching import cached_property
@@ -25,17 +22,14 @@ from sdtframe.report.formats import FORMATS, format_rows
 from sdtframe.report.frames import tidy
 from sdtframe.report.notebook import summary
 from sdtframe.report.verdicts import format_verdicts
+from sdtframe.study.replay import replay
+from sdtframe.study.run import evaluate
+from sdtframe.study.verdict import reduce
 
 if TYPE_CHECKING:
     from sdtframe import plot as plot
     from sdtframe import testing as testing
-    from sdtframe.plot.page import write_report as write_report
-    from sdtframe.solver.design import best_design
-    from sdtframe.solver.rule import OptimalRule, load_rule
-    from sdtframe.solver.size import size
-    from sdtframe.solver.solution import Solution
-    from sdtframe.solver.solve import solve
-    from sdtframe.tables import (
+    from sdtframe.data.tables import (
         column_faults,
         describe_faults,
         find_column,
@@ -44,15 +38,21 @@ if TYPE_CHECKING:
         row_labels,
         write_table,
     )
+    from sdtframe.optimal.rule import OptimalRule, load_rule
+    from sdtframe.plot.page import write_report as write_report
+    from sdtframe.study.design import best_design
+    from sdtframe.study.size import size
+    from sdtframe.study.solution import Solution
+    from sdtframe.study.solve import solve
 
 # Names whose modules import heavy libraries, and are loaded on first use.
 _LAZY = {
-    "OptimalRule": "sdtframe.solver.rule",
-    "Solution": "sdtframe.solver.solution",
-    "best_design": "sdtframe.solver.design",
-    "load_rule": "sdtframe.solver.rule",
-    "size": "sdtframe.solver.size",
-    "solve": "sdtframe.solver.solve",
+    "OptimalRule": "sdtframe.optimal.rule",
+    "Solution": "sdtframe.study.solution",
+    "best_design": "sdtframe.study.design",
+    "load_rule": "sdtframe.optimal.rule",
+    "size": "sdtframe.study.size",
+    "solve": "sdtframe.study.solve",
     "write_report": "sdtframe.plot.page",  # like `plot`, not in __all__: it needs an extra
     **dict.fromkeys(
         [
@@ -64,7 +64,7 @@ _LAZY = {
             "row_labels",
             "write_table",
         ],
-        "sdtframe.tables",
+        "sdtframe.data.tables",
     ),
 }
 

@@ -7,8 +7,9 @@ from pathlib import Path
 import sdtframe
 
 ROOT = Path(__file__).parents[1]
-ORDER = ["errors", "limits", "files", "grammars", "numerics", "tables", "language", "plugin", "graph"]
-ORDER += ["model", "engines", "cube", "driver", "report", "solver", "plot", "testing", "cli"]
+ORDER = ["errors", "limits", "files", "grammars", "numerics", "data", "language", "plugin", "graph", "model"]
+ORDER += ["runtime", "experiment", "risk", "states", "cube", "optimise", "optimal", "report", "study"]
+ORDER += ["plot", "testing", "cli"]
 
 
 def imports(path):

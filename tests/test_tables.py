@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from sdtframe import SdtError
-from sdtframe.tables import numeric_columns, read_table, row_labels, write_table
+from sdtframe.data.tables import numeric_columns, read_table, row_labels, write_table
 
 EXPECTED = [[-0.5, 0.25], [1234.5, 2.0], [0.001, 1.125]]
 PLAIN = "zone,effect,se\nSão Tomé,-0.5,0.25\nNA,1234.5,2\nB,1e-3,1.125\n"

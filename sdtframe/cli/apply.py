@@ -11,20 +11,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sdtframe.cli import options as shared
-from sdtframe.driver.run import evaluate
-from sdtframe.driver.verdict import reduce
-from sdtframe.engines.failures import failure
 from sdtframe.errors import SdtError, suggest
 from sdtframe.graph.frame import Frame, core_shape, widen
 from sdtframe.graph.node import Node, leaves_of
 from sdtframe.graph.variables import shown
 from sdtframe.model.problem import Problem, Rule
-from sdtframe.model.tasks import Choose, Score, Statistic
+from sdtframe.model.tasks import Choose, Integrand, Statistic
 from sdtframe.numerics.arrays import Array, distinct_rows
 from sdtframe.plugin.distribution import Distribution
 from sdtframe.plugin.offers import Command
 from sdtframe.report.formats import format_rows, with_error
 from sdtframe.report.verdicts import Entry, cautions, entries
+from sdtframe.risk.failures import failure
+from sdtframe.study.run import evaluate
+from sdtframe.study.verdict import reduce
 
 if TYPE_CHECKING:
     from sdtframe.model.observed import ObservedSample
@@ -98,7 +98,7 @@ def _answers(problem: Problem, rule: Rule, answer: Node, frame: Frame, sample: O
     if (bad := task.unusable(frame, answer)).any():
         blind = Statistic(None)  # so that explaining the failure asks for no hidden variable
         blind.requirement = task.requirement
-        evidence = failure(frame, Score(rule.label, blind, answer), bad).args[0]
+        evidence = failure(frame, Integrand(rule.label, blind, answer), bad).args[0]
         words = f"the predictor '{rule.label}' fails on {sample.source}: {evidence.reason}"
         raise evidence.span.error(words, evidence.advice)
     members = {leaf.detail.name: frame[leaf][0] for leaf in _given_leaves(problem)}
@@ -153,8 +153,8 @@ def _print(results: list[tuple[Entry, Answers]], criterion: str, style: str) -> 
 
 
 def _run(options: argparse.Namespace) -> None:
+    from sdtframe.data.tables import read_table
     from sdtframe.model.observed import ObservedSample
-    from sdtframe.tables import read_table
 
     model, columns = shared.load_model(options), shared.pairs("--column", options.column)
     table = read_table(

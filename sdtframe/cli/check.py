@@ -5,14 +5,14 @@ from __future__ import annotations
 import argparse
 
 from sdtframe.cli import options as shared
-from sdtframe.driver.progress import Progress
-from sdtframe.driver.run import checked_effort, plan_studies
-from sdtframe.driver.study import Study
-from sdtframe.engines.executor import Executor
 from sdtframe.graph.variables import assignments, shown
 from sdtframe.model.problem import Unknown
 from sdtframe.plugin.offers import Command
 from sdtframe.report.formats import format_rows
+from sdtframe.runtime.executor import Executor
+from sdtframe.runtime.progress import Progress
+from sdtframe.study.run import checked_effort, plan_studies
+from sdtframe.study.study import Study
 
 _MOST_ROWS = 40
 
@@ -41,9 +41,12 @@ def _duration(seconds: float) -> str:
 def _plan(study: Study) -> list[dict[str, str]]:
     families: dict[tuple[str, str], int] = {}
     for rule in study.rules:
-        evaluator, score = study.gauge.evaluator, study.gauge.score(rule)
-        engine = evaluator.engine(score)
-        key = (rule.name, f"{engine.method}: {evaluator.why_simulated.get(score.key, engine.description)}")
+        evaluator, integrand = study.risk.evaluator, study.risk.integrand(rule)
+        engine = evaluator.engine(integrand)
+        key = (
+            rule.name,
+            f"{engine.method}: {evaluator.why_simulated.get(integrand.key, engine.description)}",
+        )
         families[key] = families.get(key, 0) + 1
     design = {"design": assignments(study.problem.design)} if study.problem.design else {}
     return [

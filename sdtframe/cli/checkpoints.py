@@ -5,11 +5,11 @@ from __future__ import annotations
 import argparse
 import time
 
-from sdtframe.driver.progress import duration
-from sdtframe.engines.checkpoints import SUFFIX, checkpoint_folder, describe_file, kept_files, remove
 from sdtframe.errors import SdtError
 from sdtframe.plugin.offers import Command
 from sdtframe.report.formats import format_rows
+from sdtframe.runtime.checkpoints import SUFFIX, checkpoint_folder, describe_file, kept_files, remove
+from sdtframe.runtime.progress import duration
 
 
 def _configure(parser: argparse.ArgumentParser) -> None:

@@ -70,7 +70,7 @@ def _for_people(rows: list[dict[str, Any]], attrs: dict[Any, Any]) -> str:
 
 
 def _run(options: argparse.Namespace) -> None:
-    from sdtframe.solver.design import best_design
+    from sdtframe.study.design import best_design
 
     model = shared.load_model(options)
     with shared.connected(options) as client, warnings.catch_warnings(record=True) as cautions:

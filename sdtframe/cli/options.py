@@ -12,15 +12,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sdtframe import limits
-from sdtframe.engines.evaluator import METHODS
-from sdtframe.engines.workers import connect
 from sdtframe.errors import SdtError
 from sdtframe.model.criteria import parse_criterion
 from sdtframe.model.model import Model, load
+from sdtframe.optimal.rule import load_rule
 from sdtframe.plugin.registry import Registry
 from sdtframe.report.formats import FORMATS
-from sdtframe.report.verdicts import cautions, format_verdicts, quiet_verdicts
-from sdtframe.solver.rule import load_rule
+from sdtframe.report.verdicts import cautions, format_verdicts
+from sdtframe.risk.evaluator import METHODS
+from sdtframe.runtime.workers import connect
+from sdtframe.study.verdict import quiet_verdicts
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from sdtframe.cli import options as shared
 from sdtframe.cube.storage import check_writable, load_cube
-from sdtframe.driver.verdict import rebuilt_model
 from sdtframe.errors import SdtError
 from sdtframe.model.criteria import parse_criterion
 from sdtframe.plugin.offers import Command
 from sdtframe.plugin.registry import Registry
-from sdtframe.report.verdicts import quiet_verdicts
+from sdtframe.study.verdict import quiet_verdicts, rebuilt_model
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -60,7 +59,7 @@ def opened_cube(options: argparse.Namespace) -> xr.Dataset:
 
 
 def solution_of(cube: xr.Dataset, verdict: xr.Dataset, plugins: list[str]) -> Any:
-    from sdtframe.solver.solve import solve
+    from sdtframe.study.solve import solve
 
     model = rebuilt_model(cube, Registry(plugins))
     if model is None:

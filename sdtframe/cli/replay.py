@@ -6,11 +6,11 @@ import argparse
 import traceback
 from contextlib import suppress
 
-from sdtframe.driver.replay import load_failure, replay_scene, save_failure
-from sdtframe.engines.checkpoints import FAILURE_SUFFIX, checkpoint_folder, kept_files
 from sdtframe.errors import PredictorFailure, SdtError
 from sdtframe.graph.variables import shown
 from sdtframe.plugin.offers import Command
+from sdtframe.runtime.checkpoints import FAILURE_SUFFIX, checkpoint_folder, kept_files
+from sdtframe.study.replay import load_failure, replay_scene, save_failure
 
 
 def _configure(parser: argparse.ArgumentParser) -> None:
@@ -53,13 +53,13 @@ def _run(options: argparse.Namespace) -> None:
             import pdb
 
             pdb.post_mortem(error.__traceback__)
-        raise SdtError(f"the {scene.score.subject} still fails on this sample") from None
+        raise SdtError(f"the {scene.integrand.subject} still fails on this sample") from None
     if not usable:
         advice = " Nothing was raised: put breakpoint() in the plugin to step through it." * options.pdb
         raise SdtError(
-            f"the {scene.score.subject} still fails on this sample: it gives {shown(answer)}.{advice}"
+            f"the {scene.integrand.subject} still fails on this sample: it gives {shown(answer)}.{advice}"
         )
-    print(f"The {scene.score.subject} now gives {shown(answer)} on this sample.")
+    print(f"The {scene.integrand.subject} now gives {shown(answer)} on this sample.")
 
 
 COMMAND = Command(

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from sdtframe.cli import options as shared
 from sdtframe.cube.storage import check_writable, is_zarr, save_cube
-from sdtframe.driver.run import evaluate
 from sdtframe.errors import SdtError
 from sdtframe.plugin.offers import Command
+from sdtframe.study.run import evaluate
 
 
 def _configure(parser: argparse.ArgumentParser) -> None:

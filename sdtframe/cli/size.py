@@ -47,7 +47,7 @@ def _readable(row: dict[str, Any], over: str, title: str) -> dict[str, Any]:
 
 
 def _run(options: argparse.Namespace) -> None:
-    from sdtframe.solver.size import size
+    from sdtframe.study.size import size
 
     model = shared.load_model(options)
     with shared.connected(options) as client:

@@ -39,7 +39,7 @@ def _configure(parser: argparse.ArgumentParser) -> None:
 def _check_outputs(options: argparse.Namespace) -> None:
     outputs = [("--out", options.out, (".json",))] if options.out is not None else []
     if options.table is not None:
-        from sdtframe.tables import WRITABLE
+        from sdtframe.data.tables import WRITABLE
 
         outputs.append(("--table", options.table, WRITABLE))  # type: ignore[arg-type]
     for option, path, endings in outputs:
@@ -51,8 +51,8 @@ def _check_outputs(options: argparse.Namespace) -> None:
 
 
 def _run(options: argparse.Namespace) -> None:
-    from sdtframe.solver.solve import solve
-    from sdtframe.solver.words import cautions, format_solution
+    from sdtframe.report.solutions import cautions, format_solution
+    from sdtframe.study.solve import solve
 
     model = shared.load_model(options)
     _check_outputs(options)
@@ -72,7 +72,7 @@ def _run(options: argparse.Namespace) -> None:
     if options.out is not None:
         solution.rule.save(options.out)
     if options.table is not None:
-        from sdtframe.tables import write_table
+        from sdtframe.data.tables import write_table
 
         write_table(solution.rule.table(), options.table)
 

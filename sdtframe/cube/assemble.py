@@ -15,12 +15,12 @@ import numpy as np
 
 from sdtframe.cube.findings import Findings
 from sdtframe.cube.lazy import computed_here
-from sdtframe.engines.base import MEASURES, REPLICATES
 from sdtframe.model.model import Model
 from sdtframe.model.names import OUTPUT_NAMES
 from sdtframe.model.problem import DEFAULT_PRIOR
 from sdtframe.model.settings import Table
 from sdtframe.numerics.arrays import Array, find_rows
+from sdtframe.risk.engine import MEASURES, REPLICATES
 
 if TYPE_CHECKING:
     import xarray as xr

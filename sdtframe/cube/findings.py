@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from sdtframe.engines.base import Estimate
 from sdtframe.model.problem import Rule
 from sdtframe.numerics.arrays import Array
+from sdtframe.risk.engine import Estimate
 
 
 @dataclass

@@ -11,12 +11,12 @@ import numpy as np
 from sdtframe.cube.cuts import by_predictor
 from sdtframe.cube.lazy import computed_here
 from sdtframe.cube.summaries import competitors
-from sdtframe.engines.base import REPLICATES
 from sdtframe.errors import SdtError, describe, suggest
 from sdtframe.model.problem import CriterionUse
 from sdtframe.numerics.arrays import Array
 from sdtframe.plugin.offers import Criterion
 from sdtframe.plugin.registry import Registry
+from sdtframe.risk.engine import REPLICATES
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from sdtframe.cube.objectives import objective_key
-from sdtframe.engines.base import REPLICATES
 from sdtframe.errors import SdtError, suggest
 from sdtframe.model.problem import DEFAULT_PRIOR
 from sdtframe.plugin.offers import Objective
+from sdtframe.risk.engine import REPLICATES
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -21,7 +21,7 @@ def bind_tables(data: Mapping[str, Any]) -> dict[str, Table]:
 
 def _table(name: str, source: Any) -> Table:
     if isinstance(source, str | os.PathLike):
-        from sdtframe.tables import read_table
+        from sdtframe.data.tables import read_table
 
         return _from_frame(read_table(source))
     if hasattr(source, "select_dtypes") and not source.empty:
@@ -44,7 +44,7 @@ def _table(name: str, source: Any) -> Table:
 
 def _from_frame(frame: pd.DataFrame) -> Table:
     """Columns of words are left out. A stray word among numbers is an error, and never costs a column."""
-    from sdtframe.tables import holds_numbers, numeric_columns, row_labels
+    from sdtframe.data.tables import holds_numbers, numeric_columns, row_labels
 
     labels = row_labels(frame)
     columns = [name for name in frame.columns[labels is not None :] if holds_numbers(frame, name)]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sdtframe.data.tables import column_key, find_column, numeric_columns
 from sdtframe.errors import SdtError, suggest
 from sdtframe.graph import enumeration
 from sdtframe.graph.arithmetic import first, function_of
@@ -20,7 +21,6 @@ from sdtframe.graph.variables import shown
 from sdtframe.model.model import Model
 from sdtframe.model.problem import Problem
 from sdtframe.numerics.arrays import Array
-from sdtframe.tables import column_key, find_column, numeric_columns
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,7 +12,7 @@ import numpy as np
 
 from sdtframe.errors import Span
 from sdtframe.graph.node import Node
-from sdtframe.model.tasks import Score, Task
+from sdtframe.model.tasks import Integrand, Task
 from sdtframe.numerics.arrays import Array, spread
 from sdtframe.plugin.offers import Criterion
 from sdtframe.plugin.region import Region
@@ -99,10 +99,12 @@ class Problem:
                     return True
         return False
 
-    def score(self, rule: Rule) -> Score:
-        return Score(f"{'oracle' if rule.is_oracle else 'predictor'} '{rule.label}'", self.task, rule.answer)
+    def integrand(self, rule: Rule) -> Integrand:
+        return Integrand(
+            f"{'oracle' if rule.is_oracle else 'predictor'} '{rule.label}'", self.task, rule.answer
+        )
 
-    def score_nodes(self) -> list[Node]:
+    def loss_nodes(self) -> list[Node]:
         """Everything through which the state reaches a loss."""
         population = self.task.population
         members = [] if population is None else population.variables

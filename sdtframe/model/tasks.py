@@ -38,7 +38,7 @@ class Task:
     def regret(self, frame: Frame, answer: Node) -> Array:
         raise NotImplementedError
 
-    def floor(self, frame: Frame) -> Array:
+    def oracle_risk(self, frame: Frame) -> Array:
         """The lowest loss possible: risk is regret plus this."""
         return np.zeros(())
 
@@ -150,8 +150,8 @@ class Guess(Task):
         value, outcome, lowest = self._answer(frame, answer), self.outcome(frame), self._lowest(frame)
         return self._average(frame, self._guarded(lambda: frame[self.loss].regret(value, outcome, lowest)))
 
-    def floor(self, frame: Frame) -> Array:
-        return frame.once("floor", lambda: self._average(frame, self._lowest(frame)))
+    def oracle_risk(self, frame: Frame) -> Array:
+        return frame.once("oracle_risk", lambda: self._average(frame, self._lowest(frame)))
 
     def regime(self, points: Array) -> Array:
         simple = self.population is not None and self.population.members == 1 and not self.population.reads
@@ -188,8 +188,8 @@ class Choose(Task):
         losses = (_defined(frame, loss, "the loss of this action") for loss in self.losses)
         return frame.once("lowest", lambda: reduce(np.minimum, losses))
 
-    def floor(self, frame: Frame) -> Array:
-        return frame.once("floor", lambda: self.over_members(frame, self._lowest(frame)))
+    def oracle_risk(self, frame: Frame) -> Array:
+        return frame.once("oracle_risk", lambda: self.over_members(frame, self._lowest(frame)))
 
     def regime(self, points: Array) -> Array:
         if not self.bounded:
@@ -240,7 +240,7 @@ class Statistic(Task):
 
 
 @dataclass(frozen=True)
-class Score:
+class Integrand:
     """One thing to average over samples: an answer under a task. `subject` names it in a failure."""
 
     subject: str

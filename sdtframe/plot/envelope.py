@@ -14,15 +14,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sdtframe.driver.gauge import Gauge
-from sdtframe.driver.grid import scatter
-from sdtframe.driver.space import Space
-from sdtframe.engines.base import MEASURES, Effort, Unsuitable
-from sdtframe.engines.evaluator import Evaluator
-from sdtframe.engines.executor import Executor
 from sdtframe.model.model import Model
 from sdtframe.model.problem import Rule
 from sdtframe.numerics.arrays import Array, product
+from sdtframe.risk.engine import MEASURES, Effort, Unsuitable
+from sdtframe.risk.evaluator import Evaluator
+from sdtframe.risk.function import RiskFunction
+from sdtframe.runtime.executor import Executor
+from sdtframe.states.grid import scatter
+from sdtframe.states.space import Space
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -66,7 +66,7 @@ class Envelope:
         `starts` holds each rule's worst state in each cell of `coarse`, and `peaks` its worst of all.
         """
         with Executor() as executor:
-            self.gauge = Gauge(Evaluator(self.space.problem, self.method, executor), self.effort)
+            self.risk = RiskFunction(Evaluator(self.space.problem, self.method, executor), self.effort)
             if (axes := self._affordable(peaks, seconds)) is None:
                 return None
             shape = tuple(map(len, axes))
@@ -85,9 +85,9 @@ class Envelope:
     def _affordable(self, peaks: Array, seconds: float) -> list[Array] | None:
         space, rank = self.space, len(self.columns)
         tries = _STARTS + 2 + _ROUNDS[rank] * (_STEPS + 2) if self.listed is None else len(self.listed)
-        each = sum(self.gauge.seconds(rule, self.effort) + _OVERHEAD for rule in self.rules)
+        each = sum(self.risk.seconds(rule, self.effort) + _OVERHEAD for rule in self.rules)
         each += _OVERHEAD * _ALTERNATIONS * len(space.regions)
-        once = sum(self.gauge.evaluator.table_seconds(self.gauge.score(rule)) for rule in self.rules)
+        once = sum(self.risk.evaluator.table_seconds(self.risk.integrand(rule)) for rule in self.rules)
         for lines in _LINES[rank][0 if self.listed is not None else rank :]:
             axes = [
                 np.unique(
@@ -115,7 +115,7 @@ class Envelope:
             rounds = _ROUNDS[len(shape)]
             for turn in range(rounds):
                 self._try(np.concatenate([self._borrowed(shape, turn), self._stepped(turn / rounds)], 1))
-        if self.rest and not self.gauge.is_exact(*self.rules):
+        if self.rest and not self.risk.is_exact(*self.rules):
             # The largest of noisy estimates is biased up, so the states found are measured on fresh draws.
             found = np.where(np.isnan(self.value)[..., None], np.nan, self.best)
             self.value[:] = np.nan
@@ -175,7 +175,7 @@ class Envelope:
             return
         picks = None if len(trials) == 1 else [np.flatnonzero(np.nonzero(usable)[0] == k) for k in owners]
         cells = np.arange(len(self.targets))
-        for k, estimate in enumerate(self.gauge.measure(trials[usable], self.rules, picks, self.effort)):
+        for k, estimate in enumerate(self.risk.measure(trials[usable], self.rules, picks, self.effort)):
             value, se = np.full(usable.shape[1:], -np.inf), np.zeros(usable.shape[1:])
             value[usable[owners[k]]] = estimate.value[:, self.measure]
             se[usable[owners[k]]] = estimate.se[:, self.measure]

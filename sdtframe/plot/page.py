@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any
 from sdtframe import plot
 from sdtframe.cube.cuts import checked_cube
 from sdtframe.cube.summaries import competitors
-from sdtframe.driver.verdict import rebuilt_model
 from sdtframe.files import replacing
 from sdtframe.grammars.pygments_lexer import highlighted
 from sdtframe.plot.canvas import write
@@ -25,7 +24,8 @@ from sdtframe.plugin.registry import Registry
 from sdtframe.report import provenance
 from sdtframe.report.formats import html_table
 from sdtframe.report.notebook import caution_lines, verdict_table
-from sdtframe.report.verdicts import as_verdicts, quiet_verdicts, sentence
+from sdtframe.report.verdicts import as_verdicts, sentence
+from sdtframe.study.verdict import quiet_verdicts, rebuilt_model
 
 if TYPE_CHECKING:
     import xarray as xr

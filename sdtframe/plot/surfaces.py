@@ -11,7 +11,6 @@ import numpy as np
 
 from sdtframe.cube.cuts import checked_cube
 from sdtframe.cube.summaries import Measure, worst
-from sdtframe.driver.verdict import rebuilt_model
 from sdtframe.errors import SdtError, suggest
 from sdtframe.numerics.arrays import Array
 from sdtframe.plot import selection
@@ -19,6 +18,7 @@ from sdtframe.plot.canvas import plain
 from sdtframe.plot.envelope import Envelope
 from sdtframe.plot.selection import At, Design
 from sdtframe.plugin.registry import Registry
+from sdtframe.study.verdict import rebuilt_model
 
 if TYPE_CHECKING:
     import xarray as xr

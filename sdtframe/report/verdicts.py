@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import itertools
-import json
 import math
-import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sdtframe.cube.cuts import checked_verdict
-from sdtframe.driver.verdict import reduce
+from sdtframe.cube.entries import Entry, entries
 from sdtframe.graph.variables import shown
 from sdtframe.report.formats import Strong, format_rows, with_error
 
@@ -24,67 +21,6 @@ if TYPE_CHECKING:
 _MOST_SHOWN = 25
 _MOST_STATE_COLUMNS = 5
 _NOTE = "to note"  # with a space, so that no state or design has this name
-
-
-@dataclass
-class Entry:
-    """One predictor at one design, under one criterion."""
-
-    design: dict[str, Any]
-    label: str
-    value: float
-    se: float
-    best: bool
-    is_oracle: bool
-    method: str
-    trusted: bool
-    searched: bool
-    certified: bool
-    state: dict[str, Any]  # where the value is attained; NaN if nowhere in particular
-    details: dict[str, Any]  # tuned parameters, and whatever else the criterion gave as text
-
-    @property
-    def tuned(self) -> dict[str, Any]:
-        return {name: value for name, value in self.details.items() if not isinstance(value, str)}
-
-    @property
-    def has_state(self) -> bool:
-        return any(not np.isnan(value).all() for value in self.state.values())
-
-
-def entries(verdict: xr.Dataset) -> Iterator[Entry]:
-    """By design, then by predictor; designs that a `require` ruled out are left out."""
-    verdict = checked_verdict(verdict)
-    designs = [str(dim) for dim in verdict["value"].dims if dim != "predictor"]
-    order = (*designs, "predictor")
-    sizes = {dim: verdict.sizes[dim] for dim in order}
-    fields = {str(name): v.set_dims(sizes | dict(v.sizes)).values for name, v in verdict.variables.items()}
-    states, tuned = (
-        json.loads(verdict.attrs.get("state_variables", "[]")),
-        json.loads(verdict.attrs.get("tuned", "{}")),
-    )
-    texts = [str(name) for name in verdict.data_vars if verdict[name].dtype.kind == "U" and name != "method"]
-    for index in np.ndindex(*sizes.values()):
-        cell = {name: values[index] for name, values in fields.items()}
-        if np.isnan(cell["value"]):
-            continue
-        label = str(cell["predictor"])
-        details = {name: cell.get(f"parameter_{name}", cell.get(name)) for name in tuned.get(label, ())}
-        flags = [bool(cell[name]) for name in ("trusted", "searched", "certified")]
-        yield Entry(
-            {name: cell[name].item() for name in designs},
-            label,
-            float(cell["value"]),
-            float(cell["se"]),
-            bool(cell["best"]),
-            cell.get("role") == "oracle",
-            str(cell["method"]),
-            flags[0],
-            flags[1],
-            flags[2],
-            {name: cell[name] for name in states},
-            details | {name: str(cell[name]) for name in texts},
-        )
 
 
 def _names(verdicts: Sequence[xr.Dataset]) -> list[str]:
@@ -282,16 +218,6 @@ def sentence(verdict: xr.Dataset) -> str:
         else title + label[len(label.split("(")[0]) :].replace("(", " (", 1)
     )
     return f"By {basis}, {'; '.join(clauses)}{'; the table has the rest' * (len(ranked) < len(outcomes))}."
-
-
-def quiet_verdicts(
-    cube: xr.Dataset, plugins: Sequence[Any], criteria: Sequence[tuple[str | None, dict[str, Any]]] = ()
-) -> list[xr.Dataset]:
-    """Under `criteria`, or else those of the run. It does not warn, since `cautions` says the same."""
-    criteria = criteria or [(use["name"], use["arguments"]) for use in json.loads(cube.attrs["criteria"])]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return [reduce(cube, name, plugins=plugins, **arguments) for name, arguments in criteria]
 
 
 def as_verdicts(verdicts: xr.Dataset | Sequence[xr.Dataset]) -> list[xr.Dataset]:

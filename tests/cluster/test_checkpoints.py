@@ -10,8 +10,8 @@ import pytest
 
 import sdtframe
 from sdtframe.cli import main
-from sdtframe.engines import checkpoints
-from sdtframe.engines.content import Content
+from sdtframe.runtime import checkpoints
+from sdtframe.runtime.content import Content
 
 
 @pytest.fixture(autouse=True)
@@ -215,7 +215,7 @@ def test_a_run_goes_on_when_its_checkpoint_cannot_be_written(project, same, monk
 def test_a_short_run_leaves_no_file_and_imports_no_database(project):
     script = f"""
 import sys, sdtframe
-sdtframe.engines.checkpoints._QUIET_SECONDS = 1000
+sdtframe.runtime.checkpoints._QUIET_SECONDS = 1000
 sdtframe.evaluate(sdtframe.load({str(project.model)!r}, plugins=[{str(project.plugin)!r}]), 20, workers=1)
 assert not {{"sqlite3", "distributed", "zarr", "loky"}} & sys.modules.keys()
 """

@@ -5,7 +5,7 @@ import pytest
 
 import sdtframe
 from sdtframe.cli import main
-from sdtframe.engines import checkpoints
+from sdtframe.runtime import checkpoints
 
 FRAGILE = """
 def other(y):

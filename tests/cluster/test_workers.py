@@ -11,9 +11,9 @@ from distributed import Client
 
 import sdtframe
 from sdtframe.cli import main
-from sdtframe.engines import checkpoints, executor
-from sdtframe.engines.base import Job
 from sdtframe.plugin import sources
+from sdtframe.runtime import checkpoints, executor
+from sdtframe.runtime.jobs import Job
 
 SMALL = "state mu in {0, 1}\nsample 4 { y ~ normal(mu, 1) }\nestimate mu\nloss squared\npredictor a = f(y)"
 MIXED = """
@@ -178,7 +178,7 @@ def test_solve_and_size_run_on_a_cluster(client):
 
 
 def test_an_unreachable_scheduler_is_an_error(project, monkeypatch, capsys):
-    monkeypatch.setattr("sdtframe.engines.workers._CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr("sdtframe.runtime.workers._CONNECT_SECONDS", 0.3)
     command = ["run", str(project.model), "--plugin", str(project.plugin), "--scheduler"]
     with socket.create_server(("127.0.0.1", 0)) as silent:
         assert main([*command, f"tcp://127.0.0.1:{silent.getsockname()[1]}"]) == 2

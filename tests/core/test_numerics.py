@@ -7,9 +7,9 @@ import pytest
 from scipy import stats
 
 import sdtframe
-from sdtframe.engines.lattice import Cells, Weights
-from sdtframe.engines.noise import binomial_quantiles
+from sdtframe.experiment.finite import Cells, Weights
 from sdtframe.numerics.arrays import distinct_rows, product
+from sdtframe.risk.simulation.noise import binomial_quantiles
 
 
 @pytest.mark.parametrize("n", [0, 1, 7, 300, 1_000_000])

@@ -5,7 +5,7 @@ import pytest
 from scipy import optimize
 
 import sdtframe
-from sdtframe.driver import search
+from sdtframe.optimise import search
 
 TWO = "state a in [0, 1]; state b in [0, 1]"
 SETS = [

@@ -5,10 +5,10 @@ import pytest
 from scipy import stats
 
 import sdtframe
-from sdtframe.engines.base import Request
-from sdtframe.engines.contest import contest
-from sdtframe.engines.counts import CountsEngine
-from sdtframe.engines.evaluator import Evaluator
+from sdtframe.risk.counts.engine import CountsEngine
+from sdtframe.risk.engine import Request
+from sdtframe.risk.evaluator import Evaluator
+from sdtframe.risk.independent_arms import independent_arms
 from sdtframe_trials.many_arms import dunnett, dunnett_critical_value
 
 
@@ -67,11 +67,11 @@ def test_arms_summed_apart_agree_with_the_joint_sum(scores):
         predictor r = best(arm = {scores}, none = 0.5)
     """).first
     evaluator = Evaluator(problem, "exact", None)
-    score = problem.score(problem.rules[0])
+    score = problem.integrand(problem.rules[0])
     request, factors = Request(problem.reference, [score]), evaluator.factors(score)
     apart, joint = (
         engine.estimate(request, lambda jobs: [job.function(*job.arguments) for job in jobs])[0].value
-        for engine in (contest(score, factors), CountsEngine(factors))
+        for engine in (independent_arms(score, factors), CountsEngine(factors))
     )
     assert apart == pytest.approx(joint, abs=1e-12)
 

@@ -11,7 +11,7 @@ import pytest
 
 import sdtframe
 from sdtframe.cli import main
-from sdtframe.solver.layout import Part
+from sdtframe.optimal.layout import Part
 
 MISSING = str(Path(__file__).parents[2] / "examples" / "missing_outcomes.sdt")
 TRIAL = "state a in [0, 1]\nstate b in [0, 1]\nsample 3 { x ~ bernoulli(a) }\nsample 1 { y ~ bernoulli(b) }\n"

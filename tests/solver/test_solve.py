@@ -210,7 +210,7 @@ def test_minimax_and_bayes():
 
 
 def test_bounds_that_do_not_close_say_so(monkeypatch):
-    monkeypatch.setattr("sdtframe.solver.exchange._MOST_ROUNDS", 1)
+    monkeypatch.setattr("sdtframe.optimal.exchange._MOST_ROUNDS", 1)
     with pytest.warns(UserWarning, match="did not close"):
         solution = best(example("missing_outcomes", n=10, max_missing=0.2))
     (optimum,) = solution.optima

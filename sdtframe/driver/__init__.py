@@ -1,1 +1,0 @@
-"""The only loop: grid → tune ⇄ search → confirm on fresh draws → assemble."""

@@ -1,1 +1,0 @@
-"""Expectations over samples: by enumeration, by quadrature or by simulation."""

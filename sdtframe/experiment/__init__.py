@@ -1,0 +1,1 @@
+"""The samples that can occur, and their probabilities in each state."""

@@ -1,0 +1,1 @@
+"""Maxima, minima and integrals over states and parameters."""

@@ -1,0 +1,213 @@
+"""Integrates risk against a prior, on nodes of its own that owe nothing to the grid."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from sdtframe.cube.findings import Summary
+from sdtframe.numerics.arrays import Array, product, weigh
+from sdtframe.optimise import jumps
+from sdtframe.optimise.race import doubtful, noise_of, standard_error
+from sdtframe.risk.engine import MEASURES, REPLICATES, Effort
+from sdtframe.risk.function import Goal, RiskFunction
+from sdtframe.states.priors import PriorMap, no_weight
+
+_TOLERANCE = 1e-8
+_CERTIFIED = 1e-6
+_EXACT_ORDER = {0: 1, 1: 16, 2: 12, 3: 9, 4: 7}  # Gauss nodes on each axis of a cell, by dimension
+_NOISY_ORDER = {0: 1, 1: 8, 2: 6, 3: 5, 4: 5}
+_SECONDS = 6.0  # of estimated work for each rule
+_MOST_NODES = 300_000
+
+
+@dataclass
+class Integral:
+    points: Array
+    weights: Array  # sum to 1
+    summaries: list[Summary]
+
+
+def integrate(
+    risk: RiskFunction,
+    goals: Sequence[Goal],
+    prior: PriorMap,
+    name: str,
+    lengths: Array | None,
+    effort: Effort,
+) -> Integral:
+    integrand = _Integrand(risk, goals, dataclasses.replace(effort, tails=True, replicates=True))
+    each = max(risk.seconds(rule, integrand.effort) for goal in goals for rule in goal.rules)
+    budget = min(_MOST_NODES, _SECONDS / each, 3e7 / integrand.width)
+    if prior.by_quadrature:
+        typical = prior.space.problem.reference[-1]
+        found = [jumps.find_jumps(prior.space, risk, goal, effort, typical) for goal in goals]
+        if all(own.complete for own in found):
+            prior.cuts = np.unique(np.concatenate([own.places for own in found]))
+        else:  # as many nodes as can be had, so that the error shows
+            lengths = np.full((len(prior.space.free), 1), budget)
+        points, weights, total, error = _cubature(integrand, prior, lengths, budget)
+    else:
+        points, weights, total, error = _monte_carlo(integrand, prior, int(np.clip(budget / 4, 256, 20_000)))
+    if not weights.sum() > 0:
+        raise no_weight(name)
+    summaries = []
+    for row, uncertainty in zip(total / weights.sum(), error / weights.sum(), strict=True):
+        value, doubt, noise = row[0], row[1], row[2:] if integrand.noisy else np.zeros(REPLICATES)
+        settled = not uncertainty > _CERTIFIED * abs(value)
+        se = math.hypot(standard_error(noise), 0 if settled else uncertainty)
+        trusted = risk.evaluator.problem.task.bounded or not doubt > 0.05 * abs(value)
+        summaries.append(Summary(float(value), se, None, noise, settled or integrand.noisy, trusted))
+    return Integral(points, weights / weights.sum(), summaries)
+
+
+class _Integrand:
+    def __init__(self, risk: RiskFunction, goals: Sequence[Goal], effort: Effort) -> None:
+        self.risk, self.goals, self.effort = risk, goals, effort
+        self.rules = {id(rule): rule for goal in goals for rule in goal.rules}
+        self.noisy = not risk.is_exact(*self.rules.values())
+        self.fields = 2 + REPLICATES * self.noisy
+        self.width = len(goals) * self.fields
+
+    def __call__(self, points: Array) -> Array:
+        """state × goal × (value, the part of it that is in doubt, the noise of each replicate)."""
+        result = np.zeros((len(points), len(self.goals), self.fields))
+        if not len(points):
+            return result
+        estimates = dict(
+            zip(
+                self.rules,
+                self.risk.measure(points, list(self.rules.values()), None, self.effort),
+                strict=True,
+            )
+        )
+        for index, goal in enumerate(self.goals):
+            own, measure = (
+                [estimates[id(rule)] for rule in goal.rules],
+                MEASURES.index(goal.objective.measure),
+            )
+            value = goal.combine(own)[0]
+            result[:, index, 0] = value = np.maximum(value, 0) if goal.objective.against == "best" else value
+            if self.noisy:
+                result[:, index, 1], result[:, index, 2:] = (
+                    np.abs(value) * doubtful(own[0]),
+                    noise_of(own[0], measure),
+                )
+                if goal.rivals:
+                    best = np.argmin([e.value[:, measure] for e in own[1:]], axis=0)
+                    result[:, index, 2:] -= np.array([noise_of(e, measure) for e in own[1:]])[
+                        best, np.arange(len(points))
+                    ]
+                    result[value == 0, index, 2:] = 0
+        return result
+
+
+@dataclass
+class _Cell:
+    low: Array
+    high: Array
+    points: Array
+    weights: Array
+    total: Array  # goal × field
+    error: Array  # axis × (goal…, mass)
+
+
+def _cubature(
+    integrand: _Integrand, prior: PriorMap, lengths: Array | None, budget: float
+) -> tuple[Array, Array, Array, Array]:
+    """Gauss–Legendre on boxes of the unit cube, halving the worst along its roughest axis."""
+    dimension = len(prior.space.free)
+    order = (_NOISY_ORDER if integrand.noisy else _EXACT_ORDER)[dimension]
+    # To begin with, nodes about two standard errors apart, so that no peak falls between them.
+    parts = np.ones(dimension) if lengths is None else np.ceil(lengths.sum(1) / (1.5 * order) + 1e-9)
+    while parts.prod() * order**dimension > budget / 3 and parts.max(initial=1) > 1:
+        parts = np.ceil(parts * 0.7 - 0.4)
+    corners = product([np.arange(count) for count in parts])
+    cells = _measure(integrand, prior, order, corners / parts, (corners + 1) / parts)
+    spent = sum(len(cell.points) for cell in cells)
+    for _ in range(60):
+        total, mass = sum(cell.total for cell in cells), sum(cell.weights.sum() for cell in cells)
+        size = np.abs(np.append(np.asarray(total)[:, 0], mass))
+        noise = (
+            np.append(np.asarray(total)[:, 2:].std(1) / np.sqrt(REPLICATES), 1e-4 * mass)
+            if integrand.noisy
+            else 0
+        )
+        excess = np.nan_to_num(
+            [cell.error / (_TOLERANCE * size + 0.2 * noise + 1e-300) for cell in cells], posinf=0
+        )
+        if (
+            not dimension
+            or spent > budget
+            or (mass > 0 and excess.sum((0, 1)).max() <= 1)
+            or (mass == 0 and len(cells) > 500)
+        ):
+            break
+        worst = excess.max(2) if mass > 0 else np.array([cell.high - cell.low for cell in cells])
+        ranked = np.argsort(-worst.sum(1), kind="stable")[
+            : max(1, int((budget - spent) / (2 * order**dimension)))
+        ]
+        chosen = ranked[worst.sum(1)[ranked] >= worst.sum(1).max() / 8]
+        low, high = (np.array([getattr(cells[k], end) for k in chosen]) for end in ("low", "high"))
+        cut = np.eye(dimension, dtype=bool)[worst[chosen].argmax(1)]
+        middle = (low + high) / 2
+        halves = _measure(
+            integrand,
+            prior,
+            order,
+            np.vstack([low, np.where(cut, middle, low)]),
+            np.vstack([np.where(cut, middle, high), high]),
+        )
+        spent += max(len(halves) * order**dimension, sum(len(cell.points) for cell in halves))
+        cells = [cell for k, cell in enumerate(cells) if k not in set(chosen)] + halves
+    points, weights = (
+        np.concatenate([getattr(cell, field) for cell in cells]) for field in ("points", "weights")
+    )
+    total, error = np.sum([cell.total for cell in cells], 0), np.sum([cell.error for cell in cells], (0, 1))
+    return points, weights, total, error[:-1] + error[-1] * np.abs(total[:, 0]) / weights.sum()
+
+
+def _measure(integrand: _Integrand, prior: PriorMap, order: int, lows: Array, highs: Array) -> list[_Cell]:
+    dimension = lows.shape[1]
+    nodes, node_weights = legendre.leggauss(order)
+    unit, rule = product([(nodes + 1) / 2] * dimension), product([node_weights / 2] * dimension).prod(1)
+    points, weight, source = prior.place(
+        (lows[:, None] + unit * (highs - lows)[:, None]).reshape(len(lows) * len(unit), dimension)
+    )
+    weight = weight * np.outer((highs - lows).prod(1), rule).ravel()[source]
+    values = weigh(weight[:, None, None], integrand(points))
+    at_nodes = np.zeros((len(lows) * len(unit), values.shape[1] + 1))
+    np.add.at(at_nodes, source, np.column_stack([values[..., 0], weight]))
+    at_nodes = at_nodes.reshape(len(lows), *(order,) * dimension, -1)
+    # The highest Legendre coefficients along an axis, and how fast they fall, tell the error of the rule.
+    highest = (legendre.legvander(nodes, order - 1) * np.sqrt(2 * np.arange(order) + 1)).T[-4:]
+    errors = np.zeros((len(lows), dimension, at_nodes.shape[-1]))
+    for axis in range(dimension):
+        along = np.moveaxis(at_nodes, axis + 1, 1).reshape(len(lows), order, -1, at_nodes.shape[-1]).sum(2)
+        coefficients = np.abs(highest @ along)
+        last, before = coefficients[:, 2:].sum(1), coefficients[:, :2].sum(1)
+        errors[:, axis] = last * np.minimum(1, last / (before + 1e-300)) ** (order / 5)
+    edges = np.searchsorted(source, np.arange(len(lows) + 1) * len(unit))
+    rows = [slice(start, stop) for start, stop in zip(edges, edges[1:], strict=False)]
+    return [
+        _Cell(lows[k], highs[k], points[own], weight[own], values[own].sum(0), errors[k])
+        for k, own in enumerate(rows)
+    ]
+
+
+def _monte_carlo(integrand: _Integrand, prior: PriorMap, count: int) -> tuple[Array, Array, Array, Array]:
+    points, weights = prior.sample(count)
+    if len(points) < count / 2:
+        points, weights = prior.sample(
+            int(min(2e7 / len(prior.space.lower), count * count / (1 + len(points))))
+        )
+    points, weights = points[:count], weights[:count] * (len(points) >= 30)
+    values = integrand(points)
+    total = np.tensordot(weights, values, 1)
+    deviations = weights[:, None] * (values[..., 0] - total[:, 0] / weights.sum())
+    return points, weights, total, np.sqrt((deviations**2).sum(0))

@@ -1,0 +1,1 @@
+"""The risk function, the plan for computing it, and the engines."""

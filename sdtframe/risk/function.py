@@ -1,0 +1,222 @@
+"""Measures rules, and the goals of a search, at any states."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from sdtframe.graph import enumeration
+from sdtframe.graph.arithmetic import is_comparison
+from sdtframe.graph.frame import Frame, widen
+from sdtframe.graph.node import Node, draws_of, walk
+from sdtframe.model.problem import Rule
+from sdtframe.model.tasks import Integrand
+from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.roots import minimise_among
+from sdtframe.plugin.offers import Objective
+from sdtframe.risk.engine import MEASURES, Effort, Estimate
+from sdtframe.risk.evaluator import Evaluator
+
+_STATES_AT_ONCE = 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class Goal:
+    """To maximise over states: a rule's measure less the lowest of its rivals', negated for a minimum."""
+
+    rule: Rule
+    objective: Objective
+    rivals: tuple[Rule, ...] = ()
+    cell: tuple[float, ...] | None = None  # the value that `objective.within` must have
+
+    @property
+    def rules(self) -> tuple[Rule, ...]:
+        return (self.rule, *self.rivals)
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.objective.summary == "min" else 1
+
+    @property
+    def passes(self) -> int:
+        """Over the samples in one state, roughly: a quantile is searched for."""
+        return 1 if self.objective.level is None else 50
+
+    def allows(self, points: Array) -> Array:
+        if self.cell is None:
+            return np.ones(len(points), bool)
+        return (state_values(self.objective.within, points) == self.cell).all(1)
+
+    def combine(self, estimates: Sequence[Estimate]) -> tuple[Array, Array]:
+        """Value and a bound on its standard error, from an estimate for each of `rules`."""
+        measure = MEASURES.index(self.objective.measure)
+        value, se = estimates[0].value[:, measure], estimates[0].se[:, measure]
+        if self.rivals:
+            values = np.array([estimate.value[:, measure] for estimate in estimates[1:]])
+            errors = np.array([estimate.se[:, measure] for estimate in estimates[1:]])
+            value = np.where(value == values.min(0), 0, value - values.min(0))
+            se = np.hypot(se, errors[values.argmin(0), np.arange(len(value))])
+        return self.sign * value, se
+
+
+def state_values(node: Node, points: Array) -> Array:
+    """state × element, for an expression of the state."""
+    return (
+        widen(Frame(points)[node], (len(points), 1, *node.shape))
+        .reshape(len(points), node.size)
+        .astype(float)
+    )
+
+
+class RiskFunction:
+    def __init__(self, evaluator: Evaluator, effort: Effort) -> None:
+        self.evaluator, self.effort = evaluator, effort
+        self.heavy: set[str] = set()  # labels of the rules whose tails must always be sampled
+        self.untrusted: set[str] = set()  # labels of those whose tails do not die out in some state
+        self._integrands: dict[tuple[str, str], Integrand] = {}
+
+    def integrand(self, rule: Rule) -> Integrand:
+        key = (rule.label, rule.answer.key)
+        if key not in self._integrands:
+            self._integrands[key] = self.evaluator.problem.integrand(rule)
+        return self._integrands[key]
+
+    def is_exact(self, *rules: Rule) -> bool:
+        return all(self.evaluator.is_exact(self.integrand(rule)) for rule in rules)
+
+    def seconds(self, rule: Rule, effort: Effort) -> float:
+        """For one more sampling distribution."""
+        integrand = self.integrand(rule)
+        tries = self._candidates(rule) + 28 if rule.is_oracle and rule.intervals else 1
+        return self.evaluator.engine(integrand).seconds(integrand, effort) * tries
+
+    def tunes_steps(self, rule: Rule) -> bool:
+        """It is an oracle whose exact risk may be a step function of a parameter that it tunes."""
+        if not (rule.is_oracle and rule.intervals and self.is_exact(rule)):
+            return False
+        integrand = self.integrand(rule)
+        return any(map(enumeration.is_discrete, draws_of(integrand.variables))) and any(
+            is_comparison(node)
+            and ("placeholder" in node.roles or ("state" in node.roles and "visible" in node.roles))
+            for node in walk([integrand.answer, *integrand.task.inputs])
+        )
+
+    def _candidates(self, rule: Rule) -> int:
+        return 257 if self.tunes_steps(rule) else 17
+
+    def measure(
+        self,
+        points: Array,
+        rules: Sequence[Rule],
+        picks: Sequence[Array] | None,
+        effort: Effort,
+        levels: Array | None = None,
+    ) -> list[Estimate]:
+        results: dict[int, Estimate] = {}
+        groups: dict[bool, list[int]] = {}
+        for index, rule in enumerate(rules):
+            if rule.is_oracle and rule.intervals:
+                own = self.with_best_parameters(points if picks is None else points[picks[index]], rule)
+                (results[index],) = self.evaluator.evaluate(own, [self.integrand(rule)], None, effort, levels)
+            else:
+                groups.setdefault(effort.tails or rule.label in self.heavy, []).append(index)
+        for tails, indices in groups.items():
+            integrands = [self.integrand(rules[index]) for index in indices]
+            chosen = None if picks is None else [picks[index] for index in indices]
+            found = self.evaluator.evaluate(
+                points, integrands, chosen, dataclasses.replace(effort, tails=tails), levels
+            )
+            results.update(zip(indices, found, strict=True))
+        return [results[index] for index in range(len(rules))]
+
+    def with_best_parameters(self, points: Array, rule: Rule) -> Array:
+        """The states, with a column for each parameter that an oracle tunes to its lowest risk there."""
+        if not (rule.is_oracle and rule.intervals):
+            return points
+        intervals = list(rule.intervals.values())
+        extended = np.hstack([points, np.tile(np.mean(intervals, axis=1), (len(points), 1))])
+        integrand = self.integrand(rule)
+        # On draws of its own, or the choice would flatter the estimate.
+        effort = dataclasses.replace(self.effort, stream=9)
+        for _ in range(1 if len(intervals) == 1 else 6):
+            for column, (low, high) in enumerate(intervals, points.shape[1]):
+
+                def regret(values: Array, column: int = column) -> Array:
+                    every = np.tile(extended, (len(np.atleast_2d(values)), 1))
+                    every[:, column] = values.ravel()
+                    (estimate,) = self.evaluator.evaluate(every, [integrand], None, effort)
+                    return estimate.value[:, 0].reshape(values.shape)
+
+                tried = np.linspace(low, high, self._candidates(rule))[:, None].repeat(len(points), 1)
+                steps = 26 if self.is_exact(rule) else 8
+                extended[:, column] = minimise_among(regret, tried, _STATES_AT_ONCE, steps)
+        return extended
+
+    def estimates(
+        self, goals: Sequence[Goal], points: Sequence[Array], effort: Effort
+    ) -> list[list[Estimate]]:
+        """For each goal, an estimate for each of its rules at its own states."""
+        results: dict[int, list[Estimate]] = {}
+        for level in dict.fromkeys(goal.objective.level for goal in goals):
+            indices = [k for k, goal in enumerate(goals) if goal.objective.level == level]
+            edges = np.cumsum([0, *(len(points[k]) for k in indices)]).tolist()
+            wanted: dict[int, tuple[Rule, list[Array]]] = {}
+            for k, start, stop in zip(indices, edges, edges[1:], strict=False):
+                for rule in {id(rule): rule for rule in goals[k].rules}.values():
+                    wanted.setdefault(id(rule), (rule, []))[1].append(np.arange(start, stop))
+            rules, picks = (
+                [rule for rule, _ in wanted.values()],
+                [np.concatenate(rows) if len(rows) > 1 else rows[0] for _, rows in wanted.values()],
+            )
+            found = self.at_level(np.concatenate([points[k] for k in indices]), rules, picks, effort, level)
+            by_rule = dict(zip(wanted, zip(found, picks, strict=True), strict=True))
+            for k, start, stop in zip(indices, edges, edges[1:], strict=False):
+                parts = (by_rule[id(rule)] for rule in goals[k].rules)
+                results[k] = [
+                    estimate
+                    if len(rows) == stop - start
+                    else estimate[slice(*rows.searchsorted([start, stop]))]
+                    for estimate, rows in parts
+                ]
+        return [results[k] for k in range(len(goals))]
+
+    def at_level(
+        self,
+        points: Array,
+        rules: Sequence[Rule],
+        picks: Sequence[Array] | None,
+        effort: Effort,
+        level: float | None,
+    ) -> list[Estimate]:
+        """Expectations, or with a level that quantile in their place."""
+        if level is None:
+            return self.measure(points, rules, picks, effort)
+        return [
+            Estimate(e.value[..., 0], e.se[..., 0])
+            for e in self.measure(points, rules, picks, effort, np.array([level]))
+        ]
+
+    def values(
+        self, goals: Sequence[Goal], owner: Array, points: Array, effort: Effort
+    ) -> tuple[Array, Array]:
+        """The value of goal `owner[k]` at `points[k]`, and its standard error; −∞ outside the goal's cell."""
+        value, se = np.full(len(points), -np.inf), np.zeros(len(points))
+        order = np.argsort(owner, kind="stable")
+        owners, starts = np.unique(owner[order], return_index=True)
+        chosen, runs = [], []
+        for index, (start, stop) in zip(
+            owners.tolist(), pairwise([*starts.tolist(), len(order)]), strict=True
+        ):
+            goal, rows = goals[index], order[start:stop]
+            if goal.cell is None or len(rows := rows[goal.allows(points[rows])]):
+                chosen.append(goal)
+                runs.append(rows)
+        for goal, rows, estimates in zip(
+            chosen, runs, self.estimates(chosen, [points.take(r, 0) for r in runs], effort), strict=True
+        ):
+            value[rows], se[rows] = goal.combine(estimates)
+        return value, se

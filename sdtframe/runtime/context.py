@@ -1,0 +1,28 @@
+"""What every long computation works inside: an executor, its checkpoint and its display."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+from sdtframe.model.model import Model
+from sdtframe.runtime.checkpoints import Setting, open_checkpoint
+from sdtframe.runtime.executor import Executor
+from sdtframe.runtime.progress import Progress
+
+
+@contextmanager
+def running(
+    model: Model,
+    seed: int,
+    client: Any,
+    workers: int | None,
+    progress: bool | None,
+    checkpoint: Setting = None,
+) -> Iterator[tuple[Executor, Progress]]:
+    kept = open_checkpoint(model, seed, checkpoint)
+    with closing(Progress(progress)) as display, Executor(workers, client, display.advance, kept) as executor:
+        display.executor = executor
+        executor.expect([model.first.integrand(rule) for rule in model.first.rules])
+        yield executor, display

@@ -1,1 +1,0 @@
-"""The best possible rule, the smallest sample size, and the best design."""

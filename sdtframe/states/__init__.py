@@ -1,0 +1,1 @@
+"""The set of states: its constraints, grids and priors."""

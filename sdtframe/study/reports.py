@@ -1,0 +1,59 @@
+"""Evaluates what `report` statements ask for, and what oracles tuned."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sdtframe.cube.findings import Recorded
+from sdtframe.graph import arithmetic
+from sdtframe.graph.node import Node
+from sdtframe.model.problem import Report, Rule
+from sdtframe.model.tasks import Integrand, Statistic
+from sdtframe.numerics.arrays import Array
+from sdtframe.risk.function import RiskFunction
+
+
+def record_reports(risk: RiskFunction, rules: Sequence[Rule], points: Array) -> dict[str, Recorded]:
+    problem = risk.evaluator.problem
+    states = [risk.with_best_parameters(points, rule) for rule in rules]
+    tasks = {False: Statistic(None), True: Statistic(problem.task.population)}
+
+    def expectations(report: Report, nodes: list[list[Node]]) -> tuple[Array, Array]:
+        """state × rule × element."""
+        value, se = np.zeros((2, len(points), len(rules), max(map(len, nodes))))
+        for own in {id(own): own for own in states}.values():
+            places = [(k, e) for k in range(len(rules)) if states[k] is own for e in range(len(nodes[k]))]
+            integrands: dict[Node, Integrand] = {}
+            for k, e in places:
+                task = tasks[report.per_member or "new" in nodes[k][e].roles]
+                integrands.setdefault(nodes[k][e], Integrand(f"report '{report.name}'", task, nodes[k][e]))
+            found = dict(
+                zip(
+                    integrands,
+                    risk.evaluator.evaluate(own, list(integrands.values()), None, risk.effort),
+                    strict=True,
+                )
+            )
+            for k, e in places:
+                value[:, k, e], se[:, k, e] = found[nodes[k][e]].value[:, 0], found[nodes[k][e]].se[:, 0]
+        return value, se
+
+    recorded = {}
+    for report in problem.reports:
+        nodes = [report.nodes(rule.answer) for rule in rules]
+        value, se = expectations(report, nodes)
+        if report.variance:
+            squares, se_of_squares = expectations(report, [[_square(node) for node in own] for own in nodes])
+            value, se = np.maximum(squares - value**2, 0), se_of_squares + 2 * np.abs(value) * se
+        recorded[report.name] = Recorded(value, se, report.labels)
+    for index, (rule, own) in enumerate(zip(rules, states, strict=True)):
+        for column, name in enumerate(rule.intervals, points.shape[1]):
+            empty = Recorded(np.full((len(points), len(rules), 1), np.nan), None)
+            recorded.setdefault(f"parameter_best_{name}", empty).value[:, index, 0] = own[:, column]
+    return recorded
+
+
+def _square(node: Node) -> Node:
+    return arithmetic.elementwise(arithmetic.multiply_factors, [node, node], node.span, (1, 1))

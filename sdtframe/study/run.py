@@ -1,0 +1,232 @@
+"""Evaluates a model: a study of each design, then one cube."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import numbers
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sdtframe import limits
+from sdtframe.cube.assemble import assemble
+from sdtframe.cube.findings import Findings
+from sdtframe.cube.reduction import criterion_use
+from sdtframe.cube.spill import SpillFile
+from sdtframe.cube.storage import check_writable, is_zarr, load_cube, save_cube
+from sdtframe.errors import SdtError, suggest
+from sdtframe.graph.variables import assignments
+from sdtframe.model.model import Model
+from sdtframe.model.problem import CriterionUse
+from sdtframe.numerics.arrays import Array, distinct_rows
+from sdtframe.risk.counts.tile_sums import CACHE_BYTES
+from sdtframe.risk.engine import Effort
+from sdtframe.risk.evaluator import METHODS, Evaluator
+from sdtframe.runtime.checkpoints import Setting
+from sdtframe.runtime.context import running
+from sdtframe.runtime.executor import Executor
+from sdtframe.runtime.jobs import Runner
+from sdtframe.runtime.progress import Progress
+from sdtframe.states.grid import Grid, starting_grid
+from sdtframe.states.space import Space
+from sdtframe.study.goals import stored_arguments
+from sdtframe.study.study import SLAB_CELLS, Study
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def evaluate(
+    model: Model,
+    draws: int = 2000,
+    seed: int = 0,
+    method: str = "auto",
+    client: Any = None,
+    *,
+    precision: float | None = None,
+    criteria: Sequence[str | tuple[str, Mapping[str, Any]]] = (),
+    workers: int | None = None,
+    progress: bool | None = None,
+    checkpoint: Setting = None,
+    out: str | os.PathLike[str] | None = None,
+) -> xr.Dataset:
+    """The cube of risk and regret, by state × predictor × each design.
+
+    `draws` and `seed` matter only to simulated predictors; with `precision`, draws are added until
+    each criterion has at most that standard error. `method` is "auto", "exact" or "simulate".
+    `criteria` are searched for besides the model's own, each a name or (name, arguments).
+    Work runs on a `dask.distributed` `client`, or else on `workers` cores (default: all).
+    `progress` is by default shown in a terminal or a notebook. A long run is checkpointed, and resumes
+    when it is called again; `checkpoint` is a folder for that, or False for none. The cube is saved
+    to `out`; if that ends in .zarr, it is never whole in memory, and the result reads it lazily.
+    """
+    effort = checked_effort(model, draws, seed, method, workers)
+    if precision is not None and not (isinstance(precision, numbers.Real) and precision > 0):
+        raise SdtError(f"precision must be a positive number, not {precision!r}")
+    asked = [criteria] if isinstance(criteria, str) else criteria
+    extra = [criterion_use(model.registry, *((c, {}) if isinstance(c, str) else c)) for c in asked]
+    if out is not None:
+        check_writable(out)
+    streams = out is not None and is_zarr(out)
+    uses = [*model.first.criteria, *extra]
+    stored = [
+        {"name": use.offer.name, "label": use.label, "arguments": stored_arguments(use.arguments)}
+        for use in uses
+    ]
+    options = {"draws": effort.draws, "seed": effort.seed, "method": method, "precision": precision}
+    with ExitStack() as stack:
+        spill = stack.enter_context(closing(SpillFile(out))) if out is not None and streams else None
+        with running(model, effort.seed, client, workers, progress, checkpoint) as (executor, display):
+            most = limits.STREAMED_CELLS if streams else limits.CUBE_CELLS
+            studies = dict(plan_studies(model, method, effort, executor, display, extra, most))
+            points, origins, findings = _Campaign(studies, executor, display, spill).run(precision)
+            if out is not None:
+                display.phase(f"writing {out}")
+            cube = assemble(model, points, origins, findings, stored, options, streams)
+            if out is not None:
+                save_cube(cube, out)
+    return load_cube(out) if out is not None and streams else cube
+
+
+class _Campaign:
+    """The studies of all designs."""
+
+    def __init__(
+        self,
+        studies: dict[tuple[int, ...], Study],
+        executor: Executor,
+        display: Progress,
+        spill: SpillFile | None,
+    ) -> None:
+        self.positions, self.studies = list(studies), list(studies.values())
+        self.executor, self.spill = executor, spill
+        self.room: float = CACHE_BYTES  # for the tables of finished studies
+        self.finished = np.zeros(len(studies), bool)
+        self.cells = max(len(study.grid.points) * len(study.rules) for study in self.studies)
+        display.unasked = self._unasked
+
+    def run(self, precision: float | None) -> tuple[Array, Array, dict[tuple[int, ...], Findings]]:
+        """The states, where each came from, and each design's findings at them."""
+        self._each(lambda index: self._study(index, precision))
+        grids = {id(study.grid): study.grid for study in self.studies}.values()
+        # Sorted, so that the order of the predictors does not show in the order of the states.
+        found = np.unique(np.vstack([study.found_states() for study in self.studies]), axis=0)
+        points = np.concatenate([*(grid.points for grid in grids), found])
+        origins = np.concatenate([*(grid.origins for grid in grids), np.full(len(found), "search")])
+        first = distinct_rows(points)[0]
+        points, origins = points[first], origins[first]
+        findings = self._each(lambda index: self._findings(self.studies[index], points, precision))
+        return points, origins, dict(zip(self.positions, findings, strict=True))
+
+    def _each(self, action: Callable[[int], Any]) -> list[Any]:
+        actions = [functools.partial(action, index) for index in range(len(self.studies))]
+        return self.executor.together(actions, max(1, SLAB_CELLS // self.cells))
+
+    def _study(self, index: int, precision: float | None) -> None:
+        study = self.studies[index]
+        if self.spill is not None:
+            study.keep = self.spill.keep
+        study.run(precision)
+        study.risk.evaluator.forget_scans()
+        self.room -= study.risk.evaluator.forget_tables(self.room)
+        self.finished[index] = True
+
+    def _findings(self, study: Study, points: Array, precision: float | None) -> Findings:
+        findings = study.findings(points, precision)
+        study.risk.evaluator.forget_tables(0)
+        study.risk.evaluator.forget_scans()
+        study.on_grid.clear()
+        if self.spill is not None:
+            self.spill.keep_rest(findings)
+        return findings
+
+    @functools.cached_property
+    def _plans(self) -> Array:
+        """The guessed seconds of each study, from those of a few; guessing takes a pass over a grid."""
+        some = np.unique(np.linspace(0, len(self.studies) - 1, min(30, 2**21 // self.cells)).astype(int))
+        if not len(some):
+            return np.ones(len(self.studies))
+        return np.interp(np.arange(len(self.studies)), some, [self.studies[k].seconds() for k in some])
+
+    def _unasked(self) -> float:
+        """Plans are rough, so they are scaled to the jobs that the finished studies really had."""
+        asked = np.array([study.risk.evaluator.asked for study in self.studies])
+        done, plans = self.finished, self._plans
+        scale = asked[done].sum() / plans[done].sum() if done.any() else max(1, (asked / plans).max())
+        left = np.maximum(scale * plans - asked, asked / 20)
+        return float(left[~done].sum())
+
+
+def checked_effort(model: Model, draws: int, seed: int, method: str, workers: int | None) -> Effort:
+    if not isinstance(model, Model):
+        raise SdtError(f"expected a model from sdtframe.load or sdtframe.parse, not {type(model).__name__}")
+    if method not in METHODS:
+        raise SdtError(f"unknown method {method!r}. {suggest(str(method), METHODS)}")
+    ranges = {
+        "draws": (draws, 2, limits.DRAWS),
+        "seed": (seed, 0, 2**63 - 1),
+        "workers": (1 if workers is None else workers, 1, 4096),
+    }
+    for name, (value, low, high) in ranges.items():
+        if not (isinstance(value, numbers.Real) and low <= value <= high and value == int(value)):
+            raise SdtError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}")
+    return Effort(int(draws), int(seed))
+
+
+def plan_studies(
+    model: Model,
+    method: str,
+    effort: Effort,
+    run: Runner,
+    display: Progress,
+    extra: Sequence[CriterionUse] = (),
+    most_cells: int = limits.CUBE_CELLS,
+) -> Iterator[tuple[tuple[int, ...], Study]]:
+    """A study for each design that has a feasible state, with its engines chosen; nothing is computed yet."""
+    labels = [rule.label for rule in model.first.rules]
+    if not labels:
+        raise SdtError(
+            f"{model.file}: the model has no predictor. Add a line such as: predictor average = mean(y)"
+        )
+    total, cells, planned = int(np.prod([len(values) for values in model.designs.values()])), 0, 0
+    previous: Grid | None = None
+    for position, problem in model.problems():
+        if [rule.label for rule in problem.rules] != labels:
+            raise SdtError(f"{model.file}: the members of a family of predictors cannot vary with the design")
+        problem = dataclasses.replace(problem, criteria=[*problem.criteria, *extra])
+        space = Space(problem)
+        grid: Grid | None = starting_grid(space)
+        if grid is None:
+            continue
+        planned += 1
+        grid = previous = previous if previous is not None and _same(grid, previous) else grid
+        if (cells := max(cells, len(grid.points) * len(labels) * total)) > most_cells:
+            raise SdtError(
+                f"the cube would have {cells:,} cells, and the limit is {most_cells:,}. Use a smaller grid"
+                + (", or stream it with --out CUBE.zarr." if cells <= limits.STREAMED_CELLS else ".")
+            )
+        evaluator = Evaluator(problem, method, run)
+        where = assignments(problem.design) + (f" ({planned} of {total})" if total > 1 else "")
+        study = Study(space, grid, evaluator, effort, functools.partial(_announce, display, where))
+        for rule in problem.rules:
+            evaluator.engine(study.risk.integrand(rule))
+        yield position, study
+    if not planned:
+        raise model.first.constraints[-1].span.error(
+            "no state meets the requirements: the set of states is empty",
+            "Loosen a require, or widen a state's range.",
+        )
+
+
+def _announce(display: Progress, where: str, text: str) -> None:
+    display.phase(f"{where}: {text}" if where else text)
+
+
+def _same(grid: Grid, other: Grid) -> bool:
+    """Designs mostly have one grid, and then hold it once."""
+    arrays, others = ([g.points, g.origins, *(g.axes or ())] for g in (grid, other))
+    return len(arrays) == len(others) and all(map(np.array_equal, arrays, others))

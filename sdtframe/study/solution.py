@@ -1,0 +1,72 @@
+"""What `solve` returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sdtframe.errors import SdtError
+from sdtframe.optimal.optima import Optima, Optimum
+from sdtframe.optimal.rule import OptimalRule
+from sdtframe.report.solutions import format_solution
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+@dataclass(frozen=True, eq=False)
+class Solution(Optima):
+    rule: OptimalRule
+
+    def at(self, **design: Any) -> Optimum:
+        """The one optimum whose design has these values."""
+        found = [optimum for optimum in self.optima if design.items() <= optimum.design.items()]
+        if len(found) != 1:
+            raise SdtError(
+                f"{len(found)} designs match {design}, and one must. The designs are {self.designs}."
+            )
+        return found[0]
+
+    @cached_property
+    def bounds(self) -> xr.Dataset:
+        import xarray as xr
+
+        names, labels = list(self.designs), list(self.optima[0].predictors)
+        shape = tuple(map(len, self.designs.values()))
+        own = {
+            "lower": np.full(shape, np.nan),
+            "upper": np.full(shape, np.nan),
+            "closed": np.zeros(shape, bool),
+        }
+        theirs = {field: np.full((len(labels), *shape), np.nan) for field in ("value", "se", "above")}
+        for optimum in self.optima:
+            at = tuple(values.index(optimum.design[name]) for name, values in self.designs.items())
+            for field, values in own.items():
+                values[at] = getattr(optimum, field)
+            for field, values in theirs.items():
+                np.moveaxis(values, 0, -1)[at] = [
+                    getattr(optimum.predictors[label], field) for label in labels
+                ]
+        return xr.Dataset(
+            {field: (names, values) for field, values in own.items()}
+            | {field: (["predictor", *names], values) for field, values in theirs.items()},
+            {**self.designs, "predictor": np.array(labels, str)},
+            {"criterion": self.criterion, "title": self.title},
+        )
+
+    @property
+    def lower(self) -> xr.DataArray:
+        return self.bounds["lower"]
+
+    @property
+    def upper(self) -> xr.DataArray:
+        return self.bounds["upper"]
+
+    def __getitem__(self, name: str) -> xr.DataArray:
+        return self.bounds[name]
+
+    def __repr__(self) -> str:
+        return format_solution(self)

@@ -1,0 +1,89 @@
+"""The states on which the candidates of a tuned predictor are ranked."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sdtframe.cube.assemble import bare_cube
+from sdtframe.cube.findings import Findings
+from sdtframe.cube.reduction import apply_criterion
+from sdtframe.model.problem import Rule
+from sdtframe.numerics.arrays import Array, distinct_rows
+from sdtframe.optimise.tuning import tune
+from sdtframe.risk.engine import Estimate
+from sdtframe.study import goals
+
+if TYPE_CHECKING:
+    from sdtframe.study.study import Study
+
+_STREAM = 3  # of its own, or the choice would flatter the final estimate
+
+
+class Pool:
+    """Part of the grid, the peaks of each leader so far, and the nodes of each prior."""
+
+    def __init__(self, study: Study, rule: Rule) -> None:
+        self.study, self.rule, self.risk = study, rule, study.risk
+        self.criterion = study.problem.criteria[0]
+        self.objectives = goals.objectives(study.problem, [self.criterion])
+        self.effort = dataclasses.replace(study.effort, stream=_STREAM)
+        self.exact = self.risk.is_exact(rule)
+        compared = any(objective.against for objective in self.objectives)
+        self.rivals = [other for other in study.rules if compared and other is not rule]
+        most = int(np.clip(0.01 / self.risk.seconds(rule, self.effort), 4, 150 if self.exact else 30))
+        self.states = study.grid.points[
+            np.unique(np.linspace(0, len(study.grid.points) - 1, most).astype(int))
+        ]
+        self.nodes: dict[str, tuple[Array, Array]] = {}
+        self._known: dict[int, Estimate] = {}  # by the id of the rule
+
+    def tuned(self) -> Rule:
+        risk, rule = self.risk, self.rule
+        self.learn(dataclasses.replace(rule, intervals={}))
+        each = risk.seconds(rule, self.effort) * len(self.states)
+        candidates = 1 + 2 ** int(
+            np.clip(-np.log2(each + risk.evaluator.table_seconds(risk.integrand(rule))), 3, 8)
+        )
+        finest = 5e-3 if not self.exact else 1e-7 if each < 0.02 else 3e-5
+        return tune(rule, self.rank, self.learn, candidates * len(rule.intervals), finest)
+
+    def rank(self, members: Sequence[Rule]) -> Array:
+        points = np.vstack([self.states, *(states for states, _ in self.nodes.values())])
+        rules = [*members, *self.rivals]
+        findings = Findings(rules, self._measured(points, rules))
+        findings.arguments, start = goals.argument_values(self.study.problem, points), len(self.states)
+        for name, (_, weights) in self.nodes.items():
+            findings.weights[name] = np.pad(weights, (start, len(points) - start - len(weights)))
+            start += len(weights)
+        if len(levels := goals.levels(self.objectives)):
+            findings.levels = levels
+            findings.quantiles = self.risk.measure(points, rules, None, self.effort, levels)
+        arguments = goals.stored_arguments(self.criterion.arguments)
+        result = apply_criterion(bare_cube(findings, len(members)), self.criterion.offer, arguments)
+        return result["value"].values[: len(members)]
+
+    def _measured(self, points: Array, rules: Sequence[Rule]) -> list[Estimate]:
+        """The pool only grows, so a rule that was ranked before needs only the states that are new."""
+        if self.nodes:
+            return self.risk.measure(points, rules, None, self.effort)
+        behind: dict[int, list[Rule]] = {}
+        for rule in {id(rule): rule for rule in rules}.values():
+            seen = len(self._known[id(rule)].value) if id(rule) in self._known else 0
+            behind.setdefault(seen, []).append(rule)
+        for seen, some in behind.items():
+            found = self.risk.measure(points[seen:], some, None, self.effort) if seen < len(points) else ()
+            for rule, new in zip(some, found, strict=False):
+                self._known[id(rule)] = Estimate.joined([self._known[id(rule)], new] if seen else [new])
+        return [self._known[id(rule)] for rule in rules]
+
+    def learn(self, member: Rule) -> None:
+        wanted = self.study.goals_for(self.objectives, [member])
+        extremes = [goal for goal in wanted if goal.objective.summary != "mean"]
+        peaks = self.study.searcher.search(extremes, self.effort)
+        states = np.vstack([self.states, *(found.points[: 8 if self.exact else 2] for found in peaks)])
+        self.states = states[distinct_rows(states)[0]]
+        self.study.integrate(wanted, self.effort, self.nodes)
