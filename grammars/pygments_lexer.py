@@ -5,10 +5,10 @@ from pygments.formatters.html import HtmlFormatter
 from pygments.lexer import RegexLexer, bygroups, words
 from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, String, Whitespace
 
-from sdtframe.language.tokens import KEYWORDS
+from sdtframe.language.tokens import KEYWORDS, ONLY_AT_LINE_START, ONLY_IN_STAGES
 
 _NAME = r"[^\W\d]\w*"
-_PLAIN_INSIDE_A_LINE = ("data", "report")
+_PLAIN_INSIDE_A_LINE = (*ONLY_AT_LINE_START, *ONLY_IN_STAGES)
 
 
 class SdtLexer(RegexLexer):
@@ -22,9 +22,10 @@ class SdtLexer(RegexLexer):
             (r""""[^"\n]*"|'[^'\n]*'|[“„][^“”\n]*[“”]|‘[^’\n]*’""", String),
             (rf"(predictor|oracle)([ \t]+)({_NAME})", bygroups(Keyword, Whitespace, Name.Class)),
             (
-                rf"(^|;)([ \t]*)({'|'.join(_PLAIN_INSIDE_A_LINE)})\b",
+                rf"(^|[;{{])([ \t]*)({'|'.join(_PLAIN_INSIDE_A_LINE)})\b(?![ \t]*[=~:\[])",
                 bygroups(Punctuation, Whitespace, Keyword),
             ),
+            (r"(hidden)([ \t]+)(carry)(?=[ \t]+\w)", bygroups(Keyword, Whitespace, Keyword)),
             (words([word for word in KEYWORDS if word not in _PLAIN_INSIDE_A_LINE], suffix=r"\b"), Keyword),
             (rf"{_NAME}(?=\()", Name.Function),
             (_NAME, Name),

@@ -18,6 +18,8 @@ _FORMS = {
     "let": "let gap = p - q",
     "prior": "prior p ~ beta(2, 2)",
     "sample": "sample n { y ~ bernoulli(p) }",
+    "stages": "stages 5 { carry total = 0; x ~ normal(mu, 1); next total = total + x; stop when total > 3 }",
+    "cost": "cost 0.01 * stage",
     "population": "population { y ~ bernoulli(p) }",
     "predict": "predict y given x",
     "estimate": "estimate p",
@@ -75,6 +77,8 @@ def for_token(token: Token, before: list[Token], expected: set[str]) -> tuple[To
     starts_line = previous.type in ("_NL", "LBRACE")
     statement = _statement(before)
     form = f"The form is: {_FORMS[statement]}" if statement else ""
+    if token.type in ("CARRY", "NEXT", "STOP") and "CARRY" not in expected:
+        return token, f"'{token}' belongs inside stages {{ … }}", f"The form is: {_FORMS['stages']}"
     if "PREDICTOR" in expected:
         if token.type != "NAME":
             advice = "A line continues only inside ( ): put brackets around the whole expression."
@@ -84,8 +88,15 @@ def for_token(token: Token, before: list[Token], expected: set[str]) -> tuple[To
         otherwise = "Start it with 'const' or 'let', or move it into a sample block. Statements: "
         advice = suggest(token, STATEMENTS, otherwise + ", ".join(STATEMENTS) + ".")
         return token, f"'{token}' is not a statement", advice
-    if token in KEYWORDS and "NAME" in expected and (previous.type in _NAMING or starts_line):
+    if (
+        token.type != "NAME"
+        and token in KEYWORDS
+        and "NAME" in expected
+        and (previous.type in _NAMING or starts_line)
+    ):
         return token, f"'{token}' is a keyword and cannot be a name", f"Rename it, for example to '{token}_'."
+    if previous == "stop" and statement == "stages" and "TILDE" in expected:
+        return token, f"expected 'when', and found '{token}'", "The form is: stop when total > 3"
     if token == "==" and "EQUAL" in expected:
         return token, "'==' compares, and a definition needs '='", "Write '='."
     if token == "=" and previous.type == "COMPARE" or token.type == "COMPARE" and previous == "=":
@@ -116,6 +127,7 @@ def for_token(token: Token, before: list[Token], expected: set[str]) -> tuple[To
 
 def _statement(before: list[Token]) -> str:
     for index in reversed(range(len(before))):
-        if before[index] in STATEMENTS and (index == 0 or before[index - 1].type == "_NL"):
-            return str(before[index])
+        token = before[index]
+        if token in STATEMENTS and token.type != "NAME" and (index == 0 or before[index - 1].type == "_NL"):
+            return str(token)
     return ""

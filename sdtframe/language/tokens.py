@@ -18,6 +18,8 @@ STATEMENTS = [
     "let",
     "prior",
     "sample",
+    "stages",
+    "cost",
     "population",
     "predict",
     "estimate",
@@ -31,9 +33,12 @@ STATEMENTS = [
 KEYWORDS = (
     *STATEMENTS,
     *["in", "grid", "given", "when", "hidden", "welfare", "if", "then", "else", "and", "or", "not", "for"],
+    *["carry", "next", "stop"],
 )
 
-_ONLY_AT_LINE_START = {"data", "report"}
+# These are keywords only where they start a statement, or a line of `stages`, and plain names elsewhere.
+ONLY_AT_LINE_START = ("data", "report", "stages", "cost")
+ONLY_IN_STAGES = {"carry": "NAME", "next": "NAME", "stop": "WHEN"}  # with the token that follows
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
@@ -75,12 +80,16 @@ class Lines(PostLex):
 
 
 def _starts_statement(token: Token) -> bool:
-    return token.column == 1 and token in STATEMENTS and token not in ("loss", "prior", "data", "report")
+    return token.column == 1 and token in STATEMENTS and token not in ("loss", "prior", *ONLY_AT_LINE_START)
 
 
 def _is_name(token: Token, previous: Token, following: Token, opened: list[tuple[Token, bool]]) -> bool:
-    if token in _ONLY_AT_LINE_START and (opened or previous.type != "_NL"):
+    if token in ONLY_AT_LINE_START and (opened or previous.type != "_NL"):
         return True
+    if token in ONLY_IN_STAGES:
+        starts_line = previous.type in ("_NL", "LBRACE", "HIDDEN") and not (opened and opened[-1][1])
+        named = following.type == "NAME" or following in (*ONLY_AT_LINE_START, *ONLY_IN_STAGES)
+        return not (starts_line and ("NAME" if named else following.type) == ONLY_IN_STAGES[token])
     keyword_argument = following == "=" and bool(opened) and opened[-1][0] == "("
     return keyword_argument or previous.type in ("PREDICTOR", "ORACLE")
 
