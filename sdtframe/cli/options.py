@@ -62,14 +62,12 @@ def add_method(parser: argparse.ArgumentParser) -> None:
 
 
 def add_workers(parser: argparse.ArgumentParser) -> None:
+    """Where the work is done, and where it is kept."""
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--workers", type=int, metavar="N", help="cores to use (default: all)")
     where.add_argument(
         "--scheduler", metavar="ADDRESS", help="a dask scheduler to run on, or its scheduler file"
     )
-
-
-def add_checkpoint(parser: argparse.ArgumentParser) -> None:
     which = parser.add_mutually_exclusive_group()
     which.add_argument(
         "--checkpoint", metavar="FOLDER", help="keep finished work here (default: in your cache)"
@@ -81,6 +79,10 @@ def add_checkpoint(parser: argparse.ArgumentParser) -> None:
         const=False,
         help="neither keep nor reuse finished work",
     )
+
+
+def add_checkpoint(parser: argparse.ArgumentParser) -> None:
+    """`add_workers` adds these options."""
 
 
 def add_criteria(parser: argparse.ArgumentParser) -> None:
@@ -151,7 +153,9 @@ def connected(options: argparse.Namespace) -> Iterator[Any]:
 
 def run_arguments(options: argparse.Namespace, client: Any) -> dict[str, Any]:
     """The keywords that `evaluate`, `solve`, `size` and `best_design` share."""
-    given = {name: getattr(options, name) for name in ("draws", "seed", "method", "workers")}
+    given = {name: getattr(options, name) for name in ("draws", "seed", "method", "workers", "checkpoint")}
+    if options.command.name == "run":
+        del given["checkpoint"]
     return given | {"client": client, "progress": True}
 
 

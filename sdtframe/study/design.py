@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from sdtframe.cube.reduction import EXACT_TIE
 from sdtframe.errors import SdtError, suggest
 from sdtframe.model.model import Model
+from sdtframe.runtime.checkpoints import Setting
 from sdtframe.study.run import checked_effort
 from sdtframe.study.single_criterion import Options, judged, stated_criterion
 from sdtframe.study.solve import solve
@@ -33,6 +34,7 @@ def best_design(
     client: Any = None,
     workers: int | None = None,
     progress: bool = False,
+    checkpoint: Setting = None,
 ) -> pd.DataFrame:
     """Every pair of a design that `require` allows and a predictor, the best first.
 
@@ -67,12 +69,13 @@ def best_design(
             client=client,
             workers=workers,
             progress=progress,
+            checkpoint=checkpoint,
         )
         for optimum in solution.optima:
             row = {"predictor": BEST_POSSIBLE, "value": optimum.upper, "se": 0.0, "lower": optimum.lower}
             found.append((optimum.design | row, optimum.lower, optimum.upper, True))
     else:
-        for entry in judged(model, use, Options(draws, seed, method, client, workers, progress)):
+        for entry in judged(model, use, Options(draws, seed, method, client, workers, progress, checkpoint)):
             row = {"predictor": entry.label, "value": entry.value, "se": entry.se}
             tuned = {f"parameter_{name}": float(value) for name, value in entry.tuned.items()}
             found.append((entry.design | row | tuned, entry.value, entry.value, entry.trusted))

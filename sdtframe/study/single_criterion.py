@@ -11,6 +11,7 @@ from sdtframe.cube.entries import Entry, entries
 from sdtframe.cube.reduction import apply_criterion, criterion_use, finish_verdict
 from sdtframe.model.model import Model
 from sdtframe.model.problem import CriterionUse, Problem
+from sdtframe.runtime.checkpoints import Setting
 from sdtframe.study.goals import stored_arguments
 from sdtframe.study.run import evaluate
 
@@ -25,6 +26,7 @@ class Options:
     client: Any = None
     workers: int | None = None
     progress: bool = False
+    checkpoint: Setting = None
 
 
 class _Narrowed(Model):

@@ -23,6 +23,7 @@ from sdtframe.optimise.search import Searcher
 from sdtframe.risk.engine import Effort, Unsuitable
 from sdtframe.risk.evaluator import Evaluator
 from sdtframe.risk.function import Goal, RiskFunction
+from sdtframe.runtime.checkpoints import Setting
 from sdtframe.runtime.context import running
 from sdtframe.runtime.executor import Executor
 from sdtframe.runtime.progress import Progress
@@ -55,6 +56,7 @@ def size(
     client: Any = None,
     workers: int | None = None,
     progress: bool = False,
+    checkpoint: Setting = None,
 ) -> pd.DataFrame:
     """For each predictor and each other design, the first whole value of `over` whose value is at most `below`.
 
@@ -77,14 +79,15 @@ def size(
             f"the sizes to try must be whole numbers in order, from 0 to {limits.ROWS:,}, not {start} to {up_to}"
         )
     model = _sweeping(model, over)
-    use, options = stated_criterion(model, criterion), Options(draws, seed, method, client, workers)
+    use = stated_criterion(model, criterion)
+    options = Options(draws, seed, method, client, workers, checkpoint=checkpoint)
     labels = [rule.label for rule in model.first.rules if not rule.is_oracle]
     if not labels:
         raise SdtError(
             f"{model.file}: the model has no predictor. Add a line such as: predictor average = mean(y)"
         )
     others, rows = {name: values for name, values in model.designs.items() if name != over}, []
-    with running(model, seed, client, workers, progress) as (executor, display):
+    with running(model, seed, client, workers, progress, checkpoint) as (executor, display):
         for values in itertools.product(*others.values()):
             sizes = _Sizes(model, over, dict(zip(others, values, strict=True)), int(start), int(up_to))
             for label in labels if sizes.smallest is not None else ():

@@ -23,6 +23,7 @@ from sdtframe.optimal.rule import OptimalRule
 from sdtframe.optimal.samples import Samples
 from sdtframe.plugin.offers import Objective
 from sdtframe.report.solutions import cautions
+from sdtframe.runtime.checkpoints import Setting
 from sdtframe.runtime.context import running
 from sdtframe.runtime.jobs import Job
 from sdtframe.runtime.shipping import array_settings
@@ -49,6 +50,7 @@ def solve(
     client: Any = None,
     workers: int | None = None,
     progress: bool = False,
+    checkpoint: Setting = None,
 ) -> Solution:
     """For each design, the rule that is best among all rules, and bounds on its value.
 
@@ -65,8 +67,9 @@ def solve(
     with array_settings():
         jobs = _jobs(model, objective, float(tolerance))
     rivals = compare and any(not rule.is_oracle for rule in model.first.rules)
-    entries = judged(model, use, Options(draws, seed, method, client, workers, progress)) if rivals else []
-    with running(model, seed, client, workers, progress) as (executor, display):
+    options = Options(draws, seed, method, client, workers, progress, checkpoint)
+    entries = judged(model, use, options) if rivals else []
+    with running(model, seed, client, workers, progress, checkpoint) as (executor, display):
         display.phase("solving")
         results: list[Found] = executor(jobs)
     problems: list[Problem] = [job.arguments[0] for job in jobs]
