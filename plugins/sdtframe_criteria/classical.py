@@ -28,8 +28,9 @@ def _share(value: Any, name: str) -> float:
 def blend(parts: xr.Dataset, weights: xr.DataArray, dim: str) -> xr.Dataset:
     """A weighted sum of summaries along `dim`, with their errors paired. Its state is that of the heaviest."""
     counted = weights > 0
-    value, se, noise = (
-        (parts[name].where(counted, 0) * weights).sum(dim, skipna=False) for name in ("value", "se", "noise")
+    value, se, noise, lower, upper = (
+        (parts[name].where(counted, 0) * weights).sum(dim, skipna=False)
+        for name in ("value", "se", "noise", "value_lower", "value_upper")
     )
     groups = noise.sizes["replicate"]
     paired = np.sqrt((noise**2).sum("replicate") / (groups * (groups - 1)))
@@ -39,6 +40,7 @@ def blend(parts: xr.Dataset, weights: xr.DataArray, dim: str) -> xr.Dataset:
         value.to_dataset(name="value")
         .assign(se=se.where(paired == 0, paired), noise=noise, state=state)
         .assign(flags)
+        .assign(value_lower=lower, value_upper=upper, weakness=parts["weakness"].max(dim))
     )
 
 
@@ -87,19 +89,21 @@ def _quantile_needs(level: float = 0.5, measure: Any = "risk") -> list[Objective
     return [Objective("max", checked_measure(measure), level=level)]
 
 
+def _criterion(function: Any, needs: Any, title: str) -> Criterion:
+    return Criterion(function, needs=needs, title=title, bounded=True)
+
+
 CRITERIA = [
-    Criterion(
-        minimax_regret,
-        needs=lambda against=None: [Objective("max", "regret", against=against)],
-        title="maximum regret",
+    _criterion(
+        minimax_regret, lambda against=None: [Objective("max", "regret", against=against)], "maximum regret"
     ),
-    Criterion(minimax, needs=lambda: [Objective("max", "risk")], title="maximum risk"),
-    Criterion(bayes, needs=lambda prior=None: [Objective("mean", "risk", prior=prior)], title="Bayes risk"),
-    Criterion(
+    _criterion(minimax, lambda: [Objective("max", "risk")], "maximum risk"),
+    _criterion(bayes, lambda prior=None: [Objective("mean", "risk", prior=prior)], "Bayes risk"),
+    _criterion(
         bayes_regret,
-        needs=lambda prior=None, against=None: [Objective("mean", "regret", prior=prior, against=against)],
-        title="Bayes regret",
+        lambda prior=None, against=None: [Objective("mean", "regret", prior=prior, against=against)],
+        "Bayes regret",
     ),
-    Criterion(hurwicz, needs=_hurwicz_needs, title="Hurwicz value"),
-    Criterion(quantile_loss, needs=_quantile_needs, title="maximum quantile"),
+    _criterion(hurwicz, _hurwicz_needs, "Hurwicz value"),
+    _criterion(quantile_loss, _quantile_needs, "maximum quantile"),
 ]

@@ -39,8 +39,15 @@ def admissibility(cube: xr.Dataset) -> xr.Dataset:
     scale = cube["regret"].where(np.isfinite(cube["regret"])).max("state").min("predictor")
     worse = (gaps["value"] > _ROUNDING * scale + _ERRORS * gaps["se"]).transpose(*gaps["value"].dims)
     itself = xr.DataArray(rivals, dims="rival") == gaps["predictor"]
-    flags = {name: (gaps[name] | itself).all("rival") for name in ("searched", "certified")}
-    return _verdict(gaps["value"].isel(rival=0), rivals, worse.values).assign(flags)
+    result = _verdict(gaps["value"].isel(rival=0), rivals, worse.values)
+    # A count is certain once, in each pair, a state shows a predictor to be worse or a proof that it never is.
+    settled = (gaps["value_lower"] > _ROUNDING * scale) | (gaps["value_upper"] <= _ROUNDING * scale) | itself
+    certain = settled.sel(predictor=rivals).all(["rival", "predictor"])
+    return result.assign(
+        searched=(gaps["searched"] | itself).all("rival"),
+        value_lower=result["value"].where(certain, -np.inf),
+        value_upper=result["value"].where(certain, np.inf),
+    )
 
 
 def _levels(levels: Any) -> list[float]:
@@ -62,14 +69,15 @@ def stochastic_dominance(cube: xr.Dataset, levels: int = 99) -> xr.Dataset:
         (value - value[:, [k]] > rounding + 4 * np.hypot(se, se[:, [k]])).any(0)
         for k in map(labels.index, rivals)
     ]
-    return _verdict(cube["regret"].max("state").transpose(*dims[1:]), rivals, np.array(worse)).assign(
-        certified=False
-    )
+    return _verdict(cube["regret"].max("state").transpose(*dims[1:]), rivals, np.array(worse))
 
 
 CRITERIA = [
     Criterion(
-        admissibility, needs=lambda: [Objective("max", "regret", against="each")], title="dominating rivals"
+        admissibility,
+        needs=lambda: [Objective("max", "regret", against="each")],
+        title="dominating rivals",
+        bounded=True,
     ),
     Criterion(
         stochastic_dominance,

@@ -88,7 +88,12 @@ def _over_events(cube: xr.Dataset, measure: Any, events: xr.DataArray, lower: An
         if not plan.success:
             raise sdtframe.SdtError("no prior on the feasible states gives the events those probabilities")
         masses[:, index] = plan.x
-    return blend(parts, parts["value"].copy(data=masses.reshape(parts["value"].shape)), "cell")
+    result = blend(parts, parts["value"].copy(data=masses.reshape(parts["value"].shape)), "cell")
+    # Other masses could do better on the upper bounds, but by no more than the widest gap.
+    widest = (
+        (parts["value_upper"] - parts["value"]).where(parts["value"].notnull(), 0).fillna(np.inf).max("cell")
+    )
+    return result.assign(value_upper=result["value"] + widest)
 
 
 def _criterion(name: str, measure: str, title: str) -> Criterion:
@@ -102,7 +107,9 @@ def _criterion(name: str, measure: str, title: str) -> Criterion:
         )
 
     reduce.__doc__ = f"The largest Bayes {measure} over named priors, or over all that give events lower to upper probabilities."
-    return Criterion(reduce, name, needs=lambda **arguments: _objectives(measure, **arguments), title=title)
+    return Criterion(
+        reduce, name, needs=lambda **arguments: _objectives(measure, **arguments), title=title, bounded=True
+    )
 
 
 CRITERIA = [

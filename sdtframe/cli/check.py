@@ -41,12 +41,8 @@ def _duration(seconds: float) -> str:
 def _plan(study: Study) -> list[dict[str, str]]:
     families: dict[tuple[str, str], int] = {}
     for rule in study.rules:
-        evaluator, integrand = study.risk.evaluator, study.risk.integrand(rule)
-        engine = evaluator.engine(integrand)
-        key = (
-            rule.name,
-            f"{engine.method}: {evaluator.why_simulated.get(integrand.key, engine.description)}",
-        )
+        plan = study.risk.evaluator.plan(study.risk.integrand(rule))
+        key = (rule.name, f"{plan.engine.method}: {plan.reason}")
         families[key] = families.get(key, 0) + 1
     design = {"design": assignments(study.problem.design)} if study.problem.design else {}
     return [

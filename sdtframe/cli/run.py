@@ -21,6 +21,11 @@ def _configure(parser: argparse.ArgumentParser) -> None:
         metavar="SE",
         help="add draws until each value has at most this standard error",
     )
+    parser.add_argument(
+        "--prove",
+        action="store_true",
+        help="spend whatever a proof of each maximum takes, or say what prevents one",
+    )
     shared.add_workers(parser)
     shared.add_checkpoint(parser)
     parser.add_argument(
@@ -40,6 +45,7 @@ def _run(options: argparse.Namespace) -> None:
         cube = evaluate(
             model,
             precision=options.precision,
+            prove=options.prove,
             checkpoint=options.checkpoint,
             out=options.out if streams else None,
             **shared.run_arguments(options, client),

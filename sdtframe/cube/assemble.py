@@ -25,7 +25,7 @@ from sdtframe.risk.engine import MEASURES, REPLICATES
 if TYPE_CHECKING:
     import xarray as xr
 
-SCHEMA = 1
+SCHEMA = 2
 _CELLS = ("state", "predictor")
 _CHUNK_CELLS = 2**20
 
@@ -131,13 +131,17 @@ class _Layout:
 
             return self.stack(("objective", "predictor", *extra), part, fill)
 
-        found = [s for own in self.findings.values() for s in own.summaries.values() if s.point is not None]
-        places = np.array([summary.point for summary in found]).reshape(len(found), points.shape[1])
+        bounds = (summary.bound for own in self.findings.values() for summary in own.summaries.values())
+        found = [bound for bound in bounds if bound.witness is not None]
+        places = np.array([bound.witness for bound in found]).reshape(len(found), points.shape[1])
         state = dict(zip(map(id, found), find_rows(places, points), strict=True))
         variables = {
-            "summary_value": table(lambda s: s.value, np.nan),
-            "summary_se": table(lambda s: s.se, np.nan),
-            "summary_state": table(lambda s: state.get(id(s), -1), -1),
+            "summary_value": table(lambda s: s.bound.value, np.nan),
+            "summary_lower": table(lambda s: s.bound.lower, -np.inf),
+            "summary_upper": table(lambda s: s.bound.upper, np.inf),
+            "summary_evidence": table(lambda s: s.bound.evidence, np.array("", "U9")),
+            "summary_se": table(lambda s: s.bound.se, np.nan),
+            "summary_state": table(lambda s: state.get(id(s.bound), -1), -1),
             "summary_certified": table(lambda s: s.certified, False),
             "summary_noise": table(lambda s: s.noise, 0.0, "replicate"),
         }

@@ -29,12 +29,26 @@ class Entry:
     trusted: bool
     searched: bool
     certified: bool
+    evidence: str
+    lower: float
+    upper: float
     state: dict[str, Any]  # where the value is attained; NaN if nowhere in particular
     details: dict[str, Any]  # tuned parameters, and whatever else the criterion gave as text
 
     @property
     def tuned(self) -> dict[str, Any]:
         return {name: value for name, value in self.details.items() if not isinstance(value, str)}
+
+    @property
+    def grounds(self) -> dict[str, Any]:
+        """The columns that say how far to trust the value, which every output carries."""
+        return {
+            "evidence": self.evidence,
+            "value_lower": self.lower,
+            "value_upper": self.upper,
+            "method": self.method,
+            "trusted": self.trusted,
+        }
 
     @property
     def has_state(self) -> bool:
@@ -52,7 +66,11 @@ def entries(verdict: xr.Dataset) -> Iterator[Entry]:
         json.loads(verdict.attrs.get("state_variables", "[]")),
         json.loads(verdict.attrs.get("tuned", "{}")),
     )
-    texts = [str(name) for name in verdict.data_vars if verdict[name].dtype.kind == "U" and name != "method"]
+    texts = [
+        str(name)
+        for name in verdict.data_vars
+        if verdict[name].dtype.kind == "U" and name not in ("method", "evidence")
+    ]
     for index in np.ndindex(*sizes.values()):
         cell = {name: values[index] for name, values in fields.items()}
         if np.isnan(cell["value"]):
@@ -71,6 +89,9 @@ def entries(verdict: xr.Dataset) -> Iterator[Entry]:
             flags[0],
             flags[1],
             flags[2],
+            str(cell["evidence"]),
+            float(cell["value_lower"]),
+            float(cell["value_upper"]),
             {name: cell[name] for name in states},
             details | {name: str(cell[name]) for name in texts},
         )

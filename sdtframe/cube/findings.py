@@ -9,19 +9,22 @@ import numpy as np
 
 from sdtframe.model.problem import Rule
 from sdtframe.numerics.arrays import Array
-from sdtframe.risk.engine import Estimate
+from sdtframe.numerics.bound import Bound
+from sdtframe.risk.engine import REPLICATES, Estimate
 
 
 @dataclass
 class Summary:
     """One objective for one rule: a maximum, a minimum or an integral."""
 
-    value: float
-    se: float
-    point: Array | None  # where it is attained
-    noise: Array  # by replicate, to pair its error with other rules'
-    certified: bool  # the scan left no room for a higher peak, or the integral converged
-    trusted: bool  # simulation showed no tails that it could not cover
+    bound: Bound
+    noise: Array = field(default_factory=lambda: np.zeros(REPLICATES))  # by replicate, to pair errors
+    trusted: bool = True  # simulation showed no tails that it could not cover
+
+    @property
+    def certified(self) -> bool:
+        """It is a proved maximum or an integral that converged."""
+        return self.bound.evidence == "proved" or (self.bound.evidence == "estimated" and not self.bound.se)
 
 
 @dataclass

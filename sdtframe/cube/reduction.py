@@ -14,6 +14,7 @@ from sdtframe.cube.summaries import competitors
 from sdtframe.errors import SdtError, describe, suggest
 from sdtframe.model.problem import CriterionUse
 from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.bound import EVIDENCE, closed
 from sdtframe.plugin.offers import Criterion
 from sdtframe.plugin.registry import Registry
 from sdtframe.risk.engine import REPLICATES
@@ -72,6 +73,8 @@ def apply_criterion(cube: xr.Dataset, criterion: Criterion, arguments: Mapping[s
         raise SdtError(
             f"the criterion {criterion.name} must reduce 'state' away, and keep 'predictor' and the designs"
         )
+    if not criterion.bounded:  # it may have changed the value, and passed on the bounds of the old one
+        result = result.drop_vars(["value_lower", "value_upper"], errors="ignore")
     return result if "searched" in result else result.assign(searched=True)
 
 
@@ -104,7 +107,9 @@ def finish_verdict(cube: xr.Dataset, result: xr.Dataset, label: str, title: str)
     competing = competing.reshape(-1, *(1,) * (len(dims) - 1)) & ~np.isnan(value.values)
     trusted = field(cube, "trusted", True)
     best = _leaders(value.values, np.nan_to_num(se), noise, competing) & (trusted | ~competing).all(0)
-    variables: dict[Any, Any] = {name: result.variables[name] for name in result.data_vars if name != "noise"}
+    variables: dict[Any, Any] = {
+        name: result.variables[name] for name in result.data_vars if name not in ("noise", "weakness")
+    }
     variables |= {
         "value": value,
         "se": (dims, se),
@@ -112,7 +117,16 @@ def finish_verdict(cube: xr.Dataset, result: xr.Dataset, label: str, title: str)
         "method": (dims, method),
         "trusted": (dims, trusted),
     }
-    variables |= {name: (dims, field(result, name, True)) for name in ("searched", "certified")}
+    lower, upper = field(result, "value_lower", -np.inf), field(result, "value_upper", np.inf)
+    evidence = _evidence(field(result, "weakness", 0), method == "simulated", closed(lower, upper))
+    converged = (evidence == "estimated") & (field(result, "certified", False) == 1)
+    variables |= {
+        "searched": (dims, field(result, "searched", True)),
+        "certified": (dims, (evidence == "proved") | converged),
+        "evidence": (dims, np.where(np.isnan(value.values), "", evidence)),
+        "value_lower": (dims, lower),
+        "value_upper": (dims, upper),
+    }
     state = field(result, "state", -1)
     rows = (
         cube.indexes["state"].get_indexer(cast(Any, state.ravel())).reshape(state.shape)
@@ -132,12 +146,19 @@ def finish_verdict(cube: xr.Dataset, result: xr.Dataset, label: str, title: str)
     }
     attrs = {
         name: cube.attrs[name]
-        for name in ("state_variables", "designs", "parameters", "tuned", "draws", "seed")
+        for name in ("state_variables", "designs", "parameters", "tuned", "draws", "seed", "schema")
         if name in cube.attrs
     }
     return xr.Dataset(
         variables, {**result["value"].coords, **kept}, attrs | {"criterion": label, "title": title or label}
     )
+
+
+def _evidence(weakness: Array, simulated: Array, bounds_agree: Array) -> Array:
+    """That of the weakest part of a value. Proved parts prove it only if its own bounds agree."""
+    weakest = np.array(EVIDENCE)[np.clip(np.ceil(np.nan_to_num(weakness)), 0, len(EVIDENCE) - 1).astype(int)]
+    exact = np.where(bounds_agree, "proved", np.where(weakest == "proved", "found", weakest))
+    return np.where(simulated, "simulated", exact)
 
 
 def _leaders(value: Array, se: Array, noise: Array, competing: Array) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from sdtframe.cube.objectives import objective_key
 from sdtframe.errors import SdtError, suggest
 from sdtframe.model.problem import DEFAULT_PRIOR
+from sdtframe.numerics.bound import EVIDENCE
 from sdtframe.plugin.offers import Objective
 from sdtframe.risk.engine import REPLICATES
 
@@ -76,8 +77,9 @@ def worst(
 ) -> xr.Dataset:
     """The maximum over states, or with `lowest` the minimum; with `within`, over those where it equals `cell`.
 
-    Gives `value`, `se`, `state`, `noise`, `searched` and `certified`. A simulated value is the run's
-    estimate on fresh draws, not the largest cell, which is biased up.
+    Gives `value`, `se`, `value_lower`, `value_upper`, `state`, `noise`, `searched`, `certified` and `weakness`,
+    the place of its evidence in EVIDENCE. A simulated value is the run's estimate on fresh draws, not the
+    largest cell, which is biased up.
     """
     value, se = (part.transpose("state", ...) for part in cells(cube, measure, against, level))
     sign = -1 if lowest else 1
@@ -116,7 +118,13 @@ def worst(
             fields[name] = np.where(replaced, stored[name], fields[name])
         fields["se"] = np.where(searched & ~replaced, 0, fields["se"])
         fields["noise"] = np.where(replaced[..., None], stored["noise"], 0)
-        fields["searched"], fields["certified"] = searched | ~exists, searched & stored["certified"]
+        # Cells that were edited since the run no longer lie within its bounds.
+        holds = (
+            searched & (stored["value_lower"] <= fields["value"]) & (fields["value"] <= stored["value_upper"])
+        )
+        for name in ("value_lower", "value_upper", "weakness", "certified"):
+            fields[name] = np.where(holds, stored[name], fields[name])
+        fields["searched"] = searched | ~exists
     return _dataset(cube, dims, fields)
 
 
@@ -146,6 +154,9 @@ def _fields(value: Any, se: Any, state: Any) -> dict[str, Any]:
     return {
         "value": value,
         "se": se,
+        "value_lower": np.full(value.shape, -np.inf),
+        "value_upper": np.full(value.shape, np.inf),
+        "weakness": np.where(se > 0, EVIDENCE.index("simulated"), EVIDENCE.index("found")),
         "state": state,
         "noise": np.zeros((*value.shape, REPLICATES)),
         "searched": never,
@@ -157,10 +168,19 @@ def _stored(cube: xr.Dataset, key: str, dims: tuple[Any, ...]) -> dict[str, Any]
     keys = cube["objective"].values.tolist() if "objective" in cube.dims else []
     if key not in keys:
         return None
-    names = ("value", "se", "state", "noise", "certified")
-    return {
-        name: cube.variables[f"summary_{name}"].isel(objective=keys.index(key)).transpose(*dims, ...).values
-        for name in names
+
+    def read(name: str) -> Any:
+        return cube.variables[f"summary_{name}"].isel(objective=keys.index(key)).transpose(*dims, ...).values
+
+    fields = _fields(read("value"), read("se"), read("state")) | {"noise": read("noise")}
+    if "summary_evidence" not in cube:  # of schema 1, whose flags were not earned
+        exact_mean = (fields["state"] < 0) & ~fields["noise"].any(-1)
+        return fields | {"weakness": np.where(exact_mean, EVIDENCE.index("estimated"), fields["weakness"])}
+    return fields | {
+        "value_lower": read("lower"),
+        "value_upper": read("upper"),
+        "weakness": (read("evidence")[..., None] == np.array(EVIDENCE)).argmax(-1),
+        "certified": read("certified"),
     }
 
 

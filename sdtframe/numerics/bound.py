@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
 
 from sdtframe.errors import SdtError
 from sdtframe.numerics.arrays import Array
@@ -50,5 +52,10 @@ class Bound:
         return replace(self, value=-self.value, lower=-self.upper, upper=-self.lower)
 
 
-def closed(lower: float, upper: float) -> bool:
-    return lower == upper or upper - lower <= PROVED_GAP * min(abs(lower), abs(upper))
+def closed(lower: Any, upper: Any) -> Any:
+    """Whether bounds agree closely enough to prove the value between them."""
+    with np.errstate(invalid="ignore"):
+        gap = np.subtract(upper, lower)
+        return (lower == upper) | (
+            np.isfinite(gap) & (gap <= PROVED_GAP * np.minimum(np.abs(lower), np.abs(upper)))
+        )

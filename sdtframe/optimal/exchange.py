@@ -130,8 +130,8 @@ class _Solver:
             integral = self.judge.integrated(1 if self.samples.line is None else 1.7**round_)
             (summary,) = integral.summaries
             # Three standard errors where the prior has too many dimensions for quadrature.
-            lower = self._lower(integral.points, integral.weights) - 3 * summary.se
-            upper = summary.value + 3 * summary.se
+            lower = self._lower(integral.points, integral.weights) - 3 * summary.bound.se
+            upper = summary.bound.value + 3 * summary.bound.se
             if closed := upper - lower <= self._allowed(lower, upper):
                 break
         return Found(

@@ -12,6 +12,7 @@ from numpy.polynomial import legendre
 
 from sdtframe.cube.findings import Summary
 from sdtframe.numerics.arrays import Array, product, weigh
+from sdtframe.numerics.bound import Bound
 from sdtframe.optimise import jumps
 from sdtframe.optimise.race import doubtful, noise_of, standard_error
 from sdtframe.risk.engine import MEASURES, REPLICATES, Effort
@@ -62,7 +63,9 @@ def integrate(
         settled = not uncertainty > _CERTIFIED * abs(value)
         se = math.hypot(standard_error(noise), 0 if settled else uncertainty)
         trusted = risk.evaluator.problem.task.bounded or not doubt > 0.05 * abs(value)
-        summaries.append(Summary(float(value), se, None, noise, settled or integrand.noisy, trusted))
+        sampled = integrand.noisy or not prior.by_quadrature
+        bound = Bound(float(value), "simulated" if sampled else "estimated", se=se)
+        summaries.append(Summary(bound, noise, trusted))
     return Integral(points, weights / weights.sum(), summaries)
 
 

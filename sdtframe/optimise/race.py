@@ -15,6 +15,7 @@ import numpy as np
 from sdtframe.cube.findings import Summary
 from sdtframe.model.problem import Rule
 from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.bound import Bound
 from sdtframe.optimise.search import Peaks, affordable_draws
 from sdtframe.risk.engine import MEASURES, REPLICATES, Effort, Estimate
 from sdtframe.risk.function import Goal, RiskFunction
@@ -95,15 +96,10 @@ def confirm(
         estimates.update(zip(pending, found, strict=True))
         pending = list(filter(wants_draws, pending))
         final = dataclasses.replace(final, draws=4 * final.draws)
-    return [
-        (_summary(risk, goal, winners[k], estimates[k], peaks[k].certified), estimates[k][0])
-        for k, goal in enumerate(goals)
-    ]
+    return [(_summary(risk, goal, winners[k], estimates[k]), estimates[k][0]) for k, goal in enumerate(goals)]
 
 
-def _summary(
-    risk: RiskFunction, goal: Goal, winner: _Winner, estimates: list[Estimate], certified: bool
-) -> Summary:
+def _summary(risk: RiskFunction, goal: Goal, winner: _Winner, estimates: list[Estimate]) -> Summary:
     measure = MEASURES.index(goal.objective.measure)
     own, rival = estimates[0], estimates[winner.rival]
     value, se, noise = own.value[0, measure], own.se[0, measure], noise_of(own, measure)[0]
@@ -114,9 +110,8 @@ def _summary(
     trusted = risk.evaluator.problem.task.bounded or not (doubtful(own) | doubtful(rival)).any()
     if own.tail_share is not None and own.tail_share[0] > _HEAVY_SHARE:
         risk.heavy.add(goal.rule.label)
-    return Summary(
-        float(value), float(np.hypot(se, winner.doubt)), winner.point[0], noise, certified, trusted
-    )
+    bound = Bound(float(value), "simulated", witness=winner.point[0], se=float(np.hypot(se, winner.doubt)))
+    return Summary(bound, noise, trusted)
 
 
 def _race(risk: RiskFunction, goals: Sequence[Goal], peaks: Sequence[Peaks], effort: Effort) -> list[_Winner]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from sdtframe.model.problem import Rule
 from sdtframe.numerics.arrays import Array, distinct_rows
+from sdtframe.numerics.bound import Bound, closed
 from sdtframe.optimise import jumps
 from sdtframe.optimise.climb import climb
 from sdtframe.optimise.scan import Scan, plan_scan
@@ -36,7 +37,17 @@ class Peaks:
     points: Array
     value: Array
     se: Array
-    certified: bool  # the scan was fine enough that no higher peak can have been missed
+    lower: float = -math.inf  # true bounds on the highest value
+    upper: float = math.inf
+
+    @property
+    def bound(self) -> Bound:
+        """Of an exact goal."""
+        return Bound.between(float(self.value[0]), self.lower, self.upper, self.points[0])
+
+    @property
+    def certified(self) -> bool:
+        return bool(closed(self.lower, self.upper))
 
 
 @dataclass(frozen=True)
@@ -64,9 +75,7 @@ def affordable_draws(
 def _leaders(peaks: Peaks) -> tuple[Array, Peaks]:
     """The best state, and the next if noise may have put it second; then all the others."""
     count = int((peaks.value[:2] + 2 * peaks.se[:2] >= peaks.value[:1]).sum())
-    return peaks.points[:count], Peaks(
-        peaks.points[count:], peaks.value[count:], peaks.se[count:], peaks.certified
-    )
+    return peaks.points[:count], Peaks(peaks.points[count:], peaks.value[count:], peaks.se[count:])
 
 
 class Searcher:
@@ -137,14 +146,12 @@ class Searcher:
     def _with_jumps(self, goal: Goal, peaks: Peaks, effort: Effort) -> Peaks:
         if not len(peaks.points):
             return peaks
-        if any(map(self.risk.tunes_steps, goal.rules)):  # a narrow step may have been missed in any state
-            return dataclasses.replace(peaks, certified=False)
         found = jumps.find_jumps(self.space, self.risk, goal, effort, peaks.points[0])
         if not len(found.top):
-            return dataclasses.replace(peaks, certified=peaks.certified and found.complete)
+            return peaks
         points, value = np.vstack([peaks.points, found.top]), np.append(peaks.value, found.height)
         order = np.argsort(-value, kind="stable")
-        return Peaks(points[order], value[order], np.zeros(len(order)), peaks.certified and found.complete)
+        return Peaks(points[order], value[order], np.zeros(len(order)))
 
     def _budget(self, goal: Goal, effort: Effort) -> _Budget:
         risk, level = self.risk, goal.objective.level
@@ -218,7 +225,7 @@ class Searcher:
         if not self.risk.is_exact(*goal.rules):  # noise may have ranked the true peak a little lower
             rows = np.concatenate([rows, np.argsort(-value)[:8]])
             rows = rows[value[rows] > -np.inf]
-        return starts, Peaks(scan.points[rows], value[rows], se[rows], scan.complete)
+        return starts, Peaks(scan.points[rows], value[rows], se[rows])
 
     def _climb(
         self,
@@ -255,5 +262,5 @@ class Searcher:
             ]
             states, own, errors = (np.concatenate(side) for side in zip(*parts, strict=True))
             first = distinct_rows(states)[0]
-            results.append(Peaks(states[first], own[first], errors[first], earlier.certified))
+            results.append(Peaks(states[first], own[first], errors[first]))
         return results

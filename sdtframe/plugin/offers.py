@@ -120,6 +120,7 @@ class Criterion(Offer):
     _: KW_ONLY
     needs: Callable[..., list[Objective]] | None = None
     title: str = ""  # what the value is, as a heading
+    bounded: bool = False  # its `value_lower` and `value_upper` are true bounds on its `value`
 
     def supplied(self) -> tuple[str, ...]:
         return tuple(inspect.signature(self.function).parameters)[:1]

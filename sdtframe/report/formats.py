@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import decimal
 import html
 import io
 import json
@@ -67,6 +68,12 @@ def with_error(value: float, se: float = 0.0) -> str:
         digits = min(12, max(1, decimals + math.floor(math.log10(abs(value))))) if value else 1
         return f"{value:.{digits}e} ± {se:.1e}"
     return " ± ".join(f"{round(number, decimals) + 0:.{max(0, decimals)}f}" for number in (value, se))
+
+
+def rounded_outwards(bound: float, up: bool) -> str:
+    """Six digits, rounded so that what is printed is still a bound."""
+    digits = decimal.Context(6, decimal.ROUND_CEILING if up else decimal.ROUND_FLOOR)
+    return with_error(float(digits.create_decimal(repr(float(bound)))))
 
 
 def format_rows(rows: Sequence[Mapping[str, Any]], style: str = "table") -> str:

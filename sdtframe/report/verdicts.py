@@ -13,14 +13,15 @@ import numpy as np
 from sdtframe.cube.cuts import checked_verdict
 from sdtframe.cube.entries import Entry, entries
 from sdtframe.graph.variables import shown
-from sdtframe.report.formats import Strong, format_rows, with_error
+from sdtframe.report.formats import Strong, format_rows, rounded_outwards, with_error
 
 if TYPE_CHECKING:
     import xarray as xr
 
 _MOST_SHOWN = 25
 _MOST_STATE_COLUMNS = 5
-_NOTE = "to note"  # with a space, so that no state or design has this name
+RUN_AGAIN = "This was saved by sdtframe 0.1, which proved nothing and gave wrong numbers for some models. Run it again."
+_HOW = "how computed"  # with a space, so that no state or design has this name
 
 
 def _names(verdicts: Sequence[xr.Dataset]) -> list[str]:
@@ -31,7 +32,7 @@ def _names(verdicts: Sequence[xr.Dataset]) -> list[str]:
 
 
 def verdict_rows(verdicts: Sequence[xr.Dataset], everything: bool = False) -> list[dict[str, Any]]:
-    """One row for each criterion, predictor and design; with `everything`, also how far to trust it."""
+    """One row for each criterion, predictor and design; with `everything`, also what was tuned and searched."""
     rows = []
     for name, verdict in zip(_names(verdicts), verdicts, strict=True):
         for entry in entries(verdict):
@@ -45,13 +46,9 @@ def verdict_rows(verdicts: Sequence[xr.Dataset], everything: bool = False) -> li
             }
             for state, value in entry.state.items():
                 row |= elements(state, value)
-            flags = {
-                "method": entry.method,
-                "trusted": entry.trusted,
-                "searched": entry.searched,
-                "certified": entry.certified,
-            }
-            rows.append(row | (entry.details | flags if everything else {}))
+            flags = {"method": entry.method, "trusted": entry.trusted}
+            flags |= {"searched": entry.searched, "certified": entry.certified}
+            rows.append(row | (entry.details | flags if everything else {}) | entry.grounds)
     return rows
 
 
@@ -70,21 +67,21 @@ def _assignments(values: dict[str, Any], digits: int = 10) -> str:
     return ", ".join(f"{name} = {shown(_rounded(value, digits), 8)}" for name, value in values.items())
 
 
-def _how(entry: Entry) -> str:
-    words = ["simulated" if entry.method == "simulated" else "approximate" if entry.se > 0 else "exact"]
-    if not entry.trusted:
-        words.append("NOT TRUSTED")
-    elif not entry.searched:
-        words.append("not searched")
-    elif not entry.certified and entry.has_state:
-        words.append("largest found")
-    return ", ".join(words)
+def how_computed(entry: Entry) -> str:
+    """Its method, its evidence and whether it is trusted, as in "exact, proved"."""
+    words = [entry.method] if entry.evidence != "simulated" else []
+    if entry.evidence == "found":
+        words.append("largest found" if entry.has_state else "found")
+        words += [f"at most {rounded_outwards(entry.upper, up=True)}"] * math.isfinite(entry.upper)
+    else:
+        words.append(entry.evidence)
+    return ", ".join(words + ["not searched"] * (not entry.searched) + ["NOT TRUSTED"] * (not entry.trusted))
 
 
 def _readable(entry: Entry, title: str) -> dict[str, str]:
     tuned = f" [{_assignments(entry.tuned, 6)}]" if entry.tuned else ""
     label = entry.label + tuned + " (oracle)" * entry.is_oracle
-    row = {"predictor": label, title: with_error(entry.value, entry.se), "computed": _how(entry)}
+    row = {"predictor": label, title: with_error(entry.value, entry.se), "computed": how_computed(entry)}
     row |= {name.replace("_", " "): value for name, value in entry.details.items() if isinstance(value, str)}
     return row | ({"worst state": _assignments(entry.state, 4)} if entry.has_state else {})
 
@@ -110,19 +107,21 @@ def _listed(labels: list[str], last: str = ", ") -> str:
 def cautions(verdicts: Sequence[xr.Dataset]) -> list[str]:
     """What a reader must know before quoting the numbers."""
     every = [entry for verdict in verdicts for entry in entries(verdict)]
+    outdated = any(verdict.attrs.get("schema") == 1 for verdict in verdicts)
     notes = {
         "cannot be trusted: a few rare samples carry the loss, and the true risk may be far higher or infinite. "
         "No winner is named. If the risk is finite, more --draws may settle it.": lambda e: not e.trusted,
         "was not searched for, so it holds only for the states in the cube.": lambda e: not e.searched,
-        "is the largest found: there were too many states to rule out a higher peak.": lambda e: (
-            e.searched and not e.certified and e.has_state
+        "is the largest found: a higher one was not ruled out. --prove goes on, or says what prevents a proof.": (
+            lambda e: e.searched and e.evidence == "found" and e.has_state and not outdated
         ),
     }
     marked = {
         note: list(dict.fromkeys(entry.label for entry in every if applies(entry)))
         for note, applies in notes.items()
     }
-    return [f"The value for {_listed(labels)} {note}" for note, labels in marked.items() if labels]
+    lines = [f"The value for {_listed(labels)} {note}" for note, labels in marked.items() if labels]
+    return lines + [RUN_AGAIN] * outdated
 
 
 def _for_people(verdicts: Sequence[xr.Dataset]) -> str:
@@ -157,7 +156,7 @@ def printed_rows(verdicts: Sequence[xr.Dataset]) -> list[dict[str, Any]]:
             row |= {design: shown(value) for design, value in entry.design.items()} | _readable(
                 entry, heading
             )
-            doubt = row.pop("computed").partition(", ")[2]  # a ± already says whether a value is exact
+            how = row.pop("computed")
             row |= {key: Strong(row[key]) for key in ("predictor", heading) if entry.best}
             if (
                 sum(np.size(value) for value in entry.state.values()) <= _MOST_STATE_COLUMNS
@@ -166,9 +165,9 @@ def printed_rows(verdicts: Sequence[xr.Dataset]) -> list[dict[str, Any]]:
                 del row["worst state"]
                 for state, value in entry.state.items():
                     row |= {key: shown(_rounded(x, 4)) for key, x in elements(state, value).items()}
-            rows.append(row | {_NOTE: doubt})
+            rows.append(row | {_HOW: how})
     columns = dict.fromkeys(key for row in rows for key, cell in row.items() if cell or key == heading)
-    return [{key: row.get(key, "") for key in sorted(columns, key=lambda key: key == _NOTE)} for row in rows]
+    return [{key: row.get(key, "") for key in sorted(columns, key=lambda key: key == _HOW)} for row in rows]
 
 
 def sentence(verdict: xr.Dataset) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -20,7 +20,7 @@ LEARNER_SECONDS = 1e-3  # a guess at one fit
 
 @dataclass(frozen=True)
 class Effort:
-    """How hard to try. Exact engines look only at `rough`."""
+    """How hard to try. Exact engines look only at `rough`, and only a search looks at `proof`."""
 
     draws: int = 2000
     seed: int = 0
@@ -28,6 +28,7 @@ class Effort:
     rough: bool = False  # a few digits will do
     tails: bool = False  # also sample the far tails of continuous draws
     replicates: bool = False
+    proof: Literal["none", "affordable", "exhaustive"] = "affordable"
 
 
 @dataclass(frozen=True)

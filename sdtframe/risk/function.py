@@ -92,7 +92,7 @@ class RiskFunction:
         """For one more sampling distribution."""
         integrand = self.integrand(rule)
         tries = self._candidates(rule) + 28 if rule.is_oracle and rule.intervals else 1
-        return self.evaluator.engine(integrand).seconds(integrand, effort) * tries
+        return self.evaluator.seconds(integrand, effort) * tries
 
     def tunes_steps(self, rule: Rule) -> bool:
         """It is an oracle whose exact risk may be a step function of a parameter that it tunes."""

@@ -48,6 +48,7 @@ def evaluate(
     client: Any = None,
     *,
     precision: float | None = None,
+    prove: bool = False,
     criteria: Sequence[str | tuple[str, Mapping[str, Any]]] = (),
     workers: int | None = None,
     progress: bool | None = None,
@@ -58,6 +59,7 @@ def evaluate(
 
     `draws` and `seed` matter only to simulated predictors; with `precision`, draws are added until
     each criterion has at most that standard error. `method` is "auto", "exact" or "simulate".
+    An exact maximum is proved where that is cheap; `prove` spends whatever a proof takes, or says what prevents one.
     `criteria` are searched for besides the model's own, each a name or (name, arguments).
     Work runs on a `dask.distributed` `client`, or else on `workers` cores (default: all).
     `progress` is by default shown in a terminal or a notebook. A long run is checkpointed, and resumes
@@ -65,6 +67,7 @@ def evaluate(
     to `out`; if that ends in .zarr, it is never whole in memory, and the result reads it lazily.
     """
     effort = checked_effort(model, draws, seed, method, workers)
+    effort = dataclasses.replace(effort, proof="exhaustive") if prove else effort
     if precision is not None and not (isinstance(precision, numbers.Real) and precision > 0):
         raise SdtError(f"precision must be a positive number, not {precision!r}")
     asked = [criteria] if isinstance(criteria, str) else criteria
@@ -77,7 +80,13 @@ def evaluate(
         {"name": use.offer.name, "label": use.label, "arguments": stored_arguments(use.arguments)}
         for use in uses
     ]
-    options = {"draws": effort.draws, "seed": effort.seed, "method": method, "precision": precision}
+    options = {
+        "draws": effort.draws,
+        "seed": effort.seed,
+        "method": method,
+        "precision": precision,
+        "prove": bool(prove),
+    }
     with ExitStack() as stack:
         spill = stack.enter_context(closing(SpillFile(out))) if out is not None and streams else None
         with running(model, effort.seed, client, workers, progress, checkpoint) as (executor, display):

@@ -12,14 +12,16 @@ from sdtframe.cube.findings import Findings, Summary
 from sdtframe.errors import SdtError
 from sdtframe.model.problem import DEFAULT_PRIOR, Rule
 from sdtframe.numerics.arrays import Array, chunks, distinct_rows, find_rows
+from sdtframe.numerics.bound import Bound, Evidence
 from sdtframe.optimise import integrate
 from sdtframe.optimise.race import confirm, find_heavy_tails
 from sdtframe.optimise.search import Searcher
 from sdtframe.plugin.offers import Objective
-from sdtframe.risk.engine import REPLICATES, Effort, Estimate, Unsuitable
+from sdtframe.risk.engine import Effort, Estimate, Unsuitable
 from sdtframe.risk.evaluator import Evaluator
 from sdtframe.risk.function import Goal, RiskFunction
 from sdtframe.states.grid import Grid
+from sdtframe.states.nearest import nearest_weights
 from sdtframe.states.priors import PriorMap
 from sdtframe.states.space import Space
 from sdtframe.study import goals
@@ -101,7 +103,9 @@ class Study:
         """Adds draws until each standard error is small enough, or no longer falls."""
         effort, before = self.effort, np.inf
         while True:
-            errors = {key: s.se for key, s in self.summaries.items() if s.trusted and s.se > precision}
+            errors = {
+                key: s.bound.se for key, s in self.summaries.items() if s.trusted and s.bound.se > precision
+            }
             worst = max(errors.values(), default=0)
             if not errors or worst > 0.97 * before or self.risk.is_exact(*self.rules):
                 return
@@ -161,7 +165,9 @@ class Study:
         row = int((value - 5 * se).argmax())
         if not value[row] - 5 * se[row] > 1e-6 * np.abs(estimates[1].value[:, 0]).max():
             return False
-        summary = Summary(value[row], se[row], self.grid.points[row], np.zeros(REPLICATES), True, True)
+        evidence: Evidence = "simulated" if se[row] else "found"
+        lower = -np.inf if se[row] else value[row] / 2  # far more than rounding could take away
+        summary = Summary(Bound(value[row], evidence, lower, np.inf, self.grid.points[row], se[row]))
         self.summaries[goals.key_of(goal, self.rules), goal.rule.label] = summary
         return True
 
@@ -173,8 +179,7 @@ class Study:
         results, noisy, contenders = [], [], []
         for goal, peaks in zip(wanted, self.searcher.search(wanted, effort, on_grid), strict=True):
             if len(peaks.points) and self.risk.is_exact(*goal.rules):
-                value, noise = goal.sign * peaks.value[0], np.zeros(REPLICATES)
-                results.append((goal, Summary(value, 0, peaks.points[0], noise, peaks.certified, True)))
+                results.append((goal, Summary(peaks.bound if goal.sign > 0 else -peaks.bound)))
             elif len(peaks.points):
                 noisy.append(goal)
                 contenders.append(peaks)
@@ -184,8 +189,8 @@ class Study:
             noisy, confirm(self.risk, noisy, contenders, effort), strict=True
         ):
             results.append((goal, summary))
-            if goal.objective.level is None and summary.point is not None:
-                self.confirmed.setdefault(goal.rule.label, []).append((summary.point, estimate))
+            if goal.objective.level is None and summary.bound.witness is not None:
+                self.confirmed.setdefault(goal.rule.label, []).append((summary.bound.witness, estimate))
         return results
 
     def integrate(
@@ -209,7 +214,9 @@ class Study:
         return results
 
     def found_states(self) -> Array:
-        points = [summary.point for summary in self.summaries.values() if summary.point is not None]
+        points = [
+            summary.bound.witness for summary in self.summaries.values() if summary.bound.witness is not None
+        ]
         return np.array(points).reshape(len(points), len(self.space.lower))
 
     def findings(self, states: Array, precision: float | None) -> Findings:
@@ -247,21 +254,9 @@ class Study:
         )
         findings.methods = ["exact" if self.risk.is_exact(rule) else "simulated" for rule in self.rules]
         findings.weights = {
-            name: _gathered(*nodes, points, ~fresh, self.space) for name, nodes in self.priors.items()
+            name: nearest_weights(*nodes, points, ~fresh, self.space) for name, nodes in self.priors.items()
         }
         if len(levels := goals.levels(self.objectives)):
             findings.levels, findings.quantiles = levels, self._cells(points, self.rules, self.effort, levels)
         findings.statistics = record_reports(self.risk, self.rules, points)
         return findings
-
-
-def _gathered(nodes: Array, weights: Array, points: Array, on_grid: Array, space: Space) -> Array:
-    """The prior's weight on each state of the grid: that of the nodes nearest to it."""
-    rows = np.flatnonzero(on_grid)
-    nearest = find_rows(nodes, points[rows])
-    scale = np.where(space.upper > space.lower, space.upper - space.lower, 1)
-    grid = (points[rows] - space.lower) / scale
-    loose = np.flatnonzero(nearest < 0)
-    for part in np.array_split(loose, 1 + len(loose) * len(grid) // 2**20):
-        nearest[part] = ((grid**2).sum(1) - 2 * (nodes[part] - space.lower) / scale @ grid.T).argmin(1)
-    return np.bincount(rows[nearest], weights, len(points))

@@ -30,7 +30,7 @@ class Pool:
         self.study, self.rule, self.risk = study, rule, study.risk
         self.criterion = study.problem.criteria[0]
         self.objectives = goals.objectives(study.problem, [self.criterion])
-        self.effort = dataclasses.replace(study.effort, stream=_STREAM)
+        self.effort = dataclasses.replace(study.effort, stream=_STREAM, proof="none")
         self.exact = self.risk.is_exact(rule)
         compared = any(objective.against for objective in self.objectives)
         self.rivals = [other for other in study.rules if compared and other is not rule]

@@ -76,9 +76,13 @@ def rebuilt_model(cube: xr.Dataset, registry: Registry) -> Model | None:
     attrs = cube.attrs
     if attrs.get("fingerprint") != fingerprint(cube):
         return None
+    own = json.loads(attrs["versions"])[
+        "sdtframe"
+    ]  # the bundled plugins of any release stand for one another
     if any(
         not version or registry.versions.get(name) != version
         for name, version in json.loads(attrs["plugins"]).items()
+        if not (name.startswith("sdtframe_") and version == own)
     ):
         return None
     try:

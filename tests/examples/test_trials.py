@@ -68,7 +68,7 @@ def test_arms_summed_apart_agree_with_the_joint_sum(scores):
     """).first
     evaluator = Evaluator(problem, "exact", None)
     score = problem.integrand(problem.rules[0])
-    request, factors = Request(problem.reference, [score]), evaluator.factors(score)
+    request, factors = Request(problem.reference, [score]), evaluator.planner.factors(score)
     apart, joint = (
         engine.estimate(request, lambda jobs: [job.function(*job.arguments) for job in jobs])[0].value
         for engine in (independent_arms(score, factors), CountsEngine(factors))

@@ -1,0 +1,169 @@
+"""Chooses an engine for each integrand by reading the model, before any work."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sdtframe import limits
+from sdtframe.experiment.finite import Factor, factorise
+from sdtframe.graph import enumeration
+from sdtframe.graph.node import Node, draws_of
+from sdtframe.model.problem import Problem
+from sdtframe.model.tasks import Integrand
+from sdtframe.risk import integration
+from sdtframe.risk.counts import cost
+from sdtframe.risk.counts.engine import CountsEngine
+from sdtframe.risk.engine import (
+    LEARNER_SECONDS,
+    Effort,
+    Engine,
+    Unsuitable,
+    python_seconds,
+)
+from sdtframe.risk.independent_arms import independent_arms
+from sdtframe.risk.integration import IntegrationEngine
+from sdtframe.risk.moments import Moments
+from sdtframe.risk.simulation.engine import SimulationEngine
+
+METHODS = ("auto", "exact", "simulate")
+_MOST_SECONDS = {"auto": 60.0, "exact": 7200.0}  # of estimated work on one predictor and design
+_SEARCHED_STATES = 1000
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How one expectation is computed. `integrand` is what the engine averages: the one asked for, or its equal."""
+
+    integrand: Integrand
+    engine: Engine
+    reason: str  # what the engine does, or why no exact one would
+
+
+class Planner:
+    """Makes the plans of one design. Integrands that read the same sample share an engine, and so its tables."""
+
+    def __init__(self, problem: Problem, method: str) -> None:
+        self.problem, self.method = problem, method
+        finite = [
+            len(u.values) ** len(u.lower) if u.values is not None else math.inf for u in problem.unknowns
+        ]
+        self._states = min(_SEARCHED_STATES, math.prod(min(count, _SEARCHED_STATES) for count in finite))
+        self._plans: dict[tuple[str, int], Plan] = {}  # by the key of the integrand, and its task
+        self._engines: dict[object, Engine] = {}
+        self._factors: dict[object, list[Factor] | None] = {}
+        self._unsuitable: set[str] = set()
+        self._moments = Moments(problem, self._states)
+
+    def plan(self, integrand: Integrand) -> Plan:
+        if (key := (integrand.key, id(integrand.task))) not in self._plans:
+            self._plans[key] = self._choose(integrand)
+        plan = self._plans[key]
+        # Two predictors with one answer share a plan, but a failure names each by its own label.
+        subject = integrand.subject
+        if plan.integrand.subject == subject:
+            return plan
+        return dataclasses.replace(plan, integrand=dataclasses.replace(plan.integrand, subject=subject))
+
+    def _choose(self, integrand: Integrand) -> Plan:
+        exact = "the method is 'simulate'" if self.method == "simulate" else self._exact(integrand)
+        if not isinstance(exact, str):
+            return Plan(integrand, exact, exact.description)
+        if self.method == "exact":
+            raise integrand.answer.span.error(
+                f"the {integrand.subject} cannot be evaluated exactly: {exact}",
+                "Use the method 'auto' or 'simulate'.",
+            )
+        return Plan(integrand, self._simulation(integrand), exact)
+
+    def engines(self) -> list[Engine]:
+        return list({id(plan.engine): plan.engine for plan in self._plans.values()}.values())
+
+    def give_up_exact(self, error: Unsuitable) -> None:
+        self._unsuitable.add(error.args[0])
+        self._plans = {key: plan for key, plan in self._plans.items() if key[0] != error.args[0]}
+
+    def _shared(self, key: object, make: Callable[[], Engine]) -> Engine:
+        if key not in self._engines:
+            self._engines[key] = make()
+        return self._engines[key]
+
+    def factors(self, integrand: Integrand) -> list[Factor] | None:
+        """The independent parts of the sample that the integrand reads, if counts of rows can stand in for it."""
+        if any("order" in node.traits for node in (integrand.answer, *integrand.task.inputs)):
+            return None
+        view = _view(integrand)
+        if view not in self._factors:
+            self._factors[view] = factorise(list(view), self.problem.reference, as_trials=True)
+        return self._factors[view]
+
+    def _exact(self, integrand: Integrand) -> Engine | str:
+        """An engine, or why there is none."""
+        if "rng" in integrand.answer.traits:
+            return "it is random"
+        if integrand.draws_members:
+            return "the members of the population are too many to list"
+        if integrand.key in self._unsuitable:
+            return "its integral does not converge, so its risk may be infinite"
+        most, draws = _MOST_SECONDS[self.method], draws_of(integrand.variables)
+        factors = self.factors(integrand)
+        seconds = 0 if factors is None else cost.total_seconds(factors, integrand, self._states)
+        # On finite rows 'exact' stands for the sum over samples, so it refuses one that is too large.
+        refused = self.method == "exact" and seconds > most
+        if not refused and (from_moments := self._moments.engine(integrand, factors, most)) is not None:
+            return from_moments
+        if factors is not None:
+            apart = (
+                independent_arms(integrand, factors)
+                if seconds > 0.5 and not self.problem.needs_quantiles
+                else None
+            )
+            if apart and self._states * apart.seconds(integrand, Effort()) < min(seconds, most / 30):
+                return apart
+            if seconds <= most:
+                return self._shared(("counts", _view(integrand)), lambda: CountsEngine(factors))
+            cells = sum(factor.log_cells for factor in factors) / math.log(10)
+            return f"it has about {10 ** (cells % 1):.2f}e+{int(cells)} distinct samples, which is too many"
+        if {"plugin rows", "order"} <= integrand.answer.traits:
+            return "it calls a plugin that does not promise order_invariant=True"
+        if enumeration.integrals(draws) <= enumeration.MOST_INTEGRALS:
+            engine = self._shared("integration", lambda: IntegrationEngine(self.problem.reference))
+            # Discrete draws beside the integrals are summed in a Python loop.
+            loops = integration.branches(draws, self.problem.reference)
+            if loops * 0.3 + self._states * engine.seconds(integrand, Effort()) <= most:
+                return engine
+            return "its sample has too many values to sum and integrate over"
+        if all(map(enumeration.is_discrete, draws)):
+            return (
+                "its rows take too many values"
+                if "order" not in integrand.answer.traits
+                else "it may depend on the order of the rows"
+            )
+        return f"its sample holds more than {enumeration.MOST_INTEGRALS} continuous numbers"
+
+    def _simulation(self, integrand: Integrand) -> Engine:
+        blocks = [
+            f for f in self.factors(integrand) or () if f.block.count is not None and f.successes is None
+        ]
+        # Counts cost about as much to draw as 30 rows for each kind of row; two kinds have a faster way.
+        factors = [f for f in blocks if len(f.atoms) <= 2 or f.rows > 30 * len(f.atoms)]
+        counted = (
+            {factor.block for factor in factors} if "plugin rows" not in integrand.answer.traits else set()
+        )
+        for draw in draws_of(integrand.variables):
+            if draw.detail.block not in counted and math.prod(draw.full_shape) > limits.SAMPLE_NUMBERS:
+                raise draw.span.error(
+                    f"the {integrand.subject} needs whole samples, and one may hold {limits.SAMPLE_NUMBERS:,} numbers at most"
+                )
+        factors = [factor for factor in factors if factor.block in counted]
+        python = min(python_seconds(integrand.answer), LEARNER_SECONDS)
+        key = ("simulation", _view(integrand) if factors else None, python > 0, python == LEARNER_SECONDS)
+        return self._shared(key, lambda: SimulationEngine(self.problem.variables, factors, python))
+
+
+def _view(integrand: Integrand) -> tuple[Node, ...]:
+    """The variables that an integrand reads. Whether one is missing comes with it anyway."""
+    implied = {variable.present for variable in integrand.variables}
+    return tuple(variable for variable in integrand.variables if variable not in implied)
