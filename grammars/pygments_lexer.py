@@ -5,7 +5,7 @@ from pygments.formatters.html import HtmlFormatter
 from pygments.lexer import RegexLexer, bygroups, words
 from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, String, Whitespace
 
-from sdtframe.language.tokens import KEYWORDS, ONLY_AT_LINE_START, ONLY_IN_STAGES
+from sdtframe.language.tokens import CLAUSES, KEYWORDS, ONLY_AT_LINE_START, ONLY_IN_STAGES
 
 _NAME = r"[^\W\d]\w*"
 _PLAIN_INSIDE_A_LINE = (*ONLY_AT_LINE_START, *ONLY_IN_STAGES)
@@ -26,6 +26,10 @@ class SdtLexer(RegexLexer):
                 bygroups(Punctuation, Whitespace, Keyword),
             ),
             (r"(hidden)([ \t]+)(carry)(?=[ \t]+\w)", bygroups(Keyword, Whitespace, Keyword)),
+            (
+                rf"(?<=[\w)\]])([ \t]+)({'|'.join(CLAUSES)})(?=[ \t]+[\w(])",
+                bygroups(Whitespace, Keyword),
+            ),
             (words([word for word in KEYWORDS if word not in _PLAIN_INSIDE_A_LINE], suffix=r"\b"), Keyword),
             (rf"{_NAME}(?=\()", Name.Function),
             (_NAME, Name),

@@ -23,11 +23,13 @@ _FORMS = {
     "population": "population { y ~ bernoulli(p) }",
     "predict": "predict y given x",
     "estimate": "estimate p",
+    "interval": "interval p at 0.95",
     "choose": "choose { treat: welfare p }, with one action a line",
     "loss": "loss squared",
     "predictor": "predictor average = mean(y)",
     "oracle": "oracle truth = p",
     "report": "report responses = count(y)",
+    "subject": "subject to rejects <= 0.05 where p <= 0.2",
     "criterion": "criterion minimax_regret",
 }
 _CHARACTERS = {
@@ -51,6 +53,8 @@ _CHARACTERS = {
 }
 _EXPECTED = {
     "IN": "'in'",
+    "TO": "'to'",
+    "_AT_LEVEL": "'at'",
     "EQUAL": "'='",
     "TILDE": "'~'",
     "THEN": "'then'",
@@ -109,6 +113,8 @@ def for_token(token: Token, before: list[Token], expected: set[str]) -> tuple[To
         and token.column == previous.end_column
     ):
         return token, f"expected an operator before '{token}'", "Write a product with '*', as in 2 * x."
+    if statement == "subject" and expected == {"COMPARE"}:
+        return token, "a constraint compares one report, by its name, with a number", form
     if token == "," and "RBRACE" in expected:
         return token, "a block has one entry a line", "Start a new line, or separate entries with ';'."
     if token == "," and "RPAR" in expected and statement in ("state", "design"):

@@ -23,11 +23,13 @@ STATEMENTS = [
     "population",
     "predict",
     "estimate",
+    "interval",
     "choose",
     "loss",
     "predictor",
     "oracle",
     "report",
+    "subject",
     "criterion",
 ]
 KEYWORDS = (
@@ -37,8 +39,11 @@ KEYWORDS = (
 )
 
 # These are keywords only where they start a statement, or a line of `stages`, and plain names elsewhere.
-ONLY_AT_LINE_START = ("data", "report", "stages", "cost")
+ONLY_AT_LINE_START = ("data", "report", "stages", "cost", "interval", "subject")
 ONLY_IN_STAGES = {"carry": "NAME", "next": "NAME", "stop": "WHEN"}  # with the token that follows
+# These are keywords only in one statement, where a name could not stand: after a value, or the opening word.
+CLAUSES = {"to": "SUBJECT", "where": "SUBJECT", "at": "INTERVAL"}
+_ENDS_A_VALUE = ("NAME", "NUMBER", "STRING", "RPAR", "RSQB")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
@@ -51,7 +56,7 @@ class Lines(PostLex):
     def process(self, stream: Iterator[Token]) -> Iterator[Token]:
         tokens = list(stream)
         opened: list[tuple[Token, bool]] = []  # each open bracket, and whether lines continue inside it
-        previous = Token("_NL", "\n")
+        previous = statement = Token("_NL", "\n")
         for token, following in zip(tokens, [*tokens[1:], previous], strict=False):
             continues = bool(opened) and opened[-1][1]
             if token.type == "_NL" and continues:
@@ -69,10 +74,15 @@ class Lines(PostLex):
                 if _CLOSERS[opened[-1][0]] != token:
                     raise _unclosed(opened[-1][0])
                 opened.pop()
+            elif token in CLAUSES:
+                follows = previous.type in (("SUBJECT",) if token == "to" else _ENDS_A_VALUE)
+                if opened or not follows or statement.type != CLAUSES[token]:
+                    token = token.update(type="NAME")
             elif token in KEYWORDS and _is_name(token, previous, following, opened):
                 token = token.update(type="NAME")
             elif opened and previous.type == "_NL" and token in STATEMENTS and following.type == "NAME":
                 raise _unclosed(opened[-1][0])
+            statement = token if previous.type == "_NL" else statement
             previous = token
             yield token
         if opened:

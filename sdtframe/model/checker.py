@@ -18,15 +18,26 @@ from sdtframe.model import losses, repeats
 from sdtframe.model.arguments import bind_named
 from sdtframe.model.blocks import POPULATION, BlockChecker, Rows
 from sdtframe.model.calls import check_call
+from sdtframe.model.constraints import check_constraint, check_interval, named
 from sdtframe.model.criteria import named_criterion
 from sdtframe.model.expressions import Context, Scope
+from sdtframe.model.focus import measured
 from sdtframe.model.names import Names
 from sdtframe.model.population import Members, Population
-from sdtframe.model.problem import DEFAULT_PRIOR, CriterionUse, Problem, Rule, Unknown, reference_states
+from sdtframe.model.problem import (
+    DEFAULT_PRIOR,
+    Constraint,
+    CriterionUse,
+    Problem,
+    Report,
+    Rule,
+    Unknown,
+    reference_states,
+)
 from sdtframe.model.reports import check_report
 from sdtframe.model.rules import check_rules
 from sdtframe.model.settings import Settings
-from sdtframe.model.tasks import Choose, Guess, Task
+from sdtframe.model.tasks import Choose, Guess, Interval, Task
 from sdtframe.model.unknowns import check_unknown, finite_set, is_interval
 from sdtframe.plugin.registry import Registry
 
@@ -63,6 +74,8 @@ class Checker:
         self.task_statement: Syntax | None = None
         self.target: Node | None = None
         self.choice: Choose | None = None
+        self.reports: list[Report] = []
+        self.subject_to: list[Constraint] = []
         self.criteria: list[CriterionUse] = []
         self.deferred: list[tuple[Syntax, Scope]] = []
 
@@ -233,7 +246,8 @@ class Checker:
         if self.task_statement is not None:
             line = self.task_statement.span.line
             raise statement.span.error(
-                f"the task is already set on line {line}", "A model has one predict, estimate or choose."
+                f"the task is already set on line {line}",
+                "A model has one predict, estimate, interval or choose.",
             )
         self.task_statement = statement
 
@@ -285,6 +299,16 @@ class Checker:
         arithmetic.numbers(self.target)
         if 0 in self.target.full_shape:
             raise body.span.error("there is nothing to estimate: this has no elements")
+
+    def _interval(self, statement: Syntax, *_: Syntax) -> None:
+        self._set_task(statement)
+        self.target, coverage, constraint = check_interval(self.scope, statement)
+        self.names.declare_report(Syntax("NAME", statement.span, coverage.name))
+        self.reports.append(coverage)
+        self.subject_to.append(constraint)
+
+    def _subject(self, statement: Syntax, *_: Syntax) -> None:
+        self.subject_to.append(check_constraint(self.scope, statement, self._of_state))
 
     def _choose(self, statement: Syntax, given: Syntax | None, *lines: Syntax) -> None:
         self._set_task(statement)
@@ -347,7 +371,7 @@ class Checker:
         stated = [(s, scope) for s, scope in self.deferred if s.kind.startswith("loss")]
         if self.task_statement is None:
             raise SdtError(
-                f"{self.file}: the model has no task. Add a line with predict, estimate or choose."
+                f"{self.file}: the model has no task. Add a line with predict, estimate, interval or choose."
             )
         if len(stated) > (self.choice is None):
             problem = (
@@ -357,6 +381,10 @@ class Checker:
         if self.choice is not None:
             return self.choice
         assert self.target is not None
+        if self.task_statement.kind == "interval":
+            if stated:
+                raise stated[0][0].span.error("the loss of an interval is its length", "Remove this line.")
+            return Interval(self.target)
         span = self.task_statement.span
         default = Syntax("loss", span, "", (None, Syntax("NAME", span, losses.DEFAULT_LOSS)))
         statement, scope = stated[0] if stated else (default, self.scope)
@@ -374,7 +402,7 @@ class Checker:
     def _problem(self) -> Problem:
         task = self._task()
         rules: list[Rule] = []
-        reports = []
+        reports = self.reports
         for statement, scope in self.deferred:
             if statement.kind in ("predictor", "oracle"):
                 self.names.declare_label(statement.children[0])
@@ -384,12 +412,18 @@ class Checker:
             elif statement.kind == "report":
                 self.names.declare_report(statement.children[0])
                 reports.append(check_report(scope, statement, task))
-        for report in reports:
-            for rule in rules:
-                report.nodes(rule.answer)
         known = self.scope.context.registry.criteria
         criteria = self.criteria or [CriterionUse(known[DEFAULT_CRITERION], {}, DEFAULT_CRITERION)]
         sampled = [variable for sample in self.samples for variable in sample.variables.values()]
-        return Problem(
+        problem = Problem(
             self.design, self.unknowns, self.constraints, self.priors, task, rules, reports, criteria, sampled
         )
+        for report, rule in itertools.product(reports, rules):
+            problem.report_nodes(report, rule)
+        problem.subject_to = named(self.subject_to, reports)
+        for constraint in problem.subject_to:
+            try:
+                measured(problem, constraint.measure, rules)
+            except SdtError as error:
+                raise constraint.span.error(str(error)) from None
+        return problem

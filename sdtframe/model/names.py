@@ -49,6 +49,9 @@ class Names:
         self._reports: dict[str, int] = {}
         self._by_design: set[str] = set()
         self._output = OUTPUT_NAMES | {f"data_{s.children[0].text}" for s in statements if s.kind == "data"}
+        if constrained := [s for s in statements if s.kind in ("subject", "interval")]:
+            measures = (s.children[0].text if s.kind == "subject" else "coverage" for s in constrained)
+            self._output |= {"eligible", "eligibility", "constraint", *(f"worst_{name}" for name in measures)}
         self.defined_on: dict[str, int] = {}
         for statement in statements:
             for part in (statement, *statement.children):

@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from sdtframe.errors import Span
+from sdtframe.graph.arithmetic import constant
 from sdtframe.graph.node import Node
-from sdtframe.model.tasks import Integrand, Task
+from sdtframe.graph.variables import state
+from sdtframe.model.tasks import Integrand, Statistic, Task
 from sdtframe.numerics.arrays import Array, spread
 from sdtframe.plugin.offers import Criterion
 from sdtframe.plugin.region import Region
@@ -51,6 +53,8 @@ class Rule:
     intervals: dict[str, tuple[float, float]] = field(default_factory=dict)  # the parameters to tune
     # For a predictor to tune: the answer at given values. An oracle reads them as extra columns of the state.
     member: Callable[[dict[str, float]], Node] | None = None
+    # Where `answer` is a report on an oracle: what the oracle's parameters minimise.
+    tuned_by: Integrand | None = None
 
 
 @dataclass(frozen=True)
@@ -58,10 +62,26 @@ class Report:
     """A statistic to record for each predictor, as one node for each of `labels` or a single one."""
 
     name: str
-    nodes: Callable[[Node], list[Node]]
+    nodes: Callable[
+        ..., list[Node]
+    ]  # from an answer, and the predictor's values of `parameters` if there are any
     labels: tuple[str, ...] = ()
     variance: bool = False  # record the variance of the nodes, and not their mean
     per_member: bool = False  # it reads the outcome's distribution, which varies with the member
+    parameters: frozenset[str] = frozenset()  # of predictors, that it reads
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """A `subject to` statement: sign × (measure − bound) ≤ 0 in every state that meets `where`."""
+
+    measure: str  # a report, "risk" or "regret"
+    sign: int
+    bound: float
+    where: Node | None
+    label: str  # as typed
+    span: Span
+    name: str = ""  # of its worst value in a verdict
 
 
 @dataclass(frozen=True)
@@ -85,6 +105,7 @@ class Problem:
     reports: list[Report]
     criteria: list[CriterionUse]
     variables: list[Node]  # of all sample blocks
+    subject_to: list[Constraint] = field(default_factory=list, kw_only=True)
 
     @cached_property
     def reference(self) -> Array:
@@ -100,9 +121,24 @@ class Problem:
         return False
 
     def integrand(self, rule: Rule) -> Integrand:
-        return Integrand(
-            f"{'oracle' if rule.is_oracle else 'predictor'} '{rule.label}'", self.task, rule.answer
-        )
+        subject = f"{'oracle' if rule.is_oracle else 'predictor'} '{rule.label}'"
+        if isinstance(self.task, Statistic) and self.task.name:
+            subject = f"report {self.task.name} of the {subject}"
+        return Integrand(subject, self.task, self.task.judged(rule.answer))
+
+    def report_nodes(self, report: Report, rule: Rule) -> list[Node]:
+        """One for each element; none if the report reads a parameter that the rule does not have."""
+        if not report.parameters:
+            return report.nodes(rule.answer)
+        span = rule.answer.span
+        values = {name: constant(value, span) for name, value in rule.parameters.items()}
+        for column, (name, ends) in enumerate(rule.intervals.items(), len(box(self.unknowns)[0])):
+            values[name] = (
+                state(name, np.asarray(column), span) if rule.is_oracle else constant(np.mean(ends), span)
+            )
+        if not report.parameters <= values.keys():
+            return []
+        return report.nodes(rule.answer, {name: values[name] for name in report.parameters})
 
     def loss_nodes(self) -> list[Node]:
         """Everything through which the state reaches a loss."""

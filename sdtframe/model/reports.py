@@ -35,13 +35,13 @@ def check_report(scope: Scope, statement: Syntax, task: Task) -> Report:
     if body is None:
         return _diagnostic(name, task, tuple(scope.context.given.values()))
 
-    def nodes(answer: Node) -> list[Node]:
+    def nodes(answer: Node, parameters: dict[str, Node] | None = None) -> list[Node]:
         scope.context.work = 0
         if isinstance(task, Choose):  # the vector of probabilities, indexed by position
             answer = vectors.stack(
                 [actions.probability(answer, k) for k in range(len(task.actions))], body.span
             )
-        node = scope.with_names({"answer": answer}).number(body)
+        node = scope.with_names({**(parameters or {}), "answer": answer}).number(body)
         if node.rows is not None or len(node.shape) > 1 or not node.size:
             raise body.span.error(
                 f"a report is a number or a vector, and this is {describe_type(node)}",
@@ -49,7 +49,18 @@ def check_report(scope: Scope, statement: Syntax, task: Task) -> Report:
             )
         return _elements(node)
 
-    return Report(name.text, nodes)
+    return Report(name.text, nodes, parameters=_parameters_in(scope, body))
+
+
+def _parameters_in(scope: Scope, body: Syntax) -> frozenset[str]:
+    """The names in `body` that only the head of a predictor defines."""
+    heads = (part for statement in scope.context.statements for part in statement.walk())
+    declared = {part.children[0].text for part in heads if part.kind == "parameter"}
+    parts = list(body.walk())
+    labels = {id(part.children[0]) for part in parts if part.kind in ("call", "keyword")}
+    counters = {part.children[1].text for part in parts if part.kind == "comprehension"}
+    used = {part.text for part in parts if part.kind == "NAME" and id(part) not in labels}
+    return frozenset(used & declared - counters - scope.names.keys())
 
 
 def _elements(node: Node) -> list[Node]:
@@ -77,10 +88,14 @@ def _diagnostic(name: Syntax, task: Task, given: tuple[Node, ...]) -> Report:
         if name.text == "actions":
             return Report("actions", shares, task.actions)
         return Report("error", lambda answer: [_dot(shares(answer), worse, span)])
-    assert isinstance(task, Guess)
-    target = task.target
-    if target.rows is not None or len(target.shape) > 1 or name.text == "actions":
+    if (
+        not isinstance(task, Guess)
+        or task.target.rows
+        or len(task.target.shape) > 1
+        or name.text == "actions"
+    ):
         raise span.error(f"'report {name.text}' does not apply to this task")
+    target = task.target
     truth = target
     if task.population is not None:
         truth = Node(_outcome_mean, (*task.population.drivers, *given), span, _Of(task), target.shape)

@@ -15,7 +15,7 @@ from sdtframe.graph.node import Node
 from sdtframe.language.syntax import Syntax
 from sdtframe.model.expressions import Scope
 from sdtframe.model.problem import Rule
-from sdtframe.model.tasks import Choose, Guess, Task
+from sdtframe.model.tasks import Choose, Guess, Interval, Task
 from sdtframe.model.unknowns import finite_set, interval, is_interval
 
 _MOST_TUNED = 8
@@ -102,6 +102,11 @@ def _fitted(node: Node, task: Task, span: Span) -> Node:
             raise span.error(
                 f"under choose, a predictor gives an action, and this is {describe_type(node)}", advice
             )
+        return node
+    if isinstance(task, Interval):
+        if node.kind != "number" or node.rows is not None or node.shape != (2,):
+            problem = f"under interval, a predictor gives two ends, and this is {describe_type(node)}"
+            raise span.error(problem, "Write [lower, upper].")
         return node
     assert isinstance(task, Guess)
     arithmetic.numbers(node)

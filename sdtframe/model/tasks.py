@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from sdtframe.errors import ModelError, describe
+from sdtframe.graph import arithmetic, vectors
 from sdtframe.graph.frame import Frame, core_shape, lift, widen
 from sdtframe.graph.node import Node, leaves_of
 from sdtframe.graph.variables import state_words
@@ -34,6 +35,10 @@ class Task:
     def unusable(self, frame: Frame, answer: Node) -> Array:
         """Where the answer is a failure, with the member axis not yet averaged."""
         return _anywhere(frame, answer, ~np.isfinite(frame.filled(answer)))
+
+    def judged(self, answer: Node) -> Node:
+        """What the other methods get in place of a predictor's answer."""
+        return answer
 
     def regret(self, frame: Frame, answer: Node) -> Array:
         raise NotImplementedError
@@ -225,8 +230,8 @@ class Statistic(Task):
 
     has_features = True
 
-    def __init__(self, population: Members | None) -> None:
-        self.population = population
+    def __init__(self, population: Members | None, name: str = "") -> None:
+        self.population, self.name = population, name
         self.inputs = () if population is None else tuple(population.reads)
 
     def regret(self, frame: Frame, answer: Node) -> Array:
@@ -237,6 +242,20 @@ class Statistic(Task):
 
     def regret_from(self, frame: Frame, expected: list[Array], centre: Array) -> Array:
         return self.over_members(frame, expected[0])
+
+
+class Interval(Statistic):
+    """`interval`: the answer is [lower, upper], and the loss its length. Crossed ends make an empty interval."""
+
+    def __init__(self, covered: Node) -> None:
+        super().__init__(None)
+        self.covered = covered
+
+    def judged(self, answer: Node) -> Node:
+        span = answer.span
+        ends = [vectors.take(answer, np.asarray(end), 0, span) for end in (1, 0)]
+        sides = [arithmetic.add(ends, [1, -1], span), arithmetic.constant(0, span)]
+        return arithmetic.elementwise(arithmetic.highest, sides, span)
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ def record_reports(risk: RiskFunction, rules: Sequence[Rule], points: Array) -> 
 
     def expectations(report: Report, nodes: list[list[Node]]) -> tuple[Array, Array]:
         """state × rule × element."""
-        value, se = np.zeros((2, len(points), len(rules), max(map(len, nodes))))
+        value, se = np.full((2, len(points), len(rules), max(1, *map(len, nodes))), np.nan)
         for own in {id(own): own for own in states}.values():
             places = [(k, e) for k in range(len(rules)) if states[k] is own for e in range(len(nodes[k]))]
             integrands: dict[Node, Integrand] = {}
@@ -42,7 +42,7 @@ def record_reports(risk: RiskFunction, rules: Sequence[Rule], points: Array) -> 
 
     recorded = {}
     for report in problem.reports:
-        nodes = [report.nodes(rule.answer) for rule in rules]
+        nodes = [problem.report_nodes(report, rule) for rule in rules]
         value, se = expectations(report, nodes)
         if report.variance:
             squares, se_of_squares = expectations(report, [[_square(node) for node in own] for own in nodes])

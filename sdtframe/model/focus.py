@@ -1,0 +1,108 @@
+"""A problem cut down to one measure and part of its states.
+
+A report is the risk of another task, whose loss is the report's expression, and a condition is one more
+`require`. So whatever finds the largest risk finds a test's size, or an interval's lowest coverage.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from sdtframe.errors import SdtError, suggest
+from sdtframe.graph import logic
+from sdtframe.graph.arithmetic import function_of
+from sdtframe.graph.node import Node
+from sdtframe.model.problem import Problem, Report, Rule
+from sdtframe.model.tasks import Statistic
+
+LOSS_MEASURES = ("regret", "risk")
+# Whether `state ? constant` bounds the state from below, and from above.
+_SIDES = {
+    logic.at_most: (False, True),
+    logic.less: (False, True),
+    logic.at_least: (True, False),
+    logic.greater: (True, False),
+    logic.equal: (True, True),
+}
+
+
+def report_named(problem: Problem, measure: str) -> Report:
+    reports = {report.name: report for report in problem.reports}
+    if not isinstance(measure, str) or measure not in reports:
+        advice = suggest(str(measure), [*LOSS_MEASURES, *reports])
+        raise SdtError(f"the measure '{measure}' is not a report, nor risk or regret. {advice}".strip())
+    return reports[measure]
+
+
+def measured(problem: Problem, measure: str, rules: Sequence[Rule]) -> list[Rule]:
+    """Each rule with the report's expression for its answer; as it is, if the measure is risk or regret."""
+    if measure in LOSS_MEASURES:
+        return list(rules)
+    report, result = report_named(problem, measure), []
+    for rule in rules:
+        nodes = problem.report_nodes(report, rule)
+        if len(nodes) > 1:
+            raise SdtError(
+                f"the report '{measure}' has {len(nodes)} elements, and a measure is one number. "
+                "Report the one that you mean, as in: report second = answer[1]"
+            )
+        if not nodes:
+            lacking = ", ".join(sorted(report.parameters - {*rule.parameters, *rule.intervals}))
+            raise SdtError(f"the report '{measure}' reads a parameter that '{rule.label}' lacks: {lacking}")
+        if rule.is_oracle and rule.intervals:
+            result.append(replace(rule, answer=nodes[0], tuned_by=problem.integrand(rule)))
+        else:
+            result.append(replace(rule, answer=nodes[0], intervals={}, member=None))
+    return result
+
+
+def focus(problem: Problem, measure: str, where: Node | None = None) -> Problem:
+    """The problem whose risk is `measure`, or whose regret is, on the states that meet `where`."""
+    rules, task = measured(problem, measure, problem.rules), problem.task
+    if measure not in LOSS_MEASURES:
+        report = report_named(problem, measure)
+        per_member = report.per_member or any("new" in rule.answer.roles for rule in rules)
+        task = Statistic(problem.task.population if per_member else None, measure)
+    problem = replace(problem, task=task, rules=rules, reports=[], criteria=[], subject_to=[])
+    for condition in _conjuncts(where) if where is not None else ():
+        problem = _narrowed(problem, condition)
+    return problem
+
+
+def _conjuncts(node: Node) -> Iterator[Node]:
+    if function_of(node) is logic.both and not node.shape:
+        for part in node.args:
+            yield from _conjuncts(part)
+    else:
+        yield node
+
+
+def _narrowed(problem: Problem, condition: Node) -> Problem:
+    """A comparison of one unknown with a number moves the ends of its range: so p == 0.2 is met exactly."""
+    required = replace(problem, constraints=[*problem.constraints, condition])
+    if (function := function_of(condition)) not in _SIDES or condition.shape or condition.present is not None:
+        return required
+    (state, number), (below, above) = condition.args, _SIDES[function]
+    if state.is_constant:
+        state, number, below, above = number, state, above, below
+    if state.variable is None or not number.is_constant:
+        return required
+    (column,) = state.variable.columns
+    place, unknown = next((k, u) for k, u in enumerate(problem.unknowns) if column < u.columns.stop)
+    # Fixing an unknown would tell a Bayesian about those on which its prior depends.
+    informs = any(
+        prior[unknown.name].coordinates for prior in problem.priors.values() if unknown.name in prior
+    )
+    lower, upper, element = unknown.lower.copy(), unknown.upper.copy(), column - unknown.columns.start
+    if below:
+        lower[element] = max(lower[element], number.value)
+    if above:
+        upper[element] = min(upper[element], number.value)
+    if unknown.values is not None or unknown.region is not None or not lower[element] <= upper[element]:
+        return required
+    if informs and lower[element] == upper[element]:
+        return required
+    unknowns = list(problem.unknowns)
+    unknowns[place] = replace(unknown, lower=lower, upper=upper)
+    return replace(required if function in (logic.less, logic.greater) else problem, unknowns=unknowns)
