@@ -234,6 +234,16 @@ class Weights:
             result[split] = np.vecdot(partial.take(slant, 1), across).T
         return result
 
+    def transposed(self, weights: Array) -> Array:
+        """(state × anything) → (cell × anything)."""
+        if self.split is None:
+            return self.table.T @ weights
+        across = weights[self.split].T[:, :, None] * self.across
+        result = (self.along[self.slant].T @ across * self.rest).reshape(weights.shape[1], -1).T
+        if self.edge is not None:
+            result[self.edge] += self.table.T @ weights[~self.split]
+        return result
+
 
 class Lattice(Lasting):
     """All samples of a factor, in tiles of at most `most` cells."""
@@ -289,6 +299,11 @@ class Lattice(Lasting):
         if self.factor.block.count is None:
             return float(high[0] - low[0] + 1)
         return self._size((high - low + 1)[:-1], self.rows - low[:-1].sum())
+
+    def every(self) -> Cells:
+        """The cells of all tiles."""
+        tiles = map(self.cells, range(len(self.boxes)))
+        return Cells(np.concatenate([t.counts if t.valid is None else t.counts[t.valid] for t in tiles]))
 
     def cells(self, tile: int) -> Cells:
         cells = self._cells.get(tile)

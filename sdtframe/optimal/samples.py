@@ -17,6 +17,7 @@ import numpy as np
 
 from sdtframe.errors import SdtError
 from sdtframe.experiment.finite import Cells, Factor, Lattice, factorise
+from sdtframe.experiment.joint import cell_frame
 from sdtframe.graph import actions, calls, enumeration, reductions, variables
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Node, draws_of, leaves_of
@@ -29,7 +30,6 @@ from sdtframe.optimal.line import Line
 from sdtframe.optimal.stakes import answer_shape, is_quadratic, stakes_of
 from sdtframe.optimal.table import Table
 from sdtframe.plugin.offers import Predictor
-from sdtframe.risk.counts.tiles import cell_frame
 from sdtframe.risk.engine import distinct_laws
 
 MOST_ANSWERS = 2_000_000

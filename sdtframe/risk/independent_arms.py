@@ -18,25 +18,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from sdtframe.experiment.finite import Cells, Factor, Lattice
+from sdtframe.experiment.joint import Laws, cell_frame
 from sdtframe.graph import actions
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Node
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.arrays import Array, chunks
 from sdtframe.numerics.rounding import exceeds
-from sdtframe.risk.counts.tiles import cell_frame
 from sdtframe.risk.engine import Effort, Estimate, Request, Unsuitable, measures
 from sdtframe.runtime.jobs import Job, Run
 
 _MOST_ENTRIES = 8_000_000  # of the tables
 _NUMBERS_AT_ONCE = 2**17
 _JOB_SECONDS = 0.03
-
-
-def _all_cells(factor: Factor) -> Cells:
-    lattice = Lattice(factor, _MOST_ENTRIES)
-    tiles = [lattice.cells(tile) for tile in range(len(lattice.boxes))]
-    return Cells(np.concatenate([t.counts if t.valid is None else t.counts[t.valid] for t in tiles]))
 
 
 def _reads(node: Node, factor: Factor) -> bool:
@@ -89,10 +83,9 @@ class IndependentArmsEngine:
 
     def _chances(self, positions: Sequence[int], points: Array) -> Array:
         """state × joint sample of some factors."""
-        joint = np.ones((len(points), 1))
-        for k in positions:
-            table = self.cells[k].table(self.factors[k].probabilities(points))
-            joint = (joint[:, :, None] * table[:, None]).reshape(len(points), -1)
+        joint = Laws.of([self.factors[k] for k in positions], points).joint(
+            [self.cells[k] for k in positions]
+        )
         return joint / joint.sum(1, keepdims=True)
 
     def _wins(self, shared: Array, *own: Array) -> Array:
@@ -142,5 +135,7 @@ def independent_arms(score: Integrand, factors: list[Factor]) -> IndependentArms
     largest = max(sum(factors[k].log_cells for k in (*shared, *positions)) for positions in own)
     if sum(map(bool, own)) < 2 or largest > math.log(_MOST_ENTRIES / len(own)):
         return None
-    engine = IndependentArmsEngine(factors, list(map(_all_cells, factors)), [shared, *own])
+    engine = IndependentArmsEngine(
+        factors, [Lattice(f, _MOST_ENTRIES).every() for f in factors], [shared, *own]
+    )
     return engine if engine.tabulate(score) else None

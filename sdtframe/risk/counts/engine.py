@@ -11,22 +11,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from sdtframe.experiment.finite import Cells, Factor, Lattice
+from sdtframe.experiment.joint import Laws, Tile, cell_frame, touched_tiles
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.model.tasks import Integrand, Task
 from sdtframe.numerics.arrays import Array, as_slice, chunks, numeric
 from sdtframe.risk.counts.cost import cell_seconds, state_seconds
 from sdtframe.risk.counts.statewise import statewise
 from sdtframe.risk.counts.tile_sums import CACHE_BYTES, Tables, TileWork, sum_tiles
-from sdtframe.risk.counts.tiles import (
-    Laws,
-    Tile,
-    cell_frame,
-    failing_samples,
-    in_turn,
-    private_nodes,
-    refuse_if_possible,
-    touched_tiles,
-)
+from sdtframe.risk.counts.tiles import failing_samples, in_turn, private_nodes, refuse_if_possible
 from sdtframe.risk.engine import Effort, Estimate, Request, distinct_laws, measures
 from sdtframe.runtime.jobs import Job, Run
 
@@ -76,11 +68,7 @@ class CountsEngine:
         return max(1e-6, state_seconds(self.factors, integrand) / shared)
 
     def laws(self, points: Array) -> Laws:
-        distinct = [distinct_laws(points, factor.coordinates) for factor in self.factors]
-        probabilities = [
-            f.probabilities(states) for f, (states, _) in zip(self.factors, distinct, strict=True)
-        ]
-        return Laws(points, probabilities, [kind for _, kind in distinct])
+        return Laws.of(self.factors, points)
 
     def estimate(self, request: Request, run: Run) -> list[Estimate]:
         listed = sum(len(factor.atoms) for factor in self.factors)

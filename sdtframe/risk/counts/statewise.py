@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from sdtframe.experiment.finite import Cells, Factor, Lattice
+from sdtframe.experiment.joint import Laws, Tile, cell_frame, touched_tiles
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.arrays import Array, chunks
-from sdtframe.risk.counts.tiles import Laws, Tile, cell_frame, touched_tiles
 from sdtframe.risk.engine import measures, weighted_quantiles
 from sdtframe.risk.failures import failure
 
@@ -86,19 +86,11 @@ def _losses(
         values = np.broadcast_to(
             measures(task.regret(frame, integrand.answer), task.oracle_risk(frame)), (*sizes, len(rows), 1, 2)
         )
-        weights = _joint(cells, own, Cells.table)
+        weights = own.joint(cells).T
         if bad.any() or not np.isfinite(values.sum()):
-            possible = _joint(cells, own, Cells.possible)[..., None] > 0
+            possible = own.joint(cells, Cells.possible).T.reshape(*sizes, -1, 1) > 0
             if (bad := (bad | np.isnan(values).any(-1)) & possible).any():
                 frame.values.pop(integrand.answer.key)
                 raise failure(frame, integrand, bad)
             values = np.where(possible[..., None], values, 0)
-        yield rows, values.reshape(-1, len(rows), 2), weights.reshape(-1, len(rows))
-
-
-def _joint(cells: Sequence[Cells], laws: Laws, table: Any) -> Array:
-    """cells… × state."""
-    joint = np.ones(len(laws.points))
-    for part, probabilities, kind in zip(cells, laws.probabilities, laws.kinds, strict=True):
-        joint = joint[..., None, :] * table(part, probabilities)[kind].T
-    return joint
+        yield rows, values.reshape(-1, len(rows), 2), weights

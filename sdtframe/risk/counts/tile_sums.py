@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sdtframe.experiment.finite import Cells, Lattice
+from sdtframe.experiment.joint import Experiment, Laws, Tile, cell_frame
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.arrays import Array, as_slice
-from sdtframe.risk.counts.tiles import Expectation, Laws, Tabulated, Tile, cell_frame, private_nodes, tabulate
+from sdtframe.risk.counts.tiles import Tabulated, averaged, averaged_together, private_nodes, tabulate
 
 CACHE_BYTES = 300 * 2**20
 
@@ -78,9 +79,9 @@ def sum_tiles(work: TileWork, tables: dict[Place, Tabulated]) -> TileSums:
     private: list[list[str]] = []
     for tile, rows in work.touching.items():
         cells = [lattice.cells(own) for lattice, own in zip(work.lattices, tile, strict=True)]
-        expectation = Expectation(cells, work.laws[rows]) if len(rows) else None
-        if expectation is not None:
-            result.mass[rows] += expectation.mass
+        samples = Experiment(cells, work.laws[rows]) if len(rows) else None
+        if samples is not None:
+            result.mass[rows] += samples.mass
         frame = None
         # All integrands on a small tile are one matrix product, rather than a thin one each.
         together = work.wanted is None and len(cells) == 1 and len(cells[0]) * len(work.integrands) <= 2**22
@@ -97,16 +98,16 @@ def sum_tiles(work: TileWork, tables: dict[Place, Tabulated]) -> TileSums:
                     result.failing.setdefault(index, []).extend(table.failing)
                 if table.nbytes <= room:
                     result.tables[integrand.key, tile], room = table, room - table.nbytes
-            if expectation is not None and integrand.separable:
+            if samples is not None and integrand.separable:
                 if index not in result.features:
                     count = len(result.mass if work.wanted is None else work.wanted[index])
                     result.features[index] = np.zeros((count, len(table.constant)))
                 if together:
                     waiting[index] = table
                 else:
-                    result.features[index][into] += expectation.of(table, chosen)
-        if waiting and expectation is not None:
+                    result.features[index][into] += averaged(samples, table, chosen)
+        if waiting and samples is not None:
             everywhere = as_slice(rows)
-            for index, part in zip(waiting, expectation.of_many(list(waiting.values())), strict=True):
+            for index, part in zip(waiting, averaged_together(samples, list(waiting.values())), strict=True):
                 result.features[index][everywhere] += part
     return result

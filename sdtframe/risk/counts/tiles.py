@@ -8,32 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from sdtframe.experiment.finite import Cells, Factor, Lattice, Weights
-from sdtframe.graph.frame import NO_STATE, Frame, widen
+from sdtframe.experiment.finite import Cells, Factor
+from sdtframe.experiment.joint import Experiment, Laws, cell_frame
+from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Node
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.arrays import Array, distinct_rows
 from sdtframe.risk.failures import failure
-
-Tile = tuple[int, ...]  # a tile of each factor
-
-
-def cell_frame(factors: Sequence[Factor], cells: Sequence[Cells], points: Array = NO_STATE) -> Frame:
-    """One sample axis for each factor, so that what reads one block is computed once for each of its cells."""
-    bound: dict[Node, Array] = {}
-    counts = {}
-    for position, (factor, part) in enumerate(zip(factors, cells, strict=True)):
-        batch = (len(part),) + (1,) * (len(factors) - position + 1)
-        if factor.successes is not None:
-            bound[factor.successes] = part.counts[:, 1].reshape(batch)
-        elif factor.block.count is None:
-            bound |= {
-                v: values[part.counts].reshape(batch + v.shape) for v, values in factor.atoms.values.items()
-            }
-        else:
-            bound |= factor.atoms.values
-            counts[factor.block] = part.counts[(slice(None), *(None,) * (len(batch) - 1))]
-    return Frame(points, bound, counts)
 
 
 def private_nodes(integrands: Sequence[Integrand]) -> list[list[str]]:
@@ -128,125 +109,32 @@ def failing_samples(
 def refuse_if_possible(
     factors: Sequence[Factor], sample: Sequence[Cells], integrand: Integrand, laws: Laws, rows: Array
 ) -> None:
-    possible = np.ones(len(rows), bool)
-    for cell, probabilities, kind in zip(sample, laws.probabilities, laws.kinds, strict=True):
-        possible &= cell.possible(probabilities)[kind[rows], 0]
+    possible = laws.joint(sample, Cells.possible)[rows, 0] > 0
     if possible.any():
         frame = integrand.task.enter(cell_frame(factors, sample, laws.points[rows[possible][:1]]))
         bad = integrand.task.unusable(frame, integrand.answer)
         raise failure(frame, integrand, bad if bad.any() else np.ones((), bool))
 
 
-@dataclass
-class Laws:
-    """Some states, and for each factor the distinct probabilities of its atoms among them."""
-
-    points: Array
-    probabilities: list[Array]  # for each factor: kind × atom
-    kinds: list[Array]  # for each factor: the kind of each state
-    cutoff: float = 700  # what has a probability below exp(−cutoff) may be dropped
-
-    def __getitem__(self, rows: Array) -> Laws:
-        """`rows` ascend."""
-        if len(rows) == len(self.points):
-            return self
-        probabilities, kinds = [], []
-        for table, kind in zip(self.probabilities, self.kinds, strict=True):
-            used, place = _compact(kind[rows], len(table))
-            probabilities.append(table[used])
-            kinds.append(place)
-        return Laws(self.points[rows], probabilities, kinds, self.cutoff)
+def averaged(samples: Experiment, tabulated: Tabulated, rows: Array | None) -> Array:
+    """state × feature on one tile, for all states or for `rows`."""
+    varying = None
+    if tabulated.table is not None:
+        varying = samples.expect(tabulated.table, rows)
+        if len(tabulated.varying) == len(tabulated.constant):
+            return varying
+    result = (samples.mass if rows is None else samples.mass[rows])[:, None] * tabulated.constant
+    if varying is not None:
+        result[:, tabulated.varying] = varying
+    return result
 
 
-def _compact(labels: Array, count: int) -> tuple[Array, Array]:
-    """np.unique with its inverse, for labels below `count`, without a sort where that is quicker."""
-    if count > 20 * len(labels) + 2000:
-        return np.unique(labels, return_inverse=True)
-    used = np.zeros(count, bool)
-    used[labels] = True
-    return np.flatnonzero(used), (used.cumsum() - 1)[labels]
-
-
-def touched_tiles(lattices: Sequence[Lattice], laws: Laws, cutoff: float) -> Iterator[tuple[Tile, Array]]:
-    """Each tile that matters in some state, with those states."""
-    touches = [
-        lattice.touched(p, cutoff).T.copy() for lattice, p in zip(lattices, laws.probabilities, strict=True)
-    ]
-
-    def descend(tile: Tile, rows: Array) -> Iterator[tuple[Tile, Array]]:
-        if len(tile) == len(lattices):
-            yield tile, rows
-            return
-        touch, kind = touches[len(tile)], laws.kinds[len(tile)][rows]
-        for index in np.flatnonzero(touch[:, np.unique(kind)].any(1)) if len(touch) > 1 else [0]:
-            yield from descend((*tile, int(index)), rows[touch[index][kind]])
-
-    return descend((), np.arange(len(laws.points)))
-
-
-class Expectation:
-    """Averages tables over one tile, contracting one factor at a time. States that agree so far share the work."""
-
-    def __init__(self, cells: Sequence[Cells], laws: Laws) -> None:
-        self.laws = laws
-        self.sizes = [len(part) for part in cells]
-        self.weights = [
-            Weights(part, p, not k, laws.cutoff)
-            for k, (part, p) in enumerate(zip(cells, laws.probabilities, strict=True))
-        ]
-        self.mass = np.ones(len(laws.points))
-        for weights, size, kind in zip(self.weights, self.sizes, laws.kinds, strict=True):
-            self.mass *= weights.times(np.ones((size, 1)))[kind, 0]
-
-    def of(self, tabulated: Tabulated, rows: Array | None) -> Array:
-        """state × feature, for all states or for `rows`."""
-        contracted = None
-        if tabulated.table is not None:
-            kinds = [kind if rows is None else kind[rows] for kind in self.laws.kinds]
-            contracted = self._contract(tabulated.table, kinds, rows is None)
-            if len(tabulated.varying) == len(tabulated.constant):
-                return contracted
-        result = (self.mass if rows is None else self.mass[rows])[:, None] * tabulated.constant
-        if contracted is not None:
-            result[:, tabulated.varying] = contracted
-        return result
-
-    def of_many(self, many: Sequence[Tabulated]) -> list[Array]:
-        """`of` for several tables, in all states."""
-        edges = np.cumsum([0, *(len(own.constant) for own in many)])
-        tables = [own.table for own in many if own.table is not None]
-        varying = np.concatenate([own.varying + start for own, start in zip(many, edges, strict=False)])
-        joined = Tabulated(
-            np.concatenate([own.constant for own in many]),
-            varying,
-            np.concatenate(tables) if tables else None,
-        )
-        return np.split(self.of(joined, None), edges[1:-1], axis=1)
-
-    def _contract(self, table: Array, kinds: list[Array], everyone: bool) -> Array:
-        first, *others = self.weights
-        table = table.astype(float, copy=False)
-        if not others and not everyone and len(kinds[0]) <= 32:
-            return first.times(table.T, kinds[0])
-        used, place = (None, kinds[0]) if everyone else _compact(kinds[0], first.count)
-        if not others:
-            return first.times(table.T, used)[place]
-        return np.column_stack(
-            [self._rest(first.times(f.reshape(self.sizes[0], -1), used), place, kinds) for f in table]
-        )
-
-    def _rest(self, partial: Array, place: Array, kinds: list[Array]) -> Array:
-        for weights, size, kind in zip(self.weights[1:], self.sizes[1:], kinds[1:], strict=True):
-            partial = partial.reshape(len(partial), size, -1)
-            pairs, every = place * weights.count + kind, len(partial) * weights.count
-            if partial.shape[2] == 1 and every <= 16 * len(pairs):
-                partial, place = (partial[..., 0] @ weights.table.T).reshape(-1, 1), pairs
-                continue
-            pairs, place = _compact(pairs, every)
-            if every <= 3 * len(pairs):
-                partial = (weights.table @ partial).reshape(every, -1)[pairs]
-            else:
-                partial = (weights.table[pairs % weights.count, None, :] @ partial[pairs // weights.count])[
-                    :, 0
-                ]
-        return partial[place, 0]
+def averaged_together(samples: Experiment, many: Sequence[Tabulated]) -> list[Array]:
+    """`averaged` for several tables, in all states."""
+    edges = np.cumsum([0, *(len(own.constant) for own in many)])
+    tables = [own.table for own in many if own.table is not None]
+    varying = np.concatenate([own.varying + start for own, start in zip(many, edges, strict=False)])
+    joined = Tabulated(
+        np.concatenate([own.constant for own in many]), varying, np.concatenate(tables) if tables else None
+    )
+    return np.split(averaged(samples, joined, None), edges[1:-1], axis=1)
