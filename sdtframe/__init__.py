@@ -10,6 +10,7 @@ from sdtframe.cube.summaries import average, cells, competitors, worst
 from sdtframe.errors import ModelError, PredictorFailure, SdtError
 from sdtframe.model.model import Model, load, parse
 from sdtframe.numerics.caching import cached_property
+from sdtframe.numerics.kernels import compiled
 from sdtframe.numerics.quadrature import normal_expectation
 from sdtframe.numerics.rounding import difference, exceeds, whole
 from sdtframe.plugin.column import Column
@@ -94,6 +95,7 @@ __all__ = [
     "cells",
     "column_faults",
     "competitors",
+    "compiled",
     "describe_faults",
     "cached_property",
     "difference",

@@ -1,14 +1,14 @@
 """The exact maximum of a score over linear classifiers."""
 
-import numba
 import numpy as np
 from scipy.optimize import nnls
 
 import sdtframe
+from sdtframe import compiled
 
 MOST_WORK = 2 * 10**7
 _FLAT = 1e-9
-_compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
+_compiled = compiled(nogil=True, error_model="numpy")
 
 
 def best_direction(features: np.ndarray, gains: np.ndarray, intercept: bool) -> tuple[float, np.ndarray]:

@@ -1,9 +1,10 @@
 """Compiled local averages on a batch of samples: Gaussian kernels and nearest neighbours."""
 
-import numba
 import numpy as np
 
-_compiled = numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+from sdtframe import compiled
+
+_compiled = compiled(nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
 # Squared distances within this fraction of one another are tied.
 _TIE = 1e-12
 

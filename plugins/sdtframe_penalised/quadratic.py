@@ -1,9 +1,10 @@
 """Compiled kernels on the quadratic model of a penalised loss, one small problem per row of a batch."""
 
-import numba
 import numpy as np
 
-_compiled = numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+from sdtframe import compiled
+
+_compiled = compiled(nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
 
 
 @_compiled

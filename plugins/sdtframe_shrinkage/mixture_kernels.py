@@ -9,8 +9,9 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from sdtframe import compiled
 
 from .checks import Array
 
@@ -22,7 +23,7 @@ DAMPING = 1e-12
 MAX_ITERATIONS = 500
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
 
-_kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
+_kernel = compiled(nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
 
 
 @_kernel

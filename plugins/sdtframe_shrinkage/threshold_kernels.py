@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from numba import njit
+
+from sdtframe import compiled
 
 from .checks import Array
 
@@ -16,14 +17,14 @@ KERNEL_REACH = 6 * NODES_PER_BANDWIDTH * BINS_PER_NODE
 PRETEST_STEPS = 500
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled(nogil=True, error_model="numpy")
 def _soft_minimum(count: float, gap: float, gain: float, low: float, high: float) -> tuple[float, float]:
     """The least value of gain − 2·gap·λ + count·λ² on [low, high], and where it is."""
     lam = min(max(gap / count, low), high) if count > 0 else low
     return gain + lam * (count * lam - 2 * gap), lam
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nnan", "nsz"})
+@compiled(nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nnan", "nsz"})
 def _leave_one_out(entries: Array, k: int, size: Array, held: Array) -> float:
     """Fill in |mean of a unit's other entries|, and the entry itself times that mean's sign."""
     count, share = np.uint64(k), 1 / (k - 1)
@@ -43,7 +44,7 @@ def _leave_one_out(entries: Array, k: int, size: Array, held: Array) -> float:
     return np.int64(top).view(np.float64)
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+@compiled(nogil=True, error_model="numpy", fastmath={"contract"})
 def _fill_buckets(size: Array, held: Array, width: float, soft: bool, home: np.ndarray, sums: Array) -> None:
     per_width, flat = 1 / width, sums.reshape(-1)
     for at in range(len(size)):
@@ -62,7 +63,7 @@ def _fill_buckets(size: Array, held: Array, width: float, soft: bool, home: np.n
             flat[place + three] += 0.5 * (abs(gain) - gain)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled(nogil=True, error_model="numpy")
 def _sort_bucket(at: int, before: np.ndarray, size: Array, ordered: np.ndarray) -> int:
     """Puts a bucket's entries in `ordered` by size, and counts them. Few are sorted fastest by insertion."""
     count = 0
@@ -77,7 +78,7 @@ def _sort_bucket(at: int, before: np.ndarray, size: Array, ordered: np.ndarray) 
     return count
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled(nogil=True, error_model="numpy")
 def cross_validated_thresholds(panels: Array, soft: bool) -> Array:
     """For each panel, the smallest λ ≥ 0 that minimises the leave-one-out error, exactly.
 
@@ -140,7 +141,7 @@ def cross_validated_thresholds(panels: Array, soft: bool) -> Array:
     return thresholds
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+@compiled(nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 def _folded_density(sizes: Array, bandwidth: float, limit: float) -> Array:
     """f(λ) + f(−λ) at λ = (−1, 0, 1, …)·bandwidth/8, by linear binning, to about five digits."""
     per_bandwidth = NODES_PER_BANDWIDTH * BINS_PER_NODE
@@ -171,7 +172,7 @@ def _folded_density(sizes: Array, bandwidth: float, limit: float) -> Array:
     return density
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled(nogil=True, error_model="numpy")
 def _jump_penalty(density: Array, nodes_per_unit: float, lam: float) -> float:
     """2λ(f(λ) + f(−λ)), by cubic interpolation between the nodes."""
     node = int(lam * nodes_per_unit)
@@ -181,7 +182,7 @@ def _jump_penalty(density: Array, nodes_per_unit: float, lam: float) -> float:
     return lam * (outer + inner)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled(nogil=True, error_model="numpy")
 def pretest_sure_thresholds(sorted_sizes: Array, bandwidths: Array, limit: float) -> Array:
     """The λ in [0, limit] with the least SURE, among both sides of every |z| and an even grid."""
     samples, n = sorted_sizes.shape

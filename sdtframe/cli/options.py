@@ -81,10 +81,6 @@ def add_workers(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_checkpoint(parser: argparse.ArgumentParser) -> None:
-    """`add_workers` adds these options."""
-
-
 def add_criteria(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--criterion",
@@ -154,8 +150,6 @@ def connected(options: argparse.Namespace) -> Iterator[Any]:
 def run_arguments(options: argparse.Namespace, client: Any) -> dict[str, Any]:
     """The keywords that `evaluate`, `solve`, `size` and `best_design` share."""
     given = {name: getattr(options, name) for name in ("draws", "seed", "method", "workers", "checkpoint")}
-    if options.command.name == "run":
-        del given["checkpoint"]
     return given | {"client": client, "progress": True}
 
 

@@ -27,7 +27,6 @@ def _configure(parser: argparse.ArgumentParser) -> None:
         help="spend whatever a proof of each maximum takes, or say what prevents one",
     )
     shared.add_workers(parser)
-    shared.add_checkpoint(parser)
     parser.add_argument(
         "--out", metavar="CUBE.nc", help="save the cube; one named CUBE.zarr may be larger than memory"
     )
@@ -46,7 +45,6 @@ def _run(options: argparse.Namespace) -> None:
             model,
             precision=options.precision,
             prove=options.prove,
-            checkpoint=options.checkpoint,
             out=options.out if streams else None,
             **shared.run_arguments(options, client),
         )
