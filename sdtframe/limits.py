@@ -5,6 +5,7 @@ NESTING = 60  # expressions inside expressions, as written
 GRAPH_DEPTH = 120  # the same, with names replaced by their definitions
 GRAPH_NODES = 200_000  # operations in one design, once families and comprehensions are written out
 ELEMENTS = 1_000_000  # numbers in one vector or matrix
+DATA_NUMBERS = 50_000_000  # numbers that a model reads from one table
 DIMENSIONS = 4  # axes of one value
 STATE_ELEMENTS = 100  # unknowns in one vector
 UNKNOWNS = 400

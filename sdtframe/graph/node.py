@@ -79,10 +79,13 @@ class Node:
     def _check_size(self) -> None:
         if self.depth > limits.GRAPH_DEPTH:
             raise self.span.error(f"this builds on more than {limits.GRAPH_DEPTH} steps, one inside another")
-        if self.size > limits.ELEMENTS or len(self.shape) > limits.DIMENSIONS:
-            raise self.span.error(
-                f"a value may hold {limits.ELEMENTS:,} numbers on {limits.DIMENSIONS} axes at most"
-            )
+        most = limits.ELEMENTS
+        if self.size > most and not isinstance(self.detail, Draw) and all(a.is_constant for a in self.args):
+            # A table may be larger, and so may a constant that is no larger than those it is made from.
+            given = self.size if self.is_constant else sum(arg.size for arg in self.args)
+            most = max(most, min(given, limits.DATA_NUMBERS))
+        if self.size > most or len(self.shape) > limits.DIMENSIONS:
+            raise self.span.error(f"a value may hold {most:,} numbers on {limits.DIMENSIONS} axes at most")
 
     def __hash__(self) -> int:
         return hash(self.key)

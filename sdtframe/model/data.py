@@ -1,33 +1,65 @@
-"""Turns what a run binds to `data` statements into numbers."""
+"""Turns what a run binds to `data` statements into numbers.
+
+Only what the model reads is taken from a table. So a gap in another column does no harm, and a saved cube
+gives no other column away.
+"""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sdtframe.errors import SdtError
+from sdtframe import limits
+from sdtframe.errors import SdtError, suggest
+from sdtframe.language.syntax import Syntax
 from sdtframe.model.settings import Table
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def bind_tables(data: Mapping[str, Any]) -> dict[str, Table]:
-    return {name: _table(name, source) for name, source in data.items()}
+@dataclass(frozen=True)
+class _Use:
+    """How a model reads a table `d`: by `columns`, as in d.wage, or `whole`, as a matrix."""
+
+    columns: list[Syntax]
+    whole: bool
 
 
-def _table(name: str, source: Any) -> Table:
+def _use(name: str, statements: Sequence[Syntax]) -> _Use:
+    parts = [part for statement in statements if statement.kind != "data" for part in statement.walk()]
+    columns = [p.children[1] for p in parts if p.kind == "attribute" and p.children[0].text == name]
+    mentions = sum(p.kind == "NAME" and p.text == name for p in parts)
+    mentions -= sum(column.text == name for column in columns)  # d.d
+    return _Use(columns, mentions > len(columns))
+
+
+def bind_tables(data: Mapping[str, Any], statements: Sequence[Syntax]) -> dict[str, Table]:
+    tables = {name: _table(name, source, _use(name, statements)) for name, source in data.items()}
+    for name, table in tables.items():
+        if table.values.size > limits.DATA_NUMBERS:
+            raise SdtError(
+                f"the model reads {table.values.size:,} numbers from the data '{name}', "
+                f"and may read {limits.DATA_NUMBERS:,} at most"
+            )
+    return tables
+
+
+def _table(name: str, source: Any, use: _Use) -> Table:
     if isinstance(source, str | os.PathLike):
         from sdtframe.data.tables import read_table
 
-        return _from_frame(read_table(source))
+        source = read_table(source, columns=[column.text for column in use.columns])
+    if not use.whole and not use.columns:
+        return Table(np.zeros(1))  # the model never looks
     if hasattr(source, "select_dtypes") and not source.empty:
         frame = source.rename(columns=str)
         frame.attrs = {"source": f"the data '{name}'", **source.attrs}
-        return _from_frame(frame)
+        return _from_frame(name, frame, use)
     try:
         values = np.array(source, float)
     except (TypeError, ValueError):
@@ -42,15 +74,31 @@ def _table(name: str, source: Any) -> Table:
     return Table(values)
 
 
-def _from_frame(frame: pd.DataFrame) -> Table:
+def _from_frame(name: str, frame: pd.DataFrame, use: _Use) -> Table:
     """Columns of words are left out. A stray word among numbers is an error, and never costs a column."""
-    from sdtframe.data.tables import holds_numbers, numeric_columns, row_labels
+    from sdtframe.data.tables import column_key, holds_numbers, numeric_columns, row_labels
 
-    labels = row_labels(frame)
-    columns = [name for name in frame.columns[labels is not None :] if holds_numbers(frame, name)]
+    labels, named = row_labels(frame), frame.attrs.get("named", True)
+    candidates = list(frame.columns[labels is not None :])
+
+    def numeric(columns: Sequence[str]) -> list[str]:
+        return [column for column in columns if holds_numbers(frame, column)]
+
+    if use.whole or not named:
+        columns = numeric(candidates)
+    else:
+        columns = []
+        for wanted in use.columns:
+            spelt = [column for column in candidates if column_key(column) == column_key(wanted.text)]
+            if not (found := numeric([wanted.text] if wanted.text in spelt else spelt)):
+                advice = suggest(wanted.text, numeric(candidates))
+                raise wanted.span.error(f"the data '{name}' has no numeric column '{wanted.text}'", advice)
+            columns += [column for column in found if column not in columns]
     values = numeric_columns(frame, columns)
-    if labels is not None and sorted(labels) == sorted(columns):  # a matrix whose rows are in another order
-        values = values[[labels.index(name) for name in columns]]
-    if frame.attrs.get("named", True):
+    if labels is not None and len(labels) <= len(candidates):
+        every = numeric(candidates)
+        if sorted(labels) == sorted(every):  # a matrix whose rows are in another order
+            values = values[[labels.index(column) for column in every]]
+    if named:
         return Table(values, tuple(columns))
     return Table(values[:, 0] if len(columns) == 1 else values)

@@ -103,7 +103,8 @@ def parse(
     `overrides` replaces constants and designs. `plugins` are files, modules, objects with hooks, or
     single offers such as `Predictor(f)`. `data` binds each `data` statement to an array, a DataFrame or a file.
     """
-    return Model(text, file, Registry(plugins), Settings(dict(overrides or {}), bind_tables(data or {})))
+    tables = bind_tables(data, parse_statements(text, file)) if data else {}
+    return Model(text, file, Registry(plugins), Settings(dict(overrides or {}), tables))
 
 
 def load(
