@@ -6,9 +6,9 @@ from . import bridge, native
 from .audit import audited, pick
 from .bridge import from_estimator
 from .function_spaces import BoundedVariation, Compositional, Lipschitz, compose, interpolate
-from .rows import LossArguments, class_cutoff, learn
+from .rows import Cutoff, LossArguments, class_cutoff, learn
 
-__all__ = ["LossArguments", "audited", "class_cutoff", "from_estimator", "learn"]
+__all__ = ["Cutoff", "LossArguments", "audited", "class_cutoff", "from_estimator", "learn"]
 
 
 @sdtframe.hookimpl

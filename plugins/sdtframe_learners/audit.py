@@ -8,7 +8,8 @@ import numpy as np
 
 import sdtframe
 
-from .rows import LossArguments, check_count, complete, loss_constant
+from .rows import LossArguments, check_count, complete
+from .scoring import scorer
 
 # A learner's arguments with training rows only, the held-out features, and the held-out outcomes.
 Split = tuple[dict[str, Any], np.ndarray, np.ndarray]
@@ -75,7 +76,7 @@ class _Audit:
         vars(claim)["__signature__"], claim.__doc__ = inspect.Signature(ordered), doc
         name = f"{prefix}_{self.learner.name}"
         return sdtframe.Predictor(
-            claim, name, batched=self.learner.batched, features=self.features, check=check
+            claim, name, batched=self.learner.batched, features=self.features, returns="scalar", check=check
         )
 
     def kfold(self, given: dict[str, Any], splits: int) -> Iterator[Split]:
@@ -116,32 +117,17 @@ class _Audit:
 
     def score(self, splits: Iterator[Split], loss: str, arguments: LossArguments) -> np.ndarray:
         context = {"loss": loss, "loss_arguments": arguments}
-        total, count = np.zeros(()), np.zeros(())
+        total, count, losses = np.zeros(()), np.zeros(()), scorer(loss, arguments)
         for training, features, y in splits:
-            scored = complete(features, y)
-            if not scored.any():
+            if np.isnan(y).all():
                 continue
             answers = self.learner.function(**training, new=features, **{k: context[k] for k in self.wanted})
-            total = total + _losses(loss, arguments, np.reshape(answers, y.shape), y).sum(-1, where=scored)
+            answers = np.reshape(answers, y.shape if np.size(answers) == y.size else (*y.shape, -1))
+            # An incomplete row counts if the learner has an answer of its own for it.
+            own = ~np.isnan(answers.reshape(*y.shape, -1)).any(-1) & (training.get("default") is None)
+            scored = complete(features, y) | (own & ~np.isnan(y))
+            total = total + losses(answers, y).sum(-1, where=scored)
             count = count + scored.sum(-1)
         if not np.all(count):
             raise sdtframe.SdtError("no complete row is held out, so there is nothing to validate on")
         return np.asarray(total / count)
-
-
-def _losses(loss: str, arguments: LossArguments, answer: np.ndarray, y: np.ndarray) -> np.ndarray:
-    if loss == "squared":
-        return loss_constant(arguments, "weight") * (answer - y) ** 2
-    if loss == "absolute":
-        return np.abs(answer - y)
-    if loss == "pinball":
-        return (loss_constant(arguments, "level") - (y < answer)) * (y - answer)
-    if loss == "misclassification":
-        false_positives = loss_constant(arguments, "false_positive") * answer * (1 - y)
-        return false_positives + loss_constant(arguments, "false_negative") * (1 - answer) * y
-    if loss == "log":
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return -np.log(np.where(y == 1, answer, 1 - answer))
-    raise sdtframe.SdtError(
-        "validation scores squared, absolute, pinball, misclassification and log loss only"
-    )

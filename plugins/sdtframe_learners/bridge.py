@@ -1,11 +1,11 @@
 """scikit-learn's estimators, and any that follow its conventions, as learners."""
 
+import contextlib
 import difflib
 import functools
 import importlib
 import importlib.util
 import inspect
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,7 +13,8 @@ import numpy as np
 
 import sdtframe
 
-from .rows import LossArguments, as_class, class_cutoff, complete, fall_back
+from .estimators import answers_of, quietly, seeded
+from .rows import Classes, Cutoff, LossArguments, blank_answers, class_cutoff, complete, fall_back
 
 # Searched in this order, and no further than needed: importing them all takes longer than a small run.
 _MODULES = (
@@ -41,7 +42,8 @@ def sklearn(
     estimator = kind(**{key: _converted(key, value, _defaults(kind)[key]) for key, value in settings.items()})
     if "random_state" in _defaults(kind) and "random_state" not in settings:
         estimator.random_state = int(rng.integers(2**31))
-    return _fit_and_predict(estimator, features, y, new, class_cutoff(loss, loss_arguments, output), default)
+    cutoff = _cutoff(estimator, y, loss, loss_arguments, output)
+    return _fit_and_predict(estimator, features, y, new, cutoff, default)
 
 
 def check_call(**constants: Any) -> None:
@@ -75,18 +77,11 @@ def from_estimator(estimator: Any, name: str) -> "sdtframe.Predictor":
         rng: np.random.Generator,
         **settings: Any,
     ) -> np.ndarray:
-        from sklearn.base import clone
-
-        fresh = clone(estimator)
-        current = fresh.get_params()
-        unseeded = [
-            key for key in current if key.rpartition("__")[2] == "random_state" and current[key] is None
-        ]
-        seeds = {key: int(rng.integers(2**31)) for key in unseeded}
-        fresh.set_params(
-            **seeds | {key: _converted(key, value, current.get(key)) for key, value in settings.items()}
-        )
-        return _fit_and_predict(fresh, features, y, new, class_cutoff(loss, loss_arguments, output), default)
+        fresh = seeded(estimator, rng)
+        current = fresh.get_params() if settings else {}
+        fresh.set_params(**{key: _converted(key, value, current.get(key)) for key, value in settings.items()})
+        cutoff = _cutoff(fresh, y, loss, loss_arguments, output)
+        return _fit_and_predict(fresh, features, y, new, cutoff, default)
 
     learner.__doc__ = f"The estimator {type(estimator).__name__}, fitted afresh on each sample."
     return sdtframe.Predictor(learner, name=name, features="features")
@@ -97,45 +92,35 @@ def _fit_and_predict(
     features: np.ndarray,
     y: np.ndarray,
     new: np.ndarray,
-    cutoff: float | None,
+    cutoff: Cutoff,
     default: float | None,
 ) -> np.ndarray:
-    from sklearn.utils import get_tags
+    """The estimator gets the rows that lack a feature too, and only if it refuses them are they left out.
 
-    tags = get_tags(estimator)
-    used = complete(features, y)
-    known = ~np.isnan(new).any(1)
-    if tags.input_tags.allow_nan:
-        used, known = ~np.isnan(y), np.ones_like(known)
-    if not used.any():
-        return np.full(len(new), fall_back(default), float)
-    answers = np.full(len(new), np.nan if default is None else default, float)
-    features, y, new = features[used], y[used], new[known]
-    if not known.any():
-        return answers
-    with warnings.catch_warnings():
-        # An optimiser that stops early is part of the learner being judged, and would warn once a sample.
-        # Ensembles also replay every filter for every tree, so one filter is faster than Python's many.
-        warnings.resetwarnings()
-        warnings.simplefilter("ignore")
-        if tags.estimator_type == "classifier":
-            answers[known] = _classify(estimator, features, y, new, cutoff)
-        else:
-            means = np.reshape(estimator.fit(features, y).predict(new), len(new))
-            answers[known] = means if cutoff is None else as_class(means, cutoff)
+    Its tags cannot be asked instead: a pipeline's do not tell that it starts with an imputer.
+    """
+    labelled, whole, known = ~np.isnan(y), complete(features, y), ~np.isnan(new).any(1)
+    with quietly():
+        if labelled.any() and not ((labelled == whole).all() and known.all()):
+            with contextlib.suppress(ValueError):
+                return answers_of(estimator, features[labelled], y[labelled], new, cutoff)
+        if not whole.any():
+            return blank_answers((len(new),), cutoff, fall_back(default))
+        answers = blank_answers((len(new),), cutoff, default)
+        if known.any():
+            answers[known] = answers_of(estimator, features[whole], y[whole], new[known], cutoff)
     return answers
 
 
-def _classify(
-    estimator: Any, features: np.ndarray, y: np.ndarray, new: np.ndarray, cutoff: float | None
-) -> Any:
-    if np.all(y == y[0]):
-        return y[0]
-    estimator.fit(features, y)
-    if cutoff == 0.5 or not hasattr(estimator, "predict_proba"):
-        return estimator.predict(new)
-    means = estimator.predict_proba(new) @ estimator.classes_
-    return means if cutoff is None else as_class(means, cutoff)
+def _cutoff(estimator: Any, y: np.ndarray, loss: str, arguments: LossArguments, output: str) -> Cutoff:
+    """Under a loss of the model's own, the mean of many classes is no answer for a classifier to give."""
+    from sklearn.base import is_classifier
+
+    if loss == "expression" and output == "auto" and is_classifier(estimator):
+        classes = (arguments or {}).get("classes")
+        if classes is not None or not np.isin(y[~np.isnan(y)], (0, 1)).all():
+            return Classes(classes, False)
+    return class_cutoff(loss, arguments, output)
 
 
 @functools.cache

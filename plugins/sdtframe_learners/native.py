@@ -5,7 +5,7 @@ import numpy as np
 import sdtframe
 
 from .linear import coefficients
-from .rows import LossArguments, check_count, class_cutoff, learn
+from .rows import Classes, LossArguments, check_count, class_cutoff, learn
 
 
 def least_squares(
@@ -108,7 +108,11 @@ def maximum_score(
     """
     from .halfspace import best_direction
 
-    cutoff = class_cutoff(loss, loss_arguments, "class") if cutoff is None else cutoff
+    if "classes" in (loss_arguments or {}):
+        raise sdtframe.SdtError("maximum_score needs outcomes that are 0 or 1")
+    if cutoff is None:
+        implied = class_cutoff(loss, loss_arguments, "class")
+        cutoff = 0.5 if isinstance(implied, Classes) else implied
     if not (isinstance(cutoff, int | float) and 0 <= cutoff <= 1):
         raise sdtframe.SdtError("cutoff must be a constant between 0 and 1")
 

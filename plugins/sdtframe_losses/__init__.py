@@ -2,7 +2,7 @@
 
 import sdtframe
 
-from .binary import Log, Misclassification
+from .binary import Brier, Log, Misclassification
 from .distance import Absolute, Pinball, Squared, WeightedQuadratic
 
 
@@ -15,4 +15,5 @@ def sdt_losses() -> list[sdtframe.Loss]:
         sdtframe.Loss(WeightedQuadratic, "weighted_quadratic"),
         sdtframe.Loss(Misclassification, "misclassification"),
         sdtframe.Loss(Log, "log"),
+        sdtframe.Loss(Brier, "brier"),
     ]

@@ -1,4 +1,4 @@
-"""Losses for an outcome that is 0 or 1. Both are linear in the outcome, so only its probability matters."""
+"""Losses for an outcome that is 0 or 1. All are linear in the outcome, so only its probability matters."""
 
 from __future__ import annotations
 
@@ -10,16 +10,25 @@ from numpy.typing import NDArray
 import sdtframe
 from sdtframe import Distribution
 
+from .classes import BrierOverClasses, LogOverClasses, WrongClass
+
 Array = NDArray[Any]
 
 
 class _Binary(sdtframe.LossFunction):
+    """With `classes`, or an outcome that is known to have others, `over_classes` takes its place."""
+
     answers = (0.0, 1.0)
+
+    def __init__(self, classes: Any = None) -> None:
+        pass
 
     def check(self, outcome: Distribution) -> None:
         mean = outcome.mean()
         if not np.all(np.abs(outcome.var() - mean * (1 - mean)) <= 1e-8):
-            raise sdtframe.SdtError("the outcome must be 0 or 1")
+            raise sdtframe.SdtError(
+                "the outcome must be 0 or 1, unless you list its values, as in classes = [1, 2, 3]"
+            )
 
     def expected(self, answer: Array, outcome: Distribution) -> Array:
         return self(answer, np.clip(outcome.mean(), 0, 1))
@@ -29,8 +38,9 @@ class Misclassification(_Binary):
     """The cost of a wrong label. An answer is the probability with which the predictor says 1."""
 
     bounded = classifies = True
+    over_classes = WrongClass
 
-    def __init__(self, false_positive: Any = 1, false_negative: Any = 1) -> None:
+    def __init__(self, false_positive: Any = 1, false_negative: Any = 1, classes: Any = None) -> None:
         if not np.all(np.minimum(false_positive, false_negative) >= 0):
             raise sdtframe.SdtError("costs must not be negative")
         self.false_positive, self.false_negative = false_positive, false_negative
@@ -61,6 +71,8 @@ class Misclassification(_Binary):
 class Log(_Binary):
     """Minus the log of the probability that the answer gave to the outcome; infinite if that was 0."""
 
+    over_classes = LogOverClasses
+
     def __call__(self, answer: Array, outcome: Array) -> Array:
         from scipy.special import xlog1py, xlogy
 
@@ -75,3 +87,19 @@ class Log(_Binary):
 
     def best(self, outcome: Distribution) -> Array:
         return np.clip(outcome.mean(), 0, 1)
+
+
+class Brier(_Binary):
+    """The squared distance between the probability that the answer gave to 1 and the outcome."""
+
+    bounded = True
+    over_classes = BrierOverClasses
+
+    def __call__(self, answer: Array, outcome: Array) -> Array:
+        return answer**2 + outcome * (1 - 2 * answer)
+
+    def best(self, outcome: Distribution) -> Array:
+        return np.clip(outcome.mean(), 0, 1)
+
+    def regret(self, answer: Array, outcome: Distribution, lowest: Any = None) -> Array:
+        return (answer - outcome.mean()) ** 2

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import sdtframe
-from sdtframe_learners import LossArguments, audited, class_cutoff, learn
+from sdtframe_learners import Cutoff, LossArguments, audited, class_cutoff, learn
 
 from .losses import FitError, SmoothLoss
 from .tuning import TunedFit, Tuner
@@ -87,7 +87,7 @@ def _predict(
     features: np.ndarray,
     y: np.ndarray,
     new: np.ndarray,
-    cutoff: float | None,
+    cutoff: Cutoff,
     default: float | None,
 ) -> np.ndarray:
     def fit(features: np.ndarray, y: np.ndarray, used: np.ndarray, new: np.ndarray) -> np.ndarray:

@@ -132,7 +132,7 @@ class _Samples:
             members = np.broadcast_to(self.arrays[new], (*self.full, self.node.args[new].size))
             members = members.transpose(*self.axes, -1).reshape(self.size, -1, members.shape[-1])
             self.arrays[new], self.cores[new] = members.reshape(*self.batch, *members.shape[1:]), 2
-            self.result_shape = members.shape[1:2]
+            self.result_shape = members.shape[1:2] + self.node.shape
 
     def answers(self) -> Array:
         result = np.full((self.size, *self.result_shape), np.nan)
@@ -148,7 +148,8 @@ class _Samples:
             self.frame.errors[self.node.key] = self.errors.reshape(self.batch)
         if self.new is None:
             return result.reshape((*self.batch, *self.result_shape))
-        return result.reshape([self.full[axis] for axis in self.axes]).transpose(np.argsort(self.axes))
+        result = result.reshape(*(self.full[axis] for axis in self.axes), *self.node.shape)
+        return result.transpose(*np.argsort(self.axes), *range(len(self.axes), result.ndim))
 
     def _arguments(self, samples: Array, shuffle: np.random.Generator | None = None) -> dict[int, Array]:
         """Copies, since a plugin may change what it is given. Counts are written out as rows."""

@@ -18,7 +18,7 @@ from sdtframe.model import repeats
 from sdtframe.model.arguments import bind
 from sdtframe.model.builtins import BUILTINS
 from sdtframe.model.expressions import Scope
-from sdtframe.model.losses import loss_context
+from sdtframe.model.losses import answer_shape, loss_context
 from sdtframe.numerics.arrays import numeric
 from sdtframe.plugin.column import Column
 from sdtframe.plugin.offers import Function, Predictor
@@ -241,7 +241,7 @@ def _result_type(scope: Scope, call: Call, nodes: list[Node]) -> tuple[str, tupl
     offer = call.offer
     assert isinstance(offer, Predictor)
     if offer.features or offer.returns:
-        return offer.returns or "scalar", ()
+        return offer.returns or "scalar", () if offer.returns else answer_shape(scope)
 
     def attempt(more: int) -> tuple[Any, int | None]:
         def shape_of(node: Node) -> tuple[int, ...]:

@@ -14,7 +14,7 @@ from sdtframe.graph import actions, arithmetic, distributions, groups, variables
 from sdtframe.graph.arithmetic import constant, describe_type
 from sdtframe.graph.node import Block, Node
 from sdtframe.language.syntax import Syntax
-from sdtframe.model import losses, repeats
+from sdtframe.model import classes, losses, repeats, resampling
 from sdtframe.model.arguments import bind_named
 from sdtframe.model.blocks import POPULATION, BlockChecker, Rows
 from sdtframe.model.calls import check_call
@@ -291,6 +291,7 @@ class Checker:
         self._set_task(statement)
         self.population = self.population or self._fresh_row(statement)
         self.target = self._member_variable(self.population, outcome)
+        self.scope.context.outcome = self.target
         self._give(self.population, given.children if given else ())
 
     def _estimate(self, statement: Syntax, body: Syntax) -> None:
@@ -389,7 +390,7 @@ class Checker:
         default = Syntax("loss", span, "", (None, Syntax("NAME", span, losses.DEFAULT_LOSS)))
         statement, scope = stated[0] if stated else (default, self.scope)
         if self.task_statement.kind == "estimate":
-            return Guess(self.target, losses.check_loss(scope, statement, self.target, None), None)
+            return classes.guess(self.target, losses.check_loss(scope, statement, self.target, None), None)
         assert self.population is not None
         given = [new.args[0] for new in self.scope.context.given.values()]
         population = Population(self.target, given, self.population.hidden, reference_states(self.unknowns))
@@ -397,7 +398,7 @@ class Checker:
         loss = losses.check_loss(
             scope.with_names(covariates), statement, self.target, self.target.detail.name
         )
-        return Guess(self.target, loss, population)
+        return classes.guess(self.target, loss, population)
 
     def _problem(self) -> Problem:
         task = self._task()
@@ -412,12 +413,17 @@ class Checker:
             elif statement.kind == "report":
                 self.names.declare_report(statement.children[0])
                 reports.append(check_report(scope, statement, task))
+        held_out = None
+        if isinstance(task, Guess) and any(rule.can_memorise for rule in rules):
+            resampled = [sample for sample in self.samples if any(map(self.names.reads_data, sample.lines))]
+            held_out = resampling.held_out(task, resampled, reference_states(self.unknowns))
         known = self.scope.context.registry.criteria
         criteria = self.criteria or [CriterionUse(known[DEFAULT_CRITERION], {}, DEFAULT_CRITERION)]
         sampled = [variable for sample in self.samples for variable in sample.variables.values()]
         problem = Problem(
             self.design, self.unknowns, self.constraints, self.priors, task, rules, reports, criteria, sampled
         )
+        problem.held_out = held_out
         for report, rule in itertools.product(reports, rules):
             problem.report_nodes(report, rule)
         problem.subject_to = named(self.subject_to, reports)

@@ -35,6 +35,7 @@ class Context:
     actions: tuple[str, ...] = ()
     named_actions: dict[str, Node] = field(default_factory=dict)  # each line of `choose`
     given: dict[str, Node] = field(default_factory=dict)  # new.x
+    outcome: Node | None = None  # of `predict`
     columns: dict[str, tuple[str, ...]] = field(default_factory=dict)  # of each `data` table
     statements: Sequence[Syntax] = ()
     unusable: dict[str, str] = field(default_factory=dict)  # name → why

@@ -9,12 +9,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from sdtframe.errors import ModelError, describe, suggest
 from sdtframe.graph import arithmetic, variables
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Node
 from sdtframe.language.syntax import Syntax
 from sdtframe.model.arguments import bind_named, split_call
+from sdtframe.model.classes import classes_of
 from sdtframe.model.expressions import Scope
 from sdtframe.numerics.arrays import Array, numeric
 from sdtframe.plugin.distribution import Certain, Distribution
@@ -29,6 +32,7 @@ class LossUse:
     kind: type[LossFunction]
     offer: Loss | None = None
     parameters: tuple[str, ...] = ()
+    over_classes: bool = False
 
     @property
     def token(self) -> str:
@@ -95,7 +99,33 @@ def loss_context(scope: Scope, statements: Sequence[Syntax]) -> dict[str, Any]:
             with contextlib.suppress(ModelError):
                 node = scope.node(syntax)
                 arguments[key] = node.value if node.is_constant else None
+    reads_classes = name == "expression" or _over_classes(scope, name) is not None
+    if reads_classes and (outcome := scope.context.outcome) and (found := classes_of(outcome)) is not None:
+        arguments.setdefault("classes", found)
+    if name == "expression" and statement is not None and any(map(_asks_for_a_match, statement.walk())):
+        arguments["matches"] = True
     return {"loss": name, "loss_arguments": arguments}
+
+
+def _asks_for_a_match(part: Syntax) -> bool:
+    """As `answer != outcome` does, which only a class can satisfy."""
+    if part.kind != "comparison" or [child.kind for child in part.children] != ["NAME", "COMPARE", "NAME"]:
+        return False
+    left, sign, right = (child.text for child in part.children)
+    return sign in ("==", "!=", "≠") and "answer" in (left, right)
+
+
+def _over_classes(scope: Scope, name: str) -> Any:
+    """The form that a named loss takes for many classes, if it has one."""
+    offer = scope.context.registry.losses.get(name)
+    return offer and getattr(offer.function, "over_classes", None)
+
+
+def answer_shape(scope: Scope) -> tuple[int, ...]:
+    """Of a learner's answer for one member: a probability for each class, if the loss scores those."""
+    told = loss_context(scope, scope.context.statements)
+    kind, classes = _over_classes(scope, told["loss"]), told["loss_arguments"].get("classes")
+    return np.shape(classes) if kind is not None and kind.proper else ()
 
 
 def check_loss(scope: Scope, statement: Syntax, target: Node, outcome_name: str | None) -> Node:
@@ -107,16 +137,25 @@ def check_loss(scope: Scope, statement: Syntax, target: Node, outcome_name: str 
         arguments = bind_named(body, offer.signature())
         args = scope.nodes(*arguments.values())
         kind: Any = offer.function if inspect.isclass(offer.function) else PlainLoss
-        for arg in args:
+        for key, arg in zip(arguments, args, strict=True):
             if arg.kind != "text":
                 arithmetic.numbers(arg)
-            if arg.rows not in (None, target.rows) or not kind.joint and arg.shape not in ((), target.shape):
+            whole = kind.joint or key == "classes"
+            if arg.rows not in (None, target.rows) or not whole and arg.shape not in ((), target.shape):
                 raise arg.span.error(
                     f"this argument is {arithmetic.describe_type(arg)}, which does not fit the outcome"
                 )
         if kind.joint and not target.shape:
             raise body.span.error(f"{name} is a loss for vectors, and the outcome is one number")
         use = LossUse(kind, offer, tuple(arguments))
+        if (many := _over_classes(scope, name)) is not None:
+            named = dict(zip(arguments, args, strict=True))
+            if outcome_name and "classes" not in named and (found := classes_of(target)) is not None:
+                named["classes"] = arithmetic.constant(found, body.span)
+            if "classes" in named:
+                if not named["classes"].is_constant or target.core:
+                    raise body.span.error("classes must be constant, and the outcome one of them")
+                use, args = LossUse(many, offer, tuple(named), True), list(named.values())
         node = Node(_named, tuple(args), body.span, use, target.shape, target.rows, "loss")
         if not node.leaves:
             Frame()[node]

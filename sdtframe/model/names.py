@@ -48,6 +48,7 @@ class Names:
         self._labels: dict[str, int] = {}
         self._reports: dict[str, int] = {}
         self._by_design: set[str] = set()
+        self._from_data: set[str] = set()
         self._output = OUTPUT_NAMES | {f"data_{s.children[0].text}" for s in statements if s.kind == "data"}
         if constrained := [s for s in statements if s.kind in ("subject", "interval")]:
             measures = (s.children[0].text if s.kind == "subject" else "coverage" for s in constrained)
@@ -64,8 +65,13 @@ class Names:
             _refuse_output_name(name, kind, self._output)
         _once(self._lines, name, "")
         self.kinds[name.text] = kind
-        if kind == "design" or (source is not None and self._design_in(source)):
+        if kind == "design" or (source is not None and _use_of(self._by_design, source)):
             self._by_design.add(name.text)
+        if kind == "data" or (source is not None and self.reads_data(source)):
+            self._from_data.add(name.text)
+
+    def reads_data(self, syntax: Syntax) -> bool:
+        return _use_of(self._from_data, syntax) is not None
 
     def declare_row(self, name: Syntax, hidden: bool, in_population: bool) -> bool:
         """True if the name now stands for hidden variables of several blocks."""
@@ -89,15 +95,18 @@ class Names:
         _once(self._reports, name, "the report ")
 
     def refuse_designs(self, syntax: Syntax, what: str) -> None:
-        if use := self._design_in(syntax):
+        if use := _use_of(self._by_design, syntax):
             advice = "Use 'let' for what follows from a design, and 'require' to rule out combinations."
             raise use.span.error(f"{what} cannot depend on a design", advice)
 
-    def _design_in(self, syntax: Syntax) -> Syntax | None:
-        # The first child of a call or a keyword argument is no variable.
-        labels = {id(part.children[0]) for part in syntax.walk() if part.kind in ("call", "keyword")}
-        uses = (part for part in syntax.walk() if part.kind == "NAME" and id(part) not in labels)
-        return next((part for part in uses if part.text in self._by_design), None)
+
+def _use_of(names: set[str], syntax: Syntax) -> Syntax | None:
+    if not names:
+        return None
+    # The first child of a call or a keyword argument is no variable.
+    labels = {id(part.children[0]) for part in syntax.walk() if part.kind in ("call", "keyword")}
+    uses = (part for part in syntax.walk() if part.kind == "NAME" and id(part) not in labels)
+    return next((part for part in uses if part.text in names), None)
 
 
 def _once(lines: dict[str, int], name: Syntax, what: str) -> None:

@@ -56,6 +56,11 @@ class Rule:
     # Where `answer` is a report on an oracle: what the oracle's parameters minimise.
     tuned_by: Integrand | None = None
 
+    @property
+    def can_memorise(self) -> bool:
+        """It reads both the sample and the member, so it can tell whether it has seen them."""
+        return {"new", "visible"} <= self.answer.roles
+
 
 @dataclass(frozen=True)
 class Report:
@@ -106,6 +111,9 @@ class Problem:
     criteria: list[CriterionUse]
     variables: list[Node]  # of all sample blocks
     subject_to: list[Constraint] = field(default_factory=list, kw_only=True)
+    held_out: Task | None = field(
+        default=None, kw_only=True
+    )  # the task on unseen rows, if a table is resampled
 
     @cached_property
     def reference(self) -> Array:
@@ -124,6 +132,8 @@ class Problem:
         subject = f"{'oracle' if rule.is_oracle else 'predictor'} '{rule.label}'"
         if isinstance(self.task, Statistic) and self.task.name:
             subject = f"report {self.task.name} of the {subject}"
+        elif self.held_out is not None and rule.can_memorise:
+            return Integrand(subject, self.held_out, rule.answer)
         return Integrand(subject, self.task, self.task.judged(rule.answer))
 
     def report_nodes(self, report: Report, rule: Rule) -> list[Node]:

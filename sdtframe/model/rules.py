@@ -13,6 +13,7 @@ from sdtframe.graph import actions, arithmetic, variables, vectors
 from sdtframe.graph.arithmetic import constant, describe_type
 from sdtframe.graph.node import Node
 from sdtframe.language.syntax import Syntax
+from sdtframe.model.classes import Classify
 from sdtframe.model.expressions import Scope
 from sdtframe.model.problem import Rule
 from sdtframe.model.tasks import Choose, Guess, Interval, Task
@@ -111,6 +112,10 @@ def _fitted(node: Node, task: Task, span: Span) -> Node:
     assert isinstance(task, Guess)
     arithmetic.numbers(node)
     target = task.target
+    if isinstance(task, Classify):
+        if node.rows is not None or node.shape not in ((), task.classes.shape):
+            raise span.error(f"the answer must be {task.requirement}, and this is {describe_type(node)}")
+        return node
     if node.full_shape == target.full_shape and node.rows != target.rows:
         node = node if node.rows is None else vectors.as_vector(node, span)
         node = node if target.rows is None else vectors.as_column(node, target.rows, span)

@@ -178,8 +178,12 @@ class SimulationEngine:
         return plan
 
     def _probe(self, request: Request, run: Run) -> None:
+        """A learner from a library is spared: it is free to refuse a sample of one row, repeated."""
         unseen = [
-            index for index, integrand in enumerate(request.integrands) if integrand.key not in self._probed
+            index
+            for index, integrand in enumerate(request.integrands)
+            if integrand.key not in self._probed
+            and not any("new" in n.roles and "opaque" in n.own_traits for n in walk([integrand.answer]))
         ]
         self._probed.update(integrand.key for integrand in request.integrands)
         jobs = []
