@@ -30,15 +30,9 @@ from sdtframe.study.verdict import reduce
 if TYPE_CHECKING:
     from sdtframe import plot as plot
     from sdtframe import testing as testing
-    from sdtframe.data.tables import (
-        column_faults,
-        describe_faults,
-        find_column,
-        numeric_columns,
-        read_table,
-        row_labels,
-        write_table,
-    )
+    from sdtframe.data.columns import column_faults, describe_faults, find_column, numeric_columns, row_labels
+    from sdtframe.data.tables import read_table
+    from sdtframe.data.writing import write_beside, write_table
     from sdtframe.optimal.rule import OptimalRule, load_rule
     from sdtframe.plot.page import write_report as write_report
     from sdtframe.study.design import best_design
@@ -55,17 +49,11 @@ _LAZY = {
     "size": "sdtframe.study.size",
     "solve": "sdtframe.study.solve",
     "write_report": "sdtframe.plot.page",  # like `plot`, not in __all__: it needs an extra
+    "read_table": "sdtframe.data.tables",
+    **dict.fromkeys(["write_beside", "write_table"], "sdtframe.data.writing"),
     **dict.fromkeys(
-        [
-            "column_faults",
-            "describe_faults",
-            "find_column",
-            "numeric_columns",
-            "read_table",
-            "row_labels",
-            "write_table",
-        ],
-        "sdtframe.data.tables",
+        ["column_faults", "describe_faults", "find_column", "numeric_columns", "row_labels"],
+        "sdtframe.data.columns",
     ),
 }
 
@@ -122,6 +110,7 @@ __all__ = [
     "tidy",
     "whole",
     "worst",
+    "write_beside",
     "write_table",
 ]
 

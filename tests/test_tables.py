@@ -1,11 +1,22 @@
 """The reader of data files, on files as spreadsheets and people save them."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from sdtframe import SdtError
-from sdtframe.data.tables import numeric_columns, read_table, row_labels, write_table
+from sdtframe import (
+    SdtError,
+    column_faults,
+    numeric_columns,
+    parse,
+    read_table,
+    row_labels,
+    write_beside,
+    write_table,
+)
+from sdtframe.cli import main
 
 EXPECTED = [[-0.5, 0.25], [1234.5, 2.0], [0.001, 1.125]]
 PLAIN = "zone,effect,se\nSão Tomé,-0.5,0.25\nNA,1234.5,2\nB,1e-3,1.125\n"
@@ -26,6 +37,8 @@ FORMS = {
     "blank rows": PLAIN.replace("\n", "\n\n,,\n").encode(),
     "margins": "".join(f",{line},,\n" for line in PLAIN.splitlines()).encode(),
     "letter case and spaces": PLAIN.replace("effect,se", "Effect , SE").replace(",", ", ").encode(),
+    "spaces": '"zone" "effect" "se"\n"São Tomé" -0.5 0.25\n"NA" 1234.5 2\n"B" 1e-3 1.125\n'.encode(),
+    "aligned": ' zone       effect  se\n "São Tomé"   -0.5  0.25\n NA  1234.5  2 \n B  1e-3  1.125\n'.encode(),
     "typeset minus": PLAIN.replace("-0.5", "−0.5").encode(),
 }
 
@@ -165,3 +178,161 @@ def test_bad_files_are_explained(tmp_path, content, name, message):
 def test_text_is_not_written_as_a_formula(tmp_path):
     write_table(pd.DataFrame({"=name": ["=1+1", "-0.5", "-", "@x"]}), tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_text().split() == ["'=name", "'=1+1", "-0.5", "-", "'@x"]
+
+
+@pytest.mark.parametrize("separator", [" ", "\t", ",", ";"])
+def test_rows_named_as_r_writes_them(tmp_path, separator):
+    text = '"site"|"b"|"se"\n"1"|"Old Quay"|0.31|0.12\n"2"|"Low Fen"|-0.05|0.2\n'.replace("|", separator)
+    assert numeric_columns(read_table(saved(tmp_path, text)), ["b", "se"]).tolist() == [
+        [0.31, 0.12],
+        [-0.05, 0.2],
+    ]
+
+
+def test_decimal_commas_are_not_taken_for_row_names(tmp_path):
+    with pytest.raises(SdtError, match="row 2: more cells than the header"):
+        read_table(saved(tmp_path, "id,b\n1,0,5\n2,1,5\n"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-8", "utf-16", "latin-1"])
+def test_a_named_encoding(tmp_path, encoding):
+    path = saved(tmp_path, PLAIN.encode("utf-8-sig" if encoding == "utf-8" else encoding))
+    assert read_table(path, encoding=encoding)["zone"].iloc[0] == "São Tomé"
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("id,y\n1,1\n2,\nSource: a survey,\nNote: blank = no answer,\n", [4, 5]),
+        ("id,y\n1,1\nWave two,\n2,0\n3,\n", [3]),
+        ("id,y\nAnn,1\nBob,0\nCid,\n* from the second wave\nand weighted\n", [5, 6]),
+        ("id,y\nAnn,1\nBob,0\n\nPreliminary\n", [5]),
+        ("id,name,y\n1,Ann,1\n2,Bob,0\nSource,Census,\n", [4]),
+        ("id,y\nAnn,1\nBob,0\nCid van Dam,\n", []),
+        ("id,y\nA: first,1\nB: second,0\nC: third,\n", []),
+        ("id,y\nAnn,1\n\nBob,0\n\nCid,\n", []),
+    ],
+)
+def test_a_note_is_no_missing_value(tmp_path, text, rows):
+    assert list(column_faults(read_table(saved(tmp_path, text)), "y", missing=True)[1].index) == rows
+
+
+def test_errors_and_uncomputed_formulas_are_no_missing_values(tmp_path):
+    cells = [1.234, "#REF!", None, "=1*1", "#DIV/0!", "#N/A", "0,5"]
+    pd.DataFrame({"id": range(7), "y": cells}).to_excel(tmp_path / "book.xlsx", index=False)
+    values, faults = column_faults(read_table(tmp_path / "book.xlsx"), "y", missing=True)
+    assert list(faults.index) == [3, 5, 6] and "without its value" in faults[5]
+    assert (values[0], values[-1]) == (1.234, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("text", "shape"),
+    [
+        ("2019,2020,2021\n1.5,2.5,3.5\n4.5,5.5,6.5\n", (2, 3)),
+        ("country,2000,2005,2010\nChad,1,2,3\n", (1, 4)),
+        ("name,wage,2020\nAnn,5,6\n", (1, 3)),
+        ("2019,2020\n2020,2021\n", (2, 2)),
+        ("1,2,3\n4,5,6\n", (2, 3)),
+        ("Ann,12.5,38\nBob,23,40\n", (2, 3)),
+        ("Ann,1250,38\nBob,2320,40\n", None),
+        ("10,50,90\n1.5,2.5,3.5\n", None),
+        ("0,1,2\n5,6,7\n", None),
+        ("2020\n1.5\n2.5\n", None),
+    ],
+)
+def test_a_first_row_of_whole_numbers_is_read_rightly_or_not_at_all(tmp_path, text, shape):
+    if shape:
+        assert read_table(saved(tmp_path, text)).shape == shape
+    else:
+        with pytest.raises(SdtError, match="row 1: .* may be the header or the first row"):
+            read_table(saved(tmp_path, text))
+
+
+@pytest.mark.parametrize("amount", ["$500", "12%", "(0.3)", "0.21**", "7 kg", "500 €"])
+def test_a_column_of_amounts_is_not_dropped_as_words(tmp_path, amount):
+    path = saved(tmp_path, f"n,wage,hours\na,{amount},10\nb,{amount},20\n")
+    with pytest.raises(SdtError, match="row 2: wage is .* which is not a number"):
+        parse("data d\nconst c = d[0, 0]", data={"d": path})
+
+
+def test_blank_rows_at_the_end_leave_the_sample_size_in_doubt(tmp_path, capsys):
+    model = Path(__file__).parents[1] / "examples" / "missing_outcomes.sdt"
+    assert main(["apply", str(model), str(saved(tmp_path, "y\n1\n1\n\n0\n\n\n\n"))]) == 2
+    assert "it is 4, or 7" in capsys.readouterr().err
+
+
+OTHERS = {
+    "id": ["1", "", "3"],
+    "version": ["1.10", "1.1", "2.0"],
+    "phone": ["+4420794600", "007", "NA"],
+    "key": ["123456789012345", "", "123456789012347"],
+    "share": ["0.5", "", "1.25"],
+}
+
+
+def beside(source, out, column="b"):
+    table = read_table(source, columns=[column], keep_others=True)
+    return write_beside(
+        table, column, {"shrunk": np.zeros(len(table)), "empirical_bayes": np.ones(len(table))}, out
+    )
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".dta", ".parquet"])
+def test_other_columns_pass_through(tmp_path, suffix):
+    pd.DataFrame(OTHERS | {"b": [1, 2, 3]}).to_csv(tmp_path / "in.csv", index=False)
+    beside(tmp_path / "in.csv", tmp_path / f"out{suffix}")
+    table = read_table(tmp_path / f"out{suffix}", keep_others=True)
+    assert table[list(OTHERS)].astype("string").fillna("").to_dict("list") == OTHERS
+    assert suffix == ".csv" or table["share"].dtype.kind == "f"
+
+
+def test_a_code_keeps_the_zeros_that_excel_shows(tmp_path):
+    with pd.ExcelWriter(tmp_path / "in.xlsx") as book:
+        pd.DataFrame({"zip": [501, 10001], "x": [1.234, 2], "n": [1, None], "b": [1, 2]}).to_excel(
+            book, index=False
+        )
+        for cell in book.sheets["Sheet1"]["A"]:
+            cell.number_format = "00000"
+    beside(tmp_path / "in.xlsx", tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text().splitlines()[1].startswith("00501,1.234,1,1,")
+
+
+def test_stata_keeps_its_labels_and_formats_and_gets_names_that_it_takes(tmp_path):
+    import pyreadstat
+
+    name = "value_added_math_grade8_adj"
+    table = pd.DataFrame({"id": ["007", "12E3"], "arm": [0, 1], "day": [21916.0, "a"], name: [0.5, 1.5]})
+    pyreadstat.write_dta(
+        table,
+        tmp_path / "in.dta",
+        file_label="Schools",
+        column_labels={name: "Effect"},
+        variable_value_labels={"arm": {0: "control", 1: "treated"}},
+        variable_format={"day": "%tdCCYY-NN-DD"},
+        missing_user_values={"day": ["a"]},
+    )
+    stem = beside(tmp_path / "in.dta", tmp_path / "out.dta", name)
+    with pd.io.stata.StataReader(tmp_path / "out.dta") as reader:
+        out = reader.read()
+        assert (reader.data_label, reader.variable_labels()[name]) == ("Schools", "Effect")
+    assert list(out["arm"]) == ["control", "treated"] and out["day"][0] == pd.Timestamp("2020-01-02")
+    assert list(out[f"{stem}_shrunk"]) == [0, 0] and list(out[f"{stem}_empirical_bayes"]) == [1, 1]
+    raw, about = pyreadstat.read_dta(
+        tmp_path / "out.dta", disable_datetime_conversion=True, user_missing=True
+    )
+    assert raw[table.columns].to_dict("list") == table.to_dict("list")
+    assert about.original_variable_types["day"] == "%tdCCYY-NN-DD"
+
+
+def test_parquet_keeps_its_types(tmp_path):
+    table = pd.DataFrame(
+        {"key": pd.array([2**60, None], "Int64"), "kind": pd.Categorical(["a", "b"]), "b": [1, 2]}
+    )
+    table.to_parquet(tmp_path / "in.parquet")
+    beside(tmp_path / "in.parquet", tmp_path / "out.parquet")
+    assert pd.read_parquet(tmp_path / "out.parquet")[table.columns].equals(table)
+
+
+def test_stata_takes_no_name_twice(tmp_path):
+    with pytest.raises(SdtError, match="2 columns are called 'note'"):
+        beside(saved(tmp_path, "b,note,note\n1,x,y\n"), tmp_path / "out.dta")

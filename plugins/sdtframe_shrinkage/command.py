@@ -94,7 +94,7 @@ def _check_options(args: argparse.Namespace) -> None:
 
 def _read(path: str, args: argparse.Namespace, *columns: str | None) -> DataFrame:
     return sdtframe.read_table(
-        path, columns=filter(None, columns), decimal=args.decimal, encoding=args.encoding
+        path, columns=filter(None, columns), decimal=args.decimal, encoding=args.encoding, keep_others=True
     )
 
 
@@ -182,16 +182,14 @@ def _to_theory(table: DataFrame, args: argparse.Namespace) -> _Comparison:
 
 
 def _write_rows(table: DataFrame, comparison: _Comparison, args: argparse.Namespace) -> None:
-    estimate, chosen = sdtframe.find_column(table, args.estimate), args.method or comparison.recommended
+    chosen = args.method or comparison.recommended
     methods = {"shrunk": chosen} | {method: method for method in list(comparison.fits)[1:]}
+    estimates = sdtframe.column_faults(table, args.estimate)[0]  # which a row that was skipped keeps
+    added = {suffix: estimates.copy() for suffix in methods}
     for suffix, method in methods.items():
-        if (label := f"{estimate}_{suffix}") in table.columns:
-            raise sdtframe.SdtError(f"{args.file} already has a column '{label}', which --out would replace")
-        values = np.full(len(table), np.nan)
-        values[comparison.rows] = comparison.fits[method][2]
-        table[label] = values
-    sdtframe.write_table(table, args.out)
-    print(f"Wrote {len(table):,} rows to {args.out}; {estimate}_shrunk is by {chosen}.", file=sys.stderr)
+        added[suffix][comparison.rows] = comparison.fits[method][2]
+    stem = sdtframe.write_beside(table, args.estimate, added, args.out)
+    print(f"Wrote {len(table):,} rows to {args.out}; {stem}_shrunk is by {chosen}.", file=sys.stderr)
 
 
 def run(args: argparse.Namespace) -> None:

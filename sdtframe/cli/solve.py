@@ -39,7 +39,7 @@ def _configure(parser: argparse.ArgumentParser) -> None:
 def _check_outputs(options: argparse.Namespace) -> None:
     outputs = [("--out", options.out, (".json",))] if options.out is not None else []
     if options.table is not None:
-        from sdtframe.data.tables import WRITABLE
+        from sdtframe.data.writing import WRITABLE
 
         outputs.append(("--table", options.table, WRITABLE))  # type: ignore[arg-type]
     for option, path, endings in outputs:
@@ -72,7 +72,7 @@ def _run(options: argparse.Namespace) -> None:
     if options.out is not None:
         solution.rule.save(options.out)
     if options.table is not None:
-        from sdtframe.data.tables import write_table
+        from sdtframe.data.writing import write_table
 
         write_table(solution.rule.table(), options.table)
 

@@ -53,7 +53,7 @@ def _table(name: str, source: Any, use: _Use) -> Table:
     if isinstance(source, str | os.PathLike):
         from sdtframe.data.tables import read_table
 
-        source = read_table(source, columns=[column.text for column in use.columns])
+        source = read_table(source, columns=[column.text for column in use.columns], keep_others=True)
     if not use.whole and not use.columns:
         return Table(np.zeros(1))  # the model never looks
     if hasattr(source, "select_dtypes") and not source.empty:
@@ -76,7 +76,7 @@ def _table(name: str, source: Any, use: _Use) -> Table:
 
 def _from_frame(name: str, frame: pd.DataFrame, use: _Use) -> Table:
     """Columns of words are left out. A stray word among numbers is an error, and never costs a column."""
-    from sdtframe.data.tables import column_key, holds_numbers, numeric_columns, row_labels
+    from sdtframe.data.columns import column_key, holds_numbers, numeric_columns, row_labels
 
     labels, named = row_labels(frame), frame.attrs.get("named", True)
     candidates = list(frame.columns[labels is not None :])

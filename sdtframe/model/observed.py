@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sdtframe.data.tables import column_key, find_column, numeric_columns
+from sdtframe.data.columns import column_key, find_column, numeric_columns
 from sdtframe.errors import SdtError, suggest
 from sdtframe.graph import enumeration
 from sdtframe.graph.arithmetic import first, function_of
@@ -90,6 +90,13 @@ class ObservedSample:
         for variable, own in labels.items():
             part = table if block.count is not None or alone else self._down_to_last_value(own)
             values = numeric_columns(part, own, missing=variable.present is not None)
+            blank = table.attrs.get("blank_at_end", 0)
+            if blank and table.shape[1] == 1 and variable.present is not None and block.count is not None:
+                raise SdtError(
+                    f"{self.source} is blank after row {table.index[-1]}, so the sample size is in doubt: it is "
+                    f"{len(table):,}, or {len(table) + blank:,} if the blank rows at the end are missing values. "
+                    "Write NA in those that are, and delete the others."
+                )
             found = values.size if block.count is None else len(own)
             if found != variable.size:
                 raise SdtError(
@@ -114,7 +121,7 @@ class ObservedSample:
             gaps = f", {missing:,} of them missing" * bool(missing)
             parts.append(f"{name} has {values.size:,} value{'s' * (values.size != 1)}{gaps}")
         index = self.table.index
-        if blank := index[-1] - index[0] + 1 - len(index):
+        if blank := index[-1] - index[0] + 1 - len(index) + self.table.attrs.get("blank_at_end", 0):
             parts.append(f"{blank:,} wholly blank rows are not counted")
         return f"In {self.source}, {'; '.join(parts) or 'no predictor reads a column'}."
 
