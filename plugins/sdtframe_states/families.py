@@ -12,7 +12,7 @@ import sdtframe
 Array = NDArray[Any]
 
 
-def _require(holds: Any, message: str) -> None:
+def require(holds: Any, message: str) -> None:
     if not np.all(holds):
         raise sdtframe.SdtError(message)
 
@@ -23,14 +23,14 @@ def _subsets(rng: np.random.Generator, size: int, counts: Any) -> Array:
     return rng.random((len(counts), size)).argsort(1) < counts[:, None]
 
 
-def _axes_then_faces(rng: np.random.Generator, size: int, count: int) -> Array:
+def axes_then_faces(rng: np.random.Generator, size: int, count: int) -> Array:
     """Masks: all elements, then single ones, then random subsets."""
     singles = np.eye(size, dtype=bool)[: max(1, 2 * count // 3)]
     faces = _subsets(rng, size, rng.integers(1, size + 1, max(0, count - len(singles) - 1)))
     return np.vstack([np.ones((1, size), bool), singles, faces])[:count]
 
 
-def _onto_simplex(points: Array, total: float) -> Array:
+def onto_simplex(points: Array, total: float) -> Array:
     """The nearest point with no negative element and the given sum."""
     ordered = -np.sort(-points, axis=1)
     shift = ((ordered.cumsum(1) - total) / np.arange(1, points.shape[1] + 1)).max(1, keepdims=True)
@@ -41,14 +41,14 @@ class Simplex(sdtframe.Region):
     """Elements that are not negative and sum to `total`."""
 
     def __init__(self, size: int, total: float = 1) -> None:
-        _require(total > 0, "the total must be above 0")
+        require(total > 0, "the total must be above 0")
         self.size, self.lower, self.upper = size, 0, float(total)
 
     def project(self, points: Array) -> Array:
-        return _onto_simplex(points, self.upper)
+        return onto_simplex(points, self.upper)
 
     def vertices(self, rng: np.random.Generator, count: int) -> Array:
-        masks = _axes_then_faces(rng, self.size, count)
+        masks = axes_then_faces(rng, self.size, count)
         return self.upper * masks / masks.sum(1, keepdims=True)
 
     def sample(self, rng: np.random.Generator, count: int) -> Array:
@@ -59,8 +59,8 @@ class Ball(sdtframe.Region):
     """Within `radius` of `centre`, in the Euclidean norm or, with norm = 1, the sum of absolute values."""
 
     def __init__(self, size: int, radius: float = 1, centre: Any = 0, norm: int = 2) -> None:
-        _require(float(radius) > 0, "the radius must be above 0")
-        _require(norm in (1, 2), "the norm must be 1 or 2; for the largest element, use an interval")
+        require(float(radius) > 0, "the radius must be above 0")
+        require(norm in (1, 2), "the norm must be 1 or 2; for the largest element, use an interval")
         self.size, self.radius, self.norm = size, radius, norm
         self.centre = np.broadcast_to(np.asarray(centre, float), size)
         self.lower, self.upper = self.centre - radius, self.centre + radius
@@ -73,13 +73,13 @@ class Ball(sdtframe.Region):
         outside = np.linalg.norm(offsets, self.norm, axis=1) > self.radius
         far = offsets[outside]
         nearest = (
-            self._on_sphere(far) if self.norm == 2 else np.sign(far) * _onto_simplex(np.abs(far), self.radius)
+            self._on_sphere(far) if self.norm == 2 else np.sign(far) * onto_simplex(np.abs(far), self.radius)
         )
         result[outside] = self.centre + nearest
         return result
 
     def vertices(self, rng: np.random.Generator, count: int) -> Array:
-        masks = _axes_then_faces(rng, self.size, (count + 1) // 2)
+        masks = axes_then_faces(rng, self.size, (count + 1) // 2)
         signs = np.where(masks.all(1, keepdims=True), 1, rng.choice([-1, 1], masks.shape))
         half = self._on_sphere(masks * signs)
         return self.centre + np.stack([half, -half], 1).reshape(-1, self.size)[:count]
@@ -95,8 +95,8 @@ class Monotone(sdtframe.Region):
     def __init__(
         self, size: int, lo: float = 0, hi: float = 1, step: float = np.inf, decreasing: bool = False
     ) -> None:
-        _require(float(lo) <= float(hi), "lo must not be above hi")
-        _require(float(step) >= 0, "the step must not be negative")
+        require(float(lo) <= float(hi), "lo must not be above hi")
+        require(float(step) >= 0, "the step must not be negative")
         self.size, self.lower, self.upper = size, lo, hi
         self.step, self.direction = min(step, hi - lo), -1 if decreasing else 1
 
@@ -143,8 +143,8 @@ class Sparse(sdtframe.Region):
     """At most `nonzero` elements differ from 0, and those lie from lo to hi."""
 
     def __init__(self, size: int, nonzero: int, lo: float = -1, hi: float = 1) -> None:
-        _require(nonzero in range(1, size + 1), f"nonzero must be a whole number from 1 to {size}")
-        _require(float(lo) <= 0 <= float(hi), "lo to hi must include 0")
+        require(nonzero in range(1, size + 1), f"nonzero must be a whole number from 1 to {size}")
+        require(float(lo) <= 0 <= float(hi), "lo to hi must include 0")
         self.size, self.nonzero, self.lower, self.upper = size, nonzero, lo, hi
 
     def project(self, points: Array) -> Array:
