@@ -13,6 +13,7 @@ from sdtframe.numerics.caching import cached_property
 from sdtframe.numerics.kernels import compiled
 from sdtframe.numerics.quadrature import normal_expectation
 from sdtframe.numerics.rounding import difference, exceeds, whole
+from sdtframe.numerics.special import beta_logit
 from sdtframe.plugin.column import Column
 from sdtframe.plugin.distribution import Certain, Distribution, Pick
 from sdtframe.plugin.hookspecs import hookimpl
@@ -80,6 +81,7 @@ __all__ = [
     "StateFamily",
     "average",
     "best_design",
+    "beta_logit",
     "cells",
     "column_faults",
     "competitors",

@@ -2,16 +2,17 @@
 
 import sdtframe
 
-from .continuous import Exponential, Lognormal, MultivariateNormal, Normal, Uniform
-from .discrete import Bernoulli, Binomial, Poisson
+from .continuous import Exponential, Lognormal, MultivariateNormal, Normal, Uniform, Weibull
+from .discrete import Bernoulli, Binomial, Hypergeometric, NegativeBinomial, Poisson
 from .distances import cdf, density, hellinger, total_variation
-from .tabulated import Beta, Gamma, StudentT
+from .tabulated import Beta, ChiSquare, Gamma, StudentT
 
 
 @sdtframe.hookimpl
 def sdt_distributions() -> list[type[sdtframe.Distribution]]:
-    discrete = [Bernoulli, Binomial, sdtframe.Pick, Poisson]
-    return [*discrete, Uniform, Normal, Beta, Gamma, Exponential, Lognormal, StudentT, MultivariateNormal]
+    discrete = [Bernoulli, Binomial, sdtframe.Pick, Poisson, NegativeBinomial, Hypergeometric]
+    positive = [Gamma, Exponential, ChiSquare, Weibull, Lognormal]
+    return [*discrete, Uniform, Normal, Beta, *positive, StudentT, MultivariateNormal]
 
 
 @sdtframe.hookimpl

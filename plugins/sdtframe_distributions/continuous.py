@@ -146,6 +146,56 @@ class Exponential(ByScore):
         return self.rate**-2
 
 
+class Weibull(ByScore):
+    """A lifetime that outlasts x with probability exp(−(x / scale)^shape)."""
+
+    name = "weibull"
+    requirement = "a shape and a scale above 0"
+    noise = "uniform"
+
+    def __init__(self, shape: Array, scale: Array) -> None:
+        self.shape, self.scale, self.hazard = shape, scale, Exponential(np.ones(()))
+
+    def valid(self) -> Any:
+        return (self.shape > 0) & (self.scale > 0) & (self.shape + self.scale < np.inf)
+
+    def quantile(self, level: Array) -> Array:
+        return self.scale * self.hazard.quantile(level) ** (1 / self.shape)
+
+    def from_score(self, score: Array) -> Array:
+        return self.scale * self.hazard.from_score(score) ** (1 / self.shape)
+
+    def _cumulative_hazard(self, x: Array) -> Array:
+        return (np.maximum(x, 0) / self.scale) ** self.shape
+
+    def density(self, x: Array) -> Array:
+        from scipy.special import xlogy
+
+        logs = xlogy(self.shape - 1, x / self.scale) - self._cumulative_hazard(x)
+        return np.where(x >= 0, self.shape / self.scale * np.exp(logs), 0)
+
+    def cdf(self, x: Array) -> Array:
+        return self.hazard.cdf(self._cumulative_hazard(x))
+
+    def survival(self, x: Array) -> Array:
+        return self.hazard.survival(self._cumulative_hazard(x))
+
+    def shortfall(self, x: Array) -> Array:
+        from scipy.special import gammainc
+
+        return x * self.cdf(x) - self.mean() * gammainc(1 + 1 / self.shape, self._cumulative_hazard(x))
+
+    def mean(self) -> Array:
+        from scipy.special import gamma
+
+        return self.scale * gamma(1 + 1 / self.shape)
+
+    def var(self) -> Array:
+        from scipy.special import gammaln
+
+        return self.mean() ** 2 * np.expm1(gammaln(1 + 2 / self.shape) - 2 * gammaln(1 + 1 / self.shape))
+
+
 class Lognormal(ByScore):
     """exp of a normal(mu, sigma)."""
 

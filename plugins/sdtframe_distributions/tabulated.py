@@ -135,20 +135,7 @@ class Beta(_Tabulated):
         return np.clip(rng.beta(self.a, self.b, shape), _TINY, _BELOW_ONE)
 
     def straightened(self, score: Array) -> Array:
-        from scipy.special import betainc, betainccinv, betaincinv, ndtr
-
-        # Work with whichever of x and 1 − x is small, and with whichever tail is.
-        low = ndtr(score) <= betainc(self.a, self.b, 0.5)
-        a, b, score = (
-            np.where(low, self.a, self.b),
-            np.where(low, self.b, self.a),
-            np.where(low, score, -score),
-        )
-        small, lower = np.empty(score.shape), score <= 0
-        small[lower] = betaincinv(a[lower], b[lower], ndtr(score[lower]))
-        small[~lower] = betainccinv(a[~lower], b[~lower], ndtr(-score[~lower]))
-        logit = np.log(np.maximum(small, _TINY)) - np.log1p(-small)
-        return np.where(low, logit, -logit)
+        return sdtframe.beta_logit(self.a, self.b, score)
 
     def bent(self, straight: Array) -> Array:
         return np.clip(1 / (1 + np.exp(-straight)), _TINY, _BELOW_ONE)
@@ -202,9 +189,10 @@ class Gamma(_Tabulated):
     def straightened(self, score: Array) -> Array:
         from scipy.special import gammainccinv, gammaincinv, ndtr
 
-        standard = np.where(
-            score <= 0, gammaincinv(self.shape, ndtr(score)), gammainccinv(self.shape, ndtr(-score))
-        )
+        shape, score = np.broadcast_arrays(self.shape, score)
+        standard, lower = np.empty(score.shape), score <= 0
+        standard[lower] = gammaincinv(shape[lower], ndtr(score[lower]))
+        standard[~lower] = gammainccinv(shape[~lower], ndtr(-score[~lower]))
         return np.log(np.maximum(standard / self.rate, _TINY))
 
     def bent(self, straight: Array) -> Array:
@@ -234,6 +222,17 @@ class Gamma(_Tabulated):
 
     def var(self) -> Array:
         return self.shape / self.rate**2
+
+
+class ChiSquare(Gamma):
+    """The sum of the squares of df standard normals."""
+
+    name = "chi_square"
+    requirement = "a finite df above 0"
+
+    def __init__(self, df: Array) -> None:
+        super().__init__(df / 2, np.asarray(0.5))
+        self.parameters = (df,)
 
 
 class StudentT(_Tabulated):

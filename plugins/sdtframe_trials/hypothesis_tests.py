@@ -29,7 +29,8 @@ def check_level(level: Any) -> None:
 def t_test(a: sdtframe.Column, b: sdtframe.Column, level: Any = 0.05) -> Array:
     """True where the pooled one-sided t test finds a's mean higher than b's.
 
-    With no variance in either arm, it is true exactly when a's mean is higher.
+    With no variance in either arm, it is true exactly when a's mean is higher. With one row in each
+    there is no degree of freedom to estimate a variance, and it is false.
     """
     from scipy.special import stdtrit
 
@@ -63,6 +64,8 @@ def _pooled_test(
     )
     varies = level > 0.5 and (a.sum_of_squares() + b.sum_of_squares() > 0)
     result = higher & beyond if level <= 0.5 else higher | (varies & ~beyond)
+    if (size_a + size_b <= 2).any():
+        result = result & (size_a + size_b > 2)
     if np.isnan(mean_a.sum() + mean_b.sum()):
         return np.where(np.isnan(squared), np.nan, result)
     return result

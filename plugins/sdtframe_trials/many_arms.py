@@ -49,6 +49,7 @@ def dunnett(*arms: sdtframe.Column, level: Any = 0.05, sides: Any = 1) -> Array:
     """For each arm, whether Dunnett's test finds its mean higher than the first arm's, the control.
 
     The variance is pooled over all arms. With none, the test is true exactly when the mean is higher.
+    With one row in each arm there is no degree of freedom to estimate it, and the test is false.
     """
     check_level(level)
     if len(arms) < 2 or level >= 0.5 or np.ndim(sides) or sides not in (1, 2):
@@ -72,6 +73,8 @@ def dunnett(*arms: sdtframe.Column, level: Any = 0.05, sides: Any = 1) -> Array:
         for k, mean in enumerate(means)
     ]
     result = np.moveaxis(np.array(np.broadcast_arrays(*found)), 0, -1)
+    if not (free := sizes.sum(-1) > len(arms)).all():
+        result = result & free[..., None]
     if any(np.isnan(mean.sum()) for mean in means):
         return np.where(np.isnan(sum(means))[..., None], np.nan, result)
     return result

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sdtframe.graph import enumeration
+from sdtframe.graph.atoms import Atoms, list_atoms
 from sdtframe.graph.distributions import kind_of
-from sdtframe.graph.enumeration import Atoms
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Block, Draw, Node, draws_of
 from sdtframe.graph.variables import checked_distribution
@@ -20,6 +19,7 @@ from sdtframe.numerics.caching import cached_property
 from sdtframe.runtime.jobs import Lasting
 
 _LOG_ZERO = -1e5  # stands for log 0, so that a count of 0 times it is 0
+_UNDERFLOW = math.exp(-700)  # a smaller probability only marks a value as possible
 _MOST_KINDS_OF_ROW = 2000
 _RECTANGLE_SIDE = 96  # on longer ones, too many states have odds that would overflow
 
@@ -58,7 +58,7 @@ class Factor(Lasting):
         if self.successes is not None:
             chance = widen(checked_distribution(Frame(points), self.successes).trials()[1], (len(points), 1))
             return np.hstack([1 - chance, chance])
-        parts = chunks(len(points), 2**21 / self.atoms.paths)
+        parts = chunks(len(points), 2**18 / max(1, self.atoms.paths))
         return np.concatenate([self.atoms.probabilities(points[part]) for part in parts])
 
 
@@ -78,7 +78,7 @@ def factorise(variables: Sequence[Node], reference: Array, as_trials: bool = Fal
         if as_trials and (trials := _trials(group, reference)) is not None:
             factors.append(trials)
             continue
-        atoms, block = enumeration.list_atoms(group, draws_of(group), reference), group[0].detail.block
+        atoms, block = list_atoms(group, draws_of(group), reference), group[0].detail.block
         if atoms is None or (block.count is not None and len(atoms) > _MOST_KINDS_OF_ROW):
             return None
         coordinates = frozenset().union(*(variable.coordinates for variable in group))
@@ -93,12 +93,11 @@ def _trials(group: Sequence[Node], reference: Array) -> Factor | None:
     if not kind_of(draw).offers("trials") or (count := Frame(reference)[draw.args[0]].trials()[0]).ndim:
         return None
     block = Block(f"trials of {draw.detail.name}", int(count))
-    return Factor(Atoms({}, {}, np.arange(2), block), block, tuple(sorted(draw.coordinates)), draw)
+    return Factor(Atoms({}, [], 2, block), block, tuple(sorted(draw.coordinates)), draw)
 
 
 def _linked(one: Node, other: Node) -> bool:
-    block = one.detail.block
-    return other.detail.block == block and (block.count is not None or bool(one.draws & other.draws))
+    return one.rows == other.rows and (one.rows is not None or bool(one.draws & other.draws))
 
 
 @dataclass
@@ -135,7 +134,8 @@ class Cells:
     def table(self, probabilities: Array, cutoff: float = 700) -> Array:
         """state × cell, with 0 for what is below exp(−cutoff)."""
         if self.counts.ndim == 1:
-            return probabilities[:, self.counts]
+            table = probabilities[:, self.counts]
+            return np.where(table > _UNDERFLOW, table, 0)
         return _exponential(_logs(probabilities) @ self.counts.T + self.log_coefficient, cutoff)
 
     def possible(self, probabilities: Array) -> Array:

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.frame import Frame, core_shape, widen
-from sdtframe.graph.node import Block, Node
+from sdtframe.graph.node import Node
 from sdtframe.graph.variables import checked_distribution
-from sdtframe.numerics.arrays import Array, distinct_rows, numeric, product, weigh
+from sdtframe.numerics.arrays import Array, product, weigh
 from sdtframe.numerics.quadrature import normal_expectation
+from sdtframe.numerics.sums import add_up
 
 MOST_PATHS = 300_000
 MOST_INTEGRALS = 2
+# Marks what can occur but is too improbable for a float. It weighs nothing, but a failure there counts.
+POSSIBLE = 1e-306
 
 
 def is_discrete(draw: Node) -> bool:
@@ -38,11 +40,23 @@ def likelihood(frame: Frame, draw: Node, value: Array, possible: Array | bool = 
     return widen(distribution.density(value), own).prod(tuple(range(-len(own), 0)))
 
 
-def _outcomes(frame: Frame, draw: Node, most: float) -> Array | None:
+def chance(frame: Frame, draw: Node, possible: Array | bool = True) -> Array:
+    """The probability of the value that `frame` gives a discrete draw; at least POSSIBLE if that can occur."""
+    weight = likelihood(frame, draw, frame[draw], possible)
+    if not (weight < POSSIBLE).any():
+        return weight
+    distribution = frame[draw.args[0]]
+    own = core_shape(frame, draw)[: draw.core - distribution.multivariate]
+    occurs = widen(distribution.can_occur(frame[draw]), own).all(tuple(range(-len(own), 0)))
+    return np.where(occurs, np.maximum(weight, POSSIBLE), weight)
+
+
+def outcomes_of(frame: Frame, draw: Node, most: float) -> Array | None:
     """Every value of a discrete draw, one a row; None if there are more than `most`."""
-    values = frame[draw.args[0]].support()[0]
-    shape = core_shape(frame, draw)
-    if values.ndim != 1 or math.prod(shape) * math.log(max(1, len(values))) > math.log(most):
+    distribution, shape = frame[draw.args[0]], core_shape(frame, draw)
+    if most < 1 or math.prod(shape) * math.log(max(1, distribution.support_size())) > math.log(most):
+        return None
+    if (values := distribution.support()[0]).ndim != 1:
         return None
     combinations = product([values] * math.prod(shape))
     return combinations.reshape(len(combinations), *shape)
@@ -62,16 +76,24 @@ def expect_over(
             return function(frame)
         draw, *rest = remaining
         if is_discrete(draw):
-            outcomes = _outcomes(frame, draw, MOST_PATHS)
+            outcomes = outcomes_of(frame, draw, MOST_PATHS)
             if outcomes is None:
                 raise draw.span.error("this draw has too many values to sum over")
-            total = np.zeros(())
-            for value in outcomes:
-                weight = likelihood(frame, draw, value, possible)
-                if weight.any():
-                    inner = over(frame.child({draw: value}), rest, possible & (weight > 0), outer)
-                    total = total + weigh(weight[..., None] if vector else weight, inner)
-            return total
+
+            def term(position: Array) -> Array | None:
+                own = frame.child(
+                    {draw: outcomes[position[..., 0] if vector and position.ndim else position]}
+                )
+                weight = chance(own, draw, possible)
+                if not weight.any():
+                    return None
+                inner = np.asarray(over(own, rest, possible & (weight > 0), outer))
+                # The result must span every axis of the draws so far, or the next values would line up wrongly.
+                weight = np.broadcast_to(weight, np.broadcast_shapes(weight.shape, np.shape(possible), outer))
+                weight = weight[..., None] if vector else weight
+                return weigh(np.where((weight > POSSIBLE) | ~np.isfinite(inner), weight, 0), inner)
+
+            return add_up(term, len(outcomes), together=not integrals(rest))
         distribution = checked_distribution(frame, draw, possible)
 
         def with_scores(scores: list[Array]) -> Array:
@@ -94,76 +116,3 @@ def expect_over(
         return with_scores([])
 
     return over(frame, draws, True, (1, 1))
-
-
-@dataclass
-class Atoms:
-    """The distinct values that some variables of one row can take together, in any state."""
-
-    values: dict[Node, Array]  # for each variable: atom × elements
-    _paths: dict[Node, Array]  # for each draw behind them: path × 1 × 1 × [row] × elements
-    _atom_of_path: Array  # ascending
-    _block: Block
-
-    def __len__(self) -> int:
-        return int(self._atom_of_path[-1]) + 1
-
-    @property
-    def paths(self) -> int:
-        return len(self._atom_of_path)
-
-    def probabilities(self, points: Array) -> Array:
-        """state × atom."""
-        frame = _one_row(points, self._paths, self._block)
-        weight = np.ones((self.paths, len(points), 1))
-        for draw, value in self._paths.items():
-            weight = weigh(weight, likelihood(frame, draw, value, weight > 0))
-        starts = np.flatnonzero(np.diff(self._atom_of_path, prepend=-1))
-        table = np.add.reduceat(weight[..., 0], starts).T
-        total = table.sum(1, keepdims=True)
-        if not (np.abs(total - 1) < 1e-7).all():
-            raise next(iter(self._paths)).span.error(
-                "the values that this block can take change with the state in a way that cannot be listed",
-                "Run it with the method 'simulate'.",
-            )
-        return np.ascontiguousarray(table / total)
-
-
-def _one_row(points: Array, bound: dict[Node, Array], block: Block) -> Frame:
-    return Frame(points, bound, {} if block.count is None else {block: np.ones(1)})
-
-
-def list_atoms(variables: Sequence[Node], draws: Sequence[Node], reference: Array) -> Atoms | None:
-    """None unless the variables take few values, and the same ones in all of the `reference` states."""
-    block = variables[0].detail.block
-    if not all(is_discrete(draw) and draw.detail.block == block for draw in draws):
-        return None
-    paths: dict[Node, Array] = {}
-    count = 1
-    for draw in draws:
-        frame = _one_row(reference if count < 1000 else reference[:4], paths, block)
-        outcomes = _outcomes(frame, draw, MOST_PATHS / count)
-        if outcomes is None:
-            return None
-        outcomes = outcomes[:, None, None]
-        if not draw.coordinates and not draw.args[0].draws:  # what can never happen is no atom
-            outcomes = outcomes[likelihood(frame, draw, outcomes).ravel() > 0]
-        paths = {known: np.repeat(value, len(outcomes), 0) for known, value in paths.items()}
-        paths[draw] = np.concatenate([outcomes] * count)
-        count *= len(outcomes)
-    frame = _one_row(reference[:2], paths, block)
-    columns = {}
-    for variable in {*variables, *(v.present for v in variables if v.present is not None)}:
-        value = numeric(frame[variable])
-        if variable.present is not None:  # all missing values are one atom
-            value = np.where(
-                frame.lifted(variable.present, variable.rows, len(variable.shape)) == 1, value, 0
-            )
-        if value.ndim - variable.core >= 2 and value.shape[-variable.core - 2] > 1:
-            return None
-        columns[variable] = np.broadcast_to(value, (count, 1, 1, *core_shape(frame, variable)))
-    ordered = sorted(columns, key=lambda variable: variable.detail.name)
-    first, atom = distinct_rows(np.hstack([columns[variable].reshape(count, -1) for variable in ordered]))
-    order = np.argsort(atom, kind="stable")
-    values = {v: columns[v][first].reshape(len(first), *v.shape) for v in ordered}
-    return Atoms(values, {draw: value[order] for draw, value in paths.items()}, atom[order], block)

@@ -12,8 +12,8 @@ import numpy as np
 
 from sdtframe.data.columns import column_key, find_column, numeric_columns
 from sdtframe.errors import SdtError, suggest
-from sdtframe.graph import enumeration
 from sdtframe.graph.arithmetic import first, function_of
+from sdtframe.graph.atoms import list_atoms
 from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Block, Draw, Node, draws_of, leaves_of, walk
@@ -172,9 +172,7 @@ class ObservedSample:
 
     def _refuse_impossible(self, variable: Node, values: Array, reference: Array) -> None:
         """The maximum regret says nothing about a sample from outside the model."""
-        atoms = (
-            None if variable.shape else enumeration.list_atoms([variable], draws_of([variable]), reference)
-        )
+        atoms = None if variable.shape else list_atoms([variable], draws_of([variable]), reference)
         if atoms is None:
             self._note_far_values(variable, values, reference)
             return

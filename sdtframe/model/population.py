@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from sdtframe.graph import arithmetic, enumeration, logic
+from sdtframe.graph.atoms import list_atoms
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Draw, Node, draws_of, leaves_of, walk
 from sdtframe.graph.variables import checked_distribution
@@ -36,7 +37,7 @@ class Members:
         self.coordinates = frozenset().union(*(variable.coordinates for variable in self.variables))
         self.atoms = None
         if self.known and not self.reads:
-            atoms = enumeration.list_atoms(self.known, draws_of(self.known), reference)
+            atoms = list_atoms(self.known, draws_of(self.known), reference)
             self.atoms = atoms if atoms is not None and len(atoms) <= _MOST_LISTED_MEMBERS else None
 
     @property

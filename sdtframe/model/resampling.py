@@ -16,8 +16,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sdtframe.graph import enumeration, variables, vectors
+from sdtframe.graph import variables, vectors
 from sdtframe.graph.arithmetic import ORDERED
+from sdtframe.graph.atoms import Atoms, list_atoms
 from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Draw, Node, draws_of, walk
@@ -37,7 +38,7 @@ class _Source:
 
     row: Node
     height: int
-    atoms: enumeration.Atoms | None  # None if the row is drawn from a categorical itself
+    atoms: Atoms | None  # None if the row is drawn from a categorical itself
 
     @property
     def token(self) -> str:
@@ -128,7 +129,7 @@ def _source(row: Node, sample: Rows, height: int, reference: Array) -> _Source:
     named = variables.variable("the row of the table", "hidden", sample.block, row, row.span, ())
     if isinstance(drawn.detail, Draw) and kind_of(drawn) is Pick and not drawn.args[0].draws:
         return _Source(named, height, None)
-    if (atoms := enumeration.list_atoms([named], draws_of([named]), reference)) is None:
+    if (atoms := list_atoms([named], draws_of([named]), reference)) is None:
         raise row.span.error(
             "a predictor would be scored on rows of the table that it has seen, and the chance of that is unknown",
             "Draw the row itself, as in: hidden row ~ categorical(repeat(1 / rows, rows)).",

@@ -29,6 +29,11 @@ def compared(margin: Callable[[], Array]) -> None:
             margins.append(margin())
 
 
+def is_watching() -> bool:
+    """Whether an integral is under way."""
+    return _margins.get() is not None
+
+
 @contextmanager
 def watching() -> Iterator[list[Array]]:
     margins: list[Array] = []

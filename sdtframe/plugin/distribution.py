@@ -8,12 +8,27 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from sdtframe.errors import SdtError
+from sdtframe.numerics import thresholds
 from sdtframe.numerics.arrays import Array, weigh
 from sdtframe.numerics.quadrature import normal_expectation
 from sdtframe.numerics.roots import first_reaching
 from sdtframe.numerics.rounding import TOLERANCE, difference, exceeds
+from sdtframe.numerics.sums import add_up, look_up
 
 _BELOW_ONE = 1 - 2.0**-53
+
+
+def _how_many_reach(values: Array, x: Array) -> Array:
+    """How many of the increasing `values` are at most x, but for rounding."""
+    x = np.asarray(x, float)
+    thresholds.compared(lambda: x[..., None] - values)
+    return np.asarray(np.searchsorted(values, x * (1 + TOLERANCE * np.sign(x)), side="right"))
+
+
+def _running_total(probabilities: Array, count: Array, x: Array) -> Array:
+    """Of the first `count` probabilities; undefined where x is."""
+    total = look_up(probabilities.cumsum(-1), np.maximum(count - 1, 0))
+    return np.where(np.isnan(x), np.nan, np.minimum(total, 1) * (count > 0))
 
 
 class Distribution:
@@ -56,25 +71,46 @@ class Distribution:
         """For a count of successes in independent trials: their number, and the chance of each."""
         raise self._lacks("trials")
 
+    def support_size(self) -> float:
+        """How many values `support` lists. Override it where listing them is dear."""
+        return len(self.support()[0])
+
+    def _listing(self, purpose: str) -> tuple[Array, Array]:
+        if not self.offers("support"):
+            raise self._lacks(purpose)
+        return self.support()
+
     def density(self, x: Array) -> Array:
         """The density at x; for a discrete distribution, the probability of x."""
-        return self._sum("density", lambda value: difference(x, value) == 0)
+        values, probabilities = self._listing("density")
+        nearest = np.maximum(_how_many_reach(values, x) - 1, 0)
+        return np.where(difference(x, values[nearest]) == 0, look_up(probabilities, nearest), 0)
+
+    def can_occur(self, x: Array) -> Array:
+        """For a discrete distribution. Override it where a probability may be too small for a float."""
+        return self.density(x) > 0
 
     def cdf(self, x: Array) -> Array:
-        return self._sum("cdf", lambda value: ~exceeds(value, x))
+        values, probabilities = self._listing("cdf")
+        return _running_total(probabilities, _how_many_reach(values, x), x)
 
     def survival(self, x: Array) -> Array:
-        """1 − cdf(x). Override it where the far upper tail matters: here that counts as empty."""
+        """1 − cdf(x). Override it where the far upper tail of a continuous one matters: here that counts as empty."""
+        if self.offers("support"):
+            values, probabilities = self.support()
+            return _running_total(probabilities[..., ::-1], len(values) - _how_many_reach(values, x), x)
         rest = 1 - self.cdf(x)
         return np.where(rest > 1e-11, rest, 0)
 
     def quantile(self, level: Array) -> Array:
-        if not self.offers("support"):
-            raise self._lacks("quantile")
-        values, probabilities = self.support()
+        values, probabilities = self._listing("quantile")
         reach = probabilities.cumsum(-1)
-        below = exceeds(np.asarray(level)[..., None], reach) | (reach == 0)
-        return values[np.minimum(below.sum(-1), len(values) - 1)]
+        below = np.zeros((), int)  # how many values fall short, found bit by bit
+        for bit in reversed(range(len(values).bit_length())):
+            tried = np.minimum(below + 2**bit, len(values) - 1)
+            reached = look_up(reach, tried - 1)
+            below = np.where(exceeds(level, reached) | (reached == 0), tried, below)
+        return values[below]
 
     def from_score(self, score: Array) -> Array:
         """The quantile at Φ(score). Override it where the far upper tail matters."""
@@ -84,7 +120,7 @@ class Distribution:
 
     def expect(self, function: Callable[[Array], Any]) -> Array:
         if self.offers("support"):
-            return self._sum("support", function)
+            return self._sum(function)
         return normal_expectation(lambda score: function(self.from_score(score)))
 
     def mean(self) -> Array:
@@ -106,12 +142,11 @@ class Distribution:
     def integrable(cls) -> bool:
         return cls.offers("from_score") or cls.offers("quantile")
 
-    def _sum(self, purpose: str, function: Callable[[Array], Any]) -> Array:
-        if not self.offers("support"):
-            raise self._lacks(purpose)
+    def _sum(self, function: Callable[[Array], Any]) -> Array:
         values, probabilities = self.support()
-        terms = (weigh(probabilities[..., k], function(np.asarray(x))) for k, x in enumerate(values))
-        return np.asarray(sum(terms))
+        return add_up(
+            lambda k: weigh(look_up(probabilities, k), function(np.asarray(values[k]))), len(values)
+        )
 
     def _lacks(self, method: str) -> SdtError:
         return SdtError(f"the distribution '{self.name or type(self).__name__}' does not define {method}()")

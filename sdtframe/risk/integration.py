@@ -33,8 +33,8 @@ _NODES = (1, 600, 60_000)  # by the number of nested integrals
 def branches(draws: list[Node], reference: Array) -> float:
     """How many combinations of values the discrete draws have, or a guess where that varies with another draw."""
 
-    def values(draw: Node) -> int:
-        return 10 if draw.args[0].draws else len(Frame(reference)[draw.args[0]].support()[0])
+    def values(draw: Node) -> float:
+        return 10 if draw.args[0].draws else Frame(reference)[draw.args[0]].support_size()
 
     logs = (math.prod(d.full_shape) * math.log(values(d)) for d in draws if enumeration.is_discrete(d))
     return math.exp(min(700, sum(logs)))

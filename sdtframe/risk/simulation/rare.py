@@ -29,10 +29,10 @@ _SMALLEST_UNIFORM = 1e-15
 
 def rare_values(distribution: Distribution, numbers: int) -> tuple[Array, Array, Array] | None:
     """Values, probabilities and which are rare, for a draw with few values that a sample holds `numbers` of."""
-    if not numbers or not distribution.offers("support"):
+    if not numbers or not distribution.offers("support") or distribution.support_size() > _MOST_VALUES:
         return None
     values, probabilities = distribution.support()
-    return None if len(values) > _MOST_VALUES else (values, probabilities, is_rare(probabilities, numbers))
+    return values, probabilities, is_rare(probabilities, numbers)
 
 
 def is_rare(probabilities: Array, numbers: int) -> Array:
@@ -166,7 +166,7 @@ class Extremes:
         if (
             not distribution.offers("support")
             or node.args[0].draws
-            and len(distribution.support()[0]) > _MOST_VALUES
+            and distribution.support_size() > _MOST_VALUES
         ):
             return value
         values = distribution.support()[0]
