@@ -44,19 +44,19 @@ def blend(parts: xr.Dataset, weights: xr.DataArray, dim: str) -> xr.Dataset:
     )
 
 
-def minimax_regret(cube: xr.Dataset, against: str | None = None) -> xr.Dataset:
+def minimax_regret(cube: xr.Dataset, against: str | None = None, where: Any = None) -> xr.Dataset:
     """The largest regret over states (Savage, 1951). `against` is "best" or the label of a rival."""
-    return sdtframe.worst(cube, "regret", against=against)
+    return sdtframe.worst(cube, "regret", against=against, where=where)
 
 
-def minimax(cube: xr.Dataset) -> xr.Dataset:
-    """The largest risk over states (Wald, 1950)."""
-    return sdtframe.worst(cube, "risk")
+def minimax(cube: xr.Dataset, measure: str = "risk", where: Any = None) -> xr.Dataset:
+    """The largest risk, or report, over the states that meet `where` (Wald, 1950)."""
+    return sdtframe.worst(cube, measure, where=where)
 
 
-def bayes(cube: xr.Dataset, prior: str | None = None) -> xr.Dataset:
-    """Risk, averaged over the prior."""
-    return sdtframe.average(cube, "risk", prior=prior)
+def bayes(cube: xr.Dataset, prior: str | None = None, measure: str = "risk", where: Any = None) -> xr.Dataset:
+    """Risk, or a report, averaged over the prior given `where`."""
+    return sdtframe.average(cube, measure, prior=prior, where=where)
 
 
 def bayes_regret(cube: xr.Dataset, prior: str | None = None, against: str | None = None) -> xr.Dataset:
@@ -64,18 +64,21 @@ def bayes_regret(cube: xr.Dataset, prior: str | None = None, against: str | None
     return sdtframe.average(cube, "regret", prior=prior, against=against)
 
 
-def hurwicz(cube: xr.Dataset, pessimism: float = 0.5, measure: Any = "risk") -> xr.Dataset:
+def hurwicz(cube: xr.Dataset, pessimism: float = 0.5, measure: Any = "risk", where: Any = None) -> xr.Dataset:
     """pessimism × the largest risk + (1 − pessimism) × the smallest (Hurwicz, 1951)."""
     import xarray as xr
 
-    ends = xr.concat([sdtframe.worst(cube, measure, lowest=lowest) for lowest in (False, True)], "end")
+    ends = xr.concat(
+        [sdtframe.worst(cube, measure, lowest=lowest, where=where) for lowest in (False, True)], "end"
+    )
     result = blend(ends, xr.DataArray([pessimism, 1 - pessimism], dims="end"), "end")
-    return result.assign(state=ends["state"].isel(end=int(pessimism == 0)))
+    leading = ends.isel(end=int(pessimism == 0))
+    return result.assign({name: leading[name] for name in ("state", "method") if name in leading})
 
 
-def _hurwicz_needs(pessimism: float = 0.5, measure: Any = "risk") -> list[Objective]:
+def _hurwicz_needs(pessimism: float = 0.5, measure: Any = "risk", where: Any = None) -> list[Objective]:
     _share(pessimism, "pessimism")
-    return [Objective("max", checked_measure(measure)), Objective("min", measure)]
+    return [Objective("max", measure, where=where), Objective("min", measure, where=where)]
 
 
 def quantile_loss(cube: xr.Dataset, level: float = 0.5, measure: Any = "risk") -> xr.Dataset:
@@ -95,10 +98,18 @@ def _criterion(function: Any, needs: Any, title: str) -> Criterion:
 
 CRITERIA = [
     _criterion(
-        minimax_regret, lambda against=None: [Objective("max", "regret", against=against)], "maximum regret"
+        minimax_regret,
+        lambda against=None, where=None: [Objective("max", "regret", against=against, where=where)],
+        "maximum regret",
     ),
-    _criterion(minimax, lambda: [Objective("max", "risk")], "maximum risk"),
-    _criterion(bayes, lambda prior=None: [Objective("mean", "risk", prior=prior)], "Bayes risk"),
+    _criterion(
+        minimax, lambda measure="risk", where=None: [Objective("max", measure, where=where)], "maximum risk"
+    ),
+    _criterion(
+        bayes,
+        lambda prior=None, measure="risk", where=None: [Objective("mean", measure, prior=prior, where=where)],
+        "Bayes risk",
+    ),
     _criterion(
         bayes_regret,
         lambda prior=None, against=None: [Objective("mean", "regret", prior=prior, against=against)],

@@ -206,7 +206,7 @@ def bare_cube(findings: Findings, candidates: int) -> xr.Dataset:
         "role": ("predictor", np.array(roles)),
     }
     return xr.Dataset(
-        layout.measures(),
+        layout.measures() | layout.reports(set(findings.statistics))[0],
         coordinates | layout.coordinates(),
         {"weights_are_nodes": 1, "priors": json.dumps(list(findings.weights))},
     )
@@ -252,6 +252,9 @@ def assemble(
         **layout.coordinates(),
         **report_coordinates,
     }
+    if constraints := model.first.subject_to:
+        variables["summary_bound"] = layout.stack(("constraint",), lambda found: found.bounds)
+        coordinates["constraint"] = np.array([constraint.name for constraint in constraints])
     parameters = layout.parameters(model, {*variables, *coordinates, *OUTPUT_NAMES})
     described = {
         "state_variables": [unknown.name for unknown in unknowns],
@@ -266,6 +269,10 @@ def assemble(
         "data": list(model.settings.tables),
         "overrides": model.settings.overrides,
         "criteria": criteria,
+        "constraints": [
+            {name: getattr(constraint, name) for name in ("name", "measure", "sign", "label")}
+            for constraint in constraints
+        ],
         "options": options,
         "plugins": model.registry.versions,
         "versions": {name: _version(name) for name in ("sdtframe", "numpy", "scipy")},

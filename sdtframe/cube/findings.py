@@ -50,6 +50,7 @@ class Findings:
     levels: Array = field(default_factory=lambda: np.zeros(0))
     quantiles: Sequence[Estimate] = ()
     statistics: dict[str, Recorded] = field(default_factory=dict)
+    bounds: Sequence[float] = ()  # of each constraint
 
     def only(self, rules: slice) -> Findings:
         """The cells of some of the rules."""

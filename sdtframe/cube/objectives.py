@@ -26,7 +26,7 @@ def argument_name(key: str) -> str:
 def objective_key(
     objective: Objective, competitors: Sequence[str] = (), cell: Sequence[float] | None = None
 ) -> str:
-    """Such as "max regret against rival". Here `within` is the name of a variable of the cube."""
+    """Such as "max regret against rival". Here `within` and `where` name variables of the cube."""
     words: list[str] = [objective.summary, objective.measure]
     if objective.level is not None:
         words.append(f"quantile {objective.level:.12g}")
@@ -38,4 +38,15 @@ def objective_key(
         words.append(f"under {objective.prior}")
     if cell is not None:
         words.append(f"where {objective.within} is {' '.join(f'{value:g}' for value in cell)}")
+    if objective.where is not None:
+        words.append(f"where {objective.where}")
     return " ".join(words)
+
+
+def constraint_key(name: str) -> str:
+    return f"subject to {name}"
+
+
+def weights_key(prior: str, where: object) -> str:
+    """Of the weights of a prior, given the condition that the variable `where` holds."""
+    return prior if where is None else f"{prior} where {where}"

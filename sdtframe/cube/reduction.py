@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from sdtframe.cube.cuts import by_predictor
+from sdtframe.cube.eligibility import constraint_fields, constraints_of
 from sdtframe.cube.lazy import computed_here
-from sdtframe.cube.summaries import competitors
+from sdtframe.cube.summaries import competitors, reports_of
 from sdtframe.errors import SdtError, describe, suggest
 from sdtframe.model.problem import CriterionUse
 from sdtframe.numerics.arrays import Array
@@ -44,6 +45,16 @@ def criterion_use(
         ) from None
     typed = ", ".join(f"{key} = {json.dumps(value, default=str)}" for key, value in arguments.items())
     return CriterionUse(criterion, dict(arguments), f"{criterion.name}({typed})" if typed else criterion.name)
+
+
+def title_of(use: CriterionUse) -> str:
+    """What the value is, as a heading: with a `measure`, "maximum patients" for "maximum risk"."""
+    title, measure = use.offer.title, use.arguments.get("measure")
+    return (
+        title.removesuffix("risk") + measure
+        if isinstance(measure, str) and title.endswith(" risk")
+        else title
+    )
 
 
 def apply_criterion(cube: xr.Dataset, criterion: Criterion, arguments: Mapping[str, Any]) -> xr.Dataset:
@@ -92,7 +103,7 @@ def finish_verdict(cube: xr.Dataset, result: xr.Dataset, label: str, title: str)
         )
         return variable.set_dims(dict(value.sizes)).values
 
-    method = field(cube, "method", "exact")
+    method = field(result if "method" in result else cube, "method", "exact")
     # A criterion that gives no standard error leaves a simulated one unknown, which is not the same as 0.
     se = field(result, "se", 0.0) if "se" in result else np.where(method == "simulated", np.nan, 0.0)
     noise = (
@@ -106,6 +117,9 @@ def finish_verdict(cube: xr.Dataset, result: xr.Dataset, label: str, title: str)
     )
     competing = competing.reshape(-1, *(1,) * (len(dims) - 1)) & ~np.isnan(value.values)
     trusted = field(cube, "trusted", True)
+    constrained = _constrained(cube, result["predictor"].values, dims)
+    eligible = np.broadcast_to(constrained.get("eligibility", "met") != "violated", value.shape)
+    competing = competing & eligible
     best = _leaders(value.values, np.nan_to_num(se), noise, competing) & (trusted | ~competing).all(0)
     variables: dict[Any, Any] = {
         name: result.variables[name] for name in result.data_vars if name not in ("noise", "weakness")
@@ -127,31 +141,61 @@ def finish_verdict(cube: xr.Dataset, result: xr.Dataset, label: str, title: str)
         "value_lower": (dims, lower),
         "value_upper": (dims, upper),
     }
+    variables |= {name: (dims, values) for name, values in constrained.items()}
+    if "eligible" not in cube.variables:  # a model with no constraint may use the name
+        variables["eligible"] = (dims, eligible & ~np.isnan(value.values))
     state = field(result, "state", -1)
-    rows = (
-        cube.indexes["state"].get_indexer(cast(Any, state.ravel())).reshape(state.shape)
-        if "state" in cube.indexes
-        else state
-    )
-    for name in json.loads(cube.attrs.get("state_variables", "[]")):
-        own = cube.variables[name].transpose("state", ...)
-        variables[name] = (
-            (*dims, *own.dims[1:]),
-            np.where((rows >= 0).reshape(*rows.shape, *(1,) * (own.ndim - 1)), own.values[rows], np.nan),
-        )
+    states = json.loads(cube.attrs.get("state_variables", "[]"))
+    variables |= _at_states(cube, states, xr.Variable(dims, state))
+    for name in (constraint["name"] for constraint in constraints_of(cube)):
+        place = _at_states(cube, states, xr.Variable(*variables.pop(f"{name}_state")))
+        variables |= {f"{name}_at_{unknown}": values for unknown, values in place.items()}
+    reports = [name for name in reports_of(by_predictor(cube)) if name not in variables]
+    if reports:
+        own = by_predictor(cube).sel(predictor=result["predictor"].values)
+        errors = [f"{name}_se" for name in reports if f"{name}_se" in own.data_vars]
+        variables |= _at_states(own, [*reports, *errors], xr.Variable(dims, state))
     kept = {
         name: c.variable
         for name, c in cube.coords.items()
-        if set(c.dims) <= set(dims) and name not in result.coords
+        if (set(c.dims) <= set(dims) or str(name).removesuffix("_element") in reports)
+        and name not in result.coords
     }
     attrs = {
         name: cube.attrs[name]
-        for name in ("state_variables", "designs", "parameters", "tuned", "draws", "seed", "schema")
+        for name in (
+            "state_variables",
+            "designs",
+            "parameters",
+            "tuned",
+            "draws",
+            "seed",
+            "schema",
+            "constraints",
+        )
         if name in cube.attrs
-    }
+    } | {"reports": json.dumps(reports)}
     return xr.Dataset(
         variables, {**result["value"].coords, **kept}, attrs | {"criterion": label, "title": title or label}
     )
+
+
+def _constrained(cube: xr.Dataset, predictors: Array, dims: tuple[Any, ...]) -> dict[str, Array]:
+    return (
+        constraint_fields(by_predictor(cube).sel(predictor=predictors), dims) if constraints_of(cube) else {}
+    )
+
+
+def _at_states(cube: xr.Dataset, names: list[str], state: xr.Variable) -> dict[str, xr.Variable]:
+    """Variables of the cube, in the state that each predictor and design has; NaN where that is −1."""
+    rows = state
+    if "state" in cube.indexes:
+        rows = state.copy(
+            data=cube.indexes["state"].get_indexer(cast(Any, state.values.ravel())).reshape(state.shape)
+        )
+    with computed_here(cube):
+        picked = {name: cube.variables[name].isel(state=rows).load() for name in names}
+    return {name: own.where(rows >= 0).transpose(*state.dims, ...) for name, own in picked.items()}
 
 
 def _evidence(weakness: Array, simulated: Array, bounds_agree: Array) -> Array:

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sdtframe.cube.objectives import objective_key
+from sdtframe.cube.objectives import objective_key, weights_key
 from sdtframe.errors import SdtError, suggest
 from sdtframe.model.problem import DEFAULT_PRIOR
 from sdtframe.numerics.bound import EVIDENCE
 from sdtframe.plugin.offers import Objective
-from sdtframe.risk.engine import REPLICATES
+from sdtframe.risk.engine import MEASURES, REPLICATES
 
 if TYPE_CHECKING:
     import xarray as xr
 
-Measure = Literal["risk", "regret"]
+Measure = str  # "risk", "regret" or the name of a report
 
 
 class NotIntegrated(SdtError):
@@ -30,10 +30,24 @@ def competitors(cube: xr.Dataset) -> list[str]:
     return labels[cube["role"].values == "predictor"].tolist() if "role" in cube.coords else labels.tolist()
 
 
+def reports_of(cube: xr.Dataset) -> list[str]:
+    """The names of the variables that `report` statements made."""
+    names = [str(name) for name, own in cube.data_vars.items() if {"state", "predictor"} <= set(own.dims)]
+    errors = {f"{name}_se" for name in names}
+    own = (name for name in names if not name.startswith(("quantile_", "parameter_")))
+    return [name for name in own if name not in (*MEASURES, *errors)]
+
+
 def cells(
     cube: xr.Dataset, measure: Measure, against: str | None = None, level: float | None = None
 ) -> tuple[xr.Variable, xr.Variable]:
     """A measure in every cell, and a bound on its standard error."""
+    if measure not in MEASURES:
+        if measure not in (known := reports_of(cube)):
+            advice = suggest(str(measure), [*MEASURES, *known])
+            raise SdtError(f"the measure '{measure}' is not a report, nor risk or regret. {advice}".strip())
+        if f"{measure}_element" in cube[measure].dims:
+            raise SdtError(f"the report '{measure}' has several elements, and a measure is one number")
     if level is None:
         value, se = cube[measure].variable, cube.variables.get(f"{measure}_se")
         se = 0 * value if se is None else se
@@ -74,9 +88,11 @@ def worst(
     lowest: bool = False,
     within: xr.DataArray | None = None,
     cell: Sequence[float] | None = None,
+    where: xr.DataArray | None = None,
 ) -> xr.Dataset:
     """The maximum over states, or with `lowest` the minimum; with `within`, over those where it equals `cell`.
 
+    `where` is a condition on the state, as a criterion gets it: only the states that meet it count.
     Gives `value`, `se`, `value_lower`, `value_upper`, `state`, `noise`, `searched`, `certified` and `weakness`,
     the place of its evidence in EVIDENCE. A simulated value is the run's estimate on fresh draws, not the
     largest cell, which is biased up.
@@ -86,6 +102,8 @@ def worst(
     signed = (sign * value).fillna(-np.inf)
     if within is not None:
         signed = signed.where((within.variable == np.asarray(cell)).all(str(within.dims[1])), -np.inf)
+    if where is not None:
+        signed = signed.where((where.variable.fillna(0) != 0).all(str(where.dims[1])), -np.inf)
     at = np.asarray(signed.data.argmax(0))
     top = np.asarray(signed.data.max(0))
     exists = top > -np.inf
@@ -103,11 +121,17 @@ def worst(
         against=against,
         level=level,
         within=None if within is None else within.name,
+        where=None if where is None else where.name,
     )
-    if (stored := _stored(cube, objective_key(objective, competitors(cube), cell), dims)) is not None:
+    if (stored := stored_summary(cube, objective_key(objective, competitors(cube), cell), dims)) is not None:
         searched = np.isin(stored["state"], cube["state"].values)
         simulated = cube["method"].variable.transpose(*dims).values == "simulated"
         replaced = searched & (simulated | (stored["se"] > 0))
+        if (
+            where is not None or measure not in MEASURES
+        ):  # its search had sums of its own, which round otherwise
+            simulated = stored["weakness"] == EVIDENCE.index("simulated")
+            replaced = searched & (simulated | np.isclose(stored["value"], fields["value"], 1e-9, 1e-15))
         if against == "best" and not lowest:
             stored["value"] = np.where(
                 np.isin(cube["predictor"], competitors(cube)).reshape(-1, *(1,) * (len(dims) - 1)),
@@ -125,28 +149,32 @@ def worst(
         for name in ("value_lower", "value_upper", "weakness", "certified"):
             fields[name] = np.where(holds, stored[name], fields[name])
         fields["searched"] = searched | ~exists
-    return _dataset(cube, dims, fields)
+    return _dataset(cube, dims, fields, measure)
 
 
 def average(
-    cube: xr.Dataset, measure: Measure = "risk", *, prior: str | None = None, against: str | None = None
+    cube: xr.Dataset,
+    measure: Measure = "risk",
+    *,
+    prior: str | None = None,
+    against: str | None = None,
+    where: xr.DataArray | None = None,
 ) -> xr.Dataset:
-    """The integral against a prior, with the fields that `worst` gives; `state` is −1."""
-    prior = prior or DEFAULT_PRIOR
+    """The integral against a prior, given `where`, with the fields that `worst` gives; `state` is −1."""
+    prior, condition = prior or DEFAULT_PRIOR, None if where is None else where.name
     value = cells(cube, measure, against)[0].transpose("state", ...)
     dims = value.dims[1:]
-    stored = _stored(
-        cube, objective_key(Objective("mean", measure, against=against, prior=prior), competitors(cube)), dims
-    )
+    objective = Objective("mean", measure, against=against, prior=prior, where=condition)
+    stored = stored_summary(cube, objective_key(objective, competitors(cube)), dims)
     if stored is not None:
-        return _dataset(cube, dims, stored | {"searched": np.ones(stored["value"].shape, bool)})
+        return _dataset(cube, dims, stored | {"searched": np.ones(stored["value"].shape, bool)}, measure)
     if not cube.attrs.get("weights_are_nodes"):
         raise NotIntegrated(
             f"the cube holds no integral of {measure} against the prior '{prior}'. Add the criterion to the model, and run it again."
         )
-    weights = cube["prior_weight"].sel(prior=prior).variable
+    weights = cube["prior_weight"].sel(prior=weights_key(prior, condition)).variable
     total = (value.where(weights > 0, 0) * weights).sum("state", skipna=False).values
-    return _dataset(cube, dims, _fields(total, np.zeros(total.shape), np.full(total.shape, -1)))
+    return _dataset(cube, dims, _fields(total, np.zeros(total.shape), np.full(total.shape, -1)), measure)
 
 
 def _fields(value: Any, se: Any, state: Any) -> dict[str, Any]:
@@ -164,7 +192,7 @@ def _fields(value: Any, se: Any, state: Any) -> dict[str, Any]:
     }
 
 
-def _stored(cube: xr.Dataset, key: str, dims: tuple[Any, ...]) -> dict[str, Any] | None:
+def stored_summary(cube: xr.Dataset, key: str, dims: tuple[Any, ...]) -> dict[str, Any] | None:
     keys = cube["objective"].values.tolist() if "objective" in cube.dims else []
     if key not in keys:
         return None
@@ -184,9 +212,11 @@ def _stored(cube: xr.Dataset, key: str, dims: tuple[Any, ...]) -> dict[str, Any]
     }
 
 
-def _dataset(cube: xr.Dataset, dims: tuple[Any, ...], fields: dict[str, Any]) -> xr.Dataset:
+def _dataset(cube: xr.Dataset, dims: tuple[Any, ...], fields: dict[str, Any], measure: Measure) -> xr.Dataset:
     import xarray as xr
 
+    if measure not in MEASURES:  # the cube's own `method` is that of the loss
+        fields["method"] = np.where(fields["weakness"] == EVIDENCE.index("simulated"), "simulated", "exact")
     variables = {
         name: ((*dims, "replicate") if name == "noise" else dims, values) for name, values in fields.items()
     }

@@ -27,6 +27,7 @@ def parse_criterion(text: str, registry: Registry) -> tuple[str, dict[str, Any]]
     body = parse_statements(f"criterion {text}", "--criterion")[0].children[0]
     offer, scope = named_criterion(registry, body), Scope(Context(registry, check_call, {}), {})
     arguments = bind_named(body, offer.signature())
-    return offer.name, {
-        key: np.asarray(scope.fixed(value, "an argument").value).tolist() for key, value in arguments.items()
+    return offer.name, {  # a condition stays text, until there is a model to read it in
+        key: value.text if key == "where" else np.asarray(scope.fixed(value, "an argument").value).tolist()
+        for key, value in arguments.items()
     }

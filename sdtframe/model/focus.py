@@ -64,10 +64,17 @@ def focus(problem: Problem, measure: str, where: Node | None = None) -> Problem:
         report = report_named(problem, measure)
         per_member = report.per_member or any("new" in rule.answer.roles for rule in rules)
         task = Statistic(problem.task.population if per_member else None, measure)
+        task.bounded = all(_is_probability(rule.answer) for rule in rules)
     problem = replace(problem, task=task, rules=rules, reports=[], criteria=[], subject_to=[])
     for condition in _conjuncts(where) if where is not None else ():
         problem = _narrowed(problem, condition)
     return problem
+
+
+def _is_probability(node: Node) -> bool:
+    """It is a condition, or the chance of an action."""
+    conditions = (logic.both, logic.either, logic.negate, *logic.COMPARISONS.values())
+    return function_of(node) in conditions or [arg.kind for arg in node.args] == ["action"]
 
 
 def _conjuncts(node: Node) -> Iterator[Node]:

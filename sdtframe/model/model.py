@@ -19,7 +19,7 @@ from sdtframe.language.parser import parse_statements
 from sdtframe.model.builtins import BUILTINS
 from sdtframe.model.checker import Checker
 from sdtframe.model.data import bind_tables
-from sdtframe.model.problem import Problem
+from sdtframe.model.problem import CriterionUse, Problem
 from sdtframe.model.settings import Settings
 from sdtframe.numerics.quadrature import NotConverged
 from sdtframe.plugin.registry import Registry
@@ -76,6 +76,16 @@ class Model:
             }
             if (problem := self.problem(design)) is not None:
                 yield position, problem
+
+    def criterion(self, text: str) -> CriterionUse:
+        """A criterion as it would be typed on a last line of the model, where it can name the states."""
+        statements = [*self.statements, *parse_statements(f"criterion {text}", "--criterion")[:1]]
+        checker = Checker(
+            statements, self.file, self.registry, self.settings, self.first.design, self.designs
+        )
+        with np.errstate(all="ignore"):
+            checker.check()
+        return checker.criteria[-1]
 
     def __repr__(self) -> str:
         states = ", ".join(unknown.name for unknown in self.first.unknowns) or "none"

@@ -95,18 +95,20 @@ class StateFamily(Offer):
 class Objective:
     """A summary over states that a criterion needs, and that a run must therefore get right.
 
-    `measure` is "risk" or "regret"; with `level`, that quantile of it across samples. `against`
+    `measure` is "risk", "regret" or a report; with `level`, that quantile of it across samples. `against`
     subtracts the same measure of a rival: "best", a label, or "each" for every other predictor in
     turn. `within` is an argument that varies with the state; each of its values is searched apart.
+    `where` is such an argument too, and only the states in which it holds count.
     """
 
     summary: Literal["max", "min", "mean"] = "max"
-    measure: Literal["risk", "regret"] = "regret"
+    measure: str = "regret"
     _: KW_ONLY
     against: str | None = None
     level: float | None = None
     prior: str | None = None  # for "mean": a named prior, or "each" for all of them
     within: Any = None
+    where: Any = None
     search: bool = True  # False: only record the measure at the states that the run visits anyway
 
 

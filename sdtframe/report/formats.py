@@ -53,20 +53,24 @@ class Strong(str):
     """A cell that Markdown, LaTeX and HTML print in bold."""
 
 
-def with_error(value: float, se: float = 0.0) -> str:
-    """Six digits for an exact value; for an estimate, the digits that its standard error supports."""
+def with_error(value: float, se: float = 0.0, digits: int | None = None) -> str:
+    """Six digits for an exact value, and for an estimate those that its standard error supports; or `digits` decimals."""
     if math.isnan(value):
         return ""
     if math.isinf(value):
         return "infinite" if value > 0 else "-infinite"
+    if digits is not None and not math.isinf(se):
+        # An error is rounded up, so that it never reads as 0.
+        error = f" ± {math.ceil(round(se * 10**digits, 9)) / 10**digits:.{digits}f}" if se > 0 else ""
+        return f"{round(value, digits) + 0:.{digits}f}{error}"
     if not se > 0:
         return f"{value + 0:.6g}"
     if math.isinf(se):
         return f"{value + 0:.2g} ± ∞"
     decimals = 1 - math.floor(math.log10(se))
     if not -3 <= decimals <= 9:
-        digits = min(12, max(1, decimals + math.floor(math.log10(abs(value))))) if value else 1
-        return f"{value:.{digits}e} ± {se:.1e}"
+        places = min(12, max(1, decimals + math.floor(math.log10(abs(value))))) if value else 1
+        return f"{value:.{places}e} ± {se:.1e}"
     return " ± ".join(f"{round(number, decimals) + 0:.{max(0, decimals)}f}" for number in (value, se))
 
 

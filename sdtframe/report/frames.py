@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sdtframe.cube.cuts import is_cube, restored
-from sdtframe.report.verdicts import as_verdicts, elements, verdict_rows
+from sdtframe.cube.entries import elements
+from sdtframe.report.verdicts import as_verdicts, verdict_rows
 
 if TYPE_CHECKING:
     import pandas as pd

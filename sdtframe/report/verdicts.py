@@ -11,8 +11,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sdtframe.cube.cuts import checked_verdict
-from sdtframe.cube.entries import Entry, entries
+from sdtframe.cube.entries import Entry, elements, entries
 from sdtframe.graph.variables import shown
+from sdtframe.report.constraints import (
+    constraint_cells,
+    eligibility_lines,
+    report_cells,
+    rounded,
+    state_words,
+)
 from sdtframe.report.formats import Strong, format_rows, rounded_outwards, with_error
 
 if TYPE_CHECKING:
@@ -48,23 +55,11 @@ def verdict_rows(verdicts: Sequence[xr.Dataset], everything: bool = False) -> li
                 row |= elements(state, value)
             flags = {"method": entry.method, "trusted": entry.trusted}
             flags |= {"searched": entry.searched, "certified": entry.certified}
-            rows.append(row | (entry.details | flags if everything else {}) | entry.grounds)
+            row |= (entry.details | flags if everything else {}) | entry.grounds | entry.constraint_columns
+            for report, (value, se) in entry.reports.items():
+                row |= {report: value, f"{report}_se": se}
+            rows.append(row)
     return rows
-
-
-def elements(name: str, values: Any) -> dict[str, Any]:
-    """A column for a number, or for each element along the first axis."""
-    return {f"{name}[{k}]": item for k, item in enumerate(values)} if np.ndim(values) else {name: values}
-
-
-def _rounded(value: Any, digits: int) -> Any:
-    if np.asarray(value).dtype.kind != "f":
-        return value
-    return np.vectorize(lambda x: float(f"{x:.{digits}g}") if abs(x) < 1e4 else round(x, 2))(value)
-
-
-def _assignments(values: dict[str, Any], digits: int = 10) -> str:
-    return ", ".join(f"{name} = {shown(_rounded(value, digits), 8)}" for name, value in values.items())
 
 
 def how_computed(entry: Entry) -> str:
@@ -78,20 +73,35 @@ def how_computed(entry: Entry) -> str:
     return ", ".join(words + ["not searched"] * (not entry.searched) + ["NOT TRUSTED"] * (not entry.trusted))
 
 
-def _readable(entry: Entry, title: str) -> dict[str, str]:
-    tuned = f" [{_assignments(entry.tuned, 6)}]" if entry.tuned else ""
+def _readable(entry: Entry, title: str, digits: int | None) -> dict[str, str]:
+    tuned = f" [{state_words(entry.tuned, 6)}]" if entry.tuned else ""
     label = entry.label + tuned + " (oracle)" * entry.is_oracle
-    row = {"predictor": label, title: with_error(entry.value, entry.se), "computed": how_computed(entry)}
+    row = {
+        "predictor": label,
+        title: with_error(entry.value, entry.se, digits),
+        "computed": how_computed(entry),
+    }
+    row |= constraint_cells(entry, digits)
     row |= {name.replace("_", " "): value for name, value in entry.details.items() if isinstance(value, str)}
-    return row | ({"worst state": _assignments(entry.state, 4)} if entry.has_state else {})
+    return row | ({"worst state": state_words(entry.state, 4)} if entry.has_state else {})
+
+
+def _doubted(group: list[Entry]) -> list[str]:
+    return [entry.label for entry in group if entry.eligible and not entry.trusted and not entry.is_oracle]
+
+
+def _in_doubt(group: list[Entry]) -> bool:
+    return any(entry.best and entry.eligibility == "open" for entry in group)
 
 
 def _conclusion(group: list[Entry]) -> str:
     winners = [entry.label for entry in group if entry.best]
-    if doubted := [entry.label for entry in group if not entry.trusted and not entry.is_oracle]:
+    if not any(entry.eligible or entry.is_oracle for entry in group):
+        return "No winner: no predictor keeps the constraints."
+    if doubted := _doubted(group):
         return f"No winner: the estimate for {_listed(doubted)} cannot be trusted."
     if len(winners) == 1:
-        return f"Winner: {winners[0]}"
+        return f"Winner: {winners[0]}" + ", if it is eligible" * _in_doubt(group)
     if any("dominated_by" in entry.details for entry in group):
         return f"Not dominated: {_listed(winners)}"
     noisy = any(entry.se > 0 for entry in group if entry.best)
@@ -121,24 +131,44 @@ def cautions(verdicts: Sequence[xr.Dataset]) -> list[str]:
         for note, applies in notes.items()
     }
     lines = [f"The value for {_listed(labels)} {note}" for note, labels in marked.items() if labels]
+    eligible = [entry for entry in every if entry.eligible and not entry.is_oracle]
+    doubts = {
+        "Simulation noise leaves open whether a constraint is kept by {}. More --draws may settle it.": (
+            entry.label for entry in eligible if entry.eligibility == "open"
+        ),
+        "No state was found in which {} breaks a constraint, but one was not ruled out. --prove goes on.": (
+            entry.label for entry in eligible if any(worst.unsettled for worst in entry.worst)
+        ),
+    }
+    lines += [
+        note.format(_listed(own)) for note, labels in doubts.items() if (own := list(dict.fromkeys(labels)))
+    ]
     return lines + [RUN_AGAIN] * outdated
 
 
-def _for_people(verdicts: Sequence[xr.Dataset]) -> str:
+def _for_people(verdicts: Sequence[xr.Dataset], digits: int | None) -> str:
     blocks = []
     for verdict in verdicts:
         title = verdict.attrs["title"]
         blocks.append(f"{verdict.attrs['criterion']}: {title}, lower is better\n")
         for design, own in itertools.groupby(entries(verdict), lambda entry: entry.design):
-            group = sorted(own, key=lambda entry: (entry.is_oracle, entry.value))
+            group = sorted(own, key=lambda entry: (entry.is_oracle, not entry.eligible, entry.value))
             kept = [entry for rank, entry in enumerate(group) if rank < _MOST_SHOWN or entry.is_oracle]
-            rows = [{"": "*" * entry.best} | _readable(entry, title) for entry in kept]
+            rows = [
+                {"": "*" * entry.best} | _readable(entry, title, digits) | report_cells(entry, digits)
+                for entry in kept
+            ]
             more = [f"   … and {len(group) - len(kept)} more, which --format csv lists"] * (
                 len(kept) < len(group)
             )
-            lines = [*format_rows(rows).splitlines(), *more, _conclusion(group)]
+            lines = [
+                *format_rows(rows).splitlines(),
+                *more,
+                *itertools.chain(*map(eligibility_lines, kept)),
+                _conclusion(group),
+            ]
             blocks.append(
-                "".join([f"{_assignments(design)}\n" * bool(design), *(f"  {line}\n" for line in lines)])
+                "".join([f"{state_words(design)}\n" * bool(design), *(f"  {line}\n" for line in lines)])
             )
     notes = cautions(verdicts)
     if any(entry.se > 0 and math.isfinite(entry.se) for verdict in verdicts for entry in entries(verdict)):
@@ -146,7 +176,7 @@ def _for_people(verdicts: Sequence[xr.Dataset]) -> str:
     return "\n".join([*blocks, *(["\n".join(notes) + "\n"] if notes else [])])
 
 
-def printed_rows(verdicts: Sequence[xr.Dataset]) -> list[dict[str, Any]]:
+def printed_rows(verdicts: Sequence[xr.Dataset], digits: int | None = None) -> list[dict[str, Any]]:
     """For a table in a document: the best is bold, and a column that says nothing is left out."""
     rows: list[dict[str, Any]] = []
     heading = "value" if len(verdicts) > 1 else verdicts[0].attrs["title"]
@@ -154,7 +184,7 @@ def printed_rows(verdicts: Sequence[xr.Dataset]) -> list[dict[str, Any]]:
         for entry in entries(verdict):
             row: dict[str, Any] = {"criterion": name} if len(verdicts) > 1 else {}
             row |= {design: shown(value) for design, value in entry.design.items()} | _readable(
-                entry, heading
+                entry, heading, digits
             )
             how = row.pop("computed")
             row |= {key: Strong(row[key]) for key in ("predictor", heading) if entry.best}
@@ -164,8 +194,10 @@ def printed_rows(verdicts: Sequence[xr.Dataset]) -> list[dict[str, Any]]:
             ):
                 del row["worst state"]
                 for state, value in entry.state.items():
-                    row |= {key: shown(_rounded(x, 4)) for key, x in elements(state, value).items()}
-            rows.append(row | {_HOW: how})
+                    row |= {key: shown(rounded(x, 4)) for key, x in elements(state, value).items()}
+            failed = (worst for worst in entry.worst if worst.standing == "violated" and worst.state)
+            failures = {"fails at": "; ".join(state_words(worst.state, 4) for worst in failed)}
+            rows.append(row | report_cells(entry, digits) | failures | {_HOW: how})
     columns = dict.fromkeys(key for row in rows for key, cell in row.items() if cell or key == heading)
     return [{key: row.get(key, "") for key in sorted(columns, key=lambda key: key == _HOW)} for row in rows]
 
@@ -177,8 +209,10 @@ def sentence(verdict: xr.Dataset) -> str:
     for group in groups:
         winners = [entry for entry in group if entry.best]
         names = _listed([entry.label for entry in winners], " and ")
-        if not winners:
-            doubted = [entry.label for entry in group if not entry.trusted and not entry.is_oracle]
+        if not any(entry.eligible or entry.is_oracle for entry in group):
+            outcome = "no predictor keeps the constraints"
+        elif not winners:
+            doubted = _doubted(group)
             outcome = (
                 "no winner is named"
                 + f" (the estimate for {_listed(doubted)} cannot be trusted)" * bool(doubted)
@@ -192,7 +226,9 @@ def sentence(verdict: xr.Dataset) -> str:
                 f"{names} is {'best' if sum(not e.is_oracle for e in group) > 1 else 'the only predictor'}"
             )
             outcome += f", at {with_error(winners[0].value, winners[0].se)}" * (len(groups) == 1)
-        outcomes.setdefault(outcome, []).append(_assignments(group[0].design))
+            outcome += ", among those that keep the constraints" * any(not entry.eligible for entry in group)
+        outcome += " (noise leaves eligibility open)" * _in_doubt(group)
+        outcomes.setdefault(outcome, []).append(state_words(group[0].design))
     if not groups:
         return f"No predictor has a {title}."
 
@@ -224,11 +260,13 @@ def as_verdicts(verdicts: xr.Dataset | Sequence[xr.Dataset]) -> list[xr.Dataset]
     return [checked_verdict(verdict) for verdict in (verdicts if several else [verdicts])]
 
 
-def format_verdicts(verdicts: xr.Dataset | Sequence[xr.Dataset], style: str = "table") -> str:
-    """One verdict or several, as text. `style` is one of FORMATS."""
+def format_verdicts(
+    verdicts: xr.Dataset | Sequence[xr.Dataset], style: str = "table", *, digits: int | None = None
+) -> str:
+    """One verdict or several, as text. `style` is one of FORMATS; those for reading round to `digits` decimals."""
     verdicts = as_verdicts(verdicts)
     if style == "table":
-        return _for_people(verdicts)
+        return _for_people(verdicts, digits)
     if style in ("csv", "json"):
         return format_rows(verdict_rows(verdicts, everything=style == "json"), style)
-    return format_rows(printed_rows(verdicts), style)
+    return format_rows(printed_rows(verdicts, digits), style)

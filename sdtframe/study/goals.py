@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sdtframe.cube.objectives import argument_name, objective_key, objectives_of
+from sdtframe.cube.objectives import argument_name, objective_key, objectives_of, weights_key
 from sdtframe.errors import SdtError, suggest
 from sdtframe.graph.node import Node
+from sdtframe.model.focus import LOSS_MEASURES, measured
 from sdtframe.model.problem import DEFAULT_PRIOR, CriterionUse, Problem, Rule
 from sdtframe.numerics.arrays import Array
 from sdtframe.plugin.offers import Objective
@@ -35,6 +36,15 @@ def objectives(problem: Problem, criteria: Sequence[CriterionUse]) -> list[Objec
                     )
                 if objective.within is not None and not isinstance(objective.within, Node):
                     raise SdtError("events must be conditions on the state, such as [p < 0.2]")
+                if objective.where is not None and not isinstance(objective.where, Node):
+                    raise SdtError("where must be a condition on the state, such as p <= 0.2")
+                if objective.measure not in LOSS_MEASURES and objective.level is not None:
+                    raise SdtError('a quantile is of "risk" or "regret"')
+                if objective.within is not None and (
+                    objective.where is not None or objective.measure not in LOSS_MEASURES
+                ):
+                    raise SdtError("events go with neither a report nor where")
+                measured(problem, objective.measure, problem.rules)
                 names = (
                     [None]
                     if objective.summary != "mean"
@@ -74,9 +84,17 @@ def goals(objective: Objective, rule: Rule, rules: Sequence[Rule], states: Array
 
 def key_of(goal: Goal, rules: Sequence[Rule]) -> str:
     objective = goal.objective
-    within = None if objective.within is None else argument_name(objective.within.key)
+    within, where = map(_variable, (objective.within, objective.where))
     competitors = [rule.label for rule in rules if not rule.is_oracle] if objective.against == "best" else []
-    return objective_key(dataclasses.replace(objective, within=within), competitors, goal.cell)
+    return objective_key(dataclasses.replace(objective, within=within, where=where), competitors, goal.cell)
+
+
+def _variable(argument: Node | None) -> str | None:
+    return None if argument is None else argument_name(argument.key)
+
+
+def weights_name(objective: Objective) -> str:
+    return weights_key(objective.prior or DEFAULT_PRIOR, _variable(objective.where))
 
 
 def levels(wanted: Sequence[Objective]) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -15,7 +15,10 @@ from sdtframe.numerics.arrays import Array
 from sdtframe.risk.function import RiskFunction
 
 
-def record_reports(risk: RiskFunction, rules: Sequence[Rule], points: Array) -> dict[str, Recorded]:
+def record_reports(
+    risk: RiskFunction, rules: Sequence[Rule], points: Array, names: Collection[str] | None = None
+) -> dict[str, Recorded]:
+    """All reports, or those with `names`."""
     problem = risk.evaluator.problem
     states = [risk.with_best_parameters(points, rule) for rule in rules]
     tasks = {False: Statistic(None), True: Statistic(problem.task.population)}
@@ -41,7 +44,7 @@ def record_reports(risk: RiskFunction, rules: Sequence[Rule], points: Array) -> 
         return value, se
 
     recorded = {}
-    for report in problem.reports:
+    for report in (report for report in problem.reports if names is None or report.name in names):
         nodes = [problem.report_nodes(report, rule) for rule in rules]
         value, se = expectations(report, nodes)
         if report.variance:

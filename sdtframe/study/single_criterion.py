@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from sdtframe.cube.entries import Entry, entries
-from sdtframe.cube.reduction import apply_criterion, criterion_use, finish_verdict
+from sdtframe.cube.objectives import objectives_of
+from sdtframe.cube.reduction import apply_criterion, criterion_use, finish_verdict, title_of
 from sdtframe.model.model import Model
 from sdtframe.model.problem import CriterionUse, Problem
 from sdtframe.runtime.checkpoints import Setting
@@ -40,13 +41,17 @@ class _Narrowed(Model):
         if (problem := super().problem(design)) is None:
             return None
         rules = [rule for rule in problem.rules if self._label in (None, rule.label)]
-        return dataclasses.replace(problem, rules=rules, reports=[], criteria=[self._use])
+        asked = [*problem.subject_to, *objectives_of(self._use.offer, self._use.arguments)]
+        reports = [report for report in problem.reports if any(own.measure == report.name for own in asked)]
+        return dataclasses.replace(problem, rules=rules, reports=reports, criteria=[self._use])
 
 
 def stated_criterion(model: Model, name: str | None) -> CriterionUse:
-    """The model's own statement of it, if there is one; by default its first."""
+    """The model's own statement of it, if there is one; by default its first. `name` may have arguments."""
     stated = [use for use in model.first.criteria if name in (None, use.label, use.offer.name)]
-    return stated[0] if stated else criterion_use(model.registry, str(name), {})
+    if stated:
+        return stated[0]
+    return model.criterion(str(name)) if "(" in str(name) else criterion_use(model.registry, str(name), {})
 
 
 def judged(
@@ -59,5 +64,5 @@ def judged(
     """Every predictor, or the one with `label`, at every design that agrees with `design`."""
     cube = evaluate(_Narrowed(model, use, design or {}, label), **vars(options))
     result = apply_criterion(cube, use.offer, stored_arguments(use.arguments))
-    verdict = finish_verdict(cube, result, use.label, use.offer.title)
+    verdict = finish_verdict(cube, result, use.label, title_of(use))
     return [entry for entry in entries(verdict) if not entry.is_oracle]

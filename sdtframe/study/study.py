@@ -25,6 +25,7 @@ from sdtframe.states.nearest import nearest_weights
 from sdtframe.states.priors import PriorMap
 from sdtframe.states.space import Space
 from sdtframe.study import goals
+from sdtframe.study.parts import Parts, is_focused
 from sdtframe.study.reports import record_reports
 from sdtframe.study.tuning import Pool
 
@@ -39,7 +40,9 @@ class Study:
         self.effort, self.announce = effort, announce
         self.risk = RiskFunction(evaluator, effort)
         self.searcher = Searcher(space, grid, self.risk)
-        self.objectives = goals.objectives(self.problem, self.problem.criteria)
+        objectives = goals.objectives(self.problem, self.problem.criteria)
+        self.objectives = [objective for objective in objectives if not is_focused(objective)]
+        self.parts = Parts(self, list(filter(is_focused, objectives)))
         self.rules = list(self.problem.rules)
         self.on_grid: dict[int, Estimate] = {}  # by the id of the rule
         self.summaries: dict[tuple[str, str], Summary] = {}  # by objective and label
@@ -50,14 +53,17 @@ class Study:
 
     def seconds(self) -> float:
         """A guess at the work of `run`, on one core."""
-        total = 0.0
+        total, searches = (
+            0.0,
+            len(self.objectives) + len(self.parts.objectives) + len(self.problem.subject_to),
+        )
         for rule in self.rules:
             integrand = self.risk.integrand(rule)
             sampled = sorted(
                 {coordinate for variable in integrand.variables for coordinate in variable.coordinates}
             )
             laws = len(distinct_rows(self.grid.points[:, sampled])[0])
-            searched = len(sampled) * len(self.objectives) * (300 if self.risk.is_exact(rule) else 5)
+            searched = len(sampled) * searches * (300 if self.risk.is_exact(rule) else 5)
             tuning = 40 if rule.member is not None else 1
             total += tuning * (
                 self.risk.evaluator.table_seconds(integrand)
@@ -90,6 +96,7 @@ class Study:
             self._look(heavy, self.effort, self.on_grid)
         if precision is not None:
             self._sharpen(precision)
+        self.summaries |= self.parts.summaries(precision)
 
     def _fill_grid(self, rules: Sequence[Rule]) -> None:
         self.announce("evaluating the grid")
@@ -258,5 +265,6 @@ class Study:
         }
         if len(levels := goals.levels(self.objectives)):
             findings.levels, findings.quantiles = levels, self._cells(points, self.rules, self.effort, levels)
+        findings.bounds = [constraint.bound for constraint in self.problem.subject_to]
         findings.statistics = record_reports(self.risk, self.rules, points)
         return findings

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import tempfile
 import warnings
@@ -12,13 +13,14 @@ from typing import TYPE_CHECKING, Any
 
 from sdtframe.cube.assemble import fingerprint, stored_tables
 from sdtframe.cube.cuts import checked_cube
-from sdtframe.cube.reduction import apply_criterion, criterion_use, finish_verdict
+from sdtframe.cube.reduction import apply_criterion, criterion_use, finish_verdict, title_of
 from sdtframe.cube.summaries import NotIntegrated
 from sdtframe.errors import SdtError
 from sdtframe.model.checker import DEFAULT_CRITERION
 from sdtframe.model.model import Model
 from sdtframe.model.settings import Settings
 from sdtframe.plugin.registry import Registry
+from sdtframe.study.goals import stored_arguments
 from sdtframe.study.run import evaluate
 
 if TYPE_CHECKING:
@@ -31,7 +33,7 @@ def reduce(
     """The verdict of a criterion: `value`, `se` and `best` by predictor × each design, and the state that attains it.
 
     `criterion` is a name or a `Criterion`; by default the model's first. A bare name stands for the
-    model's own statement of it, if there is one. `plugins` are as for `load`.
+    model's own statement of it, if there is one. A condition is text: where="p <= 0.2". `plugins` are as for `load`.
     """
     checked_cube(cube)
     registry = Registry(plugins)
@@ -42,11 +44,19 @@ def reduce(
         ]
         criterion, arguments = (matches[0]["name"], matches[0]["arguments"]) if matches else (criterion, {})
     use = criterion_use(registry, criterion or DEFAULT_CRITERION, arguments)
+    if isinstance(condition := arguments.get("where"), str):
+        use.arguments["where"] = _condition(cube, registry, use.offer.name, condition)
+        use = dataclasses.replace(use, label=use.label.replace(json.dumps(condition), condition))
+    arguments = stored_arguments(use.arguments)
     use_label = next(
         (s["label"] for s in stated if (s["name"], s["arguments"]) == (use.offer.name, arguments)), use.label
     )
     try:
-        result = apply_criterion(cube, use.offer, use.arguments)
+        if any(isinstance(value, dict) and value["variable"] not in cube for value in arguments.values()):
+            raise NotIntegrated(
+                f"the cube holds nothing on {use_label}. Add it to the model, and run it again."
+            )
+        result = apply_criterion(cube, use.offer, arguments)
         redo = (
             not result["searched"].all() and "method" in cube and bool((cube["method"] != "simulated").all())
         )
@@ -59,7 +69,7 @@ def reduce(
             if cube["regret"].chunks:  # it may be larger than memory
                 options["out"] = Path(stack.enter_context(tempfile.TemporaryDirectory()), "cube.zarr")
             cube = evaluate(model, **options, criteria=[(use.offer, use.arguments)])  # type: ignore[list-item]
-            result = apply_criterion(cube, use.offer, use.arguments)
+            result = apply_criterion(cube, use.offer, arguments)
     elif missing is not None:
         raise missing
     if not result["searched"].all():
@@ -68,7 +78,16 @@ def reduce(
             "Add the criterion to the model, or pass it to evaluate(criteria=[…]).",
             stacklevel=2,
         )
-    return finish_verdict(cube, result, use_label, use.offer.title)
+    return finish_verdict(cube, result, use_label, title_of(use))
+
+
+def _condition(cube: xr.Dataset, registry: Registry, name: str, text: str) -> Any:
+    if (model := rebuilt_model(cube, registry)) is None:
+        raise SdtError(
+            "a condition needs the cube's own model, but the cube was cut or a plugin is not the same. "
+            "Add the criterion to the model, and run it again."
+        )
+    return model.criterion(f"{name}(where = {text})").arguments["where"]
 
 
 def rebuilt_model(cube: xr.Dataset, registry: Registry) -> Model | None:

@@ -14,6 +14,7 @@ from sdtframe.cli.new import examples
 ROOT = Path(__file__).parents[2]
 GRAMMAR = re.sub(r"(?m)^\s*//.*|^STRING.*", "", (ROOT / "grammars/sdt.lark").read_text("utf-8"))
 KEYWORDS = set(re.findall(r'"([a-z_]+)"', GRAMMAR))
+BEFORE = {"to": "subject ", "where": "subject to a <= 1 ", "at": "interval p "}  # keywords of a clause
 TEXTMATE = json.loads((ROOT / "grammars/vscode/sdt.tmLanguage.json").read_text("utf-8"))["patterns"]
 
 
@@ -26,13 +27,17 @@ def test_textmate_knows_exactly_the_keywords_of_the_grammar():
     listed = {word for rule in rules for word in re.search(r"\(([a-z_|]+)\)", rule["match"])[1].split("|")}
     assert listed == KEYWORDS and "predictor" in KEYWORDS
     for word in KEYWORDS:
-        assert any(re.match(rule["match"], f"{word} x") for rule in rules)
+        assert any(
+            re.search(rule["match"], f"{BEFORE.get(word, '')}{word} x")
+            for rule in rules
+            if word in rule["match"]
+        )
         assert not any(re.search(rule["match"], f"{word}_x x_{word}") for rule in rules)
 
 
 def test_pygments_knows_the_keywords_of_the_grammar():
     for word in KEYWORDS:
-        assert tokens(f"{word} x")[0] == (Keyword, word)
+        assert tokens(f"{BEFORE.get(word, '')}{word} x")[-2] == (Keyword, word)
         assert [kind for kind, _ in tokens(f"{word}_x x_{word}")] == [Name, Name]
     assert tokens("1..10 + data") == [
         (Number, "1"),
