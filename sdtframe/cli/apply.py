@@ -43,8 +43,6 @@ def _configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--new", action="append", default=[], metavar="NAME=V[,V…]", help="given covariates to predict at"
     )
-    parser.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="of FILE, if it is in doubt")
-    parser.add_argument("--encoding", help="of FILE, if it is not UTF-8, UTF-16 or Windows-1252")
     shared.add_method(parser)
     shared.add_workers(parser)
     shared.add_format(parser)

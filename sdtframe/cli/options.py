@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from sdtframe import limits
 from sdtframe.errors import SdtError
 from sdtframe.model.criteria import parse_criterion
+from sdtframe.model.data import TableFile
 from sdtframe.model.model import Model, load
 from sdtframe.optimal.rule import load_rule
 from sdtframe.plugin.registry import Registry
@@ -41,6 +42,8 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--data", action="append", default=[], metavar="NAME=FILE", help="bind a table to a data statement"
     )
+    parser.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="of tables, if it is in doubt")
+    parser.add_argument("--encoding", help="of tables, if it is not UTF-8, UTF-16 or Windows-1252")
     parser.add_argument(
         "--rule",
         action="append",
@@ -130,7 +133,11 @@ def load_model(options: argparse.Namespace) -> Model:
     overrides = {name: _values(name, text) for name, text in pairs("--set", options.set).items()}
     rules = {name: load_rule(path) for name, path in pairs("--rule", options.rule).items()}
     offers = [rule.predictor(name) for name, rule in rules.items()]
-    model = load(options.model, overrides, [*options.plugin, *offers], pairs("--data", options.data))
+    data = {
+        name: TableFile(path, options.decimal, options.encoding)
+        for name, path in pairs("--data", options.data).items()
+    }
+    model = load(options.model, overrides, [*options.plugin, *offers], data)
     for name, rule in rules.items():
         model = rule.added_to(model, name)
     options.registry = model.registry  # for the record of a failure

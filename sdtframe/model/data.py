@@ -23,6 +23,15 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
+class TableFile:
+    """A path, with what the user said of how to read it."""
+
+    path: str | os.PathLike[str]
+    decimal: str | None = None
+    encoding: str | None = None
+
+
+@dataclass(frozen=True)
 class _Use:
     """How a model reads a table `d`: by `columns`, as in d.wage, or `whole`, as a matrix."""
 
@@ -50,10 +59,17 @@ def bind_tables(data: Mapping[str, Any], statements: Sequence[Syntax]) -> dict[s
 
 
 def _table(name: str, source: Any, use: _Use) -> Table:
-    if isinstance(source, str | os.PathLike):
+    source = TableFile(source) if isinstance(source, str | os.PathLike) else source
+    if isinstance(source, TableFile):
         from sdtframe.data.tables import read_table
 
-        source = read_table(source, columns=[column.text for column in use.columns], keep_others=True)
+        source = read_table(
+            source.path,
+            columns=[column.text for column in use.columns],
+            decimal=source.decimal,
+            encoding=source.encoding,
+            keep_others=True,
+        )
     if not use.whole and not use.columns:
         return Table(np.zeros(1))  # the model never looks
     if hasattr(source, "select_dtypes") and not source.empty:

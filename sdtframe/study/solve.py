@@ -6,6 +6,7 @@ import dataclasses
 import math
 import numbers
 import warnings
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -75,7 +76,7 @@ def solve(
     problems: list[Problem] = [job.arguments[0] for job in jobs]
     optima = [_optimum(problem, found, entries) for problem, found in zip(problems, results, strict=True)]
     about = {
-        "file": model.file,
+        "file": PurePath(model.file).name,
         "model": model.text,
         "overrides": {
             name: np.asarray(sorted(v) if isinstance(v, set) else v).astype(str).tolist()

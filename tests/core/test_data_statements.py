@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import sdtframe
+from sdtframe.cli import main
 
 MODEL = """data d
 const level = {level}
@@ -48,3 +49,11 @@ def test_a_million_rows():
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(1_000_000, 3)), columns=list("abc"))
     value = risk("mean(transpose([d.a, d.b]) @ [1, 2]) + d[5, 2]", table)[1]
     assert value == pytest.approx(((table["a"] + 2 * table["b"]).mean() + table["c"][5] - 0.5) ** 2)
+
+
+def test_run_takes_the_option_that_it_advises(tmp_path, capsys):
+    (model := tmp_path / "model.sdt").write_text(MODEL.format(level="d.x[0]"))
+    (table := tmp_path / "table.csv").write_bytes("x;név\n1.500;ő\n".encode("cp1250"))
+    command = ["run", str(model), "--data", f"d={table}", "--encoding", "cp1250", "--format", "csv"]
+    assert main(command) == 2 and "--decimal" in capsys.readouterr().err
+    assert main([*command, "--decimal", ","]) == 0 and str(1499.5**2) in capsys.readouterr().out
