@@ -12,15 +12,25 @@ Array = NDArray[Any]
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
+class Enclosed:
+    """What stands in for an array when a state is known only to lie in a box: see numerics.enclosure."""
+
+
+def arraylike(value: Any) -> Array:
+    return value if isinstance(value, Enclosed) else np.asarray(value)  # type: ignore[return-value]
+
+
 def numeric(value: Any) -> Array:
     """Truth values are kept as bool for speed; arithmetic needs them as 0 and 1."""
-    return np.asarray(value, dtype=float)
+    return value if isinstance(value, Enclosed) else np.asarray(value, dtype=float)  # type: ignore[return-value]
 
 
 def weigh(weight: Any, value: Any) -> Array:
     """weight × value, where what has no weight adds nothing even if it is infinite or undefined."""
-    product = np.asarray(weight * value)
-    return np.where(weight == 0, 0.0, product) if np.isnan(product).any() else product
+    product = arraylike(weight * value)
+    if isinstance(product, Enclosed) or not np.isnan(product).any():
+        return product
+    return np.where(weight == 0, 0.0, product)
 
 
 def distinct_rows(matrix: Array) -> tuple[Array, Array]:
