@@ -9,6 +9,7 @@ import json
 import math
 import uuid
 from collections.abc import Callable, Mapping
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -274,7 +275,7 @@ def assemble(
             for constraint in constraints
         ],
         "options": options,
-        "plugins": model.registry.versions,
+        "plugins": stored_plugins(model.registry.versions),
         "versions": {name: _version(name) for name in ("sdtframe", "numpy", "scipy")},
     }
     attrs: dict[str, Any] = {
@@ -283,13 +284,22 @@ def assemble(
     attrs |= {
         "schema": SCHEMA,
         "model": model.text,
-        "model_file": model.file,
+        "model_file": PurePath(model.file).name,
         "seed": options["seed"],
         "draws": options["draws"],
     }
     cube = xr.Dataset(variables, coordinates | parameters, attrs)
     cube.attrs["fingerprint"] = fingerprint(cube)
     return cube
+
+
+def stored_plugins(versions: Mapping[str, str]) -> dict[str, str]:
+    """A file goes by its name alone, since a cube is passed around. Its digest tells namesakes apart."""
+    names = [PurePath(plugin).name for plugin in versions]
+    return {
+        name if names.count(name) == 1 else f"{version}/{name}": version
+        for name, version in zip(names, versions.values(), strict=True)
+    }
 
 
 @functools.cache

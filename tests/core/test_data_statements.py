@@ -6,6 +6,7 @@ import pytest
 
 import sdtframe
 from sdtframe.cli import main
+from sdtframe.study.verdict import rebuilt_model
 
 MODEL = """data d
 const level = {level}
@@ -57,3 +58,16 @@ def test_run_takes_the_option_that_it_advises(tmp_path, capsys):
     command = ["run", str(model), "--data", f"d={table}", "--encoding", "cp1250", "--format", "csv"]
     assert main(command) == 2 and "--decimal" in capsys.readouterr().err
     assert main([*command, "--decimal", ","]) == 0 and str(1499.5**2) in capsys.readouterr().out
+
+
+def test_a_cube_names_no_folder_and_still_knows_its_model(tmp_path):
+    (model := tmp_path / "model.sdt").write_text(MODEL.format(level="twice(d.wage[0])"))
+    (plugin := tmp_path / "mine.py").write_text(
+        "import sdtframe\ndef twice(x): return 2 * x\n"
+        "@sdtframe.hookimpl\ndef sdt_functions(): return [sdtframe.Function(twice)]\n"
+    )
+    TABLE.to_csv(table := tmp_path / "table.csv", index=False)
+    loaded = sdtframe.load(model, plugins=[plugin], data={"d": table})
+    sdtframe.save_cube(sdtframe.evaluate(loaded, workers=1, checkpoint=tmp_path), tmp_path / "cube.nc")
+    assert tmp_path.name.encode() not in (tmp_path / "cube.nc").read_bytes()
+    assert rebuilt_model(sdtframe.load_cube(tmp_path / "cube.nc"), loaded.registry) is not None
