@@ -6,6 +6,7 @@ import argparse
 import json
 import re
 import sys
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -138,8 +139,10 @@ def load_model(options: argparse.Namespace) -> Model:
         for name, path in pairs("--data", options.data).items()
     }
     model = load(options.model, overrides, [*options.plugin, *offers], data)
-    for name, rule in rules.items():
-        model = rule.added_to(model, name)
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as remarks:
+        for name, rule in rules.items():
+            model = rule.added_to(model, name)
+    print_warnings(remark.message for remark in remarks)
     options.registry = model.registry  # for the record of a failure
     return model
 

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sdtframe.cli import options as shared
-from sdtframe.cube.storage import check_writable, load_cube
+from sdtframe.cube.storage import load_cube
 from sdtframe.errors import SdtError
+from sdtframe.files import check_writable
 from sdtframe.model.criteria import parse_criterion
 from sdtframe.plugin.offers import Command
 from sdtframe.plugin.registry import Registry

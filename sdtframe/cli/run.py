@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 
 from sdtframe.cli import options as shared
-from sdtframe.cube.storage import check_writable, is_zarr, save_cube
+from sdtframe.cube.storage import check_cube_path, is_zarr, save_cube
 from sdtframe.errors import SdtError
 from sdtframe.plugin.offers import Command
 from sdtframe.study.run import evaluate
@@ -36,7 +36,7 @@ def _configure(parser: argparse.ArgumentParser) -> None:
 def _run(options: argparse.Namespace) -> None:
     model = shared.load_model(options)
     if options.out is not None:
-        check_writable(options.out)
+        check_cube_path(options.out)
         if Path(options.out).resolve() in shared.input_files(options) or options.out.endswith(".sdt"):
             raise SdtError(f"--out {options.out} would overwrite an input. Name a .nc file.")
     streams = options.out is not None and is_zarr(options.out)

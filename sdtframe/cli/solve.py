@@ -8,8 +8,9 @@ import warnings
 from pathlib import Path
 
 from sdtframe.cli import options as shared
-from sdtframe.cube.storage import check_writable
 from sdtframe.errors import SdtError
+from sdtframe.files import check_writable
+from sdtframe.optimal.rule import RULE_FILE
 from sdtframe.plugin.offers import Command
 
 
@@ -47,7 +48,7 @@ def _check_outputs(options: argparse.Namespace) -> None:
             raise SdtError(f"{option} {path}: the name must end in {' or '.join(endings)}")
         if Path(path).resolve() in shared.input_files(options):
             raise SdtError(f"{option} {path} would overwrite an input")
-        check_writable(path)
+        check_writable(path, RULE_FILE if option == "--out" else None)
 
 
 def _run(options: argparse.Namespace) -> None:

@@ -3,86 +3,81 @@
 from __future__ import annotations
 
 import io
-import os
-import tempfile
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from sdtframe.cube import zarr_store
 from sdtframe.cube.assemble import SCHEMA
 from sdtframe.cube.cuts import is_cube
 from sdtframe.cube.lazy import computed_here
 from sdtframe.errors import SdtError
-from sdtframe.files import is_special, replacing
+from sdtframe.files import AnyPath, OutputKind, check_writable, replacing
 
 if TYPE_CHECKING:
     import xarray as xr
 
+_TABLE_ENDINGS = (".csv", ".tsv", ".txt", ".json", ".xlsx", ".xls", ".dta", ".parquet", ".tex", ".md")
 
-def is_zarr(path: str | os.PathLike[str]) -> bool:
+
+def is_zarr(path: AnyPath) -> bool:
     return Path(path).suffix.lower() == ".zarr"
 
 
-def check_writable(path: str | os.PathLike[str]) -> None:
-    """Fails now rather than after the work."""
+def _holds_cube(file: Path) -> bool:
+    import h5py
+
     try:
-        target = Path(os.path.realpath(path))
-        if is_zarr(path):
-            _need_zarr(path)
-            if target.exists() and not (target.is_dir() and _may_replace(target)):
-                raise SdtError(f"cannot write {path}: something that is not a cube is there already")
-        elif target.is_dir() or is_special(target):
-            raise SdtError(
-                f"cannot write {path}: it is {'a folder' if target.is_dir() else 'not an ordinary file'}"
-            )
-        if target.exists() and not os.access(target, os.W_OK):
-            raise SdtError(f"cannot write {path}: it is read-only")
-        with tempfile.TemporaryDirectory(prefix=".sdt-", dir=target.parent) as folder:
-            Path(folder, target.name).write_bytes(b"\0")
-    except OSError as error:
-        raise SdtError(f"cannot write {path}: {error.strerror}") from None
+        with h5py.File(file, locking=False) as stored:
+            return "schema" in stored.attrs and "regret" in stored
+    except (OSError, KeyError, RuntimeError):
+        return False
 
 
-def _may_replace(folder: Path) -> bool:
-    attributes = folder / ".zattrs"
-    return not any(folder.iterdir()) or (attributes.is_file() and b'"fingerprint"' in attributes.read_bytes())
+def _kind(path: AnyPath) -> OutputKind:
+    if (ending := Path(path).suffix.lower()) in _TABLE_ENDINGS:
+        raise SdtError(
+            f"cannot write {path}: a cube is not a {ending} file. Name a .nc file. For a table of the verdict, "
+            "redirect the output of --format csv; sdtframe.tidy(cube) gives one of every cell."
+        )
+    if is_zarr(path):
+        zarr_store.check_installed(path)
+        return zarr_store.STORE
+    return OutputKind("a cube", _holds_cube)
 
 
-def _need_zarr(path: str | os.PathLike[str]) -> None:
-    if find_spec("zarr") is None:
-        raise SdtError(f"{path} is a Zarr store, which needs: pip install 'sdtframe[zarr]'")
+def check_cube_path(path: AnyPath) -> None:
+    """Fails now rather than after the work."""
+    check_writable(path, _kind(path))
 
 
-def save_cube(cube: xr.Dataset, path: str | os.PathLike[str]) -> None:
-    """Writes netCDF, or Zarr if the name ends in .zarr. What is there is replaced only by a whole cube."""
+def save_cube(cube: xr.Dataset, path: AnyPath) -> None:
+    """Writes netCDF, or Zarr if the name ends in .zarr. Only a cube is replaced, and only by a whole one."""
     if not is_cube(cube):
         raise SdtError("save_cube takes a cube from sdtframe.evaluate, and then the path")
-    check_writable(path)
-    with replacing(path) as scratch, computed_here(cube):
+    with replacing(path, _kind(path)) as scratch, computed_here(cube):
         if is_zarr(path):
-            # Version 3 of the format has no agreed type for labels.
-            from numcodecs import Zstd  # type: ignore[import-untyped]
+            zarr_store.write(cube, scratch)
+            return
+        # HDF5 has checksums only for arrays of fixed width, so labels are stored as characters.
+        encoding = {
+            name: {"fletcher32": True} | ({"dtype": "S1"} if own.dtype.kind in "UOT" else {})
+            for name, own in cube.variables.items()
+            if own.ndim and own.size
+        }
+        # Built in memory, since HDF5 meets a full disk by crashing the process.
+        cube.to_netcdf(image := io.BytesIO(), engine="h5netcdf", encoding=encoding)
+        scratch.write_bytes(image.getbuffer())
 
-            checked = {"compressors": (Zstd(level=1, checksum=True),)}
-            encoding = dict.fromkeys(cube.variables, checked)
-            cube.to_zarr(
-                scratch, zarr_format=2, encoding=encoding, consolidated=True, write_empty_chunks=True
-            )
-        else:
-            # Built in memory, since HDF5 meets a full disk by crashing the process.
-            cube.to_netcdf(image := io.BytesIO(), engine="h5netcdf")
-            scratch.write_bytes(image.getbuffer())
 
-
-def load_cube(path: str | os.PathLike[str]) -> xr.Dataset:
+def load_cube(path: AnyPath) -> xr.Dataset:
     """The cube that was saved. netCDF is read whole; of a Zarr store, the cells are read as they are needed."""
     import xarray as xr
 
     if not Path(path).exists():
         raise SdtError(f"cannot read {path}: there is no such file")
     try:
-        cube = _open_zarr(path) if Path(path).is_dir() else xr.load_dataset(path, engine="h5netcdf")
-    except (OSError, ValueError, KeyError, RuntimeError):
+        cube = zarr_store.read(path) if Path(path).is_dir() else xr.load_dataset(path, engine="h5netcdf")
+    except (OSError, ValueError, KeyError, RuntimeError, TypeError):
         raise SdtError(
             f"{path} is not a cube: it is damaged, or neither netCDF nor Zarr. 'sdt run --out' writes one."
         ) from None
@@ -97,19 +92,3 @@ def load_cube(path: str | os.PathLike[str]) -> xr.Dataset:
     return cube.assign(
         {name: text for name, text in texts.items() if name not in cube.coords}
     ).drop_encoding()
-
-
-def _open_zarr(path: str | os.PathLike[str]) -> xr.Dataset:
-    import xarray as xr
-
-    _need_zarr(path)
-    cube: xr.Dataset = xr.open_zarr(os.path.abspath(path), consolidated=True)
-    with computed_here(cube):
-        for name, variable in cube.variables.items():
-            # Zarr would read a lost chunk as NaN, which stands for a state that is not feasible.
-            chunks = getattr(variable.data, "npartitions", 0)
-            if variable.size and sum(1 for _ in Path(path, str(name)).glob("[0-9]*")) < chunks:
-                raise SdtError(f"{path} is damaged: some chunks of '{name}' are missing")
-            if name in cube.coords or "state" not in variable.dims:
-                variable.load()
-    return cube

@@ -8,6 +8,7 @@ import keyword
 import math
 import os
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,11 +17,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sdtframe.errors import SdtError
-from sdtframe.files import replacing
+from sdtframe.files import OutputKind, replacing
 from sdtframe.graph.variables import assignments, shown
 from sdtframe.model.model import Model
 from sdtframe.numerics.arrays import Array
 from sdtframe.optimal.layout import Layout, Part
+from sdtframe.optimal.origin import difference
 from sdtframe.optimal.table import Table
 from sdtframe.plugin.column import Column
 from sdtframe.plugin.offers import Predictor
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 KIND, SCHEMA = "sdtframe rule", 1
+RULE_FILE = OutputKind.marked("a rule", KIND.encode())
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +80,15 @@ class OptimalRule:
         return f"{name}({', '.join(arguments)})"
 
     def added_to(self, model: Model, name: str = "optimal") -> Model:
-        """A model that was loaded with `predictor(name)`, with a line that calls it unless it has one."""
+        """A model that was loaded with `predictor(name)`, with a line that calls it unless it has one.
+
+        It warns if the rule was solved for another model.
+        """
+        if differs := difference(self.about, self.designs, model):
+            warnings.warn(
+                f"the rule '{name}' was solved for another model, so it need not be the best here: {differs}",
+                stacklevel=2,
+            )
         calls = (part for statement in model.statements for part in statement.walk() if part.kind == "call")
         if any(call.children[0].text == name for call in calls):
             return model
@@ -107,11 +118,11 @@ class OptimalRule:
         whole = {
             "kind": KIND,
             "schema": SCHEMA,
-            "about": self.about,
+            "about": {**self.about, "file": Path(self.about.get("file", "")).name},
             "actions": self.actions,
             "tables": stored,
         }
-        with replacing(path) as scratch:
+        with replacing(path, RULE_FILE) as scratch:
             scratch.write_text(json.dumps(whole, allow_nan=False) + "\n", encoding="utf-8")
 
 

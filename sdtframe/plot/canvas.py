@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from sdtframe.errors import SdtError
-from sdtframe.files import replacing
+from sdtframe.files import OutputKind, replacing
 
 # Okabe and Ito's palette for colour-blind readers, less the yellow, which is too faint for a line.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -30,6 +30,7 @@ _LONGEST_LABEL = 40
 _PAGE_WIDTH = 7.0  # inches
 # Without a date, one figure is always the same bytes.
 _METADATA: dict[str, Any] = {"png": None, "pdf": {"CreationDate": None}, "svg": {"Date": None}}
+_FIGURE = OutputKind.marked("a figure from Matplotlib", b"Matplotlib")
 
 
 class _Figure(Figure):
@@ -153,5 +154,5 @@ def write(figure: Figure, target: Path | IO[bytes], kind: str, dpi: int) -> None
 def save(figure: Figure, path: str | os.PathLike[str], dpi: int = 300) -> None:
     """Writes .pdf, .svg or .png. An existing file is replaced only by a whole one."""
     kind = file_format(path)
-    with replacing(path) as scratch:
+    with replacing(path, _FIGURE) as scratch:
         write(figure, scratch, kind, dpi)

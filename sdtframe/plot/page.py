@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from sdtframe import plot
 from sdtframe.cube.cuts import checked_cube
 from sdtframe.cube.summaries import competitors
-from sdtframe.files import replacing
+from sdtframe.files import OutputKind, replacing
 from sdtframe.grammars.pygments_lexer import highlighted
 from sdtframe.plot.canvas import write
 from sdtframe.plot.criteria import is_bound_for
@@ -82,7 +82,7 @@ def write_report(
         *(f'<h2 id="{heading.lower()}">{heading}</h2>\n{body}' for heading, body in sections.items()),
         "</main>\n</body>\n</html>\n",
     ]
-    with replacing(path) as scratch:
+    with replacing(path, OutputKind.marked("a report", _POLICY.encode())) as scratch:
         scratch.write_text("\n".join(lines), "utf-8")
 
 

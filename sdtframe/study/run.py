@@ -17,7 +17,7 @@ from sdtframe.cube.assemble import assemble
 from sdtframe.cube.findings import Findings
 from sdtframe.cube.reduction import criterion_use
 from sdtframe.cube.spill import SpillFile
-from sdtframe.cube.storage import check_writable, is_zarr, load_cube, save_cube
+from sdtframe.cube.storage import check_cube_path, is_zarr, load_cube, save_cube
 from sdtframe.errors import SdtError, suggest
 from sdtframe.graph.variables import assignments
 from sdtframe.model.model import Model
@@ -73,7 +73,7 @@ def evaluate(
     asked = [criteria] if isinstance(criteria, str) else criteria
     extra = [criterion_use(model.registry, *((c, {}) if isinstance(c, str) else c)) for c in asked]
     if out is not None:
-        check_writable(out)
+        check_cube_path(out)
     streams = out is not None and is_zarr(out)
     uses = [*model.first.criteria, *extra]
     stored = [
