@@ -23,7 +23,7 @@ def _middle(y: Any, bounds: Any) -> float:
 def _rate(y: sdtframe.Column, response: Any) -> Array:
     """The share of the population that the observed rows speak for: none, if there are no such rows."""
     if response is None:
-        return y.count() / max(y.rows, 1)
+        return y.count() / np.maximum(y.rows, 1)
     if np.ndim(response) or not 0 <= response <= 1:
         raise sdtframe.SdtError("the response rate must be a fixed number from 0 to 1")
     return response * (y.count() > 0)

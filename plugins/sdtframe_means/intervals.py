@@ -90,7 +90,7 @@ def imbens_manski(y: sdtframe.Column, level: Any = 0.95, bounds: Any = (0, 1)) -
     """
     check_level(level)
     lower, upper = np.moveaxis(identification_interval(y, bounds), -1, 0)
-    rows, seen = max(y.rows, 1), y.count()
+    rows, seen = np.maximum(y.rows, 1), y.count()
     mean = y.sum() / np.maximum(seen, 1)
     below, above = (
         np.sqrt(y.sum_of_squares() + seen * (1 - seen / rows) * (mean - filler) ** 2) / rows

@@ -12,7 +12,8 @@ from sdtframe.errors import SdtError, describe
 from sdtframe.graph.distributions import defined_where_valid
 from sdtframe.graph.frame import Frame, core_shape, lift, widen
 from sdtframe.graph.node import Node
-from sdtframe.numerics.arrays import Array, chunks, numeric
+from sdtframe.graph.varying import varies
+from sdtframe.numerics.arrays import Array, chunks, distinct_rows, numeric
 from sdtframe.plugin.offers import Function, Offer, Predictor
 
 _NUMBERS_AT_ONCE = 2**20
@@ -127,6 +128,9 @@ class _Samples:
         self.batch = np.broadcast_shapes(*training, (1,) * len(self.full))
         self.axes = sorted(range(len(self.full)), key=lambda axis: self.batch[axis] != self.full[axis])
         self.size = math.prod(self.batch)
+        # A plugin gets plain arrays, so the samples of one call must have equally many rows.
+        rows = [np.broadcast_to(c.sum(-1), self.batch).ravel() for b, c in self.counts.items() if varies(b)]
+        self.lengths = distinct_rows(np.column_stack(rows))[1] if rows else None
         self.new = new
         if new is not None:
             members = np.broadcast_to(self.arrays[new], (*self.full, self.node.args[new].size))
@@ -142,7 +146,7 @@ class _Samples:
         )
         for part in chunks(self.size, _NUMBERS_AT_ONCE / max(1, numbers)):
             self._answer(np.arange(part.start, part.stop), result[part], self.errors[part])
-        if self.counts:
+        if self.counts and "order" not in self.node.own_traits:
             self._check_order_invariance(result)
         if any(error is not None for error in self.errors):
             self.frame.errors[self.node.key] = self.errors.reshape(self.batch)
@@ -161,9 +165,8 @@ class _Samples:
         rows = {}
         for block, counts in self.counts.items():
             kinds = np.tile(np.arange(counts.shape[-1]), len(samples))
-            order = np.repeat(kinds, chosen(counts, 1).astype(int).ravel()).reshape(
-                len(samples), block.count or 0
-            )
+            order = np.repeat(kinds, chosen(counts, 1).astype(int).ravel())
+            order = order.reshape(len(samples), len(order) // len(samples))
             rows[block] = order if shuffle is None else shuffle.permuted(order, axis=1)
         arguments = {place: chosen(array, self.cores[place]) for place, array in self.arrays.items()}
         for place, value in arguments.items():
@@ -174,6 +177,12 @@ class _Samples:
     def _answer(
         self, samples: Array, result: Array, errors: Array, shuffle: np.random.Generator | None = None
     ) -> None:
+        if self.lengths is not None and len(lengths := np.unique(self.lengths[samples])) > 1:
+            for own in (self.lengths[samples] == length for length in lengths):
+                parts = result[own], errors[own]
+                self._answer(samples[own], *parts, shuffle)
+                result[own], errors[own] = parts
+            return
         fixed = [arg.value if arg.is_constant else None for arg in self.node.args]
         arguments = self._arguments(samples, shuffle)
         if not self.batched:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from sdtframe.errors import Span
@@ -9,6 +11,7 @@ from sdtframe.graph.arithmetic import fold, joint_rows, numbers
 from sdtframe.graph.frame import Frame, core_shape, widen
 from sdtframe.graph.logic import tainted
 from sdtframe.graph.node import Block, Node
+from sdtframe.graph.varying import varies
 from sdtframe.numerics.arrays import Array, numeric
 from sdtframe.plugin.column import Column
 
@@ -42,13 +45,14 @@ def _column_of_rows(frame: Frame, node: Node) -> Column:
     weights = frame.counts.get(block)
     if weights is not None:
         weights = weights.reshape(*weights.shape[:-1], *(1,) * rank, weights.shape[-1])
+    rows: Any = weights.sum(-1) if weights is not None and varies(block) else block.count
     if mask:
         present = _rows_last(frame, frame.lifted(mask[0], block, rank), block, rank)
         if weights is None:
             count = frame.derived(f"count {rank}", mask[0], lambda: Column(present).sum())
             return Column(values, present, block.count, count)
-        return Column(values, _weighted(weights, present), block.count)
-    return Column(values, weights, block.count, None if weights is None else numeric(block.count))
+        return Column(values, _weighted(weights, present), rows)
+    return Column(values, weights, rows, None if weights is None else numeric(rows))
 
 
 def _weighted(counts: Array, present: Array) -> Array:

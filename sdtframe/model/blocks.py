@@ -11,10 +11,10 @@ import numpy as np
 
 from sdtframe import limits
 from sdtframe.errors import Span
-from sdtframe.graph import arithmetic, distributions, variables
+from sdtframe.graph import arithmetic, distributions, variables, varying
 from sdtframe.graph.arithmetic import constant, describe_type
 from sdtframe.graph.frame import Frame
-from sdtframe.graph.node import Block, Draw, Node, Role
+from sdtframe.graph.node import Block, Draw, Node, Role, walk
 from sdtframe.language.syntax import Syntax
 from sdtframe.model.expressions import Scope
 from sdtframe.plugin.distribution import Mixture, Pick
@@ -31,19 +31,23 @@ class Rows:
     scope: Scope  # as it stood before the block
     variables: dict[str, Node] = field(default_factory=dict)
     hidden: list[Node] = field(default_factory=list)
+    staged: bool = False
 
 
 class BlockChecker:
     def __init__(self, declare: Callable[[Syntax, bool, bool], None]) -> None:
         self.declare = declare  # (name, hidden, in the population)
         self.order = itertools.count()
+        self.counts: dict[Block, Node] = {}  # of each block whose number of rows follows the data
+        self._checked: set[Block] = set()
 
     def check(
         self, block: Block, lines: Sequence[Syntax], outer: Scope, declare: bool = True, suffix: str = ""
     ) -> Rows:
         """`suffix` tells the variables of one block of a repeated sample from those of the others."""
         rows = Rows(block, lines, outer.with_names({}))
-        scope = dataclasses.replace(outer.with_names({}), in_row=True)
+        scope = dataclasses.replace(outer.with_names({}), in_row=True, earlier=frozenset(self._checked))
+        self._checked |= {block} - {POPULATION}
         for line in lines:
             hidden, name = line.children[0] is not None, line.children[1]
             if name.text in rows.variables:
@@ -53,14 +57,14 @@ class BlockChecker:
             if declare:
                 self.declare(name, hidden, block == POPULATION)
             role: Role = "population" if block == POPULATION else "hidden" if hidden else "visible"
-            variable = self._line(line, block, role, scope, name.text + suffix)
+            variable = self.line(line, block, role, scope, name.text + suffix)
             scope.names[name.text] = rows.variables[name.text] = variable
             rows.hidden += [variable] * hidden
         return rows
 
-    def _line(self, line: Syntax, block: Block, role: Role, scope: Scope, label: str) -> Node:
+    def line(self, line: Syntax, block: Block, role: Role, scope: Scope, label: str) -> Node:
         _, name, size, body, condition = line.children
-        definition = self._own(scope, body, block)
+        definition = self.readable(scope, body, block)
         shape = definition.shape
         if size is not None:
             length = scope.integer(size.children[0], "the length of a vector", 1, limits.ELEMENTS)
@@ -82,23 +86,30 @@ class BlockChecker:
         if 0 in shape:
             raise body.span.error("this vector has no elements")
         if condition is not None:
-            mask = self._own(scope, condition, block)
+            mask = self.readable(scope, condition, block)
             if mask.shape not in ((), shape):
                 raise condition.span.error(
                     f"the condition is {describe_type(mask)}, which does not fit '{name.text}'"
                 )
             definition = arithmetic.only_when(definition, mask, line.span)
-        return variables.variable(label, role, block, definition, name.span, shape)
+        return self._counted(variables.variable(label, role, block, definition, name.span, shape))
 
-    def _own(self, scope: Scope, syntax: Syntax, block: Block) -> Node:
+    def _counted(self, node: Node) -> Node:
+        return varying.counted(node, self.counts[node.rows]) if node.rows in self.counts else node
+
+    def readable(self, scope: Scope, syntax: Syntax, block: Block) -> Node:
+        """A line may read its own row, single draws, and in a sample the reductions of earlier rows."""
         (node,) = scope.nodes(syntax)
-        for leaf in node.leaves:
-            other = leaf.detail.block
-            if leaf.detail.role == "new" or (other not in (None, block) and other.count is not None):
+        exposed = [node] if block != POPULATION else [leaf for leaf in node.leaves if leaf.rows]
+        if block != POPULATION and "order" in node.traits:  # rows of two blocks may have been paired
+            exposed += [arg for part in walk([node]) for arg in part.args if part.rows == block]
+        foreign = {own.rows for own in exposed} - {None, block}
+        for leaf in sorted(node.leaves, key=lambda leaf: leaf.detail.name):
+            if leaf.detail.role == "new" or leaf.rows in foreign:
                 use = next((s for s in syntax.walk() if s.text == leaf.detail.name), syntax)
-                advice = (
-                    "A block cannot read the rows of another. Move both into one block; or, for a second stage, "
-                    "draw the first one's total once, as in sample { s ~ binomial(5, p) }, which later blocks may use."
+                advice = "A block cannot pair its rows with those of another. Move both into one block"
+                advice += (
+                    "." if block == POPULATION else f", or reduce the earlier rows, as in sum({use.text})."
                 )
                 raise use.span.error(f"'{leaf.detail.name}' belongs to another block", advice)
         return node
@@ -110,7 +121,7 @@ class BlockChecker:
         if not distribution.leaves and not distribution.draws:
             with np.errstate(all="ignore"):
                 variables.checked_distribution(Frame(), node)
-        return node
+        return self._counted(node)
 
     def _mixture(self, name: str, mixture: Node, block: Block, shape: tuple[int, ...], span: Span) -> Node:
         """Written out as a label and its parts, so that engines can sum over the label and see a rare one."""

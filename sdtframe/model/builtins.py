@@ -35,10 +35,10 @@ def _reduction(scope: Scope, method: str, arguments: Arguments, call: Syntax) ->
     source = nodes.pop("values") if "values" in nodes else nodes.pop(0)
     if source.kind == "distribution":
         return _exact(method, source, nodes, call)
-    if scope.in_row and source.rows is not None and not source.shape:
+    if scope.is_one_row(source) and source.rows is not None and not source.shape:
         advice = "Inside a block a name is one row's value. Reduce over rows in a let or a predictor."
         raise call.span.error(f"{method} has nothing to reduce here", advice)
-    data = reductions.column(source, source.rows is not None and not scope.in_row, call.span)
+    data = reductions.column(source, source.rows is not None and not scope.is_one_row(source), call.span)
     return reductions.reduce(method, data, nodes, call.span)
 
 
@@ -67,7 +67,7 @@ def _extreme(scope: Scope, method: str, arguments: Arguments, call: Syntax) -> N
 
 def _quantifier(scope: Scope, name: str, arguments: Arguments, call: Syntax) -> Node:
     holds = arithmetic.elementwise(logic.truth, scope.nodes(arguments["values"]), call.span)
-    data = reductions.column(holds, holds.rows is not None and not scope.in_row, call.span)
+    data = reductions.column(holds, holds.rows is not None and not scope.is_one_row(holds), call.span)
     default = {"default": constant(name == "all", call.span)}
     return reductions.reduce("min" if name == "all" else "max", data, default, call.span)
 

@@ -156,7 +156,7 @@ def _trial(call: Call, nodes: list[Node], shape_of: Any) -> Any:
 def _predictor(scope: Scope, offer: Predictor, args: dict[str | int, Node], span: Span) -> Node:
     context = scope.context
     _data(args.values())
-    if scope.in_row and any(arg.rows is not None for arg in args.values()):
+    if any(arg.rows is not None and scope.is_one_row(arg) for arg in args.values()):
         raise span.error(f"{offer.name} takes whole columns, so it cannot be used inside a block")
     if offer.features:
         features = args[offer.features]

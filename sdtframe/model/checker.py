@@ -13,12 +13,14 @@ from sdtframe.errors import ModelError, SdtError, Span, suggest
 from sdtframe.graph import actions, arithmetic, distributions, groups, variables, vectors
 from sdtframe.graph.arithmetic import constant, describe_type
 from sdtframe.graph.node import Block, Node
+from sdtframe.graph.varying import VaryingBlock, varies
 from sdtframe.language.syntax import Syntax
-from sdtframe.model import classes, losses, repeats, resampling
+from sdtframe.model import classes, losses, repeats, resampling, stages
 from sdtframe.model.arguments import bind_named
 from sdtframe.model.blocks import POPULATION, BlockChecker, Rows
 from sdtframe.model.calls import check_call
 from sdtframe.model.constraints import check_constraint, check_interval, named
+from sdtframe.model.costs import check_cost
 from sdtframe.model.criteria import named_criterion
 from sdtframe.model.expressions import Context, Scope
 from sdtframe.model.focus import measured
@@ -39,6 +41,7 @@ from sdtframe.model.rules import check_rules
 from sdtframe.model.settings import Settings
 from sdtframe.model.tasks import Choose, Guess, Interval, Task
 from sdtframe.model.unknowns import check_unknown, finite_set, is_interval
+from sdtframe.numerics.arrays import Array
 from sdtframe.plugin.registry import Registry
 
 DEFAULT_CRITERION = "minimax_regret"
@@ -73,6 +76,7 @@ class Checker:
         self.population: Rows | None = None
         self.task_statement: Syntax | None = None
         self.target: Node | None = None
+        self.cost: Node | None = None
         self.choice: Choose | None = None
         self.reports: list[Report] = []
         self.subject_to: list[Constraint] = []
@@ -194,11 +198,7 @@ class Checker:
 
     def _sample(self, statement: Syntax, count: Syntax | None, repeat: Syntax | None, *lines: Syntax) -> None:
         def block(scope: Scope, position: int | None = None) -> dict[str, Node]:
-            rows = None if count is None else scope.integer(count, "the number of rows", 0, limits.ROWS)
-            own, suffix = (
-                Block(f"sample {len(self.samples) + 1}", rows),
-                "" if position is None else f"[{position}]",
-            )
+            own, suffix = self._block(scope, count), "" if position is None else f"[{position}]"
             self.samples.append(self.blocks.check(own, lines, scope, not position, suffix))
             return self.samples[-1].variables
 
@@ -213,9 +213,35 @@ class Checker:
                 name: join([own[name] for own in blocks], node.span) for name, node in blocks[0].items()
             }
             self.scope.context.repeats = True
+        self._publish(defined)
+
+    def _publish(self, defined: dict[str, Node]) -> None:
         self.scope.names.update(defined)
         for name in defined.keys() & self.scope.context.unusable.keys():
             del self.scope.names[name]
+
+    def _reference(self) -> Array:
+        return reference_states(self.unknowns)
+
+    def _block(self, scope: Scope, count: Syntax | None) -> Block:
+        name = f"sample {len(self.samples) + 1}"
+        if count is None:
+            return Block(name, None)
+        node, rows = stages.check_count(scope, count, "the number of rows", limits.ROWS, self._reference)
+        if node.is_constant:
+            return Block(name, rows)
+        self.blocks.counts[block := VaryingBlock(name, rows)] = node
+        return block
+
+    def _stages(self, statement: Syntax, *_: Syntax) -> None:
+        if not any(sample.staged for sample in self.samples):  # after a second block, it counts that one's
+            self.names.declare(Syntax("NAME", statement.span, stages.STAGE), "visible")
+        block = Block(f"sample {len(self.samples) + 1}", None)
+        self.samples.append(stages.check_stages(self.blocks, block, statement, self.scope, self._reference))
+        self._publish(self.samples[-1].variables)
+
+    def _cost(self, statement: Syntax, body: Syntax) -> None:
+        self.cost = check_cost(self.scope, body, self.cost)
 
     def _repeated(self, name: Syntax, domain: Syntax) -> list[Scope]:
         if name.text in self.scope.names:
@@ -259,6 +285,8 @@ class Checker:
         if len(self.samples) != 1:
             raise statement.span.error(f"{needs}: the model has {len(self.samples)} sample blocks", advice)
         (sample,) = self.samples
+        if sample.staged:
+            raise statement.span.error(f"{needs}: the sample comes in stages", advice)
         if any(variable.present is not None for variable in sample.variables.values()):
             problem = f"{needs}: the sample has missing values, and they may not be missing at random"
             raise statement.span.error(problem, advice)
@@ -298,6 +326,9 @@ class Checker:
         self._set_task(statement)
         (self.target,) = self.scope.nodes(body)
         arithmetic.numbers(self.target)
+        if varies(self.target.rows):
+            problem = "what is estimated has rows whose number follows the data"
+            raise body.span.error(problem, "Estimate a reduction of them, such as their mean.")
         if 0 in self.target.full_shape:
             raise body.span.error("there is nothing to estimate: this has no elements")
 
@@ -402,6 +433,7 @@ class Checker:
 
     def _problem(self) -> Problem:
         task = self._task()
+        task.charge(self.cost)
         rules: list[Rule] = []
         reports = self.reports
         for statement, scope in self.deferred:

@@ -13,9 +13,9 @@ import numpy as np
 
 from sdtframe import limits
 from sdtframe.errors import Span, suggest
-from sdtframe.graph import actions, arithmetic, distributions, groups, logic, vectors
+from sdtframe.graph import actions, arithmetic, distributions, groups, logic, varying, vectors
 from sdtframe.graph.arithmetic import constant, describe_type
-from sdtframe.graph.node import Node
+from sdtframe.graph.node import Block, Node
 from sdtframe.graph.reductions import FEWEST_ROWS
 from sdtframe.language.syntax import Syntax
 from sdtframe.numerics.arrays import Array
@@ -49,11 +49,15 @@ class Scope:
     context: Context
     names: dict[str, Node]
     in_row: bool = False  # inside a block, a variable is one row's value and not a column
+    earlier: frozenset[Block] = frozenset()  # but those of these blocks are columns there too
     block: int | None = None  # a variable of a repeated sample stands for its column in this block
     shared: dict[int, dict[Any, Node]] | None = None  # see `sharing`
 
     def with_names(self, names: dict[str, Node]) -> Scope:
         return dataclasses.replace(self, names=self.names | names)
+
+    def is_one_row(self, node: Node) -> bool:
+        return self.in_row and node.rows not in self.earlier
 
     def node(self, syntax: Syntax) -> Node:
         if self.shared is None or id(syntax) not in self.shared:
@@ -73,12 +77,12 @@ class Scope:
     def _checked(self, syntax: Syntax) -> Node:
         self.spend(1, syntax.span)
         if syntax.kind == "call":
-            return self.context.call(self, syntax)
+            return varying.without_positions(self.context.call(self, syntax))
         if syntax.kind in ("set", "range"):
             return vectors.stack(self.members(syntax), syntax.span)
         node: Node = getattr(self, f"_{syntax.kind.lower()}")(syntax, *syntax.children)
         self.spend(node.size // 1000 if node.is_constant and syntax.kind != "NAME" else 0, syntax.span)
-        return node
+        return varying.without_positions(node)
 
     def spend(self, work: int, span: Span, ahead: int = 0) -> None:
         self.context.work += work
@@ -160,7 +164,7 @@ class Scope:
     def paired(self, nodes: list[Node]) -> list[Node]:
         """Nodes that will meet element by element. A vector that came from rows pairs with a column."""
         plain = next((node for node in nodes if node.rows is not None and not node.shape), None)
-        if self.in_row or plain is None or plain.rows is None:
+        if plain is None or plain.rows is None or self.is_one_row(plain):
             return nodes
         for index, node in enumerate(nodes):
             if node.kind == "number" and node.rows is None and node.shape == plain.full_shape:
@@ -272,7 +276,7 @@ class Scope:
     def vector(self, node: Node, rank: int) -> Node:
         """Where `rank` element axes are needed and a column has one too few, its rows serve as the first."""
         if (
-            not self.in_row
+            not self.is_one_row(node)
             and node.rows is not None
             and node.kind == "number"
             and len(node.shape) == rank - 1

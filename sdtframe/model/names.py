@@ -38,7 +38,17 @@ OUTPUT_NAMES = frozenset(
     ]
 )
 _OUTPUT_PREFIXES = ("summary_", "parameter_", "argument_", "quantile_")
-_NAME_PLACE = {"const": 0, "data": 0, "state": 0, "design": 0, "let": 0, "action": 0, "draw": 1, "compute": 1}
+_NAME_PLACE = {
+    "const": 0,
+    "data": 0,
+    "state": 0,
+    "design": 0,
+    "let": 0,
+    "action": 0,
+    "draw": 1,
+    "compute": 1,
+    "carry": 1,
+}
 
 
 class Names:
@@ -69,6 +79,9 @@ class Names:
             self._by_design.add(name.text)
         if kind == "data" or (source is not None and self.reads_data(source)):
             self._from_data.add(name.text)
+
+    def reads_design(self, syntax: Syntax) -> bool:
+        return _use_of(self._by_design, syntax) is not None
 
     def reads_data(self, syntax: Syntax) -> bool:
         return _use_of(self._from_data, syntax) is not None

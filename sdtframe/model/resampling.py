@@ -165,5 +165,7 @@ def held_out(plain: Guess, samples: Sequence[Rows], reference: Array) -> HeldOut
         members = _Unseen(outcome, population.given, list(hidden), reference)
         arguments = (member, *(source.row for source in sources))
         members.weight = Node(_unseen_weight, arguments, member.span, sources, own_traits=ORDERED)
-        return HeldOut(plain, type(plain)(outcome, plain.loss, members), members.weight)
+        by_row = type(plain)(outcome, plain.loss, members)
+        by_row.charge(plain.cost)
+        return HeldOut(plain, by_row, members.weight)
     return None

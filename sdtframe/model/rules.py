@@ -20,6 +20,9 @@ from sdtframe.model.tasks import Choose, Guess, Interval, Task
 from sdtframe.model.unknowns import finite_set, interval, is_interval
 
 _MOST_TUNED = 8
+_WHAT_A_PREDICTOR_SEES = (
+    "It sees only data, designs and constants. For a benchmark that knows more, write 'oracle'."
+)
 
 
 def check_rules(scope: Scope, statement: Syntax, task: Task, unknowns: int) -> list[Rule]:
@@ -49,7 +52,7 @@ def check_rules(scope: Scope, statement: Syntax, task: Task, unknowns: int) -> l
         inner = scope.with_names(names)
         (node,) = inner.nodes(body)
         if not is_oracle:
-            _refuse_leaks(inner, body, node)
+            refuse_leaks(inner, body, node, "a predictor", _WHAT_A_PREDICTOR_SEES)
         return _fitted(node, task, body.span)
 
     def rule(chosen: dict[str, Node]) -> Rule:
@@ -74,7 +77,7 @@ def check_rules(scope: Scope, statement: Syntax, task: Task, unknowns: int) -> l
     return [rule(dict(zip(sets, members, strict=True))) for members in itertools.product(*sets.values())]
 
 
-def _refuse_leaks(scope: Scope, body: Syntax, node: Node) -> None:
+def refuse_leaks(scope: Scope, body: Syntax, node: Node, who: str, advice: str) -> None:
     def secrets(source: Node) -> list[Node]:
         return sorted(
             (x for x in source.leaves if x.detail.role in ("state", "hidden")), key=lambda x: x.detail.name
@@ -87,8 +90,7 @@ def _refuse_leaks(scope: Scope, body: Syntax, node: Node) -> None:
     secret = secrets(scope.names.get(use.text, node))[0].detail
     what = f"the {'state' if secret.role == 'state' else 'hidden variable'} '{secret.name}'"
     through = "" if use.text == secret.name else f", on which '{use.text}' depends"
-    advice = "It sees only data, designs and constants. For a benchmark that knows more, write 'oracle'."
-    raise use.span.error(f"a predictor cannot use {what}{through}", advice)
+    raise use.span.error(f"{who} cannot use {what}{through}", advice)
 
 
 def _fitted(node: Node, task: Task, span: Span) -> Node:

@@ -31,6 +31,34 @@ class Task:
     bounded = False  # the loss cannot have heavy tails
     has_features = False
     requirement = "a finite number"
+    cost: Node | None = None  # every rule pays it and the benchmark does not, so it is part of the regret
+    tabulated: tuple[
+        Node, ...
+    ] = ()  # those of `inputs` that read only the sample, and have a feature of their own
+
+    def charge(self, cost: Node | None) -> None:
+        if cost is None:
+            return
+        self.cost = cost
+        if leaves_of([cost], "visible", "hidden"):
+            self.bounded = False
+            self.tabulated = () if "state" in cost.roles or cost in self.inputs else (cost,)
+        self.inputs = (*self.inputs, cost)
+
+    def _paid(self, frame: Frame, regret: Array) -> Array:
+        return regret if self.cost is None else regret + _defined(frame, self.cost, "the cost")
+
+    def _with_cost(self, frame: Frame, features: list[Array], rank: int = 0) -> list[Array]:
+        """`rank` counts the axes that a feature has after the member."""
+        return [*features, *(lift(frame.filled(cost), cost, None, rank) for cost in self.tabulated)]
+
+    def _paid_from(self, frame: Frame, regret: Array, expected: list[Array]) -> Array:
+        if not self.tabulated:
+            return self._paid(frame, regret)
+        return regret + expected[-1][(slice(None), slice(1), *[0] * (expected[-1].ndim - 2))]
+
+    def _own(self, expected: list[Array]) -> list[Array]:
+        return expected[: len(expected) - len(self.tabulated)]
 
     def unusable(self, frame: Frame, answer: Node) -> Array:
         """Where the answer is a failure, with the member axis not yet averaged."""
@@ -153,7 +181,8 @@ class Guess(Task):
 
     def regret(self, frame: Frame, answer: Node) -> Array:
         value, outcome, lowest = self._answer(frame, answer), self.outcome(frame), self._lowest(frame)
-        return self._average(frame, self._guarded(lambda: frame[self.loss].regret(value, outcome, lowest)))
+        regret = self._guarded(lambda: frame[self.loss].regret(value, outcome, lowest))
+        return self._paid(frame, self._average(frame, regret))
 
     def oracle_risk(self, frame: Frame) -> Array:
         return frame.once("oracle_risk", lambda: self._average(frame, self._lowest(frame)))
@@ -166,11 +195,13 @@ class Guess(Task):
         return widen(frame[self.loss].best(self.outcome(frame)), (len(points), 1))[:, 0]
 
     def features(self, frame: Frame, answer: Node, centre: Array) -> list[Array]:
-        return self.kind.features(self._answer(frame, answer), centre)
+        features = self.kind.features(self._answer(frame, answer), centre)
+        return self._with_cost(frame, features, len(self.target.shape))
 
     def regret_from(self, frame: Frame, expected: list[Array], centre: Array) -> Array:
         self._lowest(frame)
-        return self._average(frame, frame[self.loss].regret_from(expected, centre, self.outcome(frame)))
+        regret = frame[self.loss].regret_from(self._own(expected), centre, self.outcome(frame))
+        return self._paid_from(frame, self._average(frame, regret), expected)
 
 
 class Choose(Task):
@@ -181,7 +212,7 @@ class Choose(Task):
         self.actions, self.losses, self.population = tuple(losses), tuple(losses.values()), population
         self.inputs = self.losses if population is None else (*self.losses, *population.reads)
         drawn = population is not None and population.drawn
-        self.bounded = not drawn and not leaves_of(self.inputs, "visible", "hidden")
+        self.bounded = self._by_state = not drawn and not leaves_of(self.inputs, "visible", "hidden")
 
     def gaps(self, frame: Frame) -> list[Array]:
         """How much worse than the best each action is, for each member."""
@@ -197,7 +228,7 @@ class Choose(Task):
         return frame.once("oracle_risk", lambda: self.over_members(frame, self._lowest(frame)))
 
     def regime(self, points: Array) -> Array:
-        if not self.bounded:
+        if not self._by_state:
             return super().regime(points)
         frame, members = self.enter(Frame(points)), 1 if self.population is None else self.population.members
         best = np.argmin([widen(frame[loss], (len(points), members)) for loss in self.losses], 0)
@@ -212,17 +243,19 @@ class Choose(Task):
         return ~reduce(np.logical_and, (share >= -TOLERANCE for share in shares), good)
 
     def regret(self, frame: Frame, answer: Node) -> Array:
-        return self._weighted(frame, frame[answer])
+        return self._paid(frame, self._weighted(frame, frame[answer]))
 
     def _weighted(self, frame: Frame, shares: Any) -> Array:
         terms = (share * gap for share, gap in zip(shares, self.gaps(frame), strict=True))
         return self.over_members(frame, np.asarray(sum(terms)))
 
     def features(self, frame: Frame, answer: Node, centre: Array) -> list[Array]:
-        return list(frame[answer][1:])
+        return self._with_cost(frame, list(frame[answer][1:]))
 
     def regret_from(self, frame: Frame, expected: list[Array], centre: Array) -> Array:
-        return self._weighted(frame, [np.maximum(difference(1, sum(expected)), 0), *expected])
+        shares = self._own(expected)
+        regret = self._weighted(frame, [np.maximum(difference(1, sum(shares)), 0), *shares])
+        return self._paid_from(frame, regret, expected)
 
 
 class Statistic(Task):
@@ -235,13 +268,13 @@ class Statistic(Task):
         self.inputs = () if population is None else tuple(population.reads)
 
     def regret(self, frame: Frame, answer: Node) -> Array:
-        return self.over_members(frame, frame.filled(answer))
+        return self._paid(frame, self.over_members(frame, frame.filled(answer)))
 
     def features(self, frame: Frame, answer: Node, centre: Array) -> list[Array]:
-        return [frame.filled(answer)]
+        return self._with_cost(frame, [frame.filled(answer)])
 
     def regret_from(self, frame: Frame, expected: list[Array], centre: Array) -> Array:
-        return self.over_members(frame, expected[0])
+        return self._paid_from(frame, self.over_members(frame, expected[0]), expected)
 
 
 class Interval(Statistic):
@@ -291,7 +324,8 @@ class Integrand:
     @cached_property
     def separable(self) -> bool:
         """The state matters only through the probabilities of the samples, and after averaging."""
-        task_reads_sample = leaves_of(self.task.inputs, "visible", "hidden")
+        inputs = (node for node in self.task.inputs if node not in self.task.tabulated)
+        task_reads_sample = leaves_of(inputs, "visible", "hidden")
         return self.task.has_features and not task_reads_sample and "state" not in self.answer.roles
 
     @cached_property

@@ -124,6 +124,7 @@ def independent_arms(score: Integrand, factors: list[Factor]) -> IndependentArms
     answer = score.answer
     if (
         not (actions.is_best(answer) and score.separable)
+        or score.task.tabulated
         or "new" in answer.roles
         or "opaque" in answer.traits
     ):

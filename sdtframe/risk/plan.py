@@ -11,6 +11,7 @@ from sdtframe import limits
 from sdtframe.experiment.finite import Factor, factorise
 from sdtframe.graph import enumeration
 from sdtframe.graph.node import Node, draws_of
+from sdtframe.graph.stages import is_adaptive
 from sdtframe.model.problem import Problem
 from sdtframe.model.tasks import Integrand
 from sdtframe.risk import integration
@@ -95,6 +96,8 @@ class Planner:
         if any("order" in node.traits for node in (integrand.answer, *integrand.task.inputs)):
             return None
         view = _view(integrand)
+        if any(map(is_adaptive, view)):
+            return None
         if view not in self._factors:
             self._factors[view] = factorise(list(view), self.problem.reference, as_trials=True)
         return self._factors[view]
@@ -107,6 +110,8 @@ class Planner:
             return "the members of the population are too many to list"
         if integrand.key in self._unsuitable:
             return "its integral does not converge, so its risk may be infinite"
+        if any(map(is_adaptive, integrand.variables)):
+            return "its sample follows its own data"
         most, draws = _MOST_SECONDS[self.method], draws_of(integrand.variables)
         factors = self.factors(integrand)
         seconds = 0 if factors is None else cost.total_seconds(factors, integrand, self._states)

@@ -15,8 +15,10 @@ import numpy as np
 from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Block, Node, draws_of
+from sdtframe.graph.stages import chain_of, is_adaptive
 from sdtframe.numerics.arrays import Array, numeric
 from sdtframe.plugin.distribution import Distribution
+from sdtframe.states.adaptive import settings
 from sdtframe.states.space import Space
 
 _LINE = (
@@ -47,6 +49,8 @@ def standard_errors(space: Space, anchors: Array) -> Array:
     variables = space.problem.variables
     lengths = np.zeros((len(space.free), len(_LINE) - 1))
     one_row: dict[Block, Array] = {v.rows: np.ones(1) for v in variables if v.rows is not None}
+    adaptive = [variable for variable in variables if is_adaptive(variable)]
+    variables = [variable for variable in variables if variable not in adaptive]
     draws = [draw for draw in draws_of(variables) if draw.size <= _LONGEST_DRAW]
     computed = [
         v
@@ -59,6 +63,7 @@ def standard_errors(space: Space, anchors: Array) -> Array:
             d for v in computed for d in v.draws
         }
         bound = {draw: pilot[draw] for draw in parents}
+        later = [own for own in settings(adaptive, anchor) if own[0] not in draws] if len(space.free) else []
         for index, column in enumerate(space.free):
             line = np.tile(anchor, (len(_LINE), 1))
             line[:, column] = space.lower[column] + _LINE * space.width[index]
@@ -67,13 +72,19 @@ def standard_errors(space: Space, anchors: Array) -> Array:
             for node in (*draws, *computed):
                 if column in node.coordinates:
                     squared += (1 if node.rows is None else node.full_shape[0]) * _separation(frame, node)
+            for draw, data, times in later:
+                if column in draw.coordinates and not any(
+                    node.rows not in (None, draw.rows) for node in data
+                ):
+                    squared += times * _separation(Frame(line, data, one_row), draw)
             lengths[index] = np.maximum(lengths[index], np.sqrt(squared))
     return lengths
 
 
 def is_measurable(space: Space) -> bool:
     """Whether `standard_errors` sees every way in which the states move the sample."""
-    moved = (draw for draw in draws_of(space.problem.variables) if draw.coordinates & set(space.free))
+    draws = [own for d in draws_of(space.problem.variables) for own in getattr(chain_of(d), "draws", [d])]
+    moved = (draw for draw in draws if draw.coordinates & set(space.free))
     return all(draw.size <= _LONGEST_DRAW and _has_moments(kind_of(draw)) for draw in moved)
 
 

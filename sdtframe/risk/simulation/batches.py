@@ -14,6 +14,7 @@ from sdtframe.experiment.finite import Factor
 from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Node
+from sdtframe.graph.varying import varies
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.arrays import Array, as_slice, chunks
 from sdtframe.risk.failures import Failed, failure
@@ -72,7 +73,7 @@ class _SharingFrame(Frame):
         self.memory, self.coordinates = memory, coordinates
 
     def compute(self, node: Node) -> Any:
-        if node.rows is None or node.kind != "number":
+        if node.rows is None or node.kind != "number" or varies(node.rows):
             return node.op(self, node)
         return self.derived("", node, lambda: node.op(self, node))
 

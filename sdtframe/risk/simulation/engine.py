@@ -11,6 +11,7 @@ import numpy as np
 from sdtframe.experiment.finite import Factor
 from sdtframe.graph import enumeration
 from sdtframe.graph.node import Node, draws_of, walk
+from sdtframe.graph.stages import chain_of
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.arrays import Array, chunks
 from sdtframe.risk.engine import (
@@ -73,6 +74,7 @@ class SimulationEngine:
         passes = sum(
             math.prod(n.full_shape) for n in nodes if n.rows not in counted and n.leaves and not n.variable
         )
+        passes += sum(4 * chain.passes for chain in map(chain_of, draws_of(nodes)) if chain is not None)
         written_out = sum(f.rows for f in self.factors) * sum(
             "plugin rows" in s.answer.traits for s in integrands
         )
