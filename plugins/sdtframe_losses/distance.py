@@ -112,6 +112,9 @@ class WeightedQuadratic(sdtframe.LossFunction):
         error = answer - outcome
         return ((error[..., None, :] @ self.matrix)[..., 0, :] * error).mean(-1)
 
+    def best(self, outcome: Distribution) -> Array:
+        return outcome.mean()
+
     def check(self, outcome: Distribution) -> None:
         if not isinstance(outcome, sdtframe.Certain):
             raise sdtframe.SdtError("it is a loss for estimate; under predict, use squared(weight = […])")

@@ -14,7 +14,8 @@ import numpy as np
 from sdtframe.errors import ModelError, describe, suggest
 from sdtframe.graph import arithmetic, variables
 from sdtframe.graph.frame import Frame
-from sdtframe.graph.node import Node
+from sdtframe.graph.node import Node, walk
+from sdtframe.graph.signs import never_negative
 from sdtframe.language.syntax import Syntax
 from sdtframe.model.arguments import bind_named, split_call
 from sdtframe.model.classes import classes_of
@@ -33,6 +34,7 @@ class LossUse:
     offer: Loss | None = None
     parameters: tuple[str, ...] = ()
     over_classes: bool = False
+    least: float = -np.inf  # of a written loss: it is never lower
 
     @property
     def token(self) -> str:
@@ -56,12 +58,33 @@ class _Written(LossFunction):
     """A loss written as an expression in `answer` and `outcome`."""
 
     def __init__(self, frame: Frame, node: Node) -> None:
-        self.frame, self.node = frame, node
+        self.frame, self.node, self.least = frame, node, node.detail.least
 
     def __call__(self, answer: Array, outcome: Array) -> Array:
         body, answer_leaf, outcome_leaf = self.node.args
         frame = self.frame.child({answer_leaf: numeric(answer), outcome_leaf: numeric(outcome)})
         return numeric(frame.lifted(body, self.node.rows, 0 if self.joint else len(self.node.shape)))
+
+    def _meetings(self, outcomes: Array) -> list[Array]:
+        """Where a difference such as answer − log(outcome) is 0."""
+        body, answer, outcome = self.node.args
+        frame, found = self.frame.child({outcome: numeric(outcomes)}), []
+        for node in walk([body]):
+            sides = zip(node.args, (1, -1), strict=True) if arithmetic.is_comparison(node) else [(node, 1)]
+            terms = [term for side, sign in sides for term in arithmetic.signed_terms(side, sign)]
+            own = sum(sign for term, sign in terms if term == answer)
+            others = [(term, sign) for term, sign in terms if term != answer]
+            if (
+                own
+                and others
+                and others != [(outcome, -own)]
+                and not any(answer in t.leaves for t, _ in others)
+            ):
+                values = (
+                    sign * numeric(frame.lifted(t, answer.rows, len(answer.shape))) for t, sign in others
+                )
+                found.append(np.asarray(-sum(values) / own))
+        return found
 
 
 class _WrittenJointly(_Written):
@@ -177,6 +200,5 @@ def _expression(scope: Scope, body: Syntax, target: Node, outcome_name: str | No
     if node.rows != target.rows or node.shape not in ((), target.shape):
         raise body.span.error(f"a loss must be a number, and this is {arithmetic.describe_type(node)}")
     kind = _WrittenJointly if target.shape and not node.shape else _Written
-    return Node(
-        _written, (node, answer, outcome), body.span, LossUse(kind), target.shape, target.rows, "loss"
-    )
+    use = LossUse(kind, least=0.0 if never_negative(node) else -np.inf)
+    return Node(_written, (node, answer, outcome), body.span, use, target.shape, target.rows, "loss")

@@ -1,8 +1,8 @@
-"""Tunes a predictor's interval parameters to the first criterion.
+"""Tunes a predictor's interval parameters to the first criterion, by an exchange method.
 
-Many candidates are ranked on a small pool of states. The leader gets a full search, whose peaks join
-the pool, until the pool has nothing more to learn about it; then the candidates close in on it.
-Nothing assumes that the criterion is smooth in the parameters: for test rules it is a step function.
+The criterion is minimised with the states cut down to a few. The leader gets a full search, whose peaks join
+those few, until they tell the truth about it. Nothing assumes that the criterion is smooth in the parameters:
+a maximum has kinks, and for test rules it is a step function.
 """
 
 from __future__ import annotations
@@ -13,84 +13,65 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from sdtframe.model.problem import Rule
-from sdtframe.numerics.arrays import Array, distinct_rows, spread
+from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.minimise import candidates, minimise
 
-Rank = Callable[[Sequence[Rule]], Array]  # the criterion, on the pool
-Learn = Callable[[Rule], None]  # adds to the pool what a full look at one rule finds
+Rank = Callable[[Sequence[Rule]], Array]  # the criterion, on the states so far
+Learn = Callable[[Rule], None]  # adds to them what a full look at one rule finds
 
-_KEPT = 3  # separate leaders that are closed in on
+_EXCHANGES = 40
+_FIRST_GAP = 1e-2  # how far the first few states are expected to understate the criterion
+_FINER = 30  # the minimiser's tolerance is so many times smaller than the gap that is left
 
 
-def tune(rule: Rule, rank: Rank, learn: Learn, candidates: int, finest: float) -> Rule:
-    """`candidates` are tried at first; the last are `finest` of the interval apart."""
-    names = list(rule.intervals)
+def tune(rule: Rule, rank: Rank, learn: Learn, count: int, tolerance: float, steps: int) -> tuple[Rule, bool]:
+    """The best member, and whether the search converged. It starts from `count` evenly spread members.
+
+    `tolerance` is relative to the criterion, and `steps` is as for `minimise`.
+    """
     low, high = np.array(list(rule.intervals.values())).T
-    members: dict[bytes, Rule] = {}
-    learnt: set[bytes] = set()
+    family, spread = _Family(rule, rank), candidates(low, high, count)
+    starts, leaders, gap = spread, spread[:0], _FIRST_GAP
+    for _ in range(_EXCHANGES):
+        sought = max(gap, tolerance) / _FINER
+        found = minimise(
+            family.values, starts[:, None], low, high, tolerance=sought, resolution=10 * sought, steps=steps
+        )
+        if not (leaders == found.point).all(1).any():
+            leaders = np.vstack([leaders, found.point])
+            learn(family.member(found.point[0]))
+        values = np.nan_to_num(family.values(leaders[:, None])[:, 0], nan=np.inf, posinf=np.inf)
+        best = len(values) - 1 - int(values[::-1].argmin())
+        lowest, value = found.value[0], values[best]
+        left = 0 if value == lowest else abs(value - lowest) / max(abs(value), abs(lowest))
+        if left <= tolerance and gap <= tolerance:
+            return family.member(leaders[best]), bool(found.converged[0])
+        gap = min(gap, left / _FINER)
+        # More states only raise a maximum, so a member that was worse than the leader now is stays behind.
+        hopeful = np.array([family.last[point.tobytes()] <= value for point in spread])
+        starts = np.vstack([leaders[::-1], spread[np.convolve(hopeful, [1, 1, 1], "same") > 0]])
+    return family.member(leaders[best]), False
 
-    def member(share: Array) -> Rule:
-        if (key := share.tobytes()) not in members:
+
+class _Family:
+    """The members of a predictor, each made once."""
+
+    def __init__(self, rule: Rule, rank: Rank) -> None:
+        self.rule, self.rank = rule, rank
+        self.members: dict[bytes, Rule] = {}
+        self.last: dict[bytes, float] = {}  # the value of each when it was last ranked
+
+    def member(self, point: Array) -> Rule:
+        rule = self.rule
+        if (key := point.tobytes()) not in self.members:
             assert rule.member is not None
-            values = dict(
-                zip(names, np.where(share == 1, high, low + share * (high - low)).tolist(), strict=True)
-            )
-            members[key] = dataclasses.replace(
+            values = dict(zip(rule.intervals, point.tolist(), strict=True))
+            self.members[key] = dataclasses.replace(
                 rule, answer=rule.member(values), parameters=rule.parameters | values, intervals={}
             )
-        return members[key]
+        return self.members[key]
 
-    single = len(names) == 1
-    shares = (
-        np.linspace(0, 1, candidates)[:, None]
-        if single
-        else np.clip(1.2 * spread(candidates, len(names)) - 0.1, 0, 1)
-    )
-    reach, previous = 1 / (candidates - 1) if single else 0.3, None
-    for level in range(200):
-        for _ in range(12):
-            values = rank([member(share) for share in shares])
-            leader = _middle_of_best(shares, values)
-            # Peaks move little from one close candidate to the next, so not every level looks for them anew.
-            if shares[leader].tobytes() in learnt or (level % 2 and reach >= finest and level > 1):
-                break
-            learnt.add(shares[leader].tobytes())
-            learn(member(shares[leader]))
-            if rank([member(shares[leader])])[0] <= values[leader] + 1e-9 * abs(values[leader]):
-                break
-        best = shares[leader]
-        flat = level > 1 and single and (values <= values[leader] + 1e-12 * abs(values[leader])).sum() > 4
-        if reach < finest or flat:
-            break
-        if single:
-            centres = _separate_leaders(shares[:, 0], values, reach, _KEPT if level < 2 else 1)
-            shares = np.clip(centres[:, None] + reach * np.linspace(-1, 1, 17), 0, 1).reshape(-1, 1)
-            shares, reach = np.unique(np.vstack([best[None], shares]), axis=0), reach / 8
-        else:
-            # Directions of recent progress follow a narrow valley where random ones would not.
-            onward: list[Array] = (
-                [] if previous is None else [best + factor * (best - previous) for factor in (0.5, 1, 2)]
-            )
-            offsets = np.random.default_rng(level).uniform(-1, 1, (12 * len(names), len(names)))
-            shares = np.clip(np.vstack([best, *onward, best + reach * offsets]), 0, 1)
-            shares = shares[distinct_rows(shares)[0]]
-            moved = previous is not None and np.abs(best - previous).max() > reach / 2
-            reach, previous = reach * (0.9 if moved else 0.6), best
-    return member(best)
-
-
-def _middle_of_best(shares: Array, values: Array) -> int:
-    """The middle of a plateau, whose value does not hang on the last digit of the parameter."""
-    values = np.where(np.isnan(values), np.inf, values)
-    tied = np.flatnonzero(values <= values.min() + 1e-12 * abs(values.min()))
-    if shares.shape[1] > 1 or not len(tied):
-        return int(values.argmin())
-    longest = max(np.split(tied, np.flatnonzero(np.diff(tied) > 1) + 1), key=len)
-    return int(longest[len(longest) // 2])
-
-
-def _separate_leaders(shares: Array, values: Array, reach: float, most: int) -> Array:
-    leaders = [shares[_middle_of_best(shares[:, None], values)]]
-    for share in shares[np.argsort(values, kind="stable")]:
-        if len(leaders) < most and min(abs(share - other) for other in leaders) > 1.5 * reach:
-            leaders.append(share)
-    return np.array(leaders)
+    def values(self, points: Array, wanted: Array | None = None) -> Array:
+        values = self.rank([self.member(point) for point in points[:, 0]])
+        self.last.update(zip((point.tobytes() for point in points[:, 0]), values.tolist(), strict=True))
+        return values[:, None]

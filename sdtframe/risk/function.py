@@ -9,19 +9,15 @@ from itertools import pairwise
 
 import numpy as np
 
-from sdtframe.graph import enumeration
-from sdtframe.graph.arithmetic import is_comparison
 from sdtframe.graph.frame import Frame, widen
-from sdtframe.graph.node import Node, draws_of, walk
+from sdtframe.graph.node import Node
 from sdtframe.model.problem import Rule
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.arrays import Array
-from sdtframe.numerics.roots import minimise_among
 from sdtframe.plugin.offers import Objective
+from sdtframe.risk import oracles
 from sdtframe.risk.engine import MEASURES, Effort, Estimate
 from sdtframe.risk.evaluator import Evaluator
-
-_STATES_AT_ONCE = 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +73,7 @@ class RiskFunction:
         self.evaluator, self.effort = evaluator, effort
         self.heavy: set[str] = set()  # labels of the rules whose tails must always be sampled
         self.untrusted: set[str] = set()  # labels of those whose tails do not die out in some state
+        self.unsettled: set[str] = set()  # and of those for which a minimum or an integral did not converge
         self._integrands: dict[tuple[str, str], Integrand] = {}
 
     def integrand(self, rule: Rule) -> Integrand:
@@ -91,22 +88,10 @@ class RiskFunction:
     def seconds(self, rule: Rule, effort: Effort) -> float:
         """For one more sampling distribution."""
         integrand = self.integrand(rule)
-        tries = self._candidates(rule) + 28 if rule.is_oracle and rule.intervals else 1
-        return self.evaluator.seconds(integrand, effort) * tries
-
-    def tunes_steps(self, rule: Rule) -> bool:
-        """It is an oracle whose exact risk may be a step function of a parameter that it tunes."""
-        if not (rule.is_oracle and rule.intervals and self.is_exact(rule)):
-            return False
-        integrand = self.integrand(rule)
-        return any(map(enumeration.is_discrete, draws_of(integrand.variables))) and any(
-            is_comparison(node)
-            and ("placeholder" in node.roles or ("state" in node.roles and "visible" in node.roles))
-            for node in walk([integrand.answer, *integrand.task.inputs])
+        tries = (
+            oracles.evaluations(self.evaluator, rule, integrand) if rule.is_oracle and rule.intervals else 1
         )
-
-    def _candidates(self, rule: Rule) -> int:
-        return 257 if self.tunes_steps(rule) else 17
+        return self.evaluator.seconds(integrand, effort) * tries
 
     def measure(
         self,
@@ -137,24 +122,11 @@ class RiskFunction:
         """The states, with a column for each parameter that an oracle tunes to its lowest risk there."""
         if not (rule.is_oracle and rule.intervals):
             return points
-        intervals = list(rule.intervals.values())
-        extended = np.hstack([points, np.tile(np.mean(intervals, axis=1), (len(points), 1))])
-        integrand = self.integrand(rule)
-        # On draws of its own, or the choice would flatter the estimate.
-        effort = dataclasses.replace(self.effort, stream=9)
-        for _ in range(1 if len(intervals) == 1 else 6):
-            for column, (low, high) in enumerate(intervals, points.shape[1]):
-
-                def regret(values: Array, column: int = column) -> Array:
-                    every = np.tile(extended, (len(np.atleast_2d(values)), 1))
-                    every[:, column] = values.ravel()
-                    (estimate,) = self.evaluator.evaluate(every, [integrand], None, effort)
-                    return estimate.value[:, 0].reshape(values.shape)
-
-                tried = np.linspace(low, high, self._candidates(rule))[:, None].repeat(len(points), 1)
-                steps = 26 if self.is_exact(rule) else 8
-                extended[:, column] = minimise_among(regret, tried, _STATES_AT_ONCE, steps)
-        return extended
+        integrand = rule.tuned_by or self.integrand(rule)
+        best = oracles.best_parameters(self.evaluator, rule, integrand, points, self.effort)
+        if not best.converged.all():
+            self.unsettled.add(rule.label)
+        return np.hstack([points, best.point])
 
     def estimates(
         self, goals: Sequence[Goal], points: Sequence[Array], effort: Effort

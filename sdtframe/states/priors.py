@@ -20,7 +20,8 @@ from sdtframe.graph.node import Draw, Node
 from sdtframe.model.blocks import POPULATION
 from sdtframe.model.problem import Unknown
 from sdtframe.numerics.arrays import Array, distinct_rows
-from sdtframe.numerics.roots import bisect, minimise
+from sdtframe.numerics.minimise import minimise
+from sdtframe.numerics.roots import bisect
 from sdtframe.plugin.distribution import Distribution
 from sdtframe.states import constraints
 from sdtframe.states.space import Space
@@ -166,14 +167,18 @@ class PriorMap:
                 [inside, regime, *([constraints.measure(own, moved)[0] > 0] if own else [])]
             )
 
-        def depth(margin: constraints.Margin, x: Array) -> Array:
-            return constraints.measure([margin], at(everyone, x))[0].max(1)
+        def depth(margin: constraints.Margin, x: Array, wanted: Array) -> Array:
+            return (
+                constraints.measure([margin], at(np.tile(everyone, len(x)), x.ravel()))[0]
+                .max(1)
+                .reshape(wanted.shape)
+            )
 
         everyone = np.arange(len(lines))
         probes = np.tile(np.linspace(low, high, _PROBES), (len(lines), 1))
+        starts = probes.T[::2, :, None]
         for margin in own[:8]:  # a margin may dip below 0 between two probes
-            deepest = minimise(partial(depth, margin), low, high, steps=30)
-            probes = np.column_stack([probes, np.broadcast_to(deepest, len(lines))])
+            probes = np.hstack([probes, minimise(partial(depth, margin), starts, low, high).point])
         rows, cuts = _changes(np.sort(probes), lambda rows, x: labels(at(rows, x)))
         rows, cuts = (
             np.append(rows, np.repeat(everyone, 2 + len(self.cuts))),

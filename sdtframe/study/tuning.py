@@ -15,12 +15,15 @@ from sdtframe.model.problem import Rule
 from sdtframe.numerics.arrays import Array, distinct_rows
 from sdtframe.optimise.tuning import tune
 from sdtframe.risk.engine import Estimate
+from sdtframe.risk.oracles import may_have_steps
 from sdtframe.study import goals
 
 if TYPE_CHECKING:
     from sdtframe.study.study import Study
 
 _STREAM = 3  # of its own, or the choice would flatter the final estimate
+_EXACT_TOLERANCE, _SIMULATED_TOLERANCE = 3e-8, 2e-3  # relative to the criterion
+_JUMPS = 3  # of a step function, that are looked into
 
 
 class Pool:
@@ -48,8 +51,13 @@ class Pool:
         candidates = 1 + 2 ** int(
             np.clip(-np.log2(each + risk.evaluator.table_seconds(risk.integrand(rule))), 3, 8)
         )
-        finest = 5e-3 if not self.exact else 1e-7 if each < 0.02 else 3e-5
-        return tune(rule, self.rank, self.learn, candidates * len(rule.intervals), finest)
+        tolerance = _EXACT_TOLERANCE if self.exact else _SIMULATED_TOLERANCE
+        steps = _JUMPS * (self.exact and may_have_steps(risk.integrand(rule)))
+        count = (candidates if steps else min(candidates, 33)) * len(rule.intervals)
+        best, converged = tune(rule, self.rank, self.learn, count, tolerance, steps)
+        if not converged:
+            risk.unsettled.add(rule.label)
+        return best
 
     def rank(self, members: Sequence[Rule]) -> Array:
         points = np.vstack([self.states, *(states for states, _ in self.nodes.values())])
