@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import hashlib
 import importlib.metadata
 import json
 import math
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
@@ -18,8 +19,8 @@ from sdtframe.cube.findings import Findings
 from sdtframe.cube.lazy import computed_here
 from sdtframe.model.model import Model
 from sdtframe.model.names import OUTPUT_NAMES
-from sdtframe.model.problem import DEFAULT_PRIOR
-from sdtframe.model.settings import Table
+from sdtframe.model.problem import DEFAULT_PRIOR, Constraint, Rule, Unknown
+from sdtframe.model.settings import Settings, Table
 from sdtframe.numerics.arrays import Array, find_rows
 from sdtframe.risk.engine import MEASURES, REPLICATES
 
@@ -170,10 +171,9 @@ class _Layout:
                 variables[name + suffix] = self.stack((*_CELLS, *element), part)
         return variables, coordinates
 
-    def parameters(self, model: Model, taken: set[str]) -> dict[str, Any]:
+    def parameters(self, tuned: set[str], taken: set[str]) -> dict[str, Any]:
         """Each family parameter by predictor, and by design too if it was tuned."""
         coordinates: dict[str, Any] = {}
-        tuned = {name for rule in model.first.rules if not rule.is_oracle for name in rule.intervals}
         for name in dict.fromkeys(name for rule in self.first.rules for name in rule.parameters):
             is_text = any(isinstance(rule.parameters.get(name), str) for rule in self.first.rules)
 
@@ -217,8 +217,29 @@ def _role(is_oracle: bool) -> str:
     return "oracle" if is_oracle else "predictor"
 
 
+@dataclasses.dataclass(frozen=True)
+class Subject:
+    """What a cube is about: a model, or a study that has only its designs."""
+
+    text: str
+    file: str
+    designs: Mapping[str, list[Any]]
+    unknowns: Sequence[Unknown] = ()
+    rules: Sequence[Rule] = ()  # before they were tuned
+    priors: Sequence[str] = ()
+    constraints: Sequence[Constraint] = ()
+    settings: Settings = dataclasses.field(default_factory=Settings)
+    plugins: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(cls, model: Model) -> Subject:
+        first = model.first
+        problem = first.unknowns, first.rules, list(first.priors), first.subject_to
+        return cls(model.text, model.file, model.designs, *problem, model.settings, model.registry.versions)
+
+
 def assemble(
-    model: Model,
+    about: Model | Subject,
     points: Array,
     origins: Array,
     findings: Mapping[tuple[int, ...], Findings],
@@ -229,8 +250,9 @@ def assemble(
     """With `lazy`, the cells are laid out a chunk at a time, as they are asked for."""
     import xarray as xr
 
+    model = about if isinstance(about, Subject) else Subject.of(about)
     layout = _Layout(model.designs, findings, len(points), lazy)
-    rules, unknowns = layout.first.rules, model.first.unknowns
+    rules, unknowns = layout.first.rules, model.unknowns
     summaries, objectives = layout.summaries(points)
     reports, report_coordinates = layout.reports(
         {*model.designs, *(u.name for u in unknowns), *layout.first.statistics}
@@ -253,20 +275,19 @@ def assemble(
         **layout.coordinates(),
         **report_coordinates,
     }
-    if constraints := model.first.subject_to:
+    if constraints := model.constraints:
         variables["summary_bound"] = layout.stack(("constraint",), lambda found: found.bounds)
         coordinates["constraint"] = np.array([constraint.name for constraint in constraints])
-    parameters = layout.parameters(model, {*variables, *coordinates, *OUTPUT_NAMES})
+    tuned = {
+        rule.label: list(rule.intervals) for rule in model.rules if rule.intervals and not rule.is_oracle
+    }
+    parameters = layout.parameters(set().union(*tuned.values()), {*variables, *coordinates, *OUTPUT_NAMES})
     described = {
         "state_variables": [unknown.name for unknown in unknowns],
         "designs": list(model.designs),
         "parameters": list(parameters),
-        "tuned": {
-            rule.label: list(rule.intervals)
-            for rule in model.first.rules
-            if rule.intervals and not rule.is_oracle
-        },
-        "priors": list(model.first.priors) or [DEFAULT_PRIOR],
+        "tuned": tuned,
+        "priors": list(model.priors) or [DEFAULT_PRIOR],
         "data": list(model.settings.tables),
         "overrides": model.settings.overrides,
         "criteria": criteria,
@@ -275,7 +296,7 @@ def assemble(
             for constraint in constraints
         ],
         "options": options,
-        "plugins": stored_plugins(model.registry.versions),
+        "plugins": stored_plugins(model.plugins),
         "versions": {name: _version(name) for name in ("sdtframe", "numpy", "scipy")},
     }
     attrs: dict[str, Any] = {

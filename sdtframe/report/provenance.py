@@ -33,6 +33,8 @@ def _setting(value: Any) -> str:
 
 
 def command(cube: xr.Dataset) -> str:
+    if "command" in cube.attrs:  # a plugin's study, which has no model
+        return str(cube.attrs["command"])
     overrides, options, plugins, data = (
         json.loads(cube.attrs[k]) for k in ("overrides", "options", "plugins", "data")
     )
@@ -68,6 +70,8 @@ def ingredients(cube: xr.Dataset) -> list[dict[str, str]]:
 
 def method(cube: xr.Dataset) -> list[str]:
     """Paragraphs for a reader who has not used sdtframe."""
+    if "notes" in cube.attrs:
+        return list(json.loads(cube.attrs["notes"]))
     options, found = json.loads(cube.attrs["options"]), int((cube["origin"] == "search").sum())
 
     def families(how: str) -> str:
