@@ -8,7 +8,7 @@ import tempfile
 import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
 from sdtframe.cube.assemble import fingerprint, stored_tables
@@ -98,8 +98,9 @@ def rebuilt_model(cube: xr.Dataset, registry: Registry) -> Model | None:
     own = json.loads(attrs["versions"])[
         "sdtframe"
     ]  # the bundled plugins of any release stand for one another
+    at_hand = {(PurePath(name).name, version) for name, version in registry.versions.items() if version}
     if any(
-        not version or registry.versions.get(name) != version
+        (PurePath(name).name, version) not in at_hand
         for name, version in json.loads(attrs["plugins"]).items()
         if not (name.startswith("sdtframe_") and version == own)
     ):
