@@ -24,6 +24,7 @@ from sdtframe.report.formats import FORMATS, format_rows
 from sdtframe.report.frames import tidy
 from sdtframe.report.notebook import summary
 from sdtframe.report.verdicts import format_verdicts
+from sdtframe.study.external import ExternalStudy
 from sdtframe.study.replay import replay
 from sdtframe.study.run import evaluate
 from sdtframe.study.verdict import reduce
@@ -31,6 +32,7 @@ from sdtframe.study.verdict import reduce
 if TYPE_CHECKING:
     from sdtframe import plot as plot
     from sdtframe import testing as testing
+    from sdtframe.cli.options import add_workers, connected
     from sdtframe.data.columns import column_faults, describe_faults, find_column, numeric_columns, row_labels
     from sdtframe.data.tables import read_table
     from sdtframe.data.writing import write_beside, write_table
@@ -45,6 +47,8 @@ if TYPE_CHECKING:
 _LAZY = {
     "OptimalRule": "sdtframe.optimal.rule",
     "Solution": "sdtframe.study.solution",
+    "add_workers": "sdtframe.cli.options",
+    "connected": "sdtframe.cli.options",
     "best_design": "sdtframe.study.design",
     "load_rule": "sdtframe.optimal.rule",
     "size": "sdtframe.study.size",
@@ -65,6 +69,7 @@ __all__ = [
     "Command",
     "Criterion",
     "Distribution",
+    "ExternalStudy",
     "Function",
     "Loss",
     "LossFunction",
@@ -79,6 +84,7 @@ __all__ = [
     "SdtError",
     "Solution",
     "StateFamily",
+    "add_workers",
     "average",
     "best_design",
     "beta_logit",
@@ -86,6 +92,7 @@ __all__ = [
     "column_faults",
     "competitors",
     "compiled",
+    "connected",
     "describe_faults",
     "cached_property",
     "difference",

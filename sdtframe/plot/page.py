@@ -67,6 +67,10 @@ def write_report(
         )
         + _INCOMPLETE * (rebuilt_model(cube, Registry(plugins)) is None),
     }
+    if not text:  # a plugin's study
+        del sections["Model"]
+        needs = f'<div class="wide">{html_table(provenance.ingredients(cube))}</div>'
+        sections["Reproduce"] = f'<pre class="command">{escape(provenance.command(cube))}</pre>{needs}'
     title = escape(PurePath(name).stem)
     lines = [
         '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',

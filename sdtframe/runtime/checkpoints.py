@@ -70,20 +70,26 @@ def remove(file: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def open_checkpoint(model: Model, seed: int, setting: Setting = None) -> Checkpoint | None:
+def named_checkpoint(words: list[str], about: str, seed: int, setting: Setting = None) -> Checkpoint | None:
     """`setting` is None for long runs only, False for none, and True or a folder for every run."""
     if (folder := checkpoint_folder(setting)) is None:
         return None
     # The name only brings related runs together. What they may share is decided by the keys.
-    words = ["".join(s.text.split()) for s in model.statements if s.kind in _DEFINING]
     name = hashlib.sha256(repr((words, seed)).encode()).hexdigest()[:12]
-    checkpoint = Checkpoint(folder / f"{name}{SUFFIX}", model.file, 0 if setting else _QUIET_SECONDS)
+    checkpoint = Checkpoint(folder / f"{name}{SUFFIX}", about, 0 if setting else _QUIET_SECONDS)
     if setting:
         try:
             folder.mkdir(0o700, parents=True, exist_ok=True)
             checkpoint.path.open("ab").close()
         except OSError as error:
             raise SdtError(f"cannot keep checkpoints in {folder}: {error.strerror}") from None
+    return checkpoint
+
+
+def open_checkpoint(model: Model, seed: int, setting: Setting = None) -> Checkpoint | None:
+    words = ["".join(s.text.split()) for s in model.statements if s.kind in _DEFINING]
+    if (checkpoint := named_checkpoint(words, model.file, seed, setting)) is None:
+        return None
     for table in (model.registry.callables, model.registry.losses):
         for offer in (offer for name, offer in table.items() if name in model.text):
             # Now, since a plugin may count its calls or fill a cache as it goes.

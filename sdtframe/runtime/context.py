@@ -7,9 +7,18 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from sdtframe.model.model import Model
-from sdtframe.runtime.checkpoints import Setting, open_checkpoint
+from sdtframe.runtime.checkpoints import Checkpoint, Setting, open_checkpoint
 from sdtframe.runtime.executor import Executor
 from sdtframe.runtime.progress import Progress
+
+
+@contextmanager
+def working(
+    kept: Checkpoint | None, client: Any, workers: int | None, progress: bool | None
+) -> Iterator[tuple[Executor, Progress]]:
+    with closing(Progress(progress)) as display, Executor(workers, client, display.advance, kept) as executor:
+        display.executor = executor
+        yield executor, display
 
 
 @contextmanager
@@ -21,8 +30,6 @@ def running(
     progress: bool | None,
     checkpoint: Setting = None,
 ) -> Iterator[tuple[Executor, Progress]]:
-    kept = open_checkpoint(model, seed, checkpoint)
-    with closing(Progress(progress)) as display, Executor(workers, client, display.advance, kept) as executor:
-        display.executor = executor
+    with working(open_checkpoint(model, seed, checkpoint), client, workers, progress) as (executor, display):
         executor.expect([model.first.integrand(rule) for rule in model.first.rules])
         yield executor, display

@@ -175,15 +175,19 @@ def checked_effort(model: Model, draws: int, seed: int, method: str, workers: in
         raise SdtError(f"expected a model from sdtframe.load or sdtframe.parse, not {type(model).__name__}")
     if method not in METHODS:
         raise SdtError(f"unknown method {method!r}. {suggest(str(method), METHODS)}")
+    check_counts(draws, seed, workers)
+    return Effort(int(draws), int(seed))
+
+
+def check_counts(draws: int | None, seed: int, workers: int | None) -> None:
     ranges = {
-        "draws": (draws, 2, limits.DRAWS),
+        "draws": (2 if draws is None else draws, 2, limits.DRAWS),
         "seed": (seed, 0, 2**63 - 1),
         "workers": (1 if workers is None else workers, 1, 4096),
     }
     for name, (value, low, high) in ranges.items():
         if not (isinstance(value, numbers.Real) and low <= value <= high and value == int(value)):
             raise SdtError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}")
-    return Effort(int(draws), int(seed))
 
 
 def plan_studies(

@@ -93,7 +93,7 @@ def _condition(cube: xr.Dataset, registry: Registry, name: str, text: str) -> An
 def rebuilt_model(cube: xr.Dataset, registry: Registry) -> Model | None:
     """The cube's own model, unless the cube has been cut or edited or a plugin is not the same."""
     attrs = cube.attrs
-    if attrs.get("fingerprint") != fingerprint(cube):
+    if not attrs.get("model") or attrs.get("fingerprint") != fingerprint(cube):
         return None
     own = json.loads(attrs["versions"])[
         "sdtframe"
