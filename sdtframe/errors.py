@@ -26,6 +26,8 @@ class PredictorFailure(SdtError):
     design: dict[str, Any]
     sample: dict[str, Any]
     scene: Any  # for sdtframe.replay
+    failures: tuple[PredictorFailure, ...] = ()  # of the whole run: one for each predictor and design
+    cube: Any = None  # with the results of the predictors that did not fail, if there are any
 
 
 @dataclass(frozen=True)

@@ -39,9 +39,10 @@ def admissibility(cube: xr.Dataset) -> xr.Dataset:
     scale = cube["regret"].where(np.isfinite(cube["regret"])).max("state").min("predictor")
     worse = (gaps["value"] > _ROUNDING * scale + _ERRORS * gaps["se"]).transpose(*gaps["value"].dims)
     itself = xr.DataArray(rivals, dims="rival") == gaps["predictor"]
-    result = _verdict(gaps["value"].isel(rival=0), rivals, worse.values)
+    result = _verdict(gaps["value"].max("rival"), rivals, worse.values)
     # A count is certain once, in each pair, a state shows a predictor to be worse or a proof that it never is.
     settled = (gaps["value_lower"] > _ROUNDING * scale) | (gaps["value_upper"] <= _ROUNDING * scale) | itself
+    settled |= gaps["value"].isnull()  # one of the two failed
     certain = settled.sel(predictor=rivals).all(["rival", "predictor"])
     return result.assign(
         searched=(gaps["searched"] | itself).all("rival"),

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import functools
 from pathlib import Path
 
 from sdtframe.cli import options as shared
 from sdtframe.cube.storage import check_cube_path, is_zarr, save_cube
 from sdtframe.errors import SdtError
 from sdtframe.plugin.offers import Command
+from sdtframe.study.failed import despite_failure
 from sdtframe.study.run import evaluate
 
 
@@ -41,18 +43,22 @@ def _run(options: argparse.Namespace) -> None:
             raise SdtError(f"--out {options.out} would overwrite an input. Name a .nc file.")
     streams = options.out is not None and is_zarr(options.out)
     with shared.connected(options) as client:
-        cube = evaluate(
+        run = functools.partial(
+            evaluate,
             model,
             precision=options.precision,
             prove=options.prove,
             out=options.out if streams else None,
             **shared.run_arguments(options, client),
         )
+        cube, failure = despite_failure(run)
     try:
         if options.out is not None and not streams:
             save_cube(cube, options.out)
     finally:  # the verdict is worth having even if the disk is full
         shared.print_verdicts(shared.verdicts_of(cube, (), options.plugin), options.format)
+    if failure is not None:
+        raise failure
 
 
 COMMAND = Command("run", "Evaluate a model, and print the verdict.", _configure, _run)

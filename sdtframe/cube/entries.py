@@ -82,7 +82,11 @@ class Entry:
 
     @property
     def eligible(self) -> bool:
-        return self.eligibility != "violated"
+        return self.eligibility != "violated" and not self.failed
+
+    @property
+    def failed(self) -> bool:
+        return self.method == "failed"
 
     @property
     def constraint_columns(self) -> dict[str, Any]:
@@ -110,8 +114,8 @@ class Entry:
         return any(not np.isnan(value).all() for value in self.state.values())
 
 
-def entries(verdict: xr.Dataset) -> Iterator[Entry]:
-    """By design, then by predictor; designs that a `require` ruled out are left out."""
+def entries(verdict: xr.Dataset, failed: bool = False) -> Iterator[Entry]:
+    """By design, then by predictor; without designs that a `require` ruled out, or, unless asked for, failures."""
     verdict = checked_verdict(verdict)
     designs = [str(dim) for dim in verdict["value"].dims if dim != "predictor"]
     order = (*designs, "predictor")
@@ -126,7 +130,7 @@ def entries(verdict: xr.Dataset) -> Iterator[Entry]:
     texts = [str(name) for name in verdict.data_vars if verdict[name].dtype.kind == "U" and name not in known]
     for index in np.ndindex(*sizes.values()):
         cell = {name: values[index] for name, values in fields.items()}
-        if np.isnan(cell["value"]):
+        if np.isnan(cell["value"]) and not (failed and cell["method"] == "failed"):
             continue
         label = str(cell["predictor"])
         details = {name: cell.get(f"parameter_{name}", cell.get(name)) for name in tuned.get(label, ())}
@@ -147,7 +151,7 @@ def entries(verdict: xr.Dataset) -> Iterator[Entry]:
             float(cell["value_upper"]),
             {name: cell[name] for name in states},
             details | {name: str(cell[name]) for name in texts},
-            [_worst(constraint, cell, states) for constraint in constraints],
+            [_worst(constraint, cell, states) for constraint in constraints if cell["method"] != "failed"],
             {
                 key: pair
                 for name in reports

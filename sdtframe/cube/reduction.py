@@ -104,6 +104,9 @@ def finish_verdict(cube: xr.Dataset, result: xr.Dataset, label: str, title: str)
         return variable.set_dims(dict(value.sizes)).values
 
     method = field(result if "method" in result else cube, "method", "exact")
+    failed = field(cube, "method", "exact") == "failed"
+    if failed.any():  # whatever the criterion made of its empty cells
+        method, value = np.where(failed, "failed", method), value.copy(data=np.where(failed, np.nan, value))
     # A criterion that gives no standard error leaves a simulated one unknown, which is not the same as 0.
     se = field(result, "se", 0.0) if "se" in result else np.where(method == "simulated", np.nan, 0.0)
     noise = (
@@ -129,7 +132,7 @@ def finish_verdict(cube: xr.Dataset, result: xr.Dataset, label: str, title: str)
         "se": (dims, se),
         "best": (dims, best),
         "method": (dims, method),
-        "trusted": (dims, trusted),
+        "trusted": (dims, trusted & ~failed),
     }
     lower, upper = field(result, "value_lower", -np.inf), field(result, "value_upper", np.inf)
     evidence = _evidence(field(result, "weakness", 0), method == "simulated", closed(lower, upper))

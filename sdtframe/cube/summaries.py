@@ -70,12 +70,12 @@ def cells(
     if against != "best" and against not in labels:
         raise SdtError(f"there is no predictor '{against}'. {suggest(str(against), ['best', *labels])}")
     rivals = [labels.index(label) for label in (competitors(cube) if against == "best" else [against])]
-    lowest = value.isel(predictor=rivals).min("predictor", skipna=False) if rivals else value
+    lowest = value.isel(predictor=rivals).min("predictor", skipna=True) if rivals else value
     gap = (value - lowest).where(value != lowest, 0)
     if against == "best" and "role" in cube.coords:  # nothing but an oracle can beat the best
         gap = gap.where((gap >= 0) | (cube["role"].variable == "oracle") | gap.isnull(), 0)
     return gap, (
-        se**2 + (se.isel(predictor=rivals).max("predictor", skipna=False) ** 2 if rivals else 0)
+        se**2 + (se.isel(predictor=rivals).max("predictor", skipna=True) ** 2 if rivals else 0)
     ) ** 0.5
 
 

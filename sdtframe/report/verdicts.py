@@ -42,7 +42,7 @@ def verdict_rows(verdicts: Sequence[xr.Dataset], everything: bool = False) -> li
     """One row for each criterion, predictor and design; with `everything`, also what was tuned and searched."""
     rows = []
     for name, verdict in zip(_names(verdicts), verdicts, strict=True):
-        for entry in entries(verdict):
+        for entry in entries(verdict, failed=True):
             row = {
                 "criterion": name,
                 "predictor": entry.label,
@@ -64,6 +64,8 @@ def verdict_rows(verdicts: Sequence[xr.Dataset], everything: bool = False) -> li
 
 def how_computed(entry: Entry) -> str:
     """Its method, its evidence and whether it is trusted, as in "exact, proved"."""
+    if entry.failed:
+        return "FAILED"
     words = [entry.method] if entry.evidence != "simulated" else []
     if entry.evidence == "found":
         words.append("largest found" if entry.has_state else "found")
@@ -96,6 +98,8 @@ def _in_doubt(group: list[Entry]) -> bool:
 
 def _conclusion(group: list[Entry]) -> str:
     winners = [entry.label for entry in group if entry.best]
+    if all(entry.failed or entry.is_oracle for entry in group) and any(entry.failed for entry in group):
+        return "No winner."
     if not any(entry.eligible or entry.is_oracle for entry in group):
         return "No winner: no predictor keeps the constraints."
     if doubted := _doubted(group):
@@ -133,6 +137,9 @@ def cautions(verdicts: Sequence[xr.Dataset]) -> list[str]:
     lines = [f"The value for {_listed(labels)} {note}" for note, labels in marked.items() if labels]
     eligible = [entry for entry in every if entry.eligible and not entry.is_oracle]
     doubts = {
+        "There is no value for {}, which failed on a sample that can occur, and cannot win.": (
+            entry.label for verdict in verdicts for entry in entries(verdict, failed=True) if entry.failed
+        ),
         "Simulation noise leaves open whether a constraint is kept by {}. More --draws may settle it.": (
             entry.label for entry in eligible if entry.eligibility == "open"
         ),
@@ -151,8 +158,8 @@ def _for_people(verdicts: Sequence[xr.Dataset], digits: int | None) -> str:
     for verdict in verdicts:
         title = verdict.attrs["title"]
         blocks.append(f"{verdict.attrs['criterion']}: {title}, lower is better\n")
-        for design, own in itertools.groupby(entries(verdict), lambda entry: entry.design):
-            group = sorted(own, key=lambda entry: (entry.is_oracle, not entry.eligible, entry.value))
+        for design, own in itertools.groupby(entries(verdict, failed=True), lambda entry: entry.design):
+            group = sorted(own, key=lambda e: (e.is_oracle, e.failed, not e.eligible, e.value))
             kept = [entry for rank, entry in enumerate(group) if rank < _MOST_SHOWN or entry.is_oracle]
             rows = [
                 {"": "*" * entry.best} | _readable(entry, title, digits) | report_cells(entry, digits)
@@ -181,7 +188,7 @@ def printed_rows(verdicts: Sequence[xr.Dataset], digits: int | None = None) -> l
     rows: list[dict[str, Any]] = []
     heading = "value" if len(verdicts) > 1 else verdicts[0].attrs["title"]
     for name, verdict in zip(_names(verdicts), verdicts, strict=True):
-        for entry in entries(verdict):
+        for entry in entries(verdict, failed=True):
             row: dict[str, Any] = {"criterion": name} if len(verdicts) > 1 else {}
             row |= {design: shown(value) for design, value in entry.design.items()} | _readable(
                 entry, heading, digits

@@ -6,7 +6,9 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from sdtframe.errors import SdtError
+import numpy as np
+
+from sdtframe.errors import PredictorFailure, SdtError
 from sdtframe.graph.node import walk
 from sdtframe.model.problem import Problem
 from sdtframe.model.tasks import Integrand
@@ -16,13 +18,14 @@ from sdtframe.risk.counts import cost
 from sdtframe.risk.counts.engine import CountsEngine
 from sdtframe.risk.counts.tile_sums import Tables
 from sdtframe.risk.engine import (
+    MEASURES,
     Effort,
     Engine,
     Estimate,
     Request,
     Unsuitable,
 )
-from sdtframe.risk.failures import Failed
+from sdtframe.risk.failures import Failed, label_of
 from sdtframe.risk.integration import IntegrationEngine
 from sdtframe.risk.plan import METHODS, Plan, Planner
 from sdtframe.runtime.jobs import Job, Runner
@@ -31,10 +34,16 @@ __all__ = ["METHODS", "Evaluator"]
 
 
 class Evaluator:
-    """Gives the expectations of integrands at any states, as jobs for `run`."""
+    """Gives the expectations of integrands at any states, as jobs for `run`.
 
-    def __init__(self, problem: Problem, method: str, run: Runner) -> None:
-        self.problem, self.method, self.run = problem, method, run
+    A predictor's failure is raised, unless there is a dict `failures` to record it in, by label. That predictor's
+    values are then 0 from there on, so that a search which holds it beside others can finish; they mean nothing.
+    """
+
+    def __init__(
+        self, problem: Problem, method: str, run: Runner, failures: dict[str, PredictorFailure] | None = None
+    ) -> None:
+        self.problem, self.method, self.run, self.failures = problem, method, run, failures
         self.planner = Planner(problem, method)
         self.asked = 0.0  # the guessed seconds of its jobs so far, for telling the time left
 
@@ -112,7 +121,8 @@ class Evaluator:
         shares: dict[tuple[object, ...], list[int]] = {}
         # Sorted by content, so that the order of the predictors changes no digit.
         for index in sorted(range(len(integrands)), key=lambda index: integrands[index].key):
-            shares.setdefault(self._company(integrands[index], request, index), []).append(index)
+            if not self.has_failed(integrands[index]):
+                shares.setdefault(self._company(integrands[index], request, index), []).append(index)
         results: dict[int, Estimate] = {}
 
         def run(jobs: list[Job]) -> list[Any]:
@@ -120,18 +130,38 @@ class Evaluator:
                 self.asked += sum(job.seconds for job in jobs) + jobs[0].later
             return self.run(jobs)
 
-        def share(indices: list[int]) -> list[Estimate]:
+        def share(indices: list[int]) -> Sequence[Estimate | Failed]:
             engine, part = plans[indices[0]].engine, request.only(indices)
-            return engine.estimate(part, run) if levels is None else engine.quantiles(part, levels, run)
+            try:
+                return engine.estimate(part, run) if levels is None else engine.quantiles(part, levels, run)
+            except Failed as failed:
+                if self.failures is None or label_of(failed.args[0].subject) is None:
+                    raise
+                if len(indices) == 1:
+                    return [failed]
+            # A failure ends the jobs that it shares with others. Halving parts them, however many fail.
+            return [*share(indices[: len(indices) // 2]), *share(indices[len(indices) // 2 :])]
 
         try:
             every = self.run.together([functools.partial(share, indices) for indices in shares.values()])
             for indices, found in zip(shares.values(), every, strict=True):
-                results.update(zip(indices, found, strict=True))
+                for index, own in zip(indices, found, strict=True):
+                    if isinstance(own, Estimate):
+                        results[index] = own
+                    elif self.failures is not None:
+                        failure = own.for_user(self.problem)
+                        self.failures.setdefault(failure.predictor, failure)
         except Failed as failed:
             raise failed.for_user(self.problem) from None
         except NotConverged:
             raise SdtError(
                 "an integral over the population does not converge: the risk may be infinite"
             ) from None
-        return [results[index] for index in range(len(integrands))]
+        shape = (len(MEASURES), *np.shape(levels))
+        return [
+            results.get(index) or Estimate.exact(np.zeros((len(request.rows(index)), *shape)))
+            for index in range(len(integrands))
+        ]
+
+    def has_failed(self, integrand: Integrand) -> bool:
+        return bool(self.failures) and label_of(integrand.subject) in (self.failures or ())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,7 +54,8 @@ class Failed(Exception):
         error = PredictorFailure(
             evidence.span.message(problem_words, "\n".join([*lines, evidence.advice]).rstrip())
         )
-        error.predictor, error.state, error.design = evidence.subject.split("'")[1], state, problem.design
+        name = label_of(evidence.subject) or evidence.subject.split("'")[1]
+        error.predictor, error.state, error.design = name, state, problem.design
         error.scene = evidence.scene
         error.sample = {
             name: values if counts is None else np.repeat(values, counts, 0)
@@ -61,6 +63,11 @@ class Failed(Exception):
             if counts is None or counts.sum() <= _MOST_ROWS_KEPT
         }
         return error
+
+
+def label_of(subject: str) -> str | None:
+    """Of the predictor or oracle that an integrand is about, if it is about one."""
+    return match[1] if (match := re.search(r"(?:predictor|oracle) '(.*)'$", subject)) else None
 
 
 def _sample_words(values: Array, counts: Array | None) -> str:

@@ -45,7 +45,8 @@ def record_reports(
 
     recorded = {}
     for report in (report for report in problem.reports if names is None or report.name in names):
-        nodes = [problem.report_nodes(report, rule) for rule in rules]
+        failed = risk.evaluator.failures or ()
+        nodes = [[] if rule.label in failed else problem.report_nodes(report, rule) for rule in rules]
         value, se = expectations(report, nodes)
         if report.variance:
             squares, se_of_squares = expectations(report, [[_square(node) for node in own] for own in nodes])

@@ -33,6 +33,7 @@ from sdtframe.runtime.jobs import Runner
 from sdtframe.runtime.progress import Progress
 from sdtframe.states.grid import Grid, starting_grid
 from sdtframe.states.space import Space
+from sdtframe.study.failed import first_of
 from sdtframe.study.goals import stored_arguments
 from sdtframe.study.study import SLAB_CELLS, Study
 
@@ -65,6 +66,7 @@ def evaluate(
     `progress` is by default shown in a terminal or a notebook. A long run is checkpointed, and resumes
     when it is called again; `checkpoint` is a folder for that, or False for none. The cube is saved
     to `out`; if that ends in .zarr, it is never whole in memory, and the result reads it lazily.
+    If a predictor fails, the others are finished, and the `PredictorFailure` holds their results as `cube`.
     """
     effort = checked_effort(model, draws, seed, method, workers)
     effort = dataclasses.replace(effort, proof="exhaustive") if prove else effort
@@ -93,12 +95,22 @@ def evaluate(
             most = limits.STREAMED_CELLS if streams else limits.CUBE_CELLS
             studies = dict(plan_studies(model, method, effort, executor, display, extra, most))
             points, origins, findings = _Campaign(studies, executor, display, spill).run(precision)
+            failures = [failure for study in studies.values() for failure in study.failures.values()]
+            if failures and all(
+                rule.is_oracle or rule.label in study.failures
+                for study in studies.values()
+                for rule in study.rules
+            ):
+                raise first_of(failures, None)
             if out is not None:
                 display.phase(f"writing {out}")
             cube = assemble(model, points, origins, findings, stored, options, streams)
             if out is not None:
                 save_cube(cube, out)
-    return load_cube(out) if out is not None and streams else cube
+    cube = load_cube(out) if out is not None and streams else cube
+    if failures:
+        raise first_of(failures, cube)
+    return cube
 
 
 class _Campaign:
@@ -129,6 +141,9 @@ class _Campaign:
         first = distinct_rows(points)[0]
         points, origins = points[first], origins[first]
         findings = self._each(lambda index: self._findings(self.studies[index], points, precision))
+        priors = max((own.weights for own in findings), key=len)
+        for own in findings:  # a design at which every predictor failed has integrated nothing
+            own.weights = {name: own.weights.get(name, np.zeros(own.feasible.sum())) for name in priors}
         return points, origins, dict(zip(self.positions, findings, strict=True))
 
     def _each(self, action: Callable[[int], Any]) -> list[Any]:
@@ -222,7 +237,7 @@ def plan_studies(
                 f"the cube would have {cells:,} cells, and the limit is {most_cells:,}. Use a smaller grid"
                 + (", or stream it with --out CUBE.zarr." if cells <= limits.STREAMED_CELLS else ".")
             )
-        evaluator = Evaluator(problem, method, run)
+        evaluator = Evaluator(problem, method, run, failures={})
         where = assignments(problem.design) + (f" ({planned} of {total})" if total > 1 else "")
         study = Study(space, grid, evaluator, effort, functools.partial(_announce, display, where))
         for rule in problem.rules:

@@ -25,6 +25,7 @@ from sdtframe.states.nearest import nearest_weights
 from sdtframe.states.priors import PriorMap
 from sdtframe.states.space import Space
 from sdtframe.study import goals
+from sdtframe.study.failed import blanked
 from sdtframe.study.parts import Parts, is_focused
 from sdtframe.study.reports import record_reports
 from sdtframe.study.tuning import Pool
@@ -44,6 +45,7 @@ class Study:
         self.objectives = [objective for objective in objectives if not is_focused(objective)]
         self.parts = Parts(self, list(filter(is_focused, objectives)))
         self.rules = list(self.problem.rules)
+        self.failures = {} if evaluator.failures is None else evaluator.failures  # by label
         self.on_grid: dict[int, Estimate] = {}  # by the id of the rule
         self.summaries: dict[tuple[str, str], Summary] = {}  # by objective and label
         self.confirmed: dict[str, list[tuple[Array, Estimate]]] = {}  # better estimates of single cells
@@ -72,7 +74,14 @@ class Study:
         return total
 
     def run(self, precision: float | None) -> None:
+        failed = len(self.failures)
         self._patiently(lambda: self._run(precision))
+        # What was measured against a rival is measured again without it.
+        while len(self.failures) > failed and any(
+            o.against for o in (*self.objectives, *self.parts.objectives)
+        ):
+            failed, self.summaries = len(self.failures), {}
+            self._patiently(lambda: self._run(precision))
         self.searcher = Searcher(self.space, self.grid, self.risk)  # without its scans, which may be large
 
     def _patiently(self, action: Callable[[], object]) -> None:
@@ -154,10 +163,10 @@ class Study:
         states = (
             self.searcher.overview() if any(o.within is not None for o in objectives) else self.grid.points
         )
-        wanted = []
-        for objective in (objective for objective in objectives if objective.search):
-            for rule in rules:
-                own = goals.goals(objective, rule, self.rules, states)
+        wanted, rivals = [], [rule for rule in self.rules if rule.label not in self.failures]
+        for objective in (o for o in objectives if o.search and o.against not in self.failures):
+            for rule in (rule for rule in rules if rule.label not in self.failures):
+                own = goals.goals(objective, rule, rivals, states)
                 wanted += [
                     goal for goal in own if objective.against != "each" or not self._settled_on_grid(goal)
                 ]
@@ -267,4 +276,4 @@ class Study:
             findings.levels, findings.quantiles = levels, self._cells(points, self.rules, self.effort, levels)
         findings.bounds = [constraint.bound for constraint in self.problem.subject_to]
         findings.statistics = record_reports(self.risk, self.rules, points)
-        return findings
+        return blanked(findings, self.failures)

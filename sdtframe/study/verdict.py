@@ -20,6 +20,7 @@ from sdtframe.model.checker import DEFAULT_CRITERION
 from sdtframe.model.model import Model
 from sdtframe.model.settings import Settings
 from sdtframe.plugin.registry import Registry
+from sdtframe.study.failed import despite_failure
 from sdtframe.study.goals import stored_arguments
 from sdtframe.study.run import evaluate
 
@@ -68,7 +69,8 @@ def reduce(
         with ExitStack() as stack:
             if cube["regret"].chunks:  # it may be larger than memory
                 options["out"] = Path(stack.enter_context(tempfile.TemporaryDirectory()), "cube.zarr")
-            cube = evaluate(model, **options, criteria=[(use.offer, use.arguments)])  # type: ignore[list-item]
+            options["criteria"] = [(use.offer, use.arguments)]
+            cube, _ = despite_failure(lambda: evaluate(model, **options))  # the verdict marks who failed
             result = apply_criterion(cube, use.offer, arguments)
     elif missing is not None:
         raise missing
