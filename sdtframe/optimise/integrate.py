@@ -13,10 +13,11 @@ from numpy.polynomial import legendre
 from sdtframe.cube.findings import Summary
 from sdtframe.numerics.arrays import Array, product, weigh
 from sdtframe.numerics.bound import Bound
-from sdtframe.optimise import jumps
+from sdtframe.optimise import divergence, jumps
 from sdtframe.optimise.race import doubtful, noise_of, standard_error
 from sdtframe.risk.engine import MEASURES, REPLICATES, Effort
 from sdtframe.risk.function import Goal, RiskFunction
+from sdtframe.states import resolution
 from sdtframe.states.priors import PriorMap, no_weight
 
 _TOLERANCE = 1e-8
@@ -25,6 +26,11 @@ _EXACT_ORDER = {0: 1, 1: 16, 2: 12, 3: 9, 4: 7}  # Gauss nodes on each axis of a
 _NOISY_ORDER = {0: 1, 1: 8, 2: 6, 3: 5, 4: 5}
 _SECONDS = 6.0  # of estimated work for each rule
 _MOST_NODES = 300_000
+_APART = 1.5  # standard errors between the first nodes, so that no peak falls between them
+_GRADED = 4  # the factor by which a box may be longer than that allows, or than its neighbour
+_NEAR_END = 2.0 ** -np.arange(7, 50)
+_SHARES = np.concatenate([[0], _NEAR_END[::-1], np.linspace(0, 1, 65)[1:-1], 1 - _NEAR_END, [1]])
+_DOMINANT = 0.1  # the share of the variance from one sampled state, above which its error means nothing
 
 
 @dataclass
@@ -51,18 +57,31 @@ def integrate(
         if all(own.complete for own in found):
             prior.cuts = np.unique(np.concatenate([own.places for own in found]))
         else:  # as many nodes as can be had, so that the error shows
-            lengths = np.full((len(prior.space.free), 1), budget)
+            lengths = budget * np.diff(resolution.lines(prior.space)) / prior.space.width[:, None]
         points, weights, total, error = _cubature(integrand, prior, lengths, budget)
+        dominated = np.zeros(len(goals), bool)
     else:
-        points, weights, total, error = _monte_carlo(integrand, prior, int(np.clip(budget / 4, 256, 20_000)))
+        count = int(np.clip(budget / 4, 256, 20_000))
+        points, weights, total, error, dominated = _monte_carlo(integrand, prior, count)
     if not weights.sum() > 0:
         raise no_weight(name)
+    nodes = [*prior.space.problem.loss_nodes(), *(rule.answer for rule in integrand.rules.values())]
+    ordinary = points[np.searchsorted(weights.cumsum(), np.array([0.23, 0.51, 0.82]) * weights.sum())]
+    infinite = np.zeros(len(goals), bool)
+    if len(ways := divergence.approaches(prior.space, nodes, ordinary)):
+        infinite = divergence.diverges(lambda states: integrand(states)[..., 0], prior, ways)
     summaries = []
-    for row, uncertainty in zip(total / weights.sum(), error / weights.sum(), strict=True):
+    for index, (row, uncertainty) in enumerate(
+        zip(total / weights.sum(), error / weights.sum(), strict=True)
+    ):
         value, doubt, noise = row[0], row[1], row[2:] if integrand.noisy else np.zeros(REPLICATES)
+        if infinite[index] or value == np.inf:
+            summaries.append(Summary(Bound(np.inf, "estimated")))
+            continue
         settled = not uncertainty > _CERTIFIED * abs(value)
         se = math.hypot(standard_error(noise), 0 if settled else uncertainty)
         trusted = risk.evaluator.problem.task.bounded or not doubt > 0.05 * abs(value)
+        trusted &= not (len(ways) and dominated[index])
         sampled = integrand.noisy or not prior.by_quadrature
         bound = Bound(float(value), "simulated" if sampled else "estimated", se=se)
         summaries.append(Summary(bound, noise, trusted))
@@ -126,12 +145,10 @@ def _cubature(
     """Gauss–Legendre on boxes of the unit cube, halving the worst along its roughest axis."""
     dimension = len(prior.space.free)
     order = (_NOISY_ORDER if integrand.noisy else _EXACT_ORDER)[dimension]
-    # To begin with, nodes about two standard errors apart, so that no peak falls between them.
-    parts = np.ones(dimension) if lengths is None else np.ceil(lengths.sum(1) / (1.5 * order) + 1e-9)
-    while parts.prod() * order**dimension > budget / 3 and parts.max(initial=1) > 1:
-        parts = np.ceil(parts * 0.7 - 0.4)
-    corners = product([np.arange(count) for count in parts])
-    cells = _measure(integrand, prior, order, corners / parts, (corners + 1) / parts)
+    edges = _first_edges(prior, lengths, _APART * order, budget / 3 / order**dimension)
+    cells = _measure(
+        integrand, prior, order, *(product([own[end] for own in edges]) for end in np.s_[:-1, 1:])
+    )
     spent = sum(len(cell.points) for cell in cells)
     for _ in range(60):
         total, mass = sum(cell.total for cell in cells), sum(cell.weights.sum() for cell in cells)
@@ -175,6 +192,35 @@ def _cubature(
     return points, weights, total, error[:-1] + error[-1] * np.abs(total[:, 0]) / weights.sum()
 
 
+def _first_edges(prior: PriorMap, lengths: Array | None, cell: float, affordable: float) -> list[Array]:
+    """Of the first boxes, on each axis of the unit cube. None holds more than `cell` standard errors, if that is
+    affordable. Otherwise they shrink towards 0 and towards the ends of each stretch, where the best decision changes."""
+    space = prior.space
+    if lengths is None or not len(space.free) or lengths.sum(1).max() <= cell:
+        return [np.array([0.0, 1.0])] * len(space.free)
+    wide = lengths.sum(1) > _GRADED * cell * max(affordable, 1) ** (1 / len(space.free))
+    prior.cut_at_zero = set(space.free[wide].tolist())
+    needed = []
+    for index, line in enumerate(resolution.lines(space)):
+        reach = np.interp(prior.along(index, _SHARES), line, np.append(0, lengths[index].cumsum() / cell))
+        needed.append(np.append(0, np.abs(np.diff(reach, axis=0)).max(1, initial=0).cumsum()))
+    parts = np.ceil([own[-1] + 1e-9 for own in needed])
+    while parts.prod() > affordable and parts.max() > 1:
+        parts = np.ceil(parts * 0.7 - 0.4)
+    edges = []
+    for own, count in zip(needed, parts.astype(int), strict=True):
+        graded = np.zeros(0)
+        if (coarser := own[-1] / count) > _GRADED and count > 3:
+            count = count // 2
+            rungs = np.geomspace(
+                1, coarser, min(count, math.ceil(math.log(coarser, _GRADED))), endpoint=False
+            )
+            graded = np.interp(np.append(rungs, own[-1] - rungs), own, _SHARES)
+        inner = np.interp(np.linspace(0, own[-1], count + 1)[1:-1], own, _SHARES)
+        edges.append(np.unique(np.concatenate([[0, 1], inner, graded])))
+    return edges
+
+
 def _measure(integrand: _Integrand, prior: PriorMap, order: int, lows: Array, highs: Array) -> list[_Cell]:
     dimension = lows.shape[1]
     nodes, node_weights = legendre.leggauss(order)
@@ -203,7 +249,7 @@ def _measure(integrand: _Integrand, prior: PriorMap, order: int, lows: Array, hi
     ]
 
 
-def _monte_carlo(integrand: _Integrand, prior: PriorMap, count: int) -> tuple[Array, Array, Array, Array]:
+def _monte_carlo(integrand: _Integrand, prior: PriorMap, count: int) -> tuple[Array, ...]:
     points, weights = prior.sample(count)
     if len(points) < count / 2:
         points, weights = prior.sample(
@@ -213,4 +259,5 @@ def _monte_carlo(integrand: _Integrand, prior: PriorMap, count: int) -> tuple[Ar
     values = integrand(points)
     total = np.tensordot(weights, values, 1)
     deviations = weights[:, None] * (values[..., 0] - total[:, 0] / weights.sum())
-    return points, weights, total, np.sqrt((deviations**2).sum(0))
+    variance = (deviations**2).sum(0)
+    return points, weights, total, np.sqrt(variance), (deviations**2).max(0, initial=0) > _DOMINANT * variance

@@ -167,7 +167,7 @@ def _axes(
         return math.inf if states > _MOST_POINTS else math.prod(sizes[k] for k in sampled) + states / 200
 
     def counts(step: float) -> list[int]:
-        return [resolution.count(own, step, at_least) for own in lengths]
+        return [resolution.count(space, index, own, step, at_least) for index, own in enumerate(lengths)]
 
     at_least, step = _AT_LEAST.get(len(free), 4), _STEP
     while at_least > 5 and cost([at_least] * len(free)) > plentiful:
@@ -178,11 +178,25 @@ def _axes(
         step *= 1.2
     own = [len(grid[column]) for column in free]
     if step > _STEP and math.prod(counts(step)) <= 1.5 ** len(free) * math.prod(own):
-        return grid, False
+        return _mended(space, grid, lengths), False
     axes = list(grid)
     for index, column in enumerate(free):
         axes[column] = resolution.axis(space, index, lengths[index], step, at_least)
     return axes, step <= _STEP and resolution.is_measurable(space)
+
+
+def _mended(space: Space, grid: list[Array], lengths: Array) -> list[Array]:
+    """The grid, with more points on each axis of which one cell holds most of the range's standard errors."""
+    axes = grid
+    for index, column in enumerate(space.free):
+        line, total, cells = resolution.lines(space)[index], lengths[index].sum(), len(grid[column]) - 1
+        steps = resolution.reach(
+            space, index, lengths[index], max(_STEP, total / max(cells, 1)), cells, even=False
+        )
+        if cells > 2 and np.diff(np.interp(grid[column], line, steps)).max() > max(steps[-1] / 3, 3):
+            more = np.interp(np.arange(0.5, steps[-1]), steps, line)
+            axes = [np.union1d(axis, more) if k == column else axis for k, axis in enumerate(axes)]
+    return axes
 
 
 def _beside_feasible(inside: Array, axes: Array) -> Array:

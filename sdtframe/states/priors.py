@@ -27,6 +27,7 @@ from sdtframe.states import constraints
 from sdtframe.states.space import Space
 
 _PROBES = 33
+_WIDEST = 32  # stretches of a line that are looked at to lay out the nodes of all
 
 
 class PriorMap:
@@ -38,6 +39,7 @@ class PriorMap:
             if u.name in prior
         }
         self.cuts = np.zeros(0)  # where the integrand jumps, if the state has one interval
+        self.cut_at_zero: set[int] = set()  # coordinates
         self.owner = [unknown for unknown in space.unknowns for _ in unknown.lower]
         self.margins = list(dict.fromkeys(margin for piece in space.pieces for margin in piece))
         for unknown in space.unknowns:
@@ -122,6 +124,32 @@ class PriorMap:
                 break
         return points, weight, source
 
+    def along(self, index: int, shares: Array) -> Array:
+        """share × stretch: where the shares of one free coordinate fall, on a few lines through the states."""
+        space, column = self.space, self.space.free[index]
+        through = self.place(np.array([[0.05], [0.5], [0.95]]).repeat(len(space.free), 1))[0]
+        through = (
+            through[np.unique(np.linspace(0, len(through) - 1, 3).astype(int))] if len(through) else through
+        )
+        if not len(through):
+            return space.lower[column] + shares[:, None] * space.width[index]
+        later = set(space.free[index + 1 :].tolist())
+        rows, low, high = self._intervals(through, column, set(range(len(space.lower))) - later)
+        own = np.unique(np.column_stack([low, high]), axis=0, return_index=True)[1]
+        own = np.tile(own[np.argsort(low[own] - high[own], kind="stable")[:_WIDEST]], len(shares))
+        each = np.repeat(shares, len(own) // len(shares))
+        return self._within(column, through[rows[own]], low[own], high[own], each)[0].reshape(len(shares), -1)
+
+    def density(self, points: Array) -> Array:
+        """Up to a constant; NaN if the prior does not give one."""
+        density = np.ones(len(points))
+        for unknown in (unknown for unknown in self.space.unknowns if unknown.name in self.draws):
+            law = self._distribution(unknown, points)
+            if not (law.offers("density") or law.offers("support")):
+                return density * np.nan
+            density = density * law.density(unknown.of(points)[:, None]).reshape(len(points), -1).prod(1)
+        return density
+
     def _within(
         self, column: int, points: Array, low: Array, high: Array, share: Array
     ) -> tuple[Array, Array]:
@@ -180,13 +208,17 @@ class PriorMap:
         for margin in own[:8]:  # a margin may dip below 0 between two probes
             probes = np.hstack([probes, minimise(partial(depth, margin), starts, low, high).point])
         rows, cuts = _changes(np.sort(probes), lambda rows, x: labels(at(rows, x)))
+        fixed = [low, high, *self.cuts, *[0.0] * bool(column in self.cut_at_zero and low < 0 < high)]
         rows, cuts = (
-            np.append(rows, np.repeat(everyone, 2 + len(self.cuts))),
-            np.append(cuts, np.tile([low, high, *self.cuts], len(lines))),
+            np.append(rows, np.repeat(everyone, len(fixed))),
+            np.append(cuts, np.tile(fixed, len(lines))),
         )
         order = np.lexsort([cuts, rows])
         rows, cuts = rows[order], cuts[order]
-        real = np.flatnonzero((np.diff(rows) == 0) & (np.diff(cuts) > 1e-10 * (high - low)))
+        real = np.flatnonzero(
+            (np.diff(rows) == 0)
+            & (np.diff(cuts) > 1e-10 * np.minimum(np.abs(cuts[1:]) + 1e-5 * (high - low), high - low))
+        )
         real = real[space.satisfied(at(rows[real], (cuts[real] + cuts[real + 1]) / 2), decided)]
         counts = np.bincount(rows[real], minlength=len(lines))
         repeated = np.repeat(np.arange(len(points)), counts[inverse])
@@ -231,7 +263,7 @@ def _changes(probes: Array, labels: Callable[[Array, Array], Array]) -> tuple[Ar
     def unchanged(x: Array) -> Array:
         return labels(rows, x)[np.arange(len(rows)), label] == seen[rows, cell, label]
 
-    return rows, bisect(unchanged, probes[rows, cell + 1], probes[rows, cell], 38)[1]
+    return rows, bisect(unchanged, probes[rows, cell + 1], probes[rows, cell], 50)[1]
 
 
 def no_weight(name: str) -> SdtError:

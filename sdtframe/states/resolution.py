@@ -7,6 +7,7 @@ standard errors, by the Fisher information of the whole sample.
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -21,9 +22,10 @@ from sdtframe.plugin.distribution import Distribution
 from sdtframe.states.adaptive import settings
 from sdtframe.states.space import Space
 
-_LINE = (
-    1 - np.cos(np.linspace(0, np.pi, 65))
-) / 2  # dense at the ends, where probabilities carry most information
+# Shares of a range, dense at the ends, where probabilities carry most information.
+_ARCSINE = (1 - np.cos(np.linspace(0, np.pi, 65))) / 2
+_NEAR_END = _ARCSINE[1] / 4.0 ** np.arange(1, 6)
+_SMALLEST = 1e-6  # magnitude that is told from 0, relative to 1 or to the range if that is smaller
 _PILOT_ROWS = 24
 _LONGEST_DRAW = 2000
 
@@ -44,10 +46,30 @@ class _Pilot:
         )
 
 
+@functools.lru_cache(4)
+def lines(space: Space) -> Array:
+    """free coordinate × place: where lengths are measured. Neighbours differ by a factor of 2 at most, since
+    a standard error is often proportional to the magnitude. A line with fewer places repeats its last."""
+    found = []
+    for low, high in zip(space.lower[space.free], space.upper[space.free], strict=True):
+        shares = np.concatenate([_ARCSINE[1:-1], _NEAR_END, 1 - _NEAR_END])
+        parts = [np.array([low, high]), low + shares * (high - low)]
+        for sign, near, far in ((1, low, high), (-1, -high, -low)):
+            top = min(
+                far, 4 * _ARCSINE[1] * (high - low) + 4 * math.sqrt(_ARCSINE[1] * max(-near, 0) * abs(far))
+            )
+            if (bottom := near if near > 0 else _SMALLEST * min(far, 1)) < top and far > 0:
+                parts.append(sign * np.geomspace(bottom, top, 1 + math.ceil(math.log2(top / bottom))))
+        found.append(np.unique(np.clip(np.concatenate(parts), low, high)))
+    longest = max(map(len, found), default=1)
+    return np.array([np.pad(line, (0, longest - len(line)), "edge") for line in found]).reshape(-1, longest)
+
+
 def standard_errors(space: Space, anchors: Array) -> Array:
     """free coordinate × segment of a line across the box: its length in standard errors, at the worst anchor."""
     variables = space.problem.variables
-    lengths = np.zeros((len(space.free), len(_LINE) - 1))
+    places = lines(space)
+    lengths = np.zeros(np.diff(places).shape)
     one_row: dict[Block, Array] = {v.rows: np.ones(1) for v in variables if v.rows is not None}
     adaptive = [variable for variable in variables if is_adaptive(variable)]
     variables = [variable for variable in variables if variable not in adaptive]
@@ -65,10 +87,10 @@ def standard_errors(space: Space, anchors: Array) -> Array:
         bound = {draw: pilot[draw] for draw in parents}
         later = [own for own in settings(adaptive, anchor) if own[0] not in draws] if len(space.free) else []
         for index, column in enumerate(space.free):
-            line = np.tile(anchor, (len(_LINE), 1))
-            line[:, column] = space.lower[column] + _LINE * space.width[index]
+            line = np.tile(anchor, (places.shape[1], 1))
+            line[:, column] = places[index]
             frame = Frame(line, bound, one_row)
-            squared = np.zeros(len(_LINE) - 1)
+            squared = np.zeros(len(line) - 1)
             for node in (*draws, *computed):
                 if column in node.coordinates:
                     squared += (1 if node.rows is None else node.full_shape[0]) * _separation(frame, node)
@@ -107,8 +129,8 @@ def _separation(frame: Frame, node: Node) -> Array:
     """The squared distance between neighbouring states, for one row."""
 
     def along(value: Any, extra: tuple[int, ...] = ()) -> Array:
-        value = widen(numeric(value), (len(_LINE), 1, *(1,) * bool(node.rows), *node.shape, *extra))
-        return value.reshape(-1, len(_LINE), node.size * math.prod(extra))
+        value = widen(numeric(value), (len(frame.points), 1, *(1,) * bool(node.rows), *node.shape, *extra))
+        return value.reshape(-1, len(frame.points), node.size * math.prod(extra))
 
     if node.variable:
         values = along(frame[node])
@@ -124,19 +146,36 @@ def _separation(frame: Frame, node: Node) -> Array:
             squared = 4 * np.diff(np.sqrt(along(listed, listed.shape[-1:])), axis=1) ** 2
             return np.nan_to_num(squared).sum(2).mean(0)
         if not _has_moments(type(distribution)):
-            return np.zeros(len(_LINE) - 1)
+            return np.zeros(len(frame.points) - 1)
         mean, variance = along(distribution.mean()), along(distribution.var())
     change = np.diff(mean, axis=1) ** 2 + 2 * np.diff(np.sqrt(variance), axis=1) ** 2
     return np.nan_to_num(2 * change / (variance[:, 1:] + variance[:, :-1]), posinf=0).sum(2).mean(0)
 
 
+def reach(space: Space, index: int, lengths: Array, step: float, cells: int, even: bool = True) -> Array:
+    """How many steps lie before each place of a line, if a step is at most `step` standard errors.
+
+    Where that is too long, there are still `cells` steps spread `even`ly over the range, and up to as many over its
+    orders of magnitude: in a range far wider than the sample can resolve, things happen near 0.
+    """
+    line = lines(space)[index]
+    nearest = max(line[0], -line[-1])
+    magnitudes = np.diff(np.arcsinh(line / (nearest if nearest > 0 else min(space.width[index], 1) / 100)))
+    shares = np.diff(line) / space.width[index]
+    needs = [
+        lengths / step,
+        even * cells * shares,
+        np.minimum(lengths, cells * magnitudes / magnitudes.sum()),
+    ]
+    return np.append(0, np.cumsum(np.max(needs, 0)))
+
+
 def axis(space: Space, index: int, lengths: Array, step: float, at_least: int) -> Array:
     """Points along one free coordinate, `step` standard errors apart and no fewer than `at_least`."""
-    reach = np.concatenate([[0], np.cumsum(np.maximum(lengths / step, np.diff(_LINE) * (at_least - 1)))])
-    shares = np.interp(np.linspace(0, reach[-1], count(lengths, step, at_least)), reach, _LINE)
-    column = space.free[index]
-    return np.append(space.lower[column] + shares[:-1] * space.width[index], space.upper[column])
+    steps, line = reach(space, index, lengths, step, at_least - 1), lines(space)[index]
+    marks = np.linspace(0, steps[-1], count(space, index, lengths, step, at_least))
+    return np.append(np.interp(marks[:-1], steps, line), line[-1])
 
 
-def count(lengths: Array, step: float, at_least: int) -> int:
-    return math.ceil(min(1e15, np.maximum(lengths / step, np.diff(_LINE) * (at_least - 1)).sum()) - 1e-9) + 1
+def count(space: Space, index: int, lengths: Array, step: float, at_least: int) -> int:
+    return math.ceil(min(1e15, reach(space, index, lengths, step, at_least - 1)[-1]) - 1e-9) + 1

@@ -88,6 +88,8 @@ class Space:
             moved = own + np.where(own + size > self.upper[free], -size, size)
             shifted = np.repeat(points[part, None], count, 1)
             shifted[:, np.arange(count), free] = moved
+            if self.regions:  # so that a move along a slope stays in the family
+                shifted = self.retract(shifted.reshape(-1, points.shape[1]))
             change = (
                 constraints.measure(piece, shifted.reshape(-1, points.shape[1]))[0].reshape(
                     len(own), count, -1

@@ -1,0 +1,36 @@
+"""Finds what an expression divides by."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from sdtframe.graph import arithmetic
+from sdtframe.graph.node import Node, walk
+
+
+def divisors(node: Node) -> list[Node]:
+    """What this one operation divides by, taken apart into factors: for a / (2 * x^2), the 2 and the x."""
+    function = arithmetic.function_of(node)
+    if function is arithmetic.multiply_factors:
+        below = [arg for arg, power in zip(node.args, node.detail[1], strict=True) if power < 0]
+    elif function is arithmetic.power and node.args[1].is_constant and (node.args[1].detail.value < 0).any():
+        below = [node.args[0]]
+    else:
+        below = []
+    return [factor for part in below for factor in _factors(part)]
+
+
+def denominators(nodes: Iterable[Node]) -> list[Node]:
+    """The divisors of all operations behind `nodes`, but for constants."""
+    found = (factor for node in walk(nodes, through_variables=True) for factor in divisors(node))
+    return [factor for factor in dict.fromkeys(found) if not factor.is_constant]
+
+
+def _factors(node: Node) -> list[Node]:
+    function = arithmetic.function_of(node)
+    if function is arithmetic.multiply_factors:
+        above = [arg for arg, power in zip(node.args, node.detail[1], strict=True) if power > 0]
+        return [factor for arg in above for factor in _factors(arg)]
+    if function in (arithmetic.absolute, arithmetic.power):
+        return _factors(node.args[0])
+    return [node]

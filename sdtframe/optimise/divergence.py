@@ -1,0 +1,78 @@
+"""Tells whether an integral against a prior is infinite because the model divides by a function of the state.
+
+Such a denominator may be 0 on a surface of states. The integral diverges if, on the way there, risk times the
+prior's density grows at least as fast as 1 / distance. It need not: the risk or the density may vanish too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from sdtframe.graph.node import Node
+from sdtframe.graph.quotients import denominators
+from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.minimise import minimise
+from sdtframe.risk.function import state_values
+from sdtframe.states.priors import PriorMap
+from sdtframe.states.space import Space
+
+# Shares of the way from a pole to an ordinary state: so small that only the leading power of the distance
+# shows, and so large that rounding leaves a state near 1 six digits of it.
+_DISTANCES = 2.0 ** -np.array([24, 28, 32])
+_LEVEL = (
+    1e-3  # the share by which risk × density × distance may fall from one to the next, and count as level
+)
+_RAYS = 16  # from each ordinary state, for each denominator
+
+
+def approaches(space: Space, nodes: list[Node], ordinary: Array) -> Array:
+    """way × distance × coordinate: feasible states ever closer to a zero of a denominator in `nodes`."""
+    ways = [np.zeros((0, len(_DISTANCES), len(space.lower)))]
+    for node in denominators(nodes):
+        if node.roles == {"state"} and (columns := sorted(node.coordinates & set(space.free.tolist()))):
+            ways.append(_towards_zeros(node, *_rays(space, columns, ordinary)))
+    every = np.concatenate(ways)
+    return every[space.contains(every.reshape(-1, every.shape[2])).reshape(every.shape[:2]).all(1)]
+
+
+def diverges(values: Callable[[Array], Array], prior: PriorMap, ways: Array) -> Array:
+    """For each of the integrands, of which `values` gives a row at each state."""
+    points = ways.reshape(-1, ways.shape[2])
+    mass = (values(points) * prior.density(points)[:, None]).reshape(*ways.shape[:2], -1) * _DISTANCES[
+        :, None
+    ]
+    return ((mass[:, 1:] >= (1 - _LEVEL) * mass[:, :-1]) & (mass[:, :-1] > 0)).all(1).any(0)
+
+
+def _rays(space: Space, columns: list[int], ordinary: Array) -> tuple[Array, Array]:
+    """Starts and moves that end on the box: along each axis, or within a family away from and towards its vertices."""
+    starts, moves = [], []
+    for start in ordinary:
+        directions = list(np.eye(len(start))[columns[:_RAYS]])
+        for unknown in (own for own in space.regions if own.columns.start <= columns[-1]):
+            assert unknown.region is not None
+            for vertex in unknown.region.vertices(np.random.default_rng(0), _RAYS):
+                directions.append(np.zeros(len(start)))
+                directions[-1][unknown.columns] = start[unknown.columns] - vertex
+        for direction in (sign * own for own in directions if own.any() for sign in (1, -1)):
+            ends = np.where(direction > 0, space.upper, space.lower)
+            room = np.where(direction != 0, (ends - start) / direction, np.inf)
+            starts.append(start)
+            moves.append(np.where(room == room.min(), ends - start, room.min() * direction))
+    return np.array(starts), np.array(moves)
+
+
+def _towards_zeros(node: Node, starts: Array, moves: Array) -> Array:
+    def at(shares: Array) -> Array:
+        """… × ray × element of the denominator."""
+        points = starts + shares * moves
+        return state_values(node, points.reshape(-1, starts.shape[1])).reshape(*points.shape[:-1], -1)
+
+    tried = np.linspace(0, 1, 17)[:, None, None].repeat(len(starts), 1)
+    nearest = minimise(lambda shares, wanted: np.abs(at(shares)).min(-1), tried, 0, 1, floor=0)
+    before, after = (at(np.clip(nearest.point + side * _DISTANCES[-1], 0, 1)) for side in (-1, 1))
+    zero = (nearest.value == 0) | (before * after < 0).any(-1)
+    shares = nearest.point[:, None] * (1 - _DISTANCES[:, None])
+    return (starts[:, None] + shares * moves[:, None])[zero]
