@@ -21,6 +21,12 @@ def rounded(value: Any, digits: int) -> Any:
     return np.vectorize(lambda x: float(f"{x:.{digits}g}") if abs(x) < 1e4 else round(x, 2))(value)
 
 
+def listed(labels: list[str], last: str = ", ") -> str:
+    if len(labels) > 8:
+        return f"{', '.join(labels[:8])} and {len(labels) - 8} more"
+    return last.join(filter(None, [", ".join(labels[:-1]), *labels[-1:]]))
+
+
 def state_words(values: dict[str, Any], digits: int = 10) -> str:
     return ", ".join(f"{name} = {shown(rounded(value, digits), 8)}" for name, value in values.items())
 
@@ -60,4 +66,19 @@ def eligibility_lines(entry: Entry) -> list[str]:
     )
     return [
         f"{opening} {breach(worst)}." for worst in entry.worst if worst.standing == entry.eligibility != "met"
+    ]
+
+
+def constraint_cautions(every: list[Entry]) -> list[str]:
+    eligible = [entry for entry in every if entry.eligible and not entry.is_oracle]
+    doubts = {
+        "Simulation noise leaves open whether a constraint is kept by {}. More --draws may settle it.": (
+            entry.label for entry in eligible if entry.eligibility == "open"
+        ),
+        "No state was found in which {} breaks a constraint, but one was not ruled out. --prove goes on.": (
+            entry.label for entry in eligible if any(worst.unsettled for worst in entry.worst)
+        ),
+    }
+    return [
+        note.format(listed(own)) for note, labels in doubts.items() if (own := list(dict.fromkeys(labels)))
     ]

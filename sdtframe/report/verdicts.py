@@ -14,8 +14,10 @@ from sdtframe.cube.cuts import checked_verdict
 from sdtframe.cube.entries import Entry, elements, entries
 from sdtframe.graph.variables import shown
 from sdtframe.report.constraints import (
+    constraint_cautions,
     constraint_cells,
     eligibility_lines,
+    listed,
     report_cells,
     rounded,
     state_words,
@@ -103,19 +105,13 @@ def _conclusion(group: list[Entry]) -> str:
     if not any(entry.eligible or entry.is_oracle for entry in group):
         return "No winner: no predictor keeps the constraints."
     if doubted := _doubted(group):
-        return f"No winner: the estimate for {_listed(doubted)} cannot be trusted."
+        return f"No winner: the estimate for {listed(doubted)} cannot be trusted."
     if len(winners) == 1:
         return f"Winner: {winners[0]}" + ", if it is eligible" * _in_doubt(group)
     if any("dominated_by" in entry.details for entry in group):
-        return f"Not dominated: {_listed(winners)}"
+        return f"Not dominated: {listed(winners)}"
     noisy = any(entry.se > 0 for entry in group if entry.best)
-    return f"Tie{' within simulation error' * noisy}: {_listed(winners)}" if winners else "No winner."
-
-
-def _listed(labels: list[str], last: str = ", ") -> str:
-    if len(labels) > 8:
-        return f"{', '.join(labels[:8])} and {len(labels) - 8} more"
-    return last.join(filter(None, [", ".join(labels[:-1]), *labels[-1:]]))
+    return f"Tie{' within simulation error' * noisy}: {listed(winners)}" if winners else "No winner."
 
 
 def cautions(verdicts: Sequence[xr.Dataset]) -> list[str]:
@@ -134,23 +130,13 @@ def cautions(verdicts: Sequence[xr.Dataset]) -> list[str]:
         note: list(dict.fromkeys(entry.label for entry in every if applies(entry)))
         for note, applies in notes.items()
     }
-    lines = [f"The value for {_listed(labels)} {note}" for note, labels in marked.items() if labels]
-    eligible = [entry for entry in every if entry.eligible and not entry.is_oracle]
-    doubts = {
-        "There is no value for {}, which failed on a sample that can occur, and cannot win.": (
-            entry.label for verdict in verdicts for entry in entries(verdict, failed=True) if entry.failed
-        ),
-        "Simulation noise leaves open whether a constraint is kept by {}. More --draws may settle it.": (
-            entry.label for entry in eligible if entry.eligibility == "open"
-        ),
-        "No state was found in which {} breaks a constraint, but one was not ruled out. --prove goes on.": (
-            entry.label for entry in eligible if any(worst.unsettled for worst in entry.worst)
-        ),
-    }
-    lines += [
-        note.format(_listed(own)) for note, labels in doubts.items() if (own := list(dict.fromkeys(labels)))
-    ]
-    return lines + [RUN_AGAIN] * outdated
+    lines = [f"The value for {listed(labels)} {note}" for note, labels in marked.items() if labels]
+    if failed := [e.label for verdict in verdicts for e in entries(verdict, failed=True) if e.failed]:
+        labels = listed(list(dict.fromkeys(failed)))
+        lines.append(
+            f"There is no value for {labels}, which failed on a sample that can occur, and cannot win."
+        )
+    return lines + constraint_cautions(every) + [RUN_AGAIN] * outdated
 
 
 def _for_people(verdicts: Sequence[xr.Dataset], digits: int | None) -> str:
@@ -215,14 +201,14 @@ def sentence(verdict: xr.Dataset) -> str:
     title, outcomes = verdict.attrs["title"], dict[str, list[str]]()
     for group in groups:
         winners = [entry for entry in group if entry.best]
-        names = _listed([entry.label for entry in winners], " and ")
+        names = listed([entry.label for entry in winners], " and ")
         if not any(entry.eligible or entry.is_oracle for entry in group):
             outcome = "no predictor keeps the constraints"
         elif not winners:
             doubted = _doubted(group)
             outcome = (
                 "no winner is named"
-                + f" (the estimate for {_listed(doubted)} cannot be trusted)" * bool(doubted)
+                + f" (the estimate for {listed(doubted)} cannot be trusted)" * bool(doubted)
             )
         elif "dominated_by" in winners[0].details:
             outcome = f"{names} {'are' if len(winners) > 1 else 'is'} not dominated"
@@ -242,11 +228,11 @@ def sentence(verdict: xr.Dataset) -> str:
     def where(designs: list[str]) -> str:
         names = list(groups[0][0].design)
         if len(designs) == len(groups) > 1:
-            return f" for every {_listed(names, ' and ')} that was run"
+            return f" for every {listed(names, ' and ')} that was run"
         if len(designs) > 4 or (len(names) > 1 and len(designs) > 2):
             return f" in {len(designs)} of {len(groups)} designs"
         if len(names) == 1:
-            return f" for {names[0]} = {_listed([design.partition(' = ')[2] for design in designs], ' and ')}"
+            return f" for {names[0]} = {listed([design.partition(' = ')[2] for design in designs], ' and ')}"
         return f" for {' and for '.join(designs)}" * bool(names)
 
     ranked = (

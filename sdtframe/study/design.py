@@ -4,14 +4,22 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from sdtframe.cube.reduction import EXACT_TIE
-from sdtframe.errors import SdtError, suggest
+import numpy as np
+
+from sdtframe.cube.entries import Entry
+from sdtframe.cube.reduction import EXACT_TIE, title_of
+from sdtframe.errors import PredictorFailure, SdtError, suggest
 from sdtframe.model.model import Model
+from sdtframe.model.problem import CriterionUse
+from sdtframe.numerics.bound import Bound
+from sdtframe.optimal.optima import Optimum
 from sdtframe.runtime.checkpoints import Setting
+from sdtframe.runtime.context import running
 from sdtframe.study.run import checked_effort
+from sdtframe.study.screen import Screen, Screened, can_screen
 from sdtframe.study.single_criterion import Options, judged, stated_criterion
 from sdtframe.study.solve import solve
 
@@ -19,6 +27,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 BEST_POSSIBLE = "best possible"
+LEADERS = 10  # so many of the best eligible pairs are always studied in full
+_FEW = 64  # and so is every design, if there are no more than this, or no more that may be eligible
 
 
 def best_design(
@@ -35,6 +45,7 @@ def best_design(
     workers: int | None = None,
     progress: bool = False,
     checkpoint: Setting = None,
+    prove: bool = False,
 ) -> pd.DataFrame:
     """Every pair of a design that `require` allows and a predictor, the best first.
 
@@ -42,10 +53,30 @@ def best_design(
     The columns are the designs, `predictor`, `value`, `se`, and `best`, which marks the pairs that cannot be
     told from the lowest. With `best_possible`, or if the model has no predictor, each design gets the rule
     from `solve` in place of the predictors: `value` is its upper bound, and a column `lower` is added.
+    Then come the evidence for each value, and under constraints `eligible` and each one's worst value.
+
+    Of many designs under constraints, one is dropped at its first violation, and has no value. One that
+    cannot be among the best ten is not `searched`, unless `prove` is set: its figures are those of a grid.
     """
+    options = Options(draws, seed, method, client, workers, progress, checkpoint, prove)
+    table, _, failures = ranked_designs(model, over, criterion, best_possible, tolerance, options)
+    if failures:
+        raise failures[0]
+    return table
+
+
+def ranked_designs(
+    model: Model,
+    over: str | Sequence[str] | None,
+    criterion: str | None,
+    best_possible: bool,
+    tolerance: float,
+    options: Options,
+) -> tuple[pd.DataFrame, list[Entry], list[PredictorFailure]]:
+    """The table of `best_design`, an entry for each of its rows, and the failures of those that have no value."""
     import pandas as pd
 
-    checked_effort(model, draws, seed, method, workers)
+    checked_effort(model, options.draws, options.seed, options.method, options.workers)
     chosen = list(model.designs) if over is None else [over] if isinstance(over, str) else list(over)
     if not chosen:
         raise SdtError(f"{model.file}: there is no design to choose. Add a line such as: design n0 in 1..99")
@@ -55,43 +86,100 @@ def best_design(
     use = stated_criterion(model, criterion)
     if use.arguments.get("against") == "best":
         raise SdtError(f"{use.label} has another yardstick in each design, so it cannot compare designs")
-    found: list[tuple[dict[str, Any], float, float, bool]] = []  # the row, its ends, and whether it can win
-    row: dict[str, Any]
+    known = [name for name in model.designs if name not in chosen]
+
+    def setting(design: Mapping[str, Any]) -> tuple[int, ...]:
+        return tuple(model.designs[name].index(design[name]) for name in known)
+
+    failures: list[PredictorFailure] = []
     if best_possible or all(rule.is_oracle for rule in model.first.rules):
-        if use.arguments.keys() - {"prior"}:
+        if use.arguments.keys() - {"prior", "measure", "where"}:
             raise SdtError(f"the best possible rule cannot be found under {use.label}")
         solution = solve(
             model,
-            use.offer.name,
+            use.label if use.arguments.keys() - {"prior"} else use.offer.name,
             tolerance=tolerance,
             prior=use.arguments.get("prior"),
             compare=False,
-            client=client,
-            workers=workers,
-            progress=progress,
-            checkpoint=checkpoint,
+            **{name: getattr(options, name) for name in ("client", "workers", "progress", "checkpoint")},
         )
-        for optimum in solution.optima:
-            row = {"predictor": BEST_POSSIBLE, "value": optimum.upper, "se": 0.0, "lower": optimum.lower}
-            found.append((optimum.design | row, optimum.lower, optimum.upper, True))
+        found = list(map(_best_possible, solution.optima))
     else:
-        for entry in judged(model, use, Options(draws, seed, method, client, workers, progress, checkpoint)):
-            row = {"predictor": entry.label, "value": entry.value, "se": entry.se}
-            tuned = {f"parameter_{name}": float(value) for name, value in entry.tuned.items()}
-            found.append((entry.design | row | tuned, entry.value, entry.value, entry.trusted))
-    known = [name for name in model.designs if name not in chosen]
+        found = _entries(model, use, options, setting, failures)
+    ranked = sorted(found, key=lambda entry: (setting(entry.design), *_rank(entry)))
+    for _, group in itertools.groupby(ranked, lambda entry: setting(entry.design)):
+        _mark_best(list(group))
+    table = pd.DataFrame(map(_row, ranked))
+    table.attrs = {"criterion": use.label, "title": title_of(use), "over": chosen, "known": known}
+    return table, ranked, failures
 
-    def setting(item: tuple[Any, ...]) -> list[int]:
-        return [model.designs[name].index(item[0][name]) for name in known]
 
-    rows: list[dict[str, Any]] = []
-    for _, members in itertools.groupby(sorted(found, key=lambda item: (setting(item), item[2])), setting):
-        group = list(members)
-        leader, _, highest, _ = group[0]
-        decidable = all(trusted for *_, trusted in group)
-        for row, lowest, _, _ in group:
-            noise = 2 * math.hypot(row["se"], leader["se"])
-            rows.append(row | {"best": decidable and lowest <= highest + EXACT_TIE * abs(highest) + noise})
-    table = pd.DataFrame(rows)
-    table.attrs = {"criterion": use.label, "title": use.offer.title, "over": chosen, "known": known}
-    return table
+def _best_possible(optimum: Optimum) -> Entry:
+    bound = Bound.between(optimum.upper, optimum.lower, optimum.upper if optimum.certified else math.inf)
+    grounds = (True, True, bound.evidence == "proved", bound.evidence, bound.lower, bound.upper)
+    return Entry(optimum.design, BEST_POSSIBLE, optimum.upper, 0.0, False, False, "exact", *grounds, {}, {})
+
+
+def _entries(
+    model: Model,
+    use: CriterionUse,
+    options: Options,
+    setting: Callable[[Any], Any],
+    failures: list[PredictorFailure],
+) -> list[Entry]:
+    """Of many designs under constraints, those that a first look leaves in the running are studied, the best first."""
+    if math.prod(map(len, model.designs.values())) <= _FEW or not can_screen(model.first, options.method):
+        return judged(model, use, options, failures=failures)
+    with running(model, options.seed, options.client, options.workers, options.progress, False) as (
+        run,
+        display,
+    ):
+        screened = list(Screen(model, use, options.method, run).all(display))
+    found: list[Entry] = []
+    for _, group in itertools.groupby(
+        sorted(screened, key=lambda s: (setting(s.design), s.promise)), lambda s: setting(s.design)
+    ):
+        waiting, studied = list(group), list[Entry]()
+        every = options.prove or sum(own.promise < math.inf for own in waiting) <= _FEW
+        while due := _due(waiting, studied, every):
+            studied += judged(
+                model, use, options, only=[own.design for own in waiting[:due]], failures=failures
+            )
+            waiting = waiting[due:]
+        found += [*studied, *(entry for own in waiting for entry in own.entries)]
+    return found
+
+
+def _due(waiting: list[Screened], studied: list[Entry], every: bool) -> int:
+    """How many to study next: as many as could still be among the leaders, or tie with the best."""
+    values = sorted(entry.value for entry in studied if entry.eligible)
+    promises = np.array([own.promise for own in waiting])
+    if every or len(values) < LEADERS:
+        count = np.count_nonzero(promises < math.inf)
+        return int(count if every else min(count, max(LEADERS, np.count_nonzero(promises == -math.inf))))
+    return int(np.count_nonzero((promises < values[LEADERS - 1]) | _ties(promises, values[0])))
+
+
+def _ties(lowest: Any, best: float, noise: float = 0.0) -> Any:
+    return lowest <= best + EXACT_TIE * abs(best) + noise
+
+
+def _rank(entry: Entry) -> tuple[bool, bool, float, bool]:
+    return not entry.eligible, math.isnan(entry.value), np.nan_to_num(entry.value), not entry.searched
+
+
+def _mark_best(group: list[Entry]) -> None:
+    leader, decidable = group[0], all(entry.trusted for entry in group if entry.eligible)
+    for entry in group:
+        lowest = entry.lower if entry.label == BEST_POSSIBLE else entry.value
+        near = entry.searched and _ties(lowest, leader.value, 2 * math.hypot(entry.se, leader.se))
+        entry.best = bool(decidable and entry.eligible and near)
+
+
+def _row(entry: Entry) -> dict[str, Any]:
+    row = entry.design | {"predictor": entry.label, "value": entry.value, "se": entry.se}
+    row |= {"lower": entry.lower} if entry.label == BEST_POSSIBLE else {}
+    row |= {f"parameter_{name}": float(value) for name, value in entry.tuned.items()}
+    return (
+        row | {"best": entry.best} | entry.grounds | {"searched": entry.searched} | entry.constraint_columns
+    )

@@ -27,6 +27,7 @@ from sdtframe.study import goals
 if TYPE_CHECKING:
     from sdtframe.study.study import Study
 
+_INELIGIBLE = 1e30  # a rank above any criterion's value, which does not vary with the other candidates
 _FIRST_STATES = 8  # of a constraint's grid, on which candidates are tried before any search
 
 
@@ -67,7 +68,7 @@ class Parts:
         if (key := (objective.measure, objective.where)) not in self._studies:
             whole, outer = self.whole, self.whole.risk.evaluator
             space, grid = states_of(whole.problem, *key)
-            evaluator = Evaluator(space.problem, outer.method, outer.run)
+            evaluator = Evaluator(space.problem, outer.method, outer.run, outer.failures)
             self._studies[key] = type(whole)(space, grid, evaluator, whole.effort, whole.announce)
         return self._studies[key]
 
@@ -87,7 +88,9 @@ class Parts:
             study.run(precision)
             for key, objective in own:
                 inner = goals.key_of(Goal(rules[0], plain(objective)), rules)
-                found |= {(key, rule.label): study.summaries[inner, rule.label] for rule in rules}
+                found |= {
+                    (key, label): own for (name, label), own in study.summaries.items() if name == inner
+                }
             self.whole.risk.evaluator.asked += study.risk.evaluator.asked
         self._studies.clear()  # with their tables
         return found
@@ -143,5 +146,4 @@ def spread_rows(points: Array, most: int) -> Array:
 
 def behind_eligible(values: Array, excess: Array) -> Array:
     """The criterion's values, with each candidate that breaks a constraint put behind all that do not."""
-    highest = np.abs(values[np.isfinite(values)]).max(initial=0) or 1.0
-    return np.where(excess > 0, highest * (2 + excess), values)
+    return np.where(excess > 0, _INELIGIBLE * (1 + np.minimum(excess, _INELIGIBLE)), values)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from sdtframe.cube.entries import Entry, entries
 from sdtframe.cube.objectives import objectives_of
 from sdtframe.cube.reduction import apply_criterion, criterion_use, finish_verdict, title_of
+from sdtframe.errors import PredictorFailure
 from sdtframe.model.model import Model
 from sdtframe.model.problem import CriterionUse, Problem
 from sdtframe.runtime.checkpoints import Setting
+from sdtframe.study.failed import despite_failure
 from sdtframe.study.goals import stored_arguments
 from sdtframe.study.run import evaluate
 
@@ -28,16 +30,30 @@ class Options:
     workers: int | None = None
     progress: bool = False
     checkpoint: Setting = None
+    prove: bool = False
 
 
 class _Narrowed(Model):
-    def __init__(self, model: Model, use: CriterionUse, design: Mapping[str, Any], label: str | None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        use: CriterionUse,
+        design: Mapping[str, Any],
+        label: str | None,
+        only: Sequence[Mapping[str, Any]] = (),
+    ) -> None:
         vars(self).update(vars(model))
         self._use, self._label = use, label
         self.designs = model.designs | {name: [value] for name, value in design.items()}
+        self._only = {tuple(own[name] for name in self.designs) for own in only}
+        for name, values in self.designs.items() if only else ():
+            used = {own[name] for own in only}
+            self.designs[name] = [value for value in values if value in used]
         self.first = next(self.problems())[1]
 
     def problem(self, design: Mapping[str, Any]) -> Problem | None:
+        if self._only and tuple(design[name] for name in self.designs) not in self._only:
+            return None
         if (problem := super().problem(design)) is None:
             return None
         rules = [rule for rule in problem.rules if self._label in (None, rule.label)]
@@ -60,9 +76,19 @@ def judged(
     options: Options,
     design: Mapping[str, Any] | None = None,
     label: str | None = None,
+    only: Sequence[Mapping[str, Any]] = (),
+    failures: list[PredictorFailure] | None = None,
 ) -> list[Entry]:
-    """Every predictor, or the one with `label`, at every design that agrees with `design`."""
-    cube = evaluate(_Narrowed(model, use, design or {}, label), **vars(options))
+    """Every predictor, or the one with `label`, at every design that agrees with `design`, or at `only` these.
+
+    With a list `failures`, a predictor's failure goes there, and the others are judged.
+    """
+    narrowed = _Narrowed(model, use, design or {}, label, only)
+    cube, failure = despite_failure(lambda: evaluate(narrowed, **vars(options)))
+    if failure is not None:
+        if failures is None:
+            raise failure
+        failures.append(failure)
     result = apply_criterion(cube, use.offer, stored_arguments(use.arguments))
     verdict = finish_verdict(cube, result, use.label, title_of(use))
-    return [entry for entry in entries(verdict) if not entry.is_oracle]
+    return [entry for entry in entries(verdict, failed=True) if not entry.is_oracle]

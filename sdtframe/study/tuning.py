@@ -14,9 +14,11 @@ from sdtframe.cube.reduction import apply_criterion
 from sdtframe.model.problem import Rule
 from sdtframe.numerics.arrays import Array, distinct_rows
 from sdtframe.optimise.tuning import tune
-from sdtframe.risk.engine import Estimate
+from sdtframe.risk.engine import MEASURES, Estimate
 from sdtframe.risk.oracles import may_have_steps
 from sdtframe.study import goals
+from sdtframe.study.parts import behind_eligible, is_focused, spread_rows
+from sdtframe.study.reports import record_reports
 
 if TYPE_CHECKING:
     from sdtframe.study.study import Study
@@ -38,15 +40,14 @@ class Pool:
         compared = any(objective.against for objective in self.objectives)
         self.rivals = [other for other in study.rules if compared and other is not rule]
         most = int(np.clip(0.01 / self.risk.seconds(rule, self.effort), 4, 150 if self.exact else 30))
-        self.states = study.grid.points[
-            np.unique(np.linspace(0, len(study.grid.points) - 1, most).astype(int))
-        ]
+        self.states = spread_rows(study.grid.points, most)
         self.nodes: dict[str, tuple[Array, Array]] = {}
         self._known: dict[int, Estimate] = {}  # by the id of the rule
 
     def tuned(self) -> Rule:
         risk, rule = self.risk, self.rule
-        self.learn(dataclasses.replace(rule, intervals={}))
+        middle = {name: (low + high) / 2 for name, (low, high) in rule.intervals.items()}
+        self.learn(dataclasses.replace(rule, parameters=rule.parameters | middle, intervals={}))
         each = risk.seconds(rule, self.effort) * len(self.states)
         candidates = 1 + 2 ** int(
             np.clip(-np.log2(each + risk.evaluator.table_seconds(risk.integrand(rule))), 3, 8)
@@ -70,9 +71,12 @@ class Pool:
         if len(levels := goals.levels(self.objectives)):
             findings.levels = levels
             findings.quantiles = self.risk.measure(points, rules, None, self.effort, levels)
+        if reports := {objective.measure for objective in self.objectives} - {*MEASURES}:
+            findings.statistics = record_reports(self.risk, rules, points, reports)
         arguments = goals.stored_arguments(self.criterion.arguments)
         result = apply_criterion(bare_cube(findings, len(members)), self.criterion.offer, arguments)
-        return result["value"].values[: len(members)]
+        values = result["value"].values[: len(members)]
+        return behind_eligible(values, self.study.parts.excess(members, self.effort))
 
     def _measured(self, points: Array, rules: Sequence[Rule]) -> list[Estimate]:
         """The pool only grows, so a rule that was ranked before needs only the states that are new."""
@@ -89,9 +93,16 @@ class Pool:
         return [self._known[id(rule)] for rule in rules]
 
     def learn(self, member: Rule) -> None:
-        wanted = self.study.goals_for(self.objectives, [member])
+        parts = self.study.parts
+        parts.learn_constraints(member, self.effort)
+        focused = [
+            parts.explore(o, member, self.effort, self.nodes) for o in self.objectives if is_focused(o)
+        ]
+        wanted = self.study.goals_for([o for o in self.objectives if not is_focused(o)], [member])
         extremes = [goal for goal in wanted if goal.objective.summary != "mean"]
         peaks = self.study.searcher.search(extremes, self.effort)
-        states = np.vstack([self.states, *(found.points[: 8 if self.exact else 2] for found in peaks)])
+        states = np.vstack(
+            [self.states, *focused, *(found.points[: 8 if self.exact else 2] for found in peaks)]
+        )
         self.states = states[distinct_rows(states)[0]]
         self.study.integrate(wanted, self.effort, self.nodes)
