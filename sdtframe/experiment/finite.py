@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from sdtframe.experiment.stages.ends import Ends
+from sdtframe.experiment.stages.listing import list_ends
 from sdtframe.graph.atoms import Atoms, list_atoms
 from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Block, Draw, Node, draws_of
+from sdtframe.graph.stages import is_adaptive
 from sdtframe.graph.variables import checked_distribution
 from sdtframe.numerics.arrays import Array, chunks
 from sdtframe.numerics.caching import cached_property
@@ -28,7 +31,7 @@ _RECTANGLE_SIDE = 96  # on longer ones, too many states have odds that would ove
 class Factor(Lasting):
     """An independent part of the sample: a block of rows, or connected variables of a single draw."""
 
-    atoms: Atoms
+    atoms: Atoms | Ends
     block: Block
     coordinates: tuple[int, ...]
     successes: Node | None = (
@@ -58,6 +61,8 @@ class Factor(Lasting):
         if self.successes is not None:
             chance = widen(checked_distribution(Frame(points), self.successes).trials()[1], (len(points), 1))
             return np.hstack([1 - chance, chance])
+        if isinstance(self.atoms, Ends):
+            return self.atoms.probabilities(points)
         parts = chunks(len(points), 2**18 / max(1, self.atoms.paths))
         return np.concatenate([self.atoms.probabilities(points[part]) for part in parts])
 
@@ -67,14 +72,11 @@ def factorise(variables: Sequence[Node], reference: Array, as_trials: bool = Fal
 
     With `as_trials`, a single draw that counts successes is taken as the rows that it counts.
     """
-    groups: list[list[Node]] = []
-    for variable in variables:
-        linked = [group for group in groups if any(_linked(variable, other) for other in group)]
-        groups = [group for group in groups if group not in linked] + [[*itertools.chain(*linked), variable]]
+    if any(map(is_adaptive, variables)):
+        found = factorise_in_turn(variables, reference, as_trials)
+        return None if isinstance(found, str) else found
     factors = []
-    for group in sorted(
-        groups, key=lambda group: (group[0].detail.block.name, min(v.detail.name for v in group))
-    ):
+    for group in _groups(variables, _linked):
         if as_trials and (trials := _trials(group, reference)) is not None:
             factors.append(trials)
             continue
@@ -84,6 +86,37 @@ def factorise(variables: Sequence[Node], reference: Array, as_trials: bool = Fal
         coordinates = frozenset().union(*(variable.coordinates for variable in group))
         factors.append(Factor(atoms, block, tuple(sorted(coordinates))))
     return factors
+
+
+def factorise_in_turn(
+    variables: Sequence[Node], reference: Array, as_trials: bool = False
+) -> list[Factor] | str:
+    """The same where blocks follow earlier ones: all that are connected make one factor. Else, why there is none."""
+    factors, others = [], []
+    for group in _groups(variables, lambda one, other: bool(_sources(one) & _sources(other))):
+        if not any(is_adaptive(v) or (v.rows and len(_sources(v)) > 1) for v in group):
+            others += group
+            continue
+        if isinstance(ends := list_ends(group, reference), str):
+            return ends
+        coordinates = frozenset().union(*(variable.coordinates for variable in group))
+        factors.append(Factor(ends, Block(group[0].detail.block.name, None), tuple(sorted(coordinates))))
+    rest = factorise(others, reference, as_trials)
+    return (
+        "its sample follows its own data, and part of it cannot be listed" if rest is None else factors + rest
+    )
+
+
+def _sources(variable: Node) -> set[Node | Block]:
+    return {draw.rows or draw for draw in variable.draws} | {variable.rows or variable} - {variable}
+
+
+def _groups(variables: Sequence[Node], linked: Callable[[Node, Node], bool]) -> list[list[Node]]:
+    groups: list[list[Node]] = []
+    for variable in variables:
+        near = [group for group in groups if any(linked(variable, other) for other in group)]
+        groups = [group for group in groups if group not in near] + [[*itertools.chain(*near), variable]]
+    return sorted(groups, key=lambda group: (group[0].detail.block.name, min(v.detail.name for v in group)))
 
 
 def _trials(group: Sequence[Node], reference: Array) -> Factor | None:

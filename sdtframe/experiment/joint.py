@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sdtframe.experiment.finite import Cells, Factor, Lattice, Weights
+from sdtframe.experiment.stages.ends import Ends
 from sdtframe.graph.frame import NO_STATE, Frame
 from sdtframe.graph.node import Node
 from sdtframe.numerics.arrays import Array, distinct_rows
@@ -33,6 +34,9 @@ def cell_frame(factors: Sequence[Factor], cells: Sequence[Cells], points: Array 
             bound |= {
                 v: values[part.counts].reshape(batch + v.shape) for v, values in factor.atoms.values.items()
             }
+            if isinstance(ends := factor.atoms, Ends):
+                bound |= ends.kinds
+                counts |= {block: own[part.counts].reshape(*batch, -1) for block, own in ends.counts.items()}
         else:
             bound |= factor.atoms.values
             counts[factor.block] = part.counts[(slice(None), *(None,) * (len(batch) - 1))]

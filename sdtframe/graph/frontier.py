@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+import dataclasses
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from sdtframe.graph.node import Draw, Node
 
@@ -20,12 +21,13 @@ class Known:
         return follows
 
 
-def frontier(targets: Iterable[Node], nodes: Collection[Node]) -> list[Node]:
+def frontier(targets: Iterable[Node], nodes: Collection[Node], beyond: Iterable[Node] = ()) -> list[Node]:
     """The largest parts of `targets` that follow from `nodes`: samples that agree on these can be merged.
 
-    An expression with rows is no one value, so of those only members of `nodes` are given.
+    An expression with rows is no one value, so of those only members of `nodes` are given. What is read only
+    through `beyond` is left out.
     """
-    known, seen, found = Known(nodes), set(), []
+    known, seen, found = Known(nodes), set(beyond), []
 
     def visit(node: Node) -> None:
         if node in seen or node.is_constant:
@@ -42,3 +44,36 @@ def frontier(targets: Iterable[Node], nodes: Collection[Node]) -> list[Node]:
     for target in targets:
         visit(target)
     return found
+
+
+def reached(
+    targets: Iterable[Node],
+    stops: Callable[[Node], bool],
+    parts: Callable[[Node], Iterable[Node]] = lambda node: node.parts,
+) -> list[Node]:
+    """Each node once, parts before the whole, without looking into those at which it `stops`."""
+    seen: dict[Node, None] = {}
+
+    def visit(node: Node) -> None:
+        if node not in seen:
+            for part in () if stops(node) else parts(node):
+                visit(part)
+            seen[node] = None
+
+    for target in targets:
+        visit(target)
+    return list(seen)
+
+
+def substituted(targets: Iterable[Node], changes: Mapping[Node, Node | Callable[[Node], Node]]) -> list[Node]:
+    """With each key of `changes` replaced by a node, or by a function of itself once its parts have been."""
+    targets, new = list(targets), {}
+    for node in reached(targets, lambda node: isinstance(changes.get(node), Node)):
+        if isinstance(change := changes.get(node), Node):
+            new[node] = change
+            continue
+        args, present = tuple(new[arg] for arg in node.args), node.present and new[node.present]
+        same = args == node.args and present == node.present
+        own = node if same else dataclasses.replace(node, args=args, present=present)
+        new[node] = own if change is None else change(own)
+    return [new[target] for target in targets]

@@ -83,6 +83,17 @@ class Chain:
             visit(read)
         return list(dict.fromkeys(found))
 
+    def needed(self, wanted: Iterable[int]) -> list[int]:
+        """The places of the carried values that stopping, or those that are `wanted`, follow from."""
+        live: list[int] = []
+        more = [k for k in wanted if k < len(self.carried)]
+        while True:
+            roots = (node for way in self.exits for node in (way.condition, *(way.values[k] for k in more)))
+            read = set(walk(roots, through_variables=True))
+            live, more = more, [k for k, node in enumerate(self.carried) if k in more or node in read]
+            if len(more) == len(live):
+                return more
+
     @property
     def width(self) -> int:
         return sum(node.size for node in self.carried) + 1
@@ -226,9 +237,13 @@ def ends(chain: Chain, order: int, span: Span) -> list[Node]:
     read = tuple(dict.fromkeys([chain.count, *chain.start, *chain.inputs]))
     law = Node(_law, read, span, _Stages(End, chain=chain), (chain.width,), kind="distribution")
     end = variables.draw(Draw("the end", chain.block, order), law, law.shape, span)
-    shapes = [*(node.shape for node in chain.carried), ()]
+    return parts_of(end)
+
+
+def parts_of(end: Node) -> list[Node]:
+    shapes = [*(node.shape for node in end.args[0].detail.chain.carried), ()]
     firsts = np.cumsum([0, *map(math.prod, shapes)]).tolist()
-    return [Node(_part, (end,), span, (k, firsts[k]), shape) for k, shape in enumerate(shapes)]
+    return [Node(_part, (end,), end.span, (k, firsts[k]), shape) for k, shape in enumerate(shapes)]
 
 
 def chain_of(node: Node) -> Chain | None:

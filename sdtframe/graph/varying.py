@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,9 @@ import numpy as np
 
 from sdtframe import limits
 from sdtframe.errors import ModelError
+from sdtframe.graph.arithmetic import constant
 from sdtframe.graph.frame import Frame, core_shape, widen
+from sdtframe.graph.frontier import substituted
 from sdtframe.graph.node import Block, Draw, Node, draws_of, walk
 from sdtframe.graph.variables import checked_distribution, shown
 from sdtframe.numerics.arrays import Array, numeric
@@ -122,6 +124,16 @@ def counted(node: Node, count: Node) -> Node:
         return dataclasses.replace(node, op=_row_draw, args=(node.args[0], count))
     present = node.present and counted(node.present, count)
     return dataclasses.replace(node, op=_row_variable, args=(node.args[0], count), present=present)
+
+
+def uncounted(variables: Sequence[Node]) -> list[Node]:
+    """Those of one block, for a frame that says itself how many rows there are."""
+    block, one = variables[0].rows, constant(1, variables[0].span)
+    own = (node for node in walk(variables, through_variables=True) if node.rows == block)
+    rows = [node for node in own if node.op in (_row_draw, _row_variable)]
+    return substituted(
+        variables, dict.fromkeys(rows, lambda n: dataclasses.replace(n, args=(n.args[0], one)))
+    )
 
 
 class Pilot:

@@ -10,6 +10,7 @@ from sdtframe.graph.node import Node
 from sdtframe.language.syntax import Syntax
 from sdtframe.model.expressions import Scope
 from sdtframe.model.names import Names
+from sdtframe.model.stages import filled
 
 
 def check_cost(scope: Scope, body: Syntax, earlier: Node | None) -> Node:
@@ -21,8 +22,7 @@ def check_cost(scope: Scope, body: Syntax, earlier: Node | None) -> Node:
     if "new" in node.roles:
         advice = "It is paid once for the sample. What differs by member belongs in the loss."
         raise body.span.error("a cost cannot depend on the member", advice)
-    if node.present is not None:
-        raise body.span.error("this cost can be missing", "Cover that case: if observed(y) then … else …")
+    node = filled(node)
     return node if earlier is None else arithmetic.add([earlier, node], [1, 1], body.span)
 
 

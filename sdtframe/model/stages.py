@@ -29,13 +29,16 @@ def _steering(scope: Scope, syntax: Syntax, what: str) -> Node:
     if node.core or "new" in node.roles:
         found = "a new member's covariate" if "new" in node.roles else describe_type(node)
         raise syntax.span.error(f"{what} must be one number from the sample, and this is {found}")
-    return _always_there(node, what)
+    return filled(node)
 
 
-def _always_there(node: Node, what: str) -> Node:
-    if node.present is not None:
-        raise node.span.error(f"{what} can be missing", "Cover that case: if observed(y) then … else …")
-    return node
+def filled(node: Node) -> Node:
+    """Undefined where it is missing, which is an error only on a sample that can occur."""
+    if node.present is None:
+        return node
+    return arithmetic.raw(
+        logic.select, [node.present, node, arithmetic.constant(math.nan, node.span)], node.span
+    )
 
 
 def check_count(
@@ -103,7 +106,9 @@ def _starting_values(
         blocks.declare(name, hidden is not None, False)
         as_computed = dataclasses.replace(line, kind="compute", children=(*line.children, None))
         node = blocks.line(as_computed, block, _role(line), outer.with_names(start), name.text)
-        start[name.text] = _always_there(node, f"the first value of '{name.text}'")
+        start[name.text] = variables.variable(
+            name.text, _role(line), block, filled(node), name.span, node.shape
+        )
     return start
 
 
@@ -116,5 +121,4 @@ def _next(blocks: BlockChecker, block: Block, line: Syntax, scope: Scope, carrie
     arithmetic.numbers(node)
     if node.shape not in ((), old.shape):
         raise body.span.error(f"'{name.text}' is {describe_type(old)}, and this is {describe_type(node)}")
-    _always_there(node, f"the next value of '{name.text}'")
-    return variables.variable(name.text, old.detail.role, block, node, name.span, old.shape)
+    return variables.variable(name.text, old.detail.role, block, filled(node), name.span, old.shape)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sdtframe import limits
-from sdtframe.experiment.finite import Factor, factorise
+from sdtframe.experiment.finite import Factor, factorise, factorise_in_turn
 from sdtframe.graph import enumeration
 from sdtframe.graph.node import Node, draws_of
 from sdtframe.graph.stages import is_adaptive
@@ -28,6 +28,7 @@ from sdtframe.risk.independent_arms import independent_arms
 from sdtframe.risk.integration import IntegrationEngine
 from sdtframe.risk.moments import Moments
 from sdtframe.risk.simulation.engine import SimulationEngine
+from sdtframe.risk.stage_sums import StageSums
 
 METHODS = ("auto", "exact", "simulate")
 _MOST_SECONDS = {"auto": 60.0, "exact": 7200.0}  # of estimated work on one predictor and design
@@ -55,6 +56,7 @@ class Planner:
         self._plans: dict[tuple[str, int], Plan] = {}  # by the key of the integrand, and its task
         self._engines: dict[object, Engine] = {}
         self._factors: dict[object, list[Factor] | None] = {}
+        self._ends: dict[object, StageSums | str] = {}
         self._unsuitable: set[str] = set()
         self._moments = Moments(problem, self._states)
 
@@ -111,7 +113,7 @@ class Planner:
         if integrand.key in self._unsuitable:
             return "its integral does not converge, so its risk may be infinite"
         if any(map(is_adaptive, integrand.variables)):
-            return "its sample follows its own data"
+            return self._in_turn(integrand)
         most, draws = _MOST_SECONDS[self.method], draws_of(integrand.variables)
         factors = self.factors(integrand)
         seconds = 0 if factors is None else cost.total_seconds(factors, integrand, self._states)
@@ -141,12 +143,29 @@ class Planner:
                 return engine
             return "its sample has too many values to sum and integrate over"
         if all(map(enumeration.is_discrete, draws)):
+            if len({draw.rows for draw in draws}) > 1 and not isinstance(
+                ends := self._in_turn(integrand), str
+            ):
+                return ends  # rows that follow a single draw
             return (
                 "its rows take too many values"
                 if "order" not in integrand.answer.traits
                 else "it may depend on the order of the rows"
             )
         return f"its sample holds more than {enumeration.MOST_INTEGRALS} continuous numbers"
+
+    def _in_turn(self, integrand: Integrand) -> Engine | str:
+        """For a sample that follows its own data."""
+        if any("order" in node.traits for node in (integrand.answer, *integrand.task.inputs)):
+            return "it may depend on the order of the rows"
+        if (view := _view(integrand)) not in self._ends:
+            found = factorise_in_turn(view, self.problem.reference, as_trials=True)
+            self._ends[view] = found if isinstance(found, str) else StageSums(found)
+        if isinstance(engine := self._ends[view], str):
+            return engine
+        if engine.total_seconds(integrand, self._states) > _MOST_SECONDS[self.method]:
+            return "its stages or blocks carry too many distinct values"
+        return engine
 
     def _simulation(self, integrand: Integrand) -> Engine:
         blocks = [

@@ -52,8 +52,9 @@ class CountsEngine:
         most = {}
         for left, position in enumerate(sorted(range(len(factors)), key=lambda k: factors[k].log_cells)):
             share = min(factors[position].log_cells + 1e-9, room / (len(factors) - left))
+            counts = 1 if factors[position].block.count is None else len(factors[position].atoms)  # in a cell
             most[position], room = (
-                max(2, min(int(math.exp(share) + 1e-6), 2**21 // len(factors[position].atoms))),
+                max(2, min(int(math.exp(share) + 1e-6), 2**21 // counts)),
                 room - share,
             )
         self.lattices = [Lattice(factor, most[position]) for position, factor in enumerate(factors)]
@@ -149,23 +150,23 @@ class CountsEngine:
         alike: dict[tuple[int, ...], list[int]] = {}
         for position, integrand in enumerate(integrands):
             if integrand.separable:
-                alike.setdefault((*integrand.feature_shape, *self._centre(integrand).shape), []).append(
+                alike.setdefault((*integrand.feature_shape, *self.centre(integrand).shape), []).append(
                     position
                 )
         for positions in alike.values():
             own = [integrands[position] for position in positions]
             if wanted is None:
                 for position, integrand in zip(positions, own, strict=True):
-                    values[chosen[position]] = _finish(
-                        integrand, frame, expected[position].take(law, 0), self._centre(integrand)
+                    values[chosen[position]] = finish(
+                        integrand, frame, expected[position].take(law, 0), self.centre(integrand)
                     )
                 continue
             rows = [request.rows(chosen[position]) for position in positions]
             joined = [expected[position] for position in positions]
             sizes = list(map(len, rows))
-            centres = np.repeat([self._centre(integrand) for integrand in own], sizes, 0)[:, None]
+            centres = np.repeat([self.centre(integrand) for integrand in own], sizes, 0)[:, None]
             picked = own[0].task.enter(Frame(request.points[np.concatenate(rows)]))
-            finished = _finish(own[0], picked, np.concatenate(joined), centres)
+            finished = finish(own[0], picked, np.concatenate(joined), centres)
             for position, size, stop in zip(positions, sizes, itertools.accumulate(sizes), strict=True):
                 values[chosen[position]] = finished[stop - size : stop]
         return values
@@ -187,7 +188,7 @@ class CountsEngine:
     def forget_scan(self) -> None:
         self._scan = None
 
-    def _centre(self, integrand: Integrand) -> Array:
+    def centre(self, integrand: Integrand) -> Array:
         centre = self._surveys[integrand.key].centre
         return widen(centre, integrand.feature_shape[1:]) if integrand.answer.kind == "number" else centre
 
@@ -201,7 +202,7 @@ class CountsEngine:
     ) -> list[Array]:
         """For each integrand, law × feature, at the laws that are `wanted` for it (None for all)."""
         unseen = [integrand for integrand in integrands if integrand.key not in self._surveys]
-        self._survey(unseen)
+        self.survey(unseen)
         surveys = [self._surveys[integrand.key] for integrand in integrands]
         cutoff = (_ROUGH_CUTOFF if effort.rough else _CUTOFF) + max(survey.cutoff for survey in surveys)
         laws = dataclasses.replace(laws, cutoff=cutoff)
@@ -230,7 +231,7 @@ class CountsEngine:
         # Dividing by the mass that was summed cancels the rounding that all probabilities of a state share.
         return [total / mass.take(own)[:, None] for total, own in zip(sums, rows, strict=True)]
 
-    def _survey(self, integrands: Sequence[Integrand]) -> None:
+    def survey(self, integrands: Sequence[Integrand]) -> None:
         if not integrands:
             return
         budget = (
@@ -322,7 +323,7 @@ class CountsEngine:
             yield job, own, places
 
 
-def _finish(integrand: Integrand, frame: Frame, expected: Array, centre: Array) -> Array:
+def finish(integrand: Integrand, frame: Frame, expected: Array, centre: Array) -> Array:
     """state × measure, from the expected features."""
     features = list(expected.reshape(len(expected), -1, *integrand.feature_shape).swapaxes(0, 1))
     regret = integrand.task.regret_from(frame, features, centre)
