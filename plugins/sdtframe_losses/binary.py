@@ -71,7 +71,7 @@ class Misclassification(_Binary):
 class Log(_Binary):
     """Minus the log of the probability that the answer gave to the outcome; infinite if that was 0."""
 
-    over_classes = LogOverClasses
+    convex, over_classes = True, LogOverClasses
 
     def __call__(self, answer: Array, outcome: Array) -> Array:
         from scipy.special import xlog1py, xlogy
@@ -92,7 +92,7 @@ class Log(_Binary):
 class Brier(_Binary):
     """The squared distance between the probability that the answer gave to 1 and the outcome."""
 
-    bounded = True
+    bounded = quadratic = True
     over_classes = BrierOverClasses
 
     def __call__(self, answer: Array, outcome: Array) -> Array:

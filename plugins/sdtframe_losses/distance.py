@@ -21,6 +21,8 @@ def _needs_mean(outcome: Distribution) -> None:
 class Squared(sdtframe.LossFunction):
     """weight × (answer − outcome)². The best answer is the mean."""
 
+    quadratic = True
+
     def __init__(self, weight: Any = 1) -> None:
         if not (np.asarray(weight) >= 0).all():
             raise sdtframe.SdtError("the weight must not be negative")
@@ -63,7 +65,7 @@ class Squared(sdtframe.LossFunction):
 class Pinball(sdtframe.LossFunction):
     """level × the error when the answer is too low, and (1 − level) × it when too high. Best is that quantile."""
 
-    scale = 1
+    scale, convex = 1, True
 
     def __init__(self, level: Any) -> None:
         if not np.all((np.asarray(level) > 0) & (np.asarray(level) < 1)):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import argparse
 import inspect
-from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
@@ -51,6 +51,8 @@ class Predictor(Offer):
     batched: bool = False
     weighted: bool = False
     affine: bool = False
+    # For some arguments, by position: the values between which the answer does not change with that one.
+    steps: Mapping[int, Any] | None = field(default=None, compare=False)
     features: str | None = None
     returns: Literal["scalar", "column", "action"] | None = None
     check: Callable[..., None] | None = None  # gets a call's constant arguments by name, as the model loads
@@ -71,6 +73,10 @@ class Function(Offer):
     _: KW_ONLY
     ranks: dict[str, int] | None = None
     distributions: tuple[str, ...] = ()  # the parameters that take a Distribution; it then broadcasts too
+    # Of a function of one number, wherever it is defined. They establish that a written loss is convex.
+    convex: bool = False
+    concave: bool = False
+    increasing: bool = False
 
 
 @dataclass(frozen=True)
