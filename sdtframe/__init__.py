@@ -10,15 +10,18 @@ from sdtframe.cube.summaries import average, cells, competitors, worst
 from sdtframe.errors import ModelError, PredictorFailure, SdtError
 from sdtframe.model.model import Model, load, parse
 from sdtframe.numerics.caching import cached_property
+from sdtframe.numerics.enclosure import Enclosure, NoEnclosure, monotone, ranges, within
 from sdtframe.numerics.kernels import compiled
 from sdtframe.numerics.quadrature import normal_expectation
 from sdtframe.numerics.rounding import difference, exceeds, whole
 from sdtframe.numerics.special import beta_logit
 from sdtframe.plugin.column import Column
 from sdtframe.plugin.distribution import Certain, Distribution, Pick
+from sdtframe.plugin.enclosed import EnclosedDistribution, EnclosedLoss
 from sdtframe.plugin.hookspecs import hookimpl
 from sdtframe.plugin.loss import LossFunction
 from sdtframe.plugin.offers import Command, Criterion, Function, Loss, Objective, Predictor, StateFamily
+from sdtframe.plugin.operation import declare, encloses
 from sdtframe.plugin.region import Region
 from sdtframe.report.formats import FORMATS, format_rows
 from sdtframe.report.frames import tidy
@@ -69,12 +72,16 @@ __all__ = [
     "Command",
     "Criterion",
     "Distribution",
+    "EnclosedDistribution",
+    "EnclosedLoss",
+    "Enclosure",
     "ExternalStudy",
     "Function",
     "Loss",
     "LossFunction",
     "Model",
     "ModelError",
+    "NoEnclosure",
     "Objective",
     "OptimalRule",
     "Pick",
@@ -88,14 +95,16 @@ __all__ = [
     "average",
     "best_design",
     "beta_logit",
+    "cached_property",
     "cells",
     "column_faults",
     "competitors",
     "compiled",
     "connected",
+    "declare",
     "describe_faults",
-    "cached_property",
     "difference",
+    "encloses",
     "evaluate",
     "exceeds",
     "find_column",
@@ -105,9 +114,11 @@ __all__ = [
     "load",
     "load_cube",
     "load_rule",
+    "monotone",
     "normal_expectation",
     "numeric_columns",
     "parse",
+    "ranges",
     "read_table",
     "reduce",
     "replay",
@@ -118,6 +129,7 @@ __all__ = [
     "summary",
     "tidy",
     "whole",
+    "within",
     "worst",
     "write_beside",
     "write_table",

@@ -2,6 +2,7 @@
 
 import sdtframe
 
+from . import enclosures as enclosures  # declares them
 from .continuous import Exponential, Lognormal, MultivariateNormal, Normal, Uniform, Weibull
 from .discrete import Bernoulli, Binomial, Hypergeometric, NegativeBinomial, Poisson
 from .distances import cdf, density, hellinger, total_variation

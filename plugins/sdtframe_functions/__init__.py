@@ -4,6 +4,7 @@ from typing import Any
 
 import sdtframe
 
+from . import enclosures as enclosures  # declares them
 from . import scalars, vectors
 
 

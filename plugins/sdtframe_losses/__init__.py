@@ -2,6 +2,7 @@
 
 import sdtframe
 
+from . import enclosures as enclosures  # declares them
 from .binary import Brier, Log, Misclassification
 from .distance import Absolute, Pinball, Squared, WeightedQuadratic
 

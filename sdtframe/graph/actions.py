@@ -15,7 +15,7 @@ from sdtframe.graph import logic
 from sdtframe.graph.arithmetic import compare, constant, describe_type
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Node
-from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.arrays import Array, arraylike
 from sdtframe.numerics.rounding import exceeds
 
 Choice = tuple[Array, ...]
@@ -31,7 +31,7 @@ def _single(*nodes: Node) -> None:
 def placed(node: Node, shares: Sequence[Array]) -> Choice:
     positions, count = node.detail
     placed = dict(zip(positions, shares, strict=True))
-    return tuple(np.asarray(placed.get(position, False)) for position in range(count))
+    return tuple(arraylike(placed.get(position, False)) for position in range(count))
 
 
 def _action(frame: Frame, node: Node) -> Choice:
@@ -103,7 +103,7 @@ def is_conditional(node: Node) -> bool:
 
 
 def _from_vector(frame: Frame, node: Node) -> Choice:
-    return tuple(np.moveaxis(frame.filled(node.args[0]), -1, 0))
+    return tuple(frame.filled(node.args[0])[..., k] for k in range(node.args[0].size))
 
 
 def from_vector(probabilities: Node) -> Node:

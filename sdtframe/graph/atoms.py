@@ -9,14 +9,18 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from sdtframe.graph.enumeration import MOST_PATHS, POSSIBLE, chance, is_discrete, outcomes_of
+from sdtframe.graph.enumeration import MOST_PATHS, POSSIBLE, chance, is_discrete, likelihood, outcomes_of
 from sdtframe.graph.frame import Frame, core_shape
 from sdtframe.graph.node import Block, Draw, Node
-from sdtframe.numerics.arrays import Array, distinct_rows, numeric
+from sdtframe.numerics.arrays import Array, Enclosed, distinct_rows, numeric
+from sdtframe.numerics.enclosure import Enclosure, within
+from sdtframe.plugin.enclosed import EnclosedDistribution
 
+NEGLIGIBLE = 1e-200  # a proof leaves out samples that are together no more probable than this
 _MOST_SUPPORTS = 2000  # settings of a draw's parameters whose values are listed apart; more share one list
 _MOST_STATES_LISTED = 1000  # settings beyond which a support is listed at the first reference states only
 
@@ -59,6 +63,10 @@ class Atoms:
 
     def probabilities(self, points: Array) -> Array:
         """state × atom. What can occur has at least the probability POSSIBLE."""
+        if isinstance(points, Enclosed):
+            return self.forward(_enclosed_table(points, step, self.block) for step in self.steps).swapaxes(
+                0, 1
+            )
         weight = np.ones((1, len(points)))
         for step in self.steps:
             frame, before = one_row(points, step.bound, self.block), weight[step.source]
@@ -82,7 +90,27 @@ class Atoms:
 
 
 def _merged(step: Step, paths: Array) -> Array:
-    return paths if len(step.starts) == len(paths) else np.add.reduceat(paths, step.starts)
+    if len(step.starts) == len(paths):
+        return paths
+    if isinstance(paths, Enclosure):
+        return paths.summed(lambda own: np.add.reduceat(own, step.starts, 1))
+    return np.add.reduceat(paths, step.starts)
+
+
+def _enclosed_table(boxes: Any, step: Step, block: Block) -> Any:
+    """setting × box. It is unbounded in a box where the values that were listed may not be all that matter."""
+    frame, values = one_row(boxes, step.bound, block), step.bound[step.draw]
+    table = likelihood(frame, step.draw, values)[..., 0]
+    if not isinstance(distribution := frame[step.draw.args[0]], EnclosedDistribution):
+        return table
+    largest = values.reshape(len(values), -1).min(1)
+    last = np.append(largest[1:] <= largest[:-1], True) if values[0].size == 1 else largest == largest.max()
+    beyond = np.broadcast_to(distribution.beyond(values), (len(values), len(boxes), *values.shape[2:]))
+    if (short := (beyond[last] > NEGLIGIBLE).reshape(last.sum(), len(boxes), -1).any((0, 2))).any():
+        return np.where(
+            short, boxes.variables.between(0.0, np.inf, np.ones(boxes.variables.count + 1)), table
+        )
+    return within(table, 0, 1)
 
 
 def one_row(points: Array, bound: Values, block: Block) -> Frame:

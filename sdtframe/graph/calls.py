@@ -34,11 +34,11 @@ class Call:
     def token(self) -> str:
         return repr((self.offer.name, self.slots, self.context, self.actions))
 
-    def invoke(self, values: list[Any], **extra: Any) -> Any:
+    def invoke(self, values: list[Any], /, function: Any = None, **extra: Any) -> Any:
         pairs = list(zip(self.slots, values, strict=True))
         positional = [value for slot, value in pairs if isinstance(slot, int)]
         named = {slot: value for slot, value in pairs if isinstance(slot, str)}
-        return self.offer.function(*positional, **named, **dict(self.context), **extra)
+        return (function or self.offer.function)(*positional, **named, **dict(self.context), **extra)
 
     def probabilities(self, result: Any) -> Array:
         """From an action's name, a dict of probabilities or a vector of them; each may be a batch."""
@@ -57,8 +57,7 @@ class Call:
                 raise SdtError(f"'{name}' is not one of the actions ({', '.join(self.actions)})")
 
 
-def broadcasting(frame: Frame, node: Node) -> Array:
-    """A plugin that takes whole batches as they are: a helper with ranks, or a predictor of Columns."""
+def broadcast_arguments(frame: Frame, node: Node) -> list[Any]:
     call: Call = node.detail
     offer = call.offer
     ranks = (offer.ranks or {}) if isinstance(offer, Function) else {}
@@ -74,6 +73,12 @@ def broadcasting(frame: Frame, node: Node) -> Array:
             values.append(frame.filled(arg))
         else:
             values.append(numeric(frame.lifted(arg, node.rows, outer + rank)))
+    return values
+
+
+def broadcasting(frame: Frame, node: Node) -> Array:
+    """A plugin that takes whole batches as they are: a helper with ranks, or a predictor of Columns."""
+    call, offer, values = node.detail, node.detail.offer, broadcast_arguments(frame, node)
     try:
         result = call.invoke(values)
         result = call.probabilities(result) if call.actions else np.asarray(result)

@@ -33,14 +33,18 @@ def kind_of(node: Node) -> type[Distribution]:
     return (node if node.kind == "distribution" else node.args[0]).detail.kind
 
 
-def _construct(frame: Frame, node: Node) -> Distribution:
+def parameters(frame: Frame, node: Node) -> dict[str, Any]:
     kind = node.detail.kind
     outer = len(node.shape) - kind.multivariate
     given: dict[str, Any] = {}
     for name, arg in zip(node.detail.parameters, node.args, strict=True):
         rank = outer + kind.ranks.get(name, 0)
         given[name] = arg.value if arg.kind == "text" else numeric(frame.lifted(arg, node.rows, rank))
-    return kind(**given)
+    return given
+
+
+def _construct(frame: Frame, node: Node) -> Distribution:
+    return node.detail.kind(**parameters(frame, node))
 
 
 def construct(kind: type[Distribution], args: dict[str, Node], span: Span) -> Node:

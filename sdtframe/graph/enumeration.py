@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.frame import Frame, core_shape, widen
 from sdtframe.graph.node import Node
 from sdtframe.graph.variables import checked_distribution
-from sdtframe.numerics.arrays import Array, product, weigh
+from sdtframe.numerics.arrays import Array, Enclosed, product, weigh
+from sdtframe.numerics.enclosure import NoEnclosure
 from sdtframe.numerics.quadrature import normal_expectation
 from sdtframe.numerics.sums import add_up
 
@@ -62,10 +64,25 @@ def outcomes_of(frame: Frame, draw: Node, most: float) -> Array | None:
     return combinations.reshape(len(combinations), *shape)
 
 
+def enclosed_sum(frame: Frame, draws: Sequence[Node], function: Callable[[Frame], Any]) -> Any:
+    """E function(frame with `draws` bound) over boxes of states, for single draws with finitely many values."""
+    if not draws:
+        return function(frame)
+    draw, *rest = draws
+    if not is_discrete(draw) or math.prod(draw.full_shape) > 1:
+        raise NoEnclosure("the sum or integral over this draw has no rule for ranges of states", draw.span)
+    distribution = frame[draw.args[0]]
+    values = distribution.values() if isinstance(distribution, Enclosed) else distribution.support()[0]
+    frames = (frame.child({draw: np.full(draw.full_shape, value)}) for value in values)
+    return sum(weigh(likelihood(own, draw, own[draw]), enclosed_sum(own, rest, function)) for own in frames)
+
+
 def expect_over(
     frame: Frame, draws: Sequence[Node], function: Callable[[Frame], Array], vector: bool = False
 ) -> Array:
     """E function(frame with `draws` bound). With `vector`, the result has one axis after the member."""
+    if frame.encloses:
+        return enclosed_sum(frame, draws, function)
     nested = integrals(draws) > 1
 
     def over(

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from sdtframe.graph.node import Block, Node
-from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.arrays import Array, Enclosed, arraylike, numeric
 from sdtframe.plugin.distribution import Distribution
 
 NO_STATE = np.zeros((1, 0))
@@ -29,16 +29,17 @@ class Frame:
     """Evaluates each node once. `points` holds one state a row; `bound` fixes the values of some nodes.
 
     For a block in `counts`, the row axis runs over distinct rows, and the counts say how often each occurs.
+    With Boxes for `points`, values are enclosures.
     """
 
     def __init__(
         self,
-        points: Array = NO_STATE,
+        points: Any = NO_STATE,
         bound: Mapping[Node, Any] | None = None,
         counts: Mapping[Block, Array] | None = None,
         randomness: Randomness | None = None,
     ) -> None:
-        self.points = points
+        self.points, self.encloses = points, isinstance(points, Enclosed)
         self.values: dict[Any, Any] = {node.key: value for node, value in (bound or {}).items()}
         self.counts = dict(counts or {})
         self.randomness = randomness
@@ -52,7 +53,7 @@ class Frame:
         return value
 
     def compute(self, node: Node) -> Any:
-        return node.op(self, node)
+        return self.points.compute(self, node) if self.encloses else node.op(self, node)
 
     def once(self, name: str, compute: Callable[[], Any]) -> Any:
         if name not in self.values:
@@ -77,7 +78,7 @@ class Frame:
 
     def filled(self, node: Node) -> Array:
         """The value as numbers, with NaN where it is missing."""
-        value = np.asarray(self[node], float)
+        value = numeric(self[node])
         if node.present is None:
             return value
         return np.where(self.lifted(node.present, node.rows, len(node.shape)) == 1, value, np.nan)
@@ -95,7 +96,7 @@ def lift(value: Any, node: Node, rows: Block | None, rank: int) -> Any:
 
 def widen(value: Any, tail: tuple[int, ...]) -> Array:
     """Broadcasts the last axes of `value` to `tail`."""
-    value = np.asarray(value)
+    value = arraylike(value)
     cut = max(0, value.ndim - len(tail))
     return value if value.shape[cut:] == tail else np.broadcast_to(value, value.shape[:cut] + tail)
 

@@ -21,9 +21,12 @@ from sdtframe.model.arguments import bind_named, split_call
 from sdtframe.model.classes import classes_of
 from sdtframe.model.expressions import Scope
 from sdtframe.numerics.arrays import Array, numeric
+from sdtframe.numerics.enclosure import NoEnclosure
 from sdtframe.plugin.distribution import Certain, Distribution
+from sdtframe.plugin.enclosed import EnclosedLoss, EnclosedPlainLoss
 from sdtframe.plugin.loss import LossFunction, PlainLoss
 from sdtframe.plugin.offers import Loss
+from sdtframe.plugin.operation import encloses, rules_of
 
 DEFAULT_LOSS = "squared"
 
@@ -41,17 +44,31 @@ class LossUse:
         return f"{self.offer and self.offer.name}{self.parameters}"
 
 
-def _named(frame: Frame, node: Node) -> LossFunction:
+def _arguments(frame: Frame, node: Node) -> dict[str, Any]:
     use: LossUse = node.detail
-    assert use.offer is not None
     given: dict[str, Any] = {}
     for name, arg in zip(use.parameters, node.args, strict=True):
         rank = len(arg.shape if use.kind.joint else node.shape)
         given[name] = arg.value if arg.is_constant else numeric(frame.lifted(arg, node.rows, rank))
+    return given
+
+
+def _named(frame: Frame, node: Node) -> LossFunction:
+    use, given = node.detail, _arguments(frame, node)
     try:
         return PlainLoss(use.offer.function, given) if use.kind is PlainLoss else use.kind(**given)
     except Exception as error:
         raise node.span.error(f"{use.offer.name} cannot be used so: {describe(error)}") from error
+
+
+@encloses(_named)
+def _enclosed_named(frame: Frame, node: Node) -> EnclosedLoss:
+    use, given = node.detail, _arguments(frame, node)
+    if (rule := rules_of(use.offer.function if use.kind is PlainLoss else use.kind).enclosure) is None:
+        raise NoEnclosure(f"the loss '{use.offer.name}' declares no enclosure")
+    loss = EnclosedPlainLoss(rule, given) if use.kind is PlainLoss else rule(**given)
+    loss.variables = frame.points.variables
+    return loss
 
 
 class _Written(LossFunction):
@@ -100,6 +117,19 @@ class _WrittenJointly(_Written):
 
 def _written(frame: Frame, node: Node) -> LossFunction:
     return node.detail.kind(frame, node)
+
+
+@encloses(_written)
+class _EnclosedWritten(EnclosedLoss):
+    def __init__(self, frame: Frame, node: Node) -> None:
+        self.written, self.variables, self.shape = (
+            _written(frame, node),
+            frame.points.variables,
+            node.full_shape,
+        )
+
+    def __call__(self, answer: Any, outcome: Any) -> Any:
+        return self.written(answer, outcome)
 
 
 def loss_name(statement: Syntax) -> str:

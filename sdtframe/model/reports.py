@@ -17,10 +17,14 @@ from sdtframe.model.problem import Report
 from sdtframe.model.tasks import Choose, Guess, Task
 from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.rounding import exceeds
+from sdtframe.plugin.operation import declare
 
 
 def _outcome_mean(frame: Frame, node: Node) -> Array:
     return widen(node.detail.task.outcome(frame).mean(), node.shape)
+
+
+declare(_outcome_mean, enclosure=_outcome_mean)
 
 
 class _Of:

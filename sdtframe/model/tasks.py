@@ -15,8 +15,9 @@ from sdtframe.graph.frame import Frame, core_shape, lift, widen
 from sdtframe.graph.node import Node, leaves_of
 from sdtframe.graph.variables import state_words
 from sdtframe.model.population import Members, Population
-from sdtframe.numerics.arrays import Array, numeric, weigh
+from sdtframe.numerics.arrays import Array, arraylike, numeric, sum_last, weigh
 from sdtframe.numerics.caching import cached_property
+from sdtframe.numerics.enclosure import within
 from sdtframe.numerics.quadrature import NotConverged
 from sdtframe.numerics.rounding import TOLERANCE, difference
 from sdtframe.plugin.distribution import Certain, Distribution
@@ -75,6 +76,9 @@ class Task:
         """The lowest loss possible: risk is regret plus this."""
         return np.zeros(())
 
+    def risk(self, frame: Frame, answer: Node) -> Array:
+        return self.regret(frame, answer) + self.oracle_risk(frame)
+
     def features(self, frame: Frame, answer: Node, centre: Array) -> list[Array]:
         """Functions of the answer alone, each laid out like it, that give the regret in every state."""
         raise NotImplementedError
@@ -107,6 +111,8 @@ def _anywhere(frame: Frame, node: Node, mask: Any) -> Any:
 
 def _defined(frame: Frame, node: Node, what: str) -> Array:
     value = frame.filled(node)
+    if frame.encloses:  # a bound is about the states where all is defined
+        return value
     bad = ~np.isfinite(value)
     if bad.any() and (bad := _anywhere(frame, node, bad)).any():
         row = int(np.argwhere(bad)[0][-2]) if bad.ndim >= 2 else 0
@@ -148,27 +154,25 @@ class Guess(Task):
         def compute() -> Array:
             loss, outcome = frame[self.loss], self.outcome(frame)
             loss.check(outcome)
-            return np.asarray(loss.lowest(outcome))
+            return arraylike(loss.lowest(outcome))
 
         return frame.once("lowest", lambda: self._guarded(compute))
 
     def _average(self, frame: Frame, value: Array) -> Array:
         target = self.target
         if not self.kind.joint and target.shape:
-            value = (
-                np.einsum(widen(value, target.shape), [..., *range(len(target.shape))], [...]) / target.size
-            )
+            value = sum_last(widen(value, target.shape), len(target.shape)) / target.size
         if target.rows is not None:
             counts = frame.counts.get(target.rows)
             value = widen(value if counts is None else weigh(counts, value), (frame.height(target.rows),))
-            value = np.einsum("...i->...", value) / target.rows.count
+            value = sum_last(value, 1) / target.rows.count
         return self.over_members(frame, value)
 
     def _answer(self, frame: Frame, answer: Node) -> Array:
         value = widen(
             lift(frame.filled(answer), answer, self.target.rows, len(self.target.shape)), self.target.shape
         )
-        return np.clip(value, *self.kind.answers) if np.isfinite(self.kind.answers).any() else value
+        return within(value, *self.kind.answers) if np.isfinite(self.kind.answers).any() else value
 
     def unusable(self, frame: Frame, answer: Node) -> Array:
         value, (low, high) = frame.filled(answer), self.kind.answers
@@ -183,6 +187,11 @@ class Guess(Task):
         value, outcome, lowest = self._answer(frame, answer), self.outcome(frame), self._lowest(frame)
         regret = self._guarded(lambda: frame[self.loss].regret(value, outcome, lowest))
         return self._paid(frame, self._average(frame, regret))
+
+    def risk(self, frame: Frame, answer: Node) -> Array:
+        """It needs no benchmark, whose answer may be known only from a search."""
+        value, outcome = self._answer(frame, answer), self.outcome(frame)
+        return self._paid(frame, self._average(frame, frame[self.loss].expected(value, outcome)))
 
     def oracle_risk(self, frame: Frame) -> Array:
         return frame.once("oracle_risk", lambda: self._average(frame, self._lowest(frame)))
@@ -217,7 +226,8 @@ class Choose(Task):
     def gaps(self, frame: Frame) -> list[Array]:
         """How much worse than the best each action is, for each member."""
         return frame.once(
-            "gaps", lambda: [difference(frame[loss], self._lowest(frame)) for loss in self.losses]
+            "gaps",
+            lambda: [within(difference(frame[loss], self._lowest(frame)), 0, np.inf) for loss in self.losses],
         )
 
     def _lowest(self, frame: Frame) -> Array:
@@ -247,14 +257,14 @@ class Choose(Task):
 
     def _weighted(self, frame: Frame, shares: Any) -> Array:
         terms = (share * gap for share, gap in zip(shares, self.gaps(frame), strict=True))
-        return self.over_members(frame, np.asarray(sum(terms)))
+        return self.over_members(frame, arraylike(sum(terms)))
 
     def features(self, frame: Frame, answer: Node, centre: Array) -> list[Array]:
         return self._with_cost(frame, list(frame[answer][1:]))
 
     def regret_from(self, frame: Frame, expected: list[Array], centre: Array) -> Array:
         shares = self._own(expected)
-        regret = self._weighted(frame, [np.maximum(difference(1, sum(shares)), 0), *shares])
+        regret = self._weighted(frame, [within(difference(1, sum(shares)), 0, 1), *shares])
         return self._paid_from(frame, regret, expected)
 
 

@@ -33,6 +33,13 @@ def weigh(weight: Any, value: Any) -> Array:
     return np.where(weight == 0, 0.0, product)
 
 
+def sum_last(value: Array, axes: int) -> Array:
+    """Over the last `axes` axes; einsum is several times quicker than sum along short ones."""
+    if isinstance(value, Enclosed):
+        return value.sum(tuple(range(-axes, 0)))
+    return np.einsum(value, [..., *range(axes)], [...])
+
+
 def distinct_rows(matrix: Array) -> tuple[Array, Array]:
     """(first, inverse) with matrix[first][inverse] == matrix, in order of first appearance."""
     if matrix.shape[1] == 0 or len(matrix) <= 1:

@@ -13,12 +13,15 @@ import numpy as np
 
 from sdtframe.numerics import thresholds
 from sdtframe.numerics.arrays import Array, numeric
+from sdtframe.numerics.enclosure import Enclosure, above, snapped
 
 TOLERANCE = 1e-12
 
 
 def snap(total: Array, operands: Sequence[Array]) -> Array:
     """`total`, with exact zeros where it is negligible beside the largest operand."""
+    if isinstance(total, Enclosure):
+        return snapped(total, operands, TOLERANCE)
     largest = max(max(operand.max(initial=0), -operand.min(initial=0)) for operand in operands)
     size = np.abs(total)
     if size.min(initial=np.inf) > TOLERANCE * largest and all(np.isfinite(x.sum()) for x in operands):
@@ -31,7 +34,11 @@ def signed_sum(terms: Sequence[Array], signs: Sequence[int]) -> Array:
     total = terms[0] if signs[0] > 0 else -terms[0]
     for term, sign in zip(terms[1:], signs[1:], strict=True):
         total = total + term if sign > 0 else total - term
-    if min(signs) > 0 and all(term.min(initial=0) >= 0 for term in terms):
+    if (
+        not isinstance(total, Enclosure)
+        and min(signs) > 0
+        and all(term.min(initial=0) >= 0 for term in terms)
+    ):
         return total
     return snap(total, terms)
 
@@ -54,6 +61,8 @@ def watch(a: Array, b: Array) -> None:
 def exceeds(a: Any, b: Any) -> Array:
     """a > b by more than rounding."""
     a, b = numeric(a), numeric(b)
+    if isinstance(a, Enclosure) or isinstance(b, Enclosure):
+        return above(a, b, TOLERANCE)
     watch(a, b)
     # Near a tie either operand gives the scale, so only the smaller array is shifted.
     if a.size <= b.size:
@@ -64,5 +73,7 @@ def exceeds(a: Any, b: Any) -> Array:
 def whole(value: Any) -> Array:
     """`value`, moved onto a whole number where only rounding separates them."""
     value = numeric(value)
+    if isinstance(value, Enclosure):
+        return value.nudged(TOLERANCE * value.magnitude, whole(value.low), whole(value.high))
     nearest = np.rint(value)
     return np.where(np.abs(value - nearest) <= TOLERANCE * np.abs(value), nearest, value)

@@ -9,7 +9,7 @@ import numpy as np
 
 from sdtframe.errors import SdtError
 from sdtframe.numerics import thresholds
-from sdtframe.numerics.arrays import Array, weigh
+from sdtframe.numerics.arrays import Array, arraylike, weigh
 from sdtframe.numerics.quadrature import normal_expectation
 from sdtframe.numerics.roots import first_reaching
 from sdtframe.numerics.rounding import TOLERANCE, difference, exceeds
@@ -159,7 +159,7 @@ class Certain(Distribution):
         self.value = value
 
     def expect(self, function: Callable[[Array], Any]) -> Array:
-        return np.asarray(function(self.value))
+        return arraylike(function(self.value))
 
     def var(self) -> Array:
         return np.zeros(())
@@ -222,7 +222,7 @@ class Mixture(Blend):
 
     def average(self, function: Callable[[Distribution], Any]) -> Array:
         terms = (weigh(self.weights[..., k], function(part)) for k, part in enumerate(self.parts))
-        return np.asarray(sum(terms))
+        return arraylike(sum(terms))
 
     def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         picked = (rng.random(shape)[..., None] >= self.weights.cumsum(-1)[..., :-1]).sum(-1)

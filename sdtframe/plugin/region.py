@@ -37,6 +37,13 @@ class Region:
         shifts = runs * (self.upper - np.asarray(self.lower)) * 3.0 ** -(1 + np.arange(32)[:, None] % 8)
         return self.project(point + np.vstack([shifts, -shifts]))
 
+    def margins(self, point: Any) -> list[Any]:
+        """Values that are at most 0 for every member, written for an Enclosure with the elements on its last axis.
+
+        Without them a maximum is bounded over the whole box, and is proved only if that is no higher.
+        """
+        return []
+
     def sample(self, rng: np.random.Generator, count: int) -> Array:
         """`count` members drawn from the default prior, which is uniform where that has a meaning."""
         raise SdtError(f"the state family '{type(self).__name__}' has no prior: it does not define sample()")

@@ -54,8 +54,13 @@ class Branches:
         padded[:, : known.shape[1]] = known
         return padded + self.required[key] * (padded == 0) if key in self.required else padded
 
-    def settle(self, margin: Any, holds: Array, fails: Array, tie: tuple[Any, Any]) -> tuple[Array, Array]:
-        """Where margin > tie holds and where it fails, once the assumptions are counted."""
+    def settle(
+        self, margin: Any, holds: Array, fails: Array, tie: tuple[Any, Any], ripe: Any = True
+    ) -> tuple[Array, Array]:
+        """Where margin > tie holds and where it fails, once the assumptions are counted.
+
+        Where it is not `ripe`, the margin says nothing yet.
+        """
         if self._place is None or margin.shape[:1] != self.empty.shape:
             return holds, fails
         key, self._met = (self._place, self._met), self._met + 1
@@ -65,7 +70,7 @@ class Branches:
             self.switches[key] = range(start, start + flat[1])
         assumed = self.outcome(key)
         assert assumed is not None
-        assumed, open_ = assumed.reshape(margin.shape), ~(holds | fails)
+        assumed, open_ = assumed.reshape(margin.shape), ~(holds | fails) & ripe
         self.empty |= ((holds & (assumed < 0)) | (fails & (assumed > 0))).reshape(flat).any(1)
         free = (open_ & (assumed == 0)).reshape(flat)
         for element in np.flatnonzero(free.any(0)):

@@ -86,7 +86,7 @@ def _power(x: Any, power: Any) -> Enclosure:
         return x * x if power.ndim == 0 and power == 2 else _fixed_power(x, power)
     result = np.exp(power * np.log(x))
     if (signed := ranges(x)[0] < 0).any():  # at a whole power a negative base has a value of either sign
-        size = np.exp(power * np.log(np.abs(x))).high
+        size = np.exp(power * np.log(power.variables.between(0.0, np.maximum(*map(np.abs, ranges(x)))))).high
         return select(signed, power.variables.between(-size, size, blame_of(x, power)), result)
     return result
 

@@ -16,8 +16,12 @@ from sdtframe.numerics.enclosure.taylor import BASE, ROUNDING, Taylor, apportion
 RULES: dict[str, Callable[..., Any]] = {}  # by the name of a NumPy or SciPy function
 
 
-class NoEnclosure(Exception):
-    """Something has no rule for enclosures. Its text says what."""
+class NoEnclosure(BaseException):
+    """Something has no rule for enclosures, so nothing is proved. It is no Exception, lest a plugin swallow it."""
+
+    def __init__(self, reason: str, span: Any = None) -> None:
+        super().__init__(reason)
+        self.span = span  # the place in the model
 
 
 def rule(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -101,6 +105,11 @@ class Enclosure(Enclosed, NDArrayOperatorsMixin):
 
     __array__ = __bool__ = __float__ = __int__ = item = _refuse
 
+    def __getattr__(self, name: str) -> NoReturn:
+        if not name.startswith("_") and hasattr(np.ndarray, name):
+            raise NoEnclosure(f"{name} has no rule for enclosures")
+        raise AttributeError(name)
+
     def __len__(self) -> int:
         return self.shape[0]
 
@@ -162,6 +171,12 @@ class Enclosure(Enclosed, NDArrayOperatorsMixin):
 
     def swapaxes(self, first: int, second: int) -> Enclosure:
         return self.rearranged(lambda own: own.swapaxes(first % self.ndim + 1, second % self.ndim + 1))
+
+    def nudged(self, distance: Array, low: Array, high: Array) -> Enclosure:
+        """What the rule on rounding may have moved by `distance`, and that now has this range."""
+        own, error = self.model, self.model.error.copy()
+        error[-1] += distance
+        return Enclosure(self.variables, Taylor(own.order, own.monomials, own.terms, error), low, high)
 
     @property
     def magnitude(self) -> Array:

@@ -40,11 +40,9 @@ def snapped(total: Enclosure, operands: Sequence[Any], tolerance: float) -> Encl
     near = (total.low <= most) & (total.high >= -most)
     if not near.any():
         return total
-    own, error = total.model, total.model.error.copy()
-    error[-1] += near * np.minimum(most, total.magnitude)
     low = np.where((total.low >= -least) & (total.low <= most), 0, total.low)
     high = np.where((total.high <= least) & (total.high >= -most), 0, total.high)
-    return Enclosure(total.variables, Taylor(own.order, own.monomials, own.terms, error), low, high)
+    return total.nudged(np.where(near, np.minimum(most, total.magnitude), 0), low, high)
 
 
 def certain(condition: Any) -> tuple[Array, Array]:
@@ -121,7 +119,14 @@ def _negate(a: Any) -> Any:
 
 @rule("floor")
 def _floor(a: Enclosure) -> Enclosure:
+    """A search branches on whether the result is even, which settles it where it can take two values."""
     low, high = np.floor(a.low), np.floor(a.high)
+    is_even, pair = high % 2 == 0, high == low + 1
+    margin = (a - np.where(pair, high, 0)) * np.where(is_even, 1.0, -1.0)
+    even, odd = (low == high) & is_even, (low == high) & ~is_even
+    even, odd = a.variables.branches.settle(margin, even, odd, (0.0, 0.0), pair)
+    upper, lower = pair & np.where(is_even, even, odd), pair & np.where(is_even, odd, even)
+    low, high = np.where(upper, high, low), np.where(lower, low, high)
     return a.variables.between(low, high, a.model.spread)
 
 

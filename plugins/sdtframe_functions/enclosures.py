@@ -1,0 +1,41 @@
+"""What each function can be when its arguments are ranges."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import sdtframe
+
+from . import scalars, vectors
+
+# These are written in operations that enclosures have.
+for _function, _ in scalars.FUNCTIONS.values():
+    if _function is not scalars.comb:
+        sdtframe.declare(_function, enclosure=_function)
+for _function in (vectors.length, vectors.prod, vectors.diff, vectors.reverse, vectors.concat, vectors.outer):
+    sdtframe.declare(_function, enclosure=_function)
+for _function in (vectors.diag, vectors.transpose):
+    sdtframe.declare(_function, enclosure=_function)
+
+sdtframe.declare(vectors.repeat, enclosure=lambda x, count: x[..., None] * np.ones(count))
+sdtframe.declare(vectors.dot, enclosure=lambda a, b: (a * b).sum(-1))
+sdtframe.declare(vectors.cumsum, enclosure=lambda v: np.cumsum(v, -1))
+sdtframe.declare(vectors.trace, enclosure=lambda m: (m * np.eye(*m.shape[-2:])).sum((-2, -1)))
+
+
+@sdtframe.encloses(vectors.norm)
+def _norm(v: Any, order: Any = 2) -> Any:
+    if order == np.inf:
+        return np.abs(v).max(-1)
+    if not order > 0:
+        raise sdtframe.NoEnclosure("a norm of this order has no rule for ranges of states")
+    return (v * v if order == 2 else np.abs(v) ** order).sum(-1) ** (1 / order)
+
+
+@sdtframe.encloses(vectors.softmax)
+def _softmax(v: Any) -> Any:
+    """1 / Σ exp(v_j − v_i), in which no element cancels against itself."""
+    gaps = (v[..., None, :] - v[..., None]) * (1 - np.eye(v.shape[-1]))
+    return 1 / np.exp(gaps).sum(-1)

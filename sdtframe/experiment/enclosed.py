@@ -1,0 +1,34 @@
+"""The probabilities of a finite sample over boxes of states."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from sdtframe.experiment.finite import Cells, Factor
+from sdtframe.graph.boxes import Boxes
+from sdtframe.graph.frame import Frame
+from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.enclosure import Enclosure, stack, within
+
+
+def atom_chances(factor: Factor, boxes: Boxes) -> Enclosure:
+    """box × atom."""
+    if factor.successes is None:
+        chances: Any = factor.atoms.probabilities(boxes)  # type: ignore[arg-type]
+    else:
+        chance = boxes.enclose(Frame(boxes)[factor.successes.args[0]].trials()[1])
+        chances = stack([1 - chance, chance], -1)
+    return within(boxes.variables.enclose(chances).spanning((len(boxes), len(factor.atoms))), 0, 1)
+
+
+def cell_chances(cells: Cells, chances: Enclosure, picked: Array) -> Enclosure:
+    """cell × box, for the `picked` cells: cell × box, or cell × 1 if all boxes have the same."""
+    if cells.counts.ndim == 1:
+        return chances.swapaxes(0, 1)[cells.counts[picked[:, 0]]]
+    logs, counts = np.log(chances), cells.counts[picked]
+    total = sum(
+        (logs[:, atom] * counts[..., atom] for atom in range(counts.shape[-1])), cells.log_coefficient[picked]
+    )
+    return np.exp(within(total, -np.inf, 0))  # type: ignore[return-value]

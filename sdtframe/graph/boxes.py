@@ -1,0 +1,74 @@
+"""Boxes of states, which a Frame takes in place of states. It then runs each operation's enclosure rule."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from sdtframe.graph.frame import Frame
+from sdtframe.graph.node import Node
+from sdtframe.numerics.arrays import Array, Enclosed
+from sdtframe.numerics.enclosure import NoEnclosure, Variables, stack
+from sdtframe.plugin.operation import rules_of
+
+
+def is_enclosed(value: Any) -> bool:
+    if isinstance(value, tuple):  # the shares of actions
+        return any(map(is_enclosed, value))
+    return isinstance(value, Enclosed) or isinstance(getattr(value, "values", None), Enclosed)
+
+
+def place_of(node: Node, name: Hashable = None) -> Hashable:
+    """The name of the comparisons in a node, if a search may branch on them: they must be of the state alone."""
+    return (name or node.key) if node.roles == {"state"} and not node.draws else None
+
+
+class Boxes(Enclosed):
+    """`low` and `high` run box × coordinate. Only the coordinates in `free` vary: they are the first variables."""
+
+    def __init__(self, variables: Variables, free: Sequence[int], low: Array, high: Array) -> None:
+        self.variables, self.free, self.low, self.high = variables, list(free), low, high
+        self.shape = low.shape
+
+    def __len__(self) -> int:
+        return len(self.low)
+
+    def __getitem__(self, index: Any) -> Array:
+        """Of the middles, for messages."""
+        return (self.low / 2 + self.high / 2)[index]
+
+    def part(self, rows: Array) -> Boxes:
+        variables = dataclasses.replace(self.variables, branches=self.variables.branches.of(rows))
+        return Boxes(variables, self.free, self.low[rows], self.high[rows])
+
+    def take(self, columns: Sequence[int], axis: int) -> Any:
+        own = [
+            self.variables.variable(self.free.index(k), self.low[:, k], self.high[:, k])
+            if k in self.free
+            else self.low[:, k]
+            for k in columns
+        ]
+        return own[0][:, None] if len(own) == 1 else stack(own, axis)
+
+    def compute(self, frame: Frame, node: Node) -> Any:
+        rule = rules_of(node.op).enclosure
+        # A loss meets its enclosed arguments later; for all else, plain arguments make a plain value.
+        if node.kind != "loss" and not any(is_enclosed(frame[part]) for part in node.parts):
+            return node.op(frame, node)
+        try:
+            if rule is None:
+                raise NoEnclosure("this has no rule for ranges of states")
+            with self.variables.branches.at(place_of(node)):
+                return rule(frame, node)
+        except NoEnclosure as error:
+            error.span = error.span or node.span
+            raise
+
+    def enclose(self, value: Any) -> Any:
+        """One enclosure a box, from a value that is laid out (state, member)."""
+        return self.variables.enclose(value).spanning(np.broadcast_shapes(np.shape(value), (len(self), 1)))[
+            ..., 0
+        ]

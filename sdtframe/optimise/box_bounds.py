@@ -1,0 +1,166 @@
+"""From a Taylor model on a box: how high the function can be there, where, and how much of the box can go.
+
+For multipliers λ ≥ 0, the function is at most itself plus Σ λ × limit wherever the limits are at least 0. With
+the right λ that sum is level along a constraint that binds, so the bound errs by the square of the box's width.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.enclosure import Enclosure
+from sdtframe.numerics.enclosure.taylor import Taylor, exponents
+
+_SWEEPS = 6
+
+
+def _stacked(limits: Sequence[tuple[Enclosure, Array]], like: Taylor) -> Taylor:
+    """limit × box, with 0 ≥ 0 where one does not bind. Each box has its own first."""
+    limit = np.concatenate([own for own, _ in limits], 1).model
+    binds = np.concatenate([mask for _, mask in limits], 1) & np.isfinite(limit.slack)
+    order = np.argsort(~binds, 1, kind="stable")[:, : max(1, binds.sum(1).max())]
+    rows = np.arange(len(binds))[:, None]
+    return limit.rearranged(lambda own: np.where(binds, own, 0)[:, rows, order].swapaxes(1, 2))
+
+
+class _Quadratic:
+    """A model as constant + slope·t + tᵀ bend t, and at most `rest` more. Arrays end in the model's own axes."""
+
+    def __init__(self, model: Taylor, count: int) -> None:
+        powers = exponents(model.monomials, model.count)[:, :count]
+        degree, terms = powers.sum(1), model.terms
+        self.constant = terms[0]
+        self.slope, self.bend = np.zeros((count, *model.shape)), np.zeros((count, count, *model.shape))
+        for term, own, total in zip(terms, powers, degree, strict=True):
+            if total == 1:
+                self.slope[own.argmax()] = term
+            elif total == 2:
+                first, second = np.repeat(np.arange(count), own)
+                self.bend[first, second] = self.bend[second, first] = term if first == second else term / 2
+        higher, even = degree > 2, ~(powers % 2).any(1)
+        self.rest = (
+            np.maximum(terms[higher & even], 0).sum(0) + np.abs(terms[higher & ~even]).sum(0) + model.slack
+        )
+
+
+def _multipliers(slope: Array, limits: Taylor, count: int) -> Array:
+    """limit × box. They make the bound on the linear parts low: that is convex, and kinks where a slope is 0."""
+    linear = _Quadratic(limits, count)
+    price = linear.constant + limits.reach - limits.by_degree[1:2].sum(0)
+    price = np.maximum(price - limits.by_degree[2:].sum(0) / 2, -np.abs(linear.slope).sum(0))
+    weights, boxes = np.zeros(limits.shape), np.arange(limits.shape[1])
+    if len(weights) > 1:  # least squares, reweighted towards the slopes that can be made 0
+        normals, scale = linear.slope.transpose(2, 0, 1), np.abs(slope).max(0)[:, None] + 1e-300
+        size = np.abs(normals).max(1) + 1e-300
+        normals, target, usable = normals / size[:, None], slope.T / scale, size > 1e-290
+        trust = np.ones(target.shape)
+        for _ in range(_SWEEPS):
+            weighted = (normals * usable[:, None] * trust[..., None]).swapaxes(1, 2)
+            gram = weighted @ (normals * usable[:, None]) + 1e-9 * np.eye(len(weights))
+            found = -np.linalg.solve(
+                gram, weighted @ target[..., None] + (usable * price.T / size)[..., None] / 4
+            )[..., 0]
+            usable &= found > 0
+            trust = 1 / (np.abs(target + (normals @ (found * usable)[..., None])[..., 0]) + 1e-4)
+        weights = np.nan_to_num(found * usable * scale / size, posinf=0).T
+    for k in [*range(len(weights))] * min(2, len(weights)):
+        own = linear.slope[:, k]
+        others = slope + (linear.slope * weights).sum(1) - own * weights[k]
+        tried = np.vstack([0 * own[:1], np.nan_to_num(np.maximum(-others / own, 0), posinf=0)])
+        bounds = np.abs(others + tried[:, None] * own).sum(1) + tried * price[k]
+        weights[k] = tried[np.nan_to_num(bounds, nan=np.inf).argmin(0), boxes]
+    return weights
+
+
+class BoxBounds:
+    """`upper` bounds the function on each box, `peak` (variable × box) is where its polynomial is about highest."""
+
+    def __init__(self, value: Enclosure, limits: Sequence[tuple[Enclosure, Array]], count: int) -> None:
+        model, self.count = value.model, count
+        self.limits = _stacked(limits, model) if limits else None
+        self.own = _Quadratic(model, count)
+        self.upper = np.minimum(value.high, self._separable(self.own)[0])
+        self.model, self.quadratic = model, self.own
+        if self.limits is not None and count:
+            added = self.limits.scaled(_multipliers(self.own.slope, self.limits, count))
+            self.model = model.plus(added.rearranged(lambda own: own.sum(1)))
+            self.quadratic = _Quadratic(self.model, count)
+        self.rough, self.gains, self.peak = self._separable(self.quadratic)
+        self.upper = np.fmin(self.upper, self.rough)
+
+    @staticmethod
+    def _separable(own: _Quadratic) -> tuple[Array, Array, Array]:
+        """The bound that treats each variable apart, each one's part in it, and where that is reached."""
+        square = np.einsum("ii...->i...", own.bend)
+        peak = np.where(np.abs(own.slope) < -2 * square, own.slope / (-2 * square), np.sign(own.slope))
+        peak = np.where((peak == 0) & (square > 0), 1, peak)
+        gains = (own.slope + square * peak) * peak
+        crossed = np.abs(own.bend).sum((0, 1)) - np.abs(square).sum(0)
+        return own.constant + gains.sum(0) + crossed + own.rest, gains, peak
+
+    def sharpen(self, rows: Array) -> None:
+        """Climbs the quadratic to a point, and bounds it by its tangent there plus its upward curvature."""
+        if self.count < 2 or not len(rows):
+            return
+        own = self.quadratic
+        slope, bend, peak = own.slope[:, rows], own.bend[:, :, rows], self.peak[:, rows]
+        for k in [*range(self.count)] * _SWEEPS:
+            square = bend[k, k]
+            rise = slope[k] + 2 * ((bend[k] * peak).sum(0) - square * peak[k])
+            peak[k] = np.where(np.abs(rise) < -2 * square, rise / (-2 * square), np.sign(rise))
+        bent = (bend * peak).sum(1)
+        tangent = slope + 2 * bent
+        upward = np.maximum(np.linalg.eigvalsh(bend.transpose(2, 0, 1))[:, -1], 0)
+        rise = [tangent * step + upward * step**2 for step in (1 - peak, -1 - peak)]
+        top = (
+            own.constant[rows]
+            + ((slope + bent) * peak + np.maximum(np.maximum(*rise), 0)).sum(0)
+            + own.rest[rows]
+        )
+        self.upper[rows], self.peak[:, rows] = np.fmin(self.upper[rows], top), peak
+
+    def feasible_peak(self) -> Array:
+        """`peak`, moved to just inside the limits by their quadratic parts."""
+        peak = self.peak.copy()
+        if self.limits is None:
+            return peak
+        own = _Quadratic(self.limits, self.count)
+        for k in [*range(self.limits.shape[0])] * 3:
+            slope = own.slope[:, k] + (own.bend[:, :, k] * peak).sum(1)
+            short = np.maximum(2 * own.rest[k] - own.constant[k] - (slope * peak).sum(0), 0)
+            way = slope * (np.abs(peak + 1e-9 * np.sign(slope)) <= 1)
+            peak = np.clip(peak + np.nan_to_num(short * way / (way * way).sum(0), posinf=0, neginf=0), -1, 1)
+        return peak
+
+    def assured(self, point: Array) -> Array:
+        """About the least that the function is at a point of each box."""
+        own = self.own
+        return own.constant + ((own.slope + (own.bend * point).sum(1)) * point).sum(0) - own.rest
+
+    def kept(self, threshold: Array) -> tuple[Array, Array]:
+        """variable × box: the stretch of [−1, 1] outside which the function is below `threshold`, or a limit fails."""
+        own = self.quadratic
+        square = np.einsum("ii...->i...", own.bend)
+        slopes, needs = [own.slope], [self.gains - (self.rough - threshold) - np.maximum(square, 0)]
+        if self.limits is not None:
+            linear = _Quadratic(self.limits, self.count)
+            slopes += list(linear.slope.swapaxes(0, 1))
+            needs += list((np.abs(linear.slope) - linear.constant - self.limits.reach).swapaxes(0, 1))
+        slope, need = np.array(slopes), np.array(needs)
+        edge = np.nan_to_num(need / slope, nan=0, posinf=2, neginf=-2)
+        usable = np.isfinite(need)
+        low = np.where(usable & (slope > 0), edge - 1e-12, -1).max(0, initial=-1)
+        return low, np.where(usable & (slope < 0), edge + 1e-12, 1).min(0, initial=1)
+
+    def blame(self, excess: Array) -> Array:
+        """variable × box: how much of the bound's `excess` a cut across each variable could remove."""
+        own = self.quadratic
+        linear = np.abs(own.slope)
+        blame = np.maximum(self.model.spread[: self.count] - 0.95 * linear, 0.05 * linear)
+        if self.limits is not None:  # a limit that its plane describes badly
+            curved = self.limits.spread[: self.count] - np.abs(_Quadratic(self.limits, self.count).slope)
+            blame = blame + np.nan_to_num(curved / self.limits.reach).sum(1) * excess / 2
+        return blame

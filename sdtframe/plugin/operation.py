@@ -1,0 +1,48 @@
+"""What is known of an operator, function, loss or distribution besides its value. The undeclared is unknown."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from sdtframe.numerics.enclosure import from_derivative
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Operation:
+    """The rules of one operation. Each takes the operation's own arguments."""
+
+    # What the result can be when the arguments are Enclosures. The comparisons that it makes are its breakpoints.
+    enclosure: Callable[..., Any] | None = None
+    # Of a function of one number, written for Enclosures. It stands in for the enclosure.
+    derivative: Callable[[Any], Any] | None = None
+
+
+_DECLARED: dict[Any, Operation] = {}
+
+
+def declare(operation: Any, **rules: Any) -> None:
+    """Records rules for a function or a class. A subclass inherits none, since it may break them."""
+    known = replace(rules_of(operation), **rules)
+    if known.enclosure is None and known.derivative is not None:
+        known = replace(known, enclosure=functools.partial(from_derivative, operation, known.derivative))
+    _DECLARED[operation] = known
+
+
+def rules_of(operation: Any) -> Operation:
+    return _DECLARED.get(operation, Operation()) if operation.__hash__ else Operation()
+
+
+def encloses(*operations: Any) -> Callable[[T], T]:
+    """A decorator that declares a function or a class to be the enclosure of `operations`."""
+
+    def register(rule: T) -> T:
+        for operation in operations:
+            declare(operation, enclosure=rule)
+        return rule
+
+    return register

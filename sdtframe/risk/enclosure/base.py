@@ -1,0 +1,66 @@
+"""What every enclosure of a risk has in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import sdtframe.graph.enclosures  # noqa: F401  (declares the rules)
+from sdtframe.graph.boxes import Boxes
+from sdtframe.graph.frame import Frame
+from sdtframe.graph.node import Node, leaves_of, walk
+from sdtframe.model.tasks import Integrand
+from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.enclosure import Enclosure
+
+
+def largest_parts(nodes: Iterable[Node], wanted: Callable[[Node], Any]) -> Iterator[Node]:
+    """The numbers and actions within `nodes` that are `wanted`, and are no part of another such."""
+    seen: set[Node] = set()
+    pending = list(nodes)
+    while pending:
+        if (node := pending.pop()) not in seen:
+            seen.add(node)
+            if node.kind in ("number", "action") and wanted(node):
+                yield node
+                pending += filter(None, [node.present])
+            else:
+                pending += node.parts
+
+
+class EnclosedRisk:
+    """One integrand's expectation over boxes. Its `work` counts numbers computed, and so needs no clock."""
+
+    integrals = 0  # variables that it needs after those of the state
+    setup = 0.0  # the work that is still to do before the first box
+
+    def __init__(self, integrand: Integrand) -> None:
+        self.integrand, self.task = integrand, integrand.task
+        roots = [integrand.answer, *self.task.inputs]
+        self.steps = 3 + sum(not node.roles <= {"visible", "hidden"} for node in walk(roots))
+        self._of_state = list(largest_parts(roots, lambda node: node.roles == {"state"} and not node.draws))
+        self._benchmark_reads_sample = bool(leaves_of(self.task.inputs, "visible", "hidden"))
+        self.work = 0.0
+
+    def work_per_box(self, terms: int) -> float:
+        """A first guess, for polynomials of so many terms."""
+        return self.steps * terms
+
+    def __call__(self, boxes: Boxes, measure: str, accuracy: Array) -> Enclosure:
+        """Regret or risk in each box. An integral may stop once its own error is below `accuracy`."""
+        raise NotImplementedError
+
+    def entered(self, frame: Frame, measure: str) -> Frame:
+        """The frame, with all that is of the state alone evaluated: its comparisons are ones to branch on."""
+        frame = self.task.enter(frame)
+        for node in self._of_state:
+            frame[node]
+        if not self._benchmark_reads_sample:
+            with frame.points.variables.branches.at("benchmark"):
+                self.task.oracle_risk(frame)
+        return frame
+
+    def loss(self, frame: Frame, measure: str) -> Enclosure:
+        """(samples…, box), in a frame that has been entered."""
+        boxes: Boxes = frame.points
+        return boxes.enclose(getattr(self.task, measure)(frame, self.integrand.answer))

@@ -1,0 +1,205 @@
+"""Where the sample holds one or two continuous numbers: an integral with a true bound on its error.
+
+Their range is cut into cells. On each, density × loss is enclosed as a polynomial in the state and the draws
+together, and the draws are integrated out. Cells that are to blame for much of the error are cut again, so
+they close in on every jump, kink and pole.
+
+There are two ways to lay the cells. In normal scores, a loss that moves with the draws stays put, and wide
+boxes are no trouble. In the draws' own values, a threshold of the rule stays put.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sdtframe.graph import enumeration
+from sdtframe.graph.boxes import Boxes
+from sdtframe.graph.distributions import kind_of
+from sdtframe.graph.enclosures import enclosed_distribution
+from sdtframe.graph.frame import Frame, widen
+from sdtframe.graph.node import Node, draws_of
+from sdtframe.model.tasks import Integrand
+from sdtframe.numerics.arrays import Array, chunks, product
+from sdtframe.numerics.enclosure import Enclosure, NoEnclosure, ranges, stack, within
+from sdtframe.numerics.enclosure.taylor import either, times
+from sdtframe.risk.enclosure.base import EnclosedRisk
+
+# The first cells, in normal scores. Beyond 37 lies a probability of 1e-299, which a proof leaves out.
+_HALF = np.array([0.6, 1.2, 1.8, 2.4, 3, 3.7, 4.5, 5.5, 7, 10, 16, 26, 37])
+_EDGES = np.concatenate([-_HALF[::-1], [0], _HALF])
+_SHARE = 1 / 32  # of the accuracy, for one cell
+_MOST_PASSES, _MOST_CELLS = 24, 2**13  # of one box
+_NUMBERS_AT_ONCE = 2**18
+
+
+@dataclass
+class _Cells:
+    box: Array  # ascending
+    low: Array  # cell × draw
+    high: Array
+    most: Array  # that its probability can be
+
+    def __getitem__(self, rows: Any) -> _Cells:
+        return _Cells(self.box[rows], self.low[rows], self.high[rows], self.most[rows])
+
+    def cut(self, axis: Array, parts: int) -> _Cells:
+        own = self[np.repeat(np.arange(len(self.box)), parts)]
+        rows, axis, part = (
+            np.arange(len(own.box)),
+            np.repeat(axis, parts),
+            np.tile(np.arange(parts), len(axis)),
+        )
+        low, high = own.low[rows, axis], own.high[rows, axis]
+        for end, k in ((own.low, part), (own.high, part + 1)):
+            end[rows, axis] = np.where(k == parts, high, low + (high - low) * (k / parts))
+        return own
+
+
+class IntegratedRisk(EnclosedRisk):
+    def __init__(self, integrand: Integrand) -> None:
+        super().__init__(integrand)
+        self.draws = draws_of(integrand.variables)
+        self.continuous = [draw for draw in self.draws if not enumeration.is_discrete(draw)]
+        self.integrals = int(enumeration.integrals(self.draws))
+        self.by_score = True  # is worth trying on narrow boxes; and likewise:
+        self.by_value = not any(draw.args[0].draws or kind_of(draw).multivariate for draw in self.continuous)
+
+    def work_per_box(self, terms: int) -> float:
+        return 3 * (self.steps + 6) * terms * len(_EDGES) ** self.integrals
+
+    def __call__(self, boxes: Boxes, measure: str, accuracy: Array) -> Enclosure:
+        from scipy.special import ndtr
+
+        frame, everyone = self.entered(Frame(boxes), measure), np.arange(len(boxes))
+        scores = np.broadcast_to(_EDGES[:, None, None], (len(_EDGES), len(boxes), self.integrals))
+        if not self.by_value:
+            return self._integral(boxes, measure, accuracy, _grid(scores, 1.0, everyone), False)
+        low, high = self._quantiles(frame)
+        # In values, the cells of a box must span the draws of all its states.
+        middle = len(_HALF)
+        narrow = (high[middle] - low[middle] < low[middle + 3] - high[middle - 3]).all(-1)
+        passes = np.where(narrow & (not self.by_score), 1, _MOST_PASSES)
+        total = self._integral(boxes, measure, accuracy, _grid(scores, 1.0, everyone), False, passes)
+        if not (rows := np.flatnonzero(narrow & (total.model.slack > 2 * accuracy))).size:
+            return total
+        values = np.where(scores < 0, low, np.where(scores > 0, high, low / 2 + high / 2))
+        tails = ndtr(-np.minimum(np.abs(_EDGES[:-1]), np.abs(_EDGES[1:])))
+        try:
+            cells = _grid(
+                values[:, rows], np.where(tails < 0.5, tails, 1)[:, None, None], np.arange(len(rows))
+            )
+            other = self._integral(boxes.part(rows), measure, accuracy[rows], cells, True)
+        except NoEnclosure:  # of a density
+            self.by_value = False
+            return total
+        ratio = np.median(other.model.slack / total.model.slack[rows])
+        self.by_score, self.by_value = self.by_score and not ratio < 0.05, not (self.by_score and ratio > 20)
+        place = np.maximum(np.searchsorted(rows, everyone, "right") - 1, 0)
+        other, has = other[place], rows[place] == everyone
+        model = either(has & (other.model.slack < total.model.slack), other.model, total.model)
+        low, high = np.where(has, other.low, -np.inf), np.where(has, other.high, np.inf)
+        return within(Enclosure(boxes.variables, model, total.low, total.high), low, high)
+
+    def _quantiles(self, frame: Frame) -> tuple[Array, Array]:
+        """edge × box × draw: the least and the most that the value at each score can be."""
+        ends = []
+        for draw in self.continuous:
+            scores = _EDGES.reshape(-1, 1, 1, *(1,) * draw.core)
+            own = np.array(ranges(enclosed_distribution(frame, draw.args[0]).from_score(scores)))
+            shape = (2, len(_EDGES), len(frame.points), 1, *draw.full_shape)
+            ends.append(np.broadcast_to(own, shape).reshape(*shape[:3], -1))
+        low, high = np.concatenate(ends, -1)
+        return low, high
+
+    def _integral(
+        self,
+        boxes: Boxes,
+        measure: str,
+        accuracy: Array,
+        cells: _Cells,
+        by_value: bool,
+        passes: Any = _MOST_PASSES,
+    ) -> Enclosure:
+        own = slice(boxes.variables.count - self.integrals, -1)
+        passes, kept, owners = np.broadcast_to(passes, len(boxes)), [], []
+        for done in range(1, _MOST_PASSES + 1):
+            parts = chunks(len(cells.box), _NUMBERS_AT_ONCE / boxes.variables.terms)
+            found: Any = np.concatenate([self._on(boxes, measure, cells[part], by_value) for part in parts])
+            self.work += len(cells.box) * (self.steps + 6) * boxes.variables.terms
+            blame, of_state = found.model.error[own], found.model.error[: own.start].sum(0)
+            error = blame.sum(0)
+            open_ = (error > _SHARE * accuracy[cells.box]) & ((error > of_state / 2) | np.isinf(error))
+            open_ &= (done < passes[cells.box]) & (np.bincount(cells.box, open_, len(boxes)) < _MOST_CELLS)[
+                cells.box
+            ]
+            if not np.isfinite(error.sum()):  # an unbounded loss is worth pursuing only in a few cells
+                open_ &= (np.bincount(cells.box, np.isinf(error), len(boxes)) < 4)[cells.box]
+            kept.append(found[~open_])
+            owners.append(cells.box[~open_])
+            if not open_.any():
+                break
+            cells = cells[open_].cut(blame[:, open_].argmax(0), int(np.clip(1500 / open_.sum(), 3, 32)))
+        box = np.concatenate(owners)
+        order = np.argsort(box, kind="stable")
+        starts = np.searchsorted(box[order], np.arange(len(boxes)))
+        total = np.concatenate(kept)[order].summed(lambda array: np.add.reduceat(array, starts, 1))
+        return Enclosure(boxes.variables, total.model, total.low, total.high)
+
+    def _on(self, boxes: Boxes, measure: str, cells: _Cells, by_value: bool) -> Enclosure:
+        """The integral over each cell."""
+        part = boxes.part(cells.box)
+        indices = range(part.variables.count - self.integrals, part.variables.count)
+        runs = [part.variables.variable(k, cells.low[:, j], cells.high[:, j]) for j, k in enumerate(indices)]
+        frame = self.entered(Frame(part), measure)
+        loss = part.enclose(self._over(frame, self.draws, runs, by_value, measure))
+        if by_value:
+            weight: Any = 1.0
+            for draw, value in zip(self.continuous, _values(self.continuous, runs), strict=True):
+                density = enclosed_distribution(frame, draw.args[0]).density(value)
+                weight = widen(density, draw.full_shape).prod(tuple(range(-draw.core, 0)))[..., 0] * weight
+        else:
+            weight = np.exp(-0.5 * sum(run * run for run in runs)) / (2 * math.pi) ** (len(runs) / 2)
+        both = loss * (weight * (cells.high - cells.low).prod(1))
+        low = np.maximum(both.low, times(cells.most, np.minimum(loss.low, 0)))
+        high = np.minimum(both.high, times(cells.most, np.maximum(loss.high, 0)))
+        return part.variables.tightest(both.model.averaged(indices), low, high, lambda: both.model.spread)
+
+    def _over(
+        self, frame: Frame, draws: Sequence[Node], runs: list[Enclosure], by_value: bool, measure: str
+    ) -> Any:
+        if not draws:
+            return getattr(self.task, measure)(frame, self.integrand.answer)
+        draw, *rest = draws
+        if enumeration.is_discrete(draw):
+            return enumeration.enclosed_sum(
+                frame, [draw], lambda own: self._over(own, rest, runs, by_value, measure)
+            )
+        (value,) = _values([draw], runs)
+        if not by_value:
+            value = enclosed_distribution(frame, draw.args[0]).from_score(value)
+        return self._over(
+            frame.child({draw: value}), rest, runs[math.prod(draw.full_shape) :], by_value, measure
+        )
+
+
+def _values(draws: Sequence[Node], runs: list[Enclosure]) -> list[Any]:
+    """The variables of integration, laid out like the draws."""
+    edges = np.cumsum([0, *(math.prod(draw.full_shape) for draw in draws)])
+    return [
+        stack(runs[start:stop], -1).reshape(-1, 1, *draw.full_shape)
+        for draw, start, stop in zip(draws, edges, edges[1:], strict=False)
+    ]
+
+
+def _grid(edges: Array, most: Any, boxes: Array) -> _Cells:
+    """From edge × box × draw, and the most probability of each stretch between edges."""
+    count = edges.shape[2]
+    places = product([np.arange(len(edges) - 1)] * count).astype(int)
+    index = (np.tile(places, (len(boxes), 1)), np.repeat(boxes, len(places))[:, None], np.arange(count))
+    chance = np.broadcast_to(most, edges[1:].shape)[index].prod(1)
+    return _Cells(index[1][:, 0], edges[:-1][index], edges[1:][index], chance)

@@ -1,0 +1,170 @@
+"""Where the loss on each finite sample moves with the state: Σ probability × loss, each enclosed."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sdtframe.experiment.enclosed import atom_chances, cell_chances
+from sdtframe.experiment.finite import Cells, count_reach
+from sdtframe.experiment.joint import cell_frame
+from sdtframe.graph.boxes import Boxes
+from sdtframe.graph.frame import Frame
+from sdtframe.graph.node import Node
+from sdtframe.model.tasks import Integrand
+from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.caching import cached_property
+from sdtframe.numerics.enclosure import Enclosure, within
+from sdtframe.risk.counts import cost
+from sdtframe.risk.counts.engine import CountsEngine
+from sdtframe.risk.enclosure.base import EnclosedRisk, largest_parts
+from sdtframe.risk.enclosure.tabulated import WORK_PER_SECOND
+
+_NUMBERS_AT_ONCE = 2**18
+_MOST_CELLS = 2**24
+_WINDOWED_ROWS = 80  # with fewer, a window would hold most counts anyway
+
+
+def _each(value: Any, change: Callable[[Array], Any]) -> Any:
+    return tuple(map(change, value)) if isinstance(value, tuple) else change(value)
+
+
+class SamplewiseRisk(EnclosedRisk):
+    """A long binomial is summed over a window; what lies outside adds at most its chance times the worst loss.
+
+    With a `level`, it bounds that quantile of the loss in place of its mean.
+    """
+
+    def __init__(self, integrand: Integrand, engine: CountsEngine, level: float | None) -> None:
+        super().__init__(integrand)
+        self.engine, self.factors, self.level = engine, engine.factors, level
+        roots = [integrand.answer, *self.task.inputs]
+        self.of_sample = list(
+            largest_parts(roots, lambda n: n.roles - {"new"} and n.roles <= {"visible", "hidden", "new"})
+        )
+        by_rows = any(node.rows for node in self.of_sample)
+        self.windowed = [len(f.atoms) == 2 and f.rows > _WINDOWED_ROWS and not by_rows for f in self.factors]
+        too_many = engine.log_cells > math.log(_MOST_CELLS)
+        self.setup = (
+            math.inf if too_many else cost.table_seconds(self.factors, integrand)[1] * WORK_PER_SECOND
+        )
+
+    def work_per_box(self, terms: int) -> float:
+        logs = (
+            f.log_window if own else f.log_cells for f, own in zip(self.factors, self.windowed, strict=True)
+        )
+        return terms * (self.steps + 4) * math.exp(sum(logs)) * math.prod(self.integrand.feature_shape)
+
+    @cached_property
+    def _table(self) -> tuple[list[Cells], Frame, dict[Node, Any]]:
+        """Every sample, in the order of its counts, and the values on them that no state moves."""
+        cells = [lattice.every() for lattice in self.engine.lattices]
+        cells = [
+            Cells(c.counts[c.counts[:, 0].argsort()]) if own else c
+            for c, own in zip(cells, self.windowed, strict=True)
+        ]
+        frame = self.task.enter(cell_frame(self.factors, cells))
+        return cells, frame, {node: frame[node] for node in self.of_sample}
+
+    def __call__(self, boxes: Boxes, measure: str, accuracy: Array) -> Enclosure:
+        (cells, _, values), frame = self._table, self.entered(Frame(boxes), measure)
+        chances = [atom_chances(factor, boxes) for factor in self.factors]
+        first, count = (
+            np.zeros((len(cells), len(boxes)), int),
+            np.outer(list(map(len, cells)), np.ones(len(boxes), int)),
+        )
+        left_out = np.zeros(len(boxes))
+        if any(self.windowed):
+            worst = self.loss(
+                frame.child({n: self._any(n, v, boxes) for n, v in values.items()}), measure
+            ).magnitude
+            cutoff = (
+                np.log(np.maximum(100 * worst / accuracy, 100))
+                if self.level is None
+                else np.full(len(boxes), 40)
+            )
+            for k in np.flatnonzero(self.windowed):
+                rows, low, high = self.factors[k].rows, chances[k].low[:, 0], chances[k].high[:, 0]
+                reach = np.nan_to_num(count_reach(rows, np.clip(0.5, low, high), cutoff), nan=np.inf)
+                first[k], last = np.clip(
+                    [np.floor(rows * low - reach), np.ceil(rows * high + reach)], 0, rows
+                )
+                count[k] = last - first[k] + 1
+                left_out += np.where(count[k] <= rows, 2 * np.exp(-cutoff) * worst, 0)
+        size, parts = count.prod(0).astype(int), []
+        order, start = np.argsort(size, kind="stable"), 0
+        while start < len(order):  # windows of about one size go together
+            room = _NUMBERS_AT_ONCE / boxes.variables.terms
+            fits = size[order[start:]] * np.arange(1, len(order) - start + 1) <= room
+            rows = order[start : start + max(1, int(fits.sum()))]
+            windows = [
+                np.minimum(first[k, rows], len(own) - width) + np.arange(width)[:, None]
+                if self.windowed[k]
+                else np.arange(len(own))[:, None]
+                for k, (own, width) in enumerate(zip(cells, count[:, rows].max(1, initial=0), strict=True))
+            ]
+            parts.append(self._summed(boxes.part(rows), measure, windows, [own[rows] for own in chances]))
+            self.work += len(rows) * size[rows].max() * (self.steps + 4) * boxes.variables.terms
+            start += len(rows)
+        total: Any = np.concatenate(parts)[np.argsort(order)]
+        total = boxes.variables.enclose(total)
+        return total if self.level is not None else total.blurred(left_out)
+
+    def _any(self, node: Node, value: Any, boxes: Boxes) -> Any:
+        """A value of the sample, as what it can be on any."""
+
+        def hull(own: Array) -> Any:
+            axes = tuple(range(max(0, own.ndim - node.core - 2)))
+            return boxes.variables.between(1.0 * np.fmin.reduce(own, axes), 1.0 * np.fmax.reduce(own, axes))
+
+        return _each(value, hull)
+
+    def _summed(
+        self, boxes: Boxes, measure: str, windows: list[Array], chances: list[Enclosure]
+    ) -> Enclosure:
+        cells, whole, values = self._table
+        axes = len(cells)
+        index = [own.reshape(len(own), *(1,) * (axes - k - 1), -1) for k, own in enumerate(windows)]
+
+        def picked(value: Array, core: int) -> Array:
+            value = value.reshape((1,) * (axes + 2 + core - value.ndim) + value.shape)
+            return value[
+                (*(own if size > 1 else 0 for own, size in zip(index, value.shape, strict=False)), 0)
+            ]
+
+        bound = {
+            node: _each(value, functools.partial(picked, core=node.core)) for node, value in values.items()
+        }
+        counts = {block: picked(own, 1) for block, own in whole.counts.items()}
+        loss = self.loss(self.entered(Frame(boxes, bound, counts), measure), measure)
+        weights = [cell_chances(*own) for own in zip(cells, chances, windows, strict=True)]
+        if self.level is not None:
+            return _quantile(loss, weights, self.level)
+        total = loss.spanning((*map(len, windows), len(boxes)))
+        for own in weights[::-1]:
+            total = (total * own).sum(-2)
+        # A mean lies among what is averaged, which says more than the sum does over a wide box.
+        every = tuple(range(loss.ndim - 1))
+        return within(total, np.minimum(loss.low.min(every), 0), np.maximum(loss.high.max(every), 0))
+
+
+def _quantile(loss: Enclosure, weights: list[Enclosure], level: float) -> Enclosure:
+    """It is at most a value once the chance of a higher loss is surely small enough."""
+    count = loss.shape[-1]
+    most = functools.reduce(
+        lambda joint, own: (joint[:, None] * own.high).reshape(-1, count), weights, np.ones((1, count))
+    )
+    highest = np.broadcast_to(loss.high, (*map(len, weights), count)).reshape(-1, count)
+    order = np.argsort(-highest, 0)
+    higher = np.take_along_axis(most, order, 0).cumsum(0)
+    place = np.minimum((higher <= (1 - level) + level * 5e-13).sum(0), len(order) - 1)
+    high = highest[order[place, np.arange(count)], np.arange(count)]
+    blame = sum(
+        (own.model.spread.sum(1) for own in weights),
+        loss.model.spread.reshape(loss.model.count + 1, -1, count).mean(1),
+    )
+    return loss.variables.between(np.minimum(loss.low.reshape(-1, count).min(0), high), high, blame)

@@ -1,0 +1,134 @@
+"""Where a table of features, which the state does not move, gives the regret."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from sdtframe.experiment.enclosed import atom_chances, cell_chances
+from sdtframe.experiment.finite import Cells, Factor
+from sdtframe.experiment.interpolant import MOST_NESTED_ROWS, Interpolant, Share, shares_of
+from sdtframe.graph.boxes import Boxes
+from sdtframe.graph.frame import Frame
+from sdtframe.model.tasks import Integrand
+from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.caching import cached_property
+from sdtframe.numerics.enclosure import Enclosure, within
+from sdtframe.risk.counts import cost
+from sdtframe.risk.counts.engine import CountsEngine
+from sdtframe.risk.enclosure.base import EnclosedRisk
+
+WORK_PER_SECOND = 1e8  # converts the engines' guesses, which are made from the model alone
+_MOST_CELLS = 2**27  # of a table that is held whole
+# Of a table's largest entry. A squared error is a small difference of its features, and a chance is not.
+_NEGLIGIBLE = {"number": 1e-12, "action": 1e-10}
+
+
+class TabulatedRisk(EnclosedRisk):
+    def __init__(self, integrand: Integrand, engine: CountsEngine) -> None:
+        super().__init__(integrand)
+        self.engine, self.factors = engine, engine.factors
+        self.setup = (
+            cost.table_seconds(self.factors, integrand)[1]
+            * WORK_PER_SECOND
+            * engine.share_untabulated(integrand)
+        )
+
+    def expected(self, boxes: Boxes) -> Enclosure | Array:
+        """box × feature."""
+        raise NotImplementedError
+
+    def __call__(self, boxes: Boxes, measure: str, accuracy: Array) -> Enclosure:
+        frame = self.entered(Frame(boxes), measure)
+        expected = self.expected(boxes).reshape(len(boxes), -1, *self.integrand.feature_shape)
+        features = [expected[:, k] for k in range(expected.shape[1])]
+        regret = self.task.regret_from(frame, features, self.engine.centre(self.integrand))
+        self.work += len(boxes) * self.work_per_box(boxes.variables.terms)
+        return boxes.enclose(regret + self.task.oracle_risk(frame) if measure == "risk" else regret)
+
+
+class SummedRisk(TabulatedRisk):
+    """Σ probability × feature over all samples, one factor at a time."""
+
+    def __init__(self, integrand: Integrand, engine: CountsEngine) -> None:
+        super().__init__(integrand, engine)
+        self.sizes = [math.exp(factor.log_cells) for factor in self.factors]
+        self.setup += math.prod(self.sizes) if math.prod(self.sizes) <= _MOST_CELLS else math.inf
+
+    def work_per_box(self, terms: int) -> float:
+        paths = sum(factor.atoms.paths for factor in self.factors)
+        later = math.prod(self.sizes[1:])
+        return terms * (self.steps + 6 * (paths + sum(self.sizes)) + 3 * later + math.prod(self.sizes) / 100)
+
+    @cached_property
+    def _table(self) -> tuple[list[Cells], Array]:
+        cells = [lattice.every() for lattice in self.engine.lattices]
+        places = [_places(factor, own) for factor, own in zip(self.factors, cells, strict=True)]
+        return cells, self.engine.whole_table(self.integrand, places, list(map(len, cells)))
+
+    def expected(self, boxes: Boxes) -> Enclosure | Array:
+        cells, table = self._table
+        flat = table.reshape(len(table), -1)
+        if not cells:
+            return np.tile(table, (len(boxes), 1))
+        first, *others = (
+            cell_chances(own, atom_chances(factor, boxes), np.arange(len(own))[:, None])
+            for factor, own in zip(self.factors, cells, strict=True)
+        )
+        matrix = np.moveaxis(table, 1, -1).reshape(-1, len(first)).astype(float)
+        total = first.summed(lambda own: matrix @ own, lambda own: np.abs(matrix) @ own)
+        for chances in others[::-1]:
+            total = (total.reshape(-1, len(chances), len(boxes)) * chances).sum(1)
+        return within(total.swapaxes(0, 1), flat.min(1), flat.max(1))
+
+
+def _places(factor: Factor, every: Cells) -> object:
+    from sdtframe.numerics.arrays import find_rows
+
+    def place(cells: Cells) -> list[Array]:
+        return [cells.counts if cells.counts.ndim == 1 else find_rows(cells.counts, every.counts)]
+
+    return place
+
+
+class InterpolatedRisk(TabulatedRisk):
+    """For counts of a few kinds of row: a polynomial stands in for the sum."""
+
+    def __init__(self, integrand: Integrand, engine: CountsEngine, whole: Boxes) -> None:
+        super().__init__(integrand, engine)
+        self.orders, self.shares = [], []
+        for factor in self.factors:
+            chances = atom_chances(factor, whole)
+            # A kind whose chance reads few coordinates goes first, which keeps the later shares simple.
+            order = np.argsort((chances.model.spread[:-1] > 0).any(1).sum(0), kind="stable")
+            self.orders.append(order)
+            for depth, share in enumerate(shares_of(chances[:, order])):
+                self.shares.append(Share.within(factor.rows, depth, share.low.min(), share.high.max()))
+        cells = math.prod(share.rows + 1.0 for share in self.shares)
+        last = self.shares[-1]
+        too_large = cells > _MOST_CELLS or any(s.depth and s.rows > MOST_NESTED_ROWS for s in self.shares)
+        too_large |= any((s.rows + 1) * (s.degree + 1) > _MOST_CELLS for s in self.shares)
+        self.setup += math.inf if too_large else cells * (2 + last.degree / 100) + 3 * last.rows * last.degree
+
+    @staticmethod
+    def suits(factors: list[Factor]) -> bool:
+        return all(f.block.count is not None for f in factors) and any(len(f.atoms) > 1 for f in factors)
+
+    @cached_property
+    def _interpolant(self) -> Interpolant:
+        places = [
+            lambda cells, order=order: list(cells.counts.T[order[:-1]].astype(int)) for order in self.orders
+        ]
+        table = self.engine.whole_table(self.integrand, places, [share.rows + 1 for share in self.shares])
+        return Interpolant(table, self.shares, _NEGLIGIBLE[self.integrand.answer.kind])
+
+    def work_per_box(self, terms: int) -> float:
+        own = self._interpolant
+        return terms * (self.steps + 4 * len(own.low) * len(self.shares) ** 2) + own.work
+
+    def expected(self, boxes: Boxes) -> Enclosure:
+        chances = (
+            atom_chances(f, boxes)[:, order] for f, order in zip(self.factors, self.orders, strict=True)
+        )
+        return self._interpolant([share for own in chances for share in shares_of(own)])
