@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -70,4 +72,16 @@ def suggest(name: str, known: Iterable[str], otherwise: str = "") -> str:
 
 def describe(error: BaseException) -> str:
     """What a plugin's exception says, without a traceback."""
+    if isinstance(error, SystemExit):
+        return f"it called sys.exit({'' if error.code is None else repr(error.code)})"
     return str(error) if isinstance(error, SdtError) else f"{type(error).__name__}: {error}"
+
+
+@contextmanager
+def refusing_exit() -> Iterator[None]:
+    """A plugin's sys.exit() would end the program, with a status that may say that all went well."""
+    try:
+        yield
+    except SystemExit as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        raise SdtError(f"{place.filename}:{place.lineno}: {place.name} failed: {describe(error)}") from error

@@ -7,9 +7,9 @@ import gc
 import importlib.metadata
 import io
 import os
-import signal
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from sdtframe.cli import (
     apply,
@@ -26,8 +26,10 @@ from sdtframe.cli import (
     size,
     solve,
 )
-from sdtframe.errors import SdtError
+from sdtframe.errors import SdtError, refusing_exit
 from sdtframe.plugin.registry import Registry
+from sdtframe.runtime import interrupts
+from sdtframe.runtime.checkpoints import telling_of_reuse
 
 COMMANDS = [
     new.COMMAND,
@@ -66,8 +68,7 @@ def _parser() -> argparse.ArgumentParser:
 def program() -> int:
     """`main`, as the whole process. The collector would spend a third of a second on what the imports make."""
     gc.set_threshold(100_000)
-    # A batch system ends a job with SIGTERM: write the checkpoint and stop the workers, as on Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupts.end_on_interrupt()
     status = main()
     gc.freeze()
     return status
@@ -78,7 +79,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8")
     try:
         options = _parser().parse_args(arguments)
-        replay.run_and_record(options)
+        # A plugin's own command may well end with sys.exit().
+        with refusing_exit() if options.command in COMMANDS else nullcontext(), telling_of_reuse():
+            replay.run_and_record(options)
         sys.stdout.flush()
     except SdtError as error:
         print(f"error: {error}", file=sys.stderr)
@@ -88,7 +91,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
-        return 130
+        return interrupts.STATUS
     except BrokenPipeError:  # the reader, such as head, has all it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0

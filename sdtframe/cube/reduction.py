@@ -13,6 +13,7 @@ from sdtframe.cube.eligibility import constraint_fields, constraints_of
 from sdtframe.cube.lazy import computed_here
 from sdtframe.cube.summaries import competitors, reports_of
 from sdtframe.errors import SdtError, describe, suggest
+from sdtframe.model.fallback import RATE
 from sdtframe.model.problem import CriterionUse
 from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.bound import EVIDENCE, closed
@@ -158,6 +159,9 @@ def finish_verdict(cube: xr.Dataset, result: xr.Dataset, label: str, title: str)
         own = by_predictor(cube).sel(predictor=result["predictor"].values)
         errors = [f"{name}_se" for name in reports if f"{name}_se" in own.data_vars]
         variables |= _at_states(own, [*reports, *errors], xr.Variable(dims, state))
+    if RATE in reports:
+        with computed_here(cube):
+            variables[f"highest_{RATE}"] = own[RATE].variable.max("state").load()
     kept = {
         name: c.variable
         for name, c in cube.coords.items()

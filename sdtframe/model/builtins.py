@@ -14,6 +14,7 @@ from sdtframe.graph.arithmetic import constant
 from sdtframe.graph.node import Node
 from sdtframe.language.syntax import Syntax
 from sdtframe.model.expressions import Scope
+from sdtframe.model.fallback import fallback
 
 Arguments = dict[Any, Syntax]
 
@@ -25,6 +26,7 @@ class Builtin:
     build: Callable[[Scope, str, Arguments, Syntax], Node]
     form: Callable[..., None]  # only its signature matters
     summary: str
+    reserved: bool = True  # or else a plugin may take its name
 
     def signature(self) -> inspect.Signature:
         return _signature(self.form)
@@ -108,6 +110,11 @@ def _mixture(scope: Scope, name: str, arguments: Arguments, call: Syntax) -> Nod
     return distributions.mixture(scope.number(arguments["weights"]), nodes, call.span)
 
 
+def _fallback(scope: Scope, name: str, arguments: Arguments, call: Syntax) -> Node:
+    first, second = scope.paired(scope.nodes(arguments["first"], arguments["second"]))
+    return fallback(first, second, call.span)
+
+
 _DEFAULTED = lambda values, *, default=None: None  # noqa: E731
 _EXTREME = lambda values, /, *more, default=None: None  # noqa: E731
 
@@ -135,5 +142,8 @@ BUILTINS = {
         _actions, lambda **scores: None, "The action with the highest score; ties are split evenly."
     ),
     "mix": Builtin(_actions, lambda **probabilities: None, "Each action with the given probability."),
+    "fallback": Builtin(
+        _fallback, lambda first, second: None, "The second answer, where the first fails.", False
+    ),
     "mixture": Builtin(_mixture, lambda weights, parts: None, "One of the distributions, picked by weight."),
 }

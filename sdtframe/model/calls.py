@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import warnings
 from typing import Any
 
@@ -20,8 +21,10 @@ from sdtframe.model.builtins import BUILTINS
 from sdtframe.model.expressions import Scope
 from sdtframe.model.losses import answer_shape, loss_context
 from sdtframe.numerics.arrays import numeric
+from sdtframe.plugin import sources
 from sdtframe.plugin.column import Column
 from sdtframe.plugin.offers import Function, Predictor
+from sdtframe.plugin.repeatable import source_of
 
 _MOST_TRIAL_ROWS = 2000
 
@@ -38,7 +41,7 @@ def check_call(scope: Scope, syntax: Syntax) -> Node:
 def _call(scope: Scope, syntax: Syntax) -> Node:
     name = syntax.children[0]
     offers = scope.context.registry.callables
-    if builtin := BUILTINS.get(name.text):
+    if name.text not in offers and (builtin := BUILTINS.get(name.text)):
         return builtin.build(scope, name.text, bind(syntax, builtin.signature()), syntax)
     if name.text not in offers:
         otherwise = "'sdt plugins' lists what can be called; load a file of your own with --plugin."
@@ -131,6 +134,14 @@ def _made_up(shape: tuple[int, ...], attempt: int) -> Any:
     return np.asarray([uniform, np.round(uniform), np.ones(shape)][attempt])
 
 
+def _trial_shape(node: Node, more: int = 0) -> tuple[int, ...]:
+    return (
+        node.shape
+        if node.rows is None
+        else (min(node.full_shape[0] or 7, _MOST_TRIAL_ROWS) + more, *node.shape)
+    )
+
+
 def _trial(call: Call, nodes: list[Node], shape_of: Any) -> Any:
     """What the plugin returns for one made-up sample, or None if it accepts none of them."""
     offer = call.offer
@@ -202,7 +213,7 @@ def _predictor(scope: Scope, offer: Predictor, args: dict[str | int, Node], span
         by_priority = sorted(nodes, key=lambda node: node.is_constant)
         shape = next((node.shape[:1] for node in by_priority if node.shape), ())
     call = dataclasses.replace(call, returns_column=rows is not None)
-    traits = {"rng"} if offer.takes("rng") else set()
+    traits = {"rng"} if offer.takes("rng") or _uses_global_generator(scope, call, nodes) else set()
     if not offer.weighted:
         traits |= set() if offer.batched else {"opaque"}
         traits |= {"order"} if columns and (rows is not None or not offer.order_invariant) else set()
@@ -210,6 +221,23 @@ def _predictor(scope: Scope, offer: Predictor, args: dict[str | int, Node], span
     op = calls.broadcasting if offer.weighted else calls.sample_by_sample
     node = Node(op, tuple(nodes), span, call, shape, rows, own_traits=frozenset(traits))
     return actions.from_vector(node) if returns == "action" else arithmetic.fold(node)
+
+
+def _uses_global_generator(scope: Scope, call: Call, nodes: list[Node]) -> bool:
+    """Then it is simulated. If that shows only on real samples, an exact engine refuses it there."""
+    offer = call.offer
+    assert isinstance(offer, Predictor)
+    if (
+        offer.features
+        or offer.returns
+        or offer.weighted
+        or sources.is_bundled(getattr(offer.function, "__module__", None))
+    ):
+        return False
+
+    if (key := ("random", call.token)) not in scope.context.trials:
+        scope.context.trials[key] = source_of(lambda: repr(_trial(call, nodes, _trial_shape))) == "global"
+    return bool(scope.context.trials[key])
 
 
 def _check_affine(call: Call, nodes: list[Node], span: Span) -> None:
@@ -244,13 +272,7 @@ def _result_type(scope: Scope, call: Call, nodes: list[Node]) -> tuple[str, tupl
         return offer.returns or "scalar", () if offer.returns else answer_shape(scope)
 
     def attempt(more: int) -> tuple[Any, int | None]:
-        def shape_of(node: Node) -> tuple[int, ...]:
-            return (
-                node.shape
-                if node.rows is None
-                else (min(node.full_shape[0] or 7, _MOST_TRIAL_ROWS) + more, *node.shape)
-            )
-
+        shape_of = functools.partial(_trial_shape, more=more)
         first = next((node for node in nodes if node.rows is not None), None)
         return _trial(call, nodes, shape_of), None if first is None else shape_of(first)[0]
 

@@ -23,6 +23,7 @@ from sdtframe.model.constraints import check_constraint, check_interval, named
 from sdtframe.model.costs import check_cost
 from sdtframe.model.criteria import named_criterion
 from sdtframe.model.expressions import Context, Scope
+from sdtframe.model.fallback import RATE, rate_report
 from sdtframe.model.focus import measured
 from sdtframe.model.names import Names
 from sdtframe.model.population import Members, Population
@@ -445,6 +446,9 @@ class Checker:
             elif statement.kind == "report":
                 self.names.declare_report(statement.children[0])
                 reports.append(check_report(scope, statement, task))
+        if RATE not in (report.name for report in reports) and (rates := rate_report(rules)):
+            self.names.declare_report(Syntax("NAME", rules[0].answer.span, RATE))
+            reports += rates
         held_out = None
         if isinstance(task, Guess) and any(rule.can_memorise for rule in rules):
             resampled = [sample for sample in self.samples if any(map(self.names.reads_data, sample.lines))]

@@ -32,7 +32,7 @@ class Model:
 
     def __init__(self, text: str, file: str, registry: Registry, settings: Settings) -> None:
         self.text, self.file, self.registry, self.settings = text, file, registry, settings
-        for name in BUILTINS.keys() & registry.callables.keys():
+        for name in {name for name, own in BUILTINS.items() if own.reserved} & registry.callables.keys():
             source = registry.sources["callables", name]
             raise SdtError(f"the plugin {source} offers '{name}', which is part of the language. Rename it.")
         self.statements = parse_statements(text, file)

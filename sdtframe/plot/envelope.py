@@ -57,6 +57,7 @@ class Envelope:
         )
         self.listed = product([self.space.values[k] for k in self.rest]) if finite <= _MOST_LISTED else None
         self.rng = np.random.default_rng(0)
+        self.failed = bool((own["method"] == "failed").any())
 
     def trace(
         self, coarse: list[Array], starts: Array, peaks: Array, seconds: float
@@ -67,7 +68,7 @@ class Envelope:
         """
         with Executor() as executor:
             self.risk = RiskFunction(Evaluator(self.space.problem, self.method, executor), self.effort)
-            if (axes := self._affordable(peaks, seconds)) is None:
+            if self.failed or (axes := self._affordable(peaks, seconds)) is None:
                 return None
             shape = tuple(map(len, axes))
             self.targets = product(axes)

@@ -81,6 +81,9 @@ def chosen_predictors(
     chosen = [
         label for label, family in zip(labels, families, strict=True) if label in wanted or family in wanted
     ]
+    has_value = value.notnull().transpose("predictor", ...).values.reshape(len(labels), -1).any(1)
+    drawn = set(value["predictor"].values[has_value])  # one that failed has none
+    chosen = [label for label in chosen if label in drawn] or chosen
     if len(chosen) <= most:
         return chosen, ""
     table = value.sel(predictor=chosen).transpose("predictor", ...).values.reshape(len(chosen), -1)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
-import importlib.metadata
 import inspect
 import os
 import sys
@@ -18,7 +16,7 @@ from typing import Any
 import pluggy
 
 from sdtframe.errors import SdtError, describe
-from sdtframe.plugin import hookspecs
+from sdtframe.plugin import hookspecs, inputs, siblings, sources
 from sdtframe.plugin.distribution import Distribution
 from sdtframe.plugin.offers import Command, Criterion, Function, Loss, Offer, Predictor, StateFamily
 
@@ -62,7 +60,9 @@ class Registry:
         self.files: list[str] = []  # the plugins that were given as files, by absolute path
         self._manager = _Manager("sdtframe")
         self._manager.add_hookspecs(hookspecs)
-        for entry, version in installed_plugins(tuple(sys.path)):
+        for entry, version in sources.installed_plugins(tuple(sys.path)):
+            if not sources.is_bundled(entry.module):
+                inputs.watch()
             self._register(_guarded(entry.name, entry.load), entry.name, version, installed=True)
         for plugin in [plugins] if isinstance(plugins, str | os.PathLike) else plugins:
             self._add_plugin(plugin)
@@ -71,6 +71,7 @@ class Registry:
                 self._collect(hook, implementation)
 
     def _add_plugin(self, plugin: Any) -> None:
+        inputs.watch()
         if isinstance(plugin, str | os.PathLike):
             module, digest = _load_file(Path(plugin))
             if digest not in self.versions.values():
@@ -122,17 +123,10 @@ def _as_offer(thing: Any) -> Any:
     return thing
 
 
-@functools.cache
-def installed_plugins(_search_path: tuple[str, ...]) -> list[tuple[importlib.metadata.EntryPoint, str]]:
-    """Scanning every installed package takes longer than a small run, so it is done once a search path."""
-    entries = sorted(importlib.metadata.entry_points(group="sdtframe"), key=lambda entry: entry.name)
-    return [(entry, entry.dist.version if entry.dist else "") for entry in entries]
-
-
 def _guarded(plugin: str, action: Any) -> Any:
     try:
         return action()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == plugin]
         place = f" (line {frames[-1].lineno})" if frames else ""
         raise SdtError(f"the plugin {plugin} failed to load{place}: {describe(error)}") from error
@@ -146,6 +140,7 @@ def _load_file(path: Path) -> tuple[types.ModuleType, str]:
     digest = hashlib.sha256(source).hexdigest()[:16]
     module = types.ModuleType(f"sdt_plugin_{digest}")
     vars(module).update(__file__=str(path), __source__=source)
+    siblings.look_in([str(path.resolve().parent)])
     # Left out of sys.modules afterwards, its functions are pickled by value and so reach any worker.
     sys.modules[module.__name__] = module
     try:

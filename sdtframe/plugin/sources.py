@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import importlib.metadata
 import importlib.util
 import re
 import sys
@@ -11,12 +12,28 @@ import time
 from pathlib import Path
 from typing import Literal
 
-from sdtframe.plugin.registry import installed_plugins
-
 Origin = Literal["python", "library", "plugin", "own"]
 
 _LOADED_AT = time.time()
 _IMPORT = re.compile(rb"^[ \t]*(?:from[ \t]+(\w+)[\w.]*[ \t]+import|import[ \t]+([\w., \t]+))", re.MULTILINE)
+
+
+@functools.cache
+def installed_plugins(_search_path: tuple[str, ...]) -> list[tuple[importlib.metadata.EntryPoint, str]]:
+    """Scanning every installed package takes longer than a small run, so it is done once a search path."""
+    entries = sorted(importlib.metadata.entry_points(group="sdtframe"), key=lambda entry: entry.name)
+    return [(entry, entry.dist.version if entry.dist else "") for entry in entries]
+
+
+def is_bundled(module: str | None) -> bool:
+    """It is part of sdtframe, or of a plugin that comes with it."""
+    return top(module or "") in _bundled()
+
+
+@functools.cache
+def _bundled() -> set[str]:
+    entries = importlib.metadata.distribution("sdtframe").entry_points
+    return {"sdtframe", *(top(entry.module) for entry in entries)}
 
 
 def packages() -> dict[str, str]:
@@ -26,8 +43,6 @@ def packages() -> dict[str, str]:
 
 @functools.cache
 def _packages(search_path: tuple[str, ...]) -> dict[str, str]:
-    import importlib.metadata
-
     versions = {top(entry.module): version for entry, version in installed_plugins(search_path)}
     return versions | {"sdtframe": importlib.metadata.version("sdtframe")}
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sdtframe.cube.cuts import checked_verdict
+from sdtframe.cube.eligibility import constraints_of
 from sdtframe.cube.entries import Entry, elements, entries
 from sdtframe.graph.variables import shown
 from sdtframe.report.constraints import (
@@ -58,6 +59,7 @@ def verdict_rows(verdicts: Sequence[xr.Dataset], everything: bool = False) -> li
             flags = {"method": entry.method, "trusted": entry.trusted}
             flags |= {"searched": entry.searched, "certified": entry.certified}
             row |= (entry.details | flags if everything else {}) | entry.grounds | entry.constraint_columns
+            row |= {"eligible": False} if entry.failed and constraints_of(verdict) else {}
             for report, (value, se) in entry.reports.items():
                 row |= {report: value, f"{report}_se": se}
             rows.append(row)
@@ -136,7 +138,18 @@ def cautions(verdicts: Sequence[xr.Dataset]) -> list[str]:
         lines.append(
             f"There is no value for {labels}, which failed on a sample that can occur, and cannot win."
         )
-    return lines + constraint_cautions(every) + [RUN_AGAIN] * outdated
+    return lines + constraint_cautions(every) + _fallbacks(verdicts) + [RUN_AGAIN] * outdated
+
+
+def _fallbacks(verdicts: Sequence[xr.Dataset]) -> list[str]:
+    if not verdicts or "highest_fallback_rate" not in (verdict := checked_verdict(verdicts[0])):
+        return []
+    rates = verdict["highest_fallback_rate"].fillna(0).transpose("predictor", ...).values
+    labelled = zip(verdict["predictor"].values, rates.reshape(len(rates), -1).max(1), strict=True)
+    used = [f"{label} {100 * rate:.3g}%" for label, rate in labelled if rate > 0]
+    return [f"The highest share of samples that fall back, over the cube's states: {listed(used)}."] * bool(
+        used
+    )
 
 
 def _for_people(verdicts: Sequence[xr.Dataset], digits: int | None) -> str:

@@ -25,6 +25,7 @@ from sdtframe.runtime.jobs import Lasting
 _PLAIN = {type(None), bool, int, float, complex, str, bytes, range, slice, type(...)}
 _LASTING = (Node, Integrand, Task, Lasting, Offer, type, types.FunctionType)  # digested once a run
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
+_NUMERICAL = ("numpy", "scipy", "numba")
 _REFLECTION = {"globals", "eval", "exec", "vars", "getattr", "__dict__"}
 _DEFINITIONS = (ast.FunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
 _BOOKKEEPING = {"__dict__", "__weakref__", "__module__", "__doc__", "__firstlineno__", "__slotnames__"}
@@ -42,13 +43,17 @@ class Content:
     """
 
     def __init__(self) -> None:
-        self._known: dict[int, tuple[Any, bytes]] = {}  # holding the object keeps its id from being reused
+        # What the latest digest met of code that is not ours or a numerical library's, as (module, name).
+        self.foreign: set[tuple[str, str]] = set()
+        # Holding the object keeps its id from being reused.
+        self._known: dict[int, tuple[Any, bytes, set[tuple[str, str]]]] = {}
         self._open: dict[int, int] = {}  # the depth of each object that is being digested
         self._reach = 0  # the outermost of them that a cycle led back to: digests inside it leave it out
         self._stamp = functools.cache(sources.stamp)
         self._origin = functools.cache(sources.origin)
 
     def __call__(self, thing: Any) -> bytes:
+        self.foreign = set()
         try:
             return self._digest(thing)
         except RecursionError:
@@ -59,12 +64,14 @@ class Content:
         if kind in _PLAIN:
             return f"{thing!r};".encode("utf-8", "backslashreplace")
         if known := self._known.get(id(thing)):
+            self.foreign |= known[2]
             return known[1]
         if id(thing) in self._open:
             self._reach = min(self._reach, self._open[id(thing)])
             return b"cycle %d;" % (len(self._open) - self._open[id(thing)])
         depth = self._open[id(thing)] = len(self._open)
         outer, self._reach = self._reach, depth
+        around, self.foreign = self.foreign, set()
         try:
             digest = hashlib.sha256(kind.__name__.encode())
             if kind is np.ndarray and not thing.dtype.hasobject:
@@ -78,8 +85,10 @@ class Content:
         finally:
             del self._open[id(thing)]
             whole, self._reach = self._reach == depth, min(outer, self._reach)
+            inside, self.foreign = self.foreign, around
+            around |= inside
         if whole and isinstance(thing, _LASTING):
-            self._known[id(thing)] = thing, digest.digest()
+            self._known[id(thing)] = thing, digest.digest(), inside
         return digest.digest()
 
     def _parts(self, thing: Any) -> Any:
@@ -137,7 +146,13 @@ class Content:
         name = sources.top(module or "builtins")
         return "" if name == "sdtframe" else self._stamp(name)
 
+    def _meet(self, module: str | None, name: str) -> None:
+        top = sources.top(module or "builtins")
+        if not (top in _NUMERICAL or top in sys.stdlib_module_names or sources.is_bundled(top)):
+            self.foreign.add((top, name))
+
     def _class(self, kind: type) -> Any:
+        self._meet(kind.__module__, kind.__qualname__)
         if self._origin(kind.__module__) != "own" and "<locals>" not in kind.__qualname__:
             return kind.__module__, kind.__qualname__, self._stamp_of(kind.__module__)
         members = {name: value for name, value in vars(kind).items() if name not in _BOOKKEEPING}
@@ -147,6 +162,7 @@ class Content:
         namespace, code = function.__globals__, function.__code__
         module = namespace.get("__name__")
         installed = self._origin(module) != "own"
+        self._meet(module, function.__qualname__)
         yield function.__qualname__
         yield function.__defaults__, function.__kwdefaults__
         for cell in function.__closure__ or ():
@@ -167,6 +183,7 @@ class Content:
                 yield from self._members(namespace[name], names, reflects, set())
         for step in steps:
             if step.opname == "IMPORT_NAME" and step.argval:
+                self._meet(step.argval, "")
                 yield self._stamp_of(step.argval)
 
     def _members(self, module: Any, names: dict[str, None], every: bool, seen: set[int]) -> Iterator[Any]:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
+from sdtframe.errors import refusing_exit
 from sdtframe.model.model import Model
-from sdtframe.runtime.checkpoints import Checkpoint, Setting, open_checkpoint
+from sdtframe.runtime.checkpoints import Checkpoint, Setting, open_checkpoint, telling_of_reuse
 from sdtframe.runtime.executor import Executor
 from sdtframe.runtime.progress import Progress
 
@@ -16,7 +17,12 @@ from sdtframe.runtime.progress import Progress
 def working(
     kept: Checkpoint | None, client: Any, workers: int | None, progress: bool | None
 ) -> Iterator[tuple[Executor, Progress]]:
-    with closing(Progress(progress)) as display, Executor(workers, client, display.advance, kept) as executor:
+    with (
+        telling_of_reuse(),
+        refusing_exit(),
+        closing(Progress(progress)) as display,
+        Executor(workers, client, display.advance, kept) as executor,
+    ):
         display.executor = executor
         yield executor, display
 

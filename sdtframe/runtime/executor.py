@@ -11,16 +11,17 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
 
 from sdtframe.errors import SdtError
-from sdtframe.runtime.checkpoints import MISSING, Checkpoint
+from sdtframe.runtime.checkpoints import Checkpoint
 from sdtframe.runtime.jobs import Job
-from sdtframe.runtime.shipping import Outcome, Unshippable, array_settings, pack, perform, thread_pools
+from sdtframe.runtime.shipping import Outcome, Unshippable, array_settings, pack, perform
+from sdtframe.runtime.threads import Threads, one_thread
 from sdtframe.runtime.workers import Cluster, Processes, Workers
 
 _INLINE_SECONDS = 0.004  # below this, a task graph costs more than it gains
@@ -91,7 +92,7 @@ class Executor:
     def __enter__(self) -> Executor:
         if self.checkpoint is not None:
             self._stack.callback(self.checkpoint.close)
-        self._stack.enter_context(thread_pools().limit(limits=1))
+        self._stack.enter_context(one_thread)
         self._stack.enter_context(array_settings())
         # Once it has freed a block this large, glibc stops handing every temporary back to the system.
         np.empty(31 * 2**20, np.uint8)
@@ -101,7 +102,7 @@ class Executor:
         return self
 
     def __exit__(self, *details: Any) -> None:
-        self._stack.close()
+        self._stack.__exit__(*details)
 
     @functools.cached_property
     def workers(self) -> int:
@@ -112,10 +113,8 @@ class Executor:
         return int(CPU_COUNT)
 
     @functools.cached_property
-    def _threads(self) -> ThreadPoolExecutor:
-        pool = ThreadPoolExecutor(self.workers)
-        self._stack.callback(pool.shutdown, cancel_futures=True)
-        return pool
+    def _threads(self) -> Threads:
+        return self._stack.enter_context(Threads(self.workers))
 
     @property
     def waiting(self) -> float:
@@ -140,17 +139,26 @@ class Executor:
         own = _Round(jobs)
         self._rounds.append(own)
         try:
-            for index, job in enumerate(jobs if self.checkpoint else ()):
-                if (result := self.checkpoint.recall(job)) is not MISSING:  # type: ignore[union-attr]
+            if self.checkpoint is not None:
+                for index, result in self.checkpoint.recall(jobs, self._afresh).items():
                     own.outcomes[index] = Outcome(result, None, 0)
-                    own.left -= job.seconds
-                    self.recalled += job.seconds
+                    own.left -= jobs[index].seconds
+                    self.recalled += jobs[index].seconds
             self._run(own)
         finally:
             self._rounds.remove(own)
         if own.failed < len(jobs):
             raise own.outcomes[own.failed].error  # type: ignore[misc]
         return [own.outcomes[index].result for index in range(len(jobs))]
+
+    def _afresh(self, jobs: list[Job]) -> dict[int, Outcome]:
+        """For a check on the checkpoint. After a failure the later jobs have no outcome."""
+        self._rounds.append(own := _Round(jobs))
+        try:
+            self._run(own)
+        finally:
+            self._rounds.remove(own)
+        return own.outcomes
 
     def _run(self, own: _Round) -> None:
         jobs = [own.jobs[index] for index in own.pending()]
@@ -190,7 +198,7 @@ class Executor:
         if outcome.error is not None:
             own.failed = min(own.failed, index)
         elif self.checkpoint is not None:
-            self.checkpoint.keep(job, outcome.result, outcome.seconds)
+            self.checkpoint.keep(job, outcome)
         self._report(own)
 
     def _report(self, own: _Round) -> None:
@@ -341,9 +349,13 @@ class Executor:
                         stop.set()
                     raise
 
-        with self._out_of_turn(), ThreadPoolExecutor(at_once) as pool:
+        with self._out_of_turn(), Threads(min(at_once, len(actions))) as pool:
             try:
                 futures = [pool.submit(contextvars.copy_context().run, act, k) for k in range(len(actions))]
+                for future in futures:
+                    while wait([future], _TICK_SECONDS).not_done:
+                        pass  # Windows lets no Ctrl-C into a wait that has no limit
+                    future.result()
                 return [future.result() for future in futures]
             except KeyboardInterrupt:
                 for stop in stops:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import io
+import os
 import pickle
 import sys
 import time
@@ -16,8 +17,9 @@ from typing import Any
 
 import numpy as np
 
-from sdtframe.errors import describe
-from sdtframe.plugin import sources
+from sdtframe.errors import describe, refusing_exit
+from sdtframe.plugin import inputs, sources
+from sdtframe.runtime import threads
 from sdtframe.runtime.jobs import Job
 
 Needs = dict[str, tuple[str, str]]  # top-level module → its version, and a digest of its code or ""
@@ -34,13 +36,7 @@ class Outcome:
     result: Any
     error: Exception | None
     seconds: float
-
-
-@functools.cache
-def thread_pools() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
+    read: frozenset[inputs.Input] = frozenset()  # by plugins, in that process and until then
 
 
 @contextlib.contextmanager
@@ -54,10 +50,13 @@ def array_settings() -> Iterator[None]:
 
 
 def perform(job: Job) -> Outcome:
-    started = time.perf_counter()
+    started, before = time.perf_counter(), inputs.so_far()
     try:
-        with array_settings():
-            return Outcome(job.function(*job.arguments), None, time.perf_counter() - started)
+        with array_settings(), refusing_exit():
+            result = job.function(*job.arguments)
+        inputs.forget_scratch(before)
+        # An input that changed meanwhile is there with both stamps, so that the result is never reused.
+        return Outcome(result, None, time.perf_counter() - started, before | inputs.so_far())
     except Exception as error:
         if not type(error).__module__.startswith("sdtframe"):
             raise
@@ -126,11 +125,13 @@ def perform_packed(packed: bytes) -> bytes:
     """The outcomes of some jobs, up to the first that fails."""
     import cloudpickle
 
+    os.environ.update(threads.ONE_THREAD)
+    inputs.watch()
     try:
         jobs = pickle.loads(packed)
     except Exception as error:
         raise Unshippable(describe(error)) from None
-    thread_pools().limit(limits=1)
+    threads.libraries().limit(limits=1)
     warnings.simplefilter("ignore", RuntimeWarning)
     outcomes = []
     for job in jobs:

@@ -14,7 +14,8 @@ from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
 from sdtframe.errors import SdtError
-from sdtframe.runtime import shipping
+from sdtframe.plugin import siblings
+from sdtframe.runtime import shipping, threads
 
 _RESUME = "Run the same command again: it resumes from its checkpoint."
 _CONNECT_SECONDS = 5
@@ -38,9 +39,10 @@ class Processes:
     def __init__(self, count: int) -> None:
         from loky import ProcessPoolExecutor
 
-        limits = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
         self._count = count
-        self._pool = ProcessPoolExecutor(count, initializer=_follow, initargs=(os.getpid(),), env=limits)
+        self._pool = ProcessPoolExecutor(
+            count, initializer=_follow, initargs=(os.getpid(), siblings.folders()), env=threads.ONE_THREAD
+        )
 
     def threads(self) -> int:
         return self._count
@@ -71,17 +73,20 @@ class Processes:
             ) from None
 
 
-def _follow(parent: int) -> None:
+def _follow(parent: int, folders: list[str]) -> None:
     """A worker leaves Ctrl-C to its parent, and does not outlive one that is killed."""
+    import psutil  # on Windows os.getppid() still gives the parent after its death
 
     def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(parent)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.5)
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if os.getppid() == parent:
-        threading.Thread(target=watch, daemon=True).start()
+    siblings.look_in(folders)
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def connect(address: str) -> Any:

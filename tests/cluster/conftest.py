@@ -20,7 +20,7 @@ predictor average = mean(y) / 2
 predictor slow = slow(y)
 """
 
-# Each call adds a byte to a file, in whichever process it is made. TRIP_AT makes one call send a signal.
+# Each call adds a byte to a file, in whichever process it is made. TRIP_AT makes one call of one run send a signal.
 PLUGIN = """
 import os, time
 import numpy as np
@@ -35,7 +35,7 @@ def count(name):
         return calls.tell()
 
 def slow(y):
-    if (calls := count("slow")) == int(os.environ.get("TRIP_AT", -1)):
+    if (calls := count("slow")) == int(os.environ.get("TRIP_AT", -1)) and count("trips") == 1:
         import signal
 
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
