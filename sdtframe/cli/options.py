@@ -148,8 +148,8 @@ def load_model(options: argparse.Namespace) -> Model:
         name: TableFile(path, options.decimal, options.encoding)
         for name, path in pairs("--data", options.data).items()
     }
-    model = load(options.model, overrides, [*options.plugin, *offers], data)
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as remarks:
+        model = load(options.model, overrides, [*options.plugin, *offers], data)
         for name, rule in rules.items():
             model = rule.added_to(model, name)
     print_warnings(remark.message for remark in remarks)

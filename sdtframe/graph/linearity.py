@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from sdtframe.graph import arithmetic, logic, reductions, vectors
 from sdtframe.graph.calls import Call
@@ -16,7 +17,8 @@ def affine_draws(root: Node, candidates: Collection[Node]) -> set[Node]:
     behind: dict[Node, set[Node]] = {}  # the candidates that each value moves with
     for node in walk([root], through_variables=True):
         moving = [behind[arg] & affine for arg in node.args]
-        kept = _affine_arguments(node, moving)
+        # A continuous factor has first claim, since only discrete draws can be summed over.
+        kept = affine_arguments(node, [(not all(map(is_discrete, own)), len(own)) for own in moving])
         if node.present is not None:
             affine -= behind[node.present]
         if _ignores_values(node):
@@ -33,8 +35,8 @@ def _ignores_values(node: Node) -> bool:
     return arithmetic.function_of(node) is arithmetic.first
 
 
-def _affine_arguments(node: Node, moving: Sequence[set[Node]]) -> Collection[int]:
-    """The places of the arguments in which the operation is jointly affine."""
+def affine_arguments(node: Node, claims: Sequence[Any]) -> Collection[int]:
+    """The places of the arguments in which the operation is jointly affine. Of factors, it is the one with most claim."""
     function, every = arithmetic.function_of(node), range(len(node.args))
     if node.variable or function is arithmetic.add_terms or vectors.is_list(node):
         return every
@@ -42,8 +44,7 @@ def _affine_arguments(node: Node, moving: Sequence[set[Node]]) -> Collection[int
         return (1, 2)
     if function is arithmetic.multiply_factors or arithmetic.is_matrix_product(node):
         above = [k for k in every if function is None or node.detail[1][k] > 0]
-        # One factor may move. A continuous one has first claim, since only discrete draws can be summed over.
-        return [max(above, key=lambda k: (not all(map(is_discrete, moving[k])), len(moving[k]), k))]
+        return [max(above, key=lambda k: (claims[k], k))]
     if node.kind == "column" or vectors.is_selection(node):
         return (0,)
     if reductions.method_of(node) in ("sum", "mean", "count"):

@@ -71,7 +71,7 @@ def cancelled_costs(statements: Sequence[Syntax], scope: Scope, names: Names) ->
         if names.reads_design(term) or any("visible" in node.roles for node in nodes):
             text = " ".join(term.text.split())
             cautions.append(
-                f"Line {term.span.line}: '{text}' is in the loss whatever the answer, so the benchmark pays it too, "
+                f"{term.span.file}:{term.span.line}: '{text}' is in the loss whatever the answer, so the benchmark pays it too, "
                 f"and it cancels from regret. If it is a cost of sampling, move it to a line of its own: "
                 f"cost {text.removeprefix('-') if sign < 0 else text}"
             )

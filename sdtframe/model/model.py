@@ -6,6 +6,7 @@ import html
 import itertools
 import math
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from sdtframe.graph.variables import assignments
 from sdtframe.language.parser import parse_statements
 from sdtframe.model.builtins import BUILTINS
 from sdtframe.model.checker import Checker
+from sdtframe.model.costs import cancelled_costs
 from sdtframe.model.data import bind_tables
 from sdtframe.model.problem import CriterionUse, Problem
 from sdtframe.model.settings import Settings
@@ -41,6 +43,7 @@ class Model:
         self.designs: dict[str, list[Any]] = {}
         checker, _ = self._check({})
         self.designs = checker.designs
+        self.cautions = cancelled_costs(self.statements, checker.scope, checker.names)
         if math.prod(map(len, self.designs.values())) > limits.DESIGNS:
             raise SdtError(f"{file}: a model may have {limits.DESIGNS:,} combinations of designs at most")
         # The first few now, so that most faults show on loading; `problems` checks the others.
@@ -114,7 +117,10 @@ def parse(
     single offers such as `Predictor(f)`. `data` binds each `data` statement to an array, a DataFrame or a file.
     """
     tables = bind_tables(data, parse_statements(text, file)) if data else {}
-    return Model(text, file, Registry(plugins), Settings(dict(overrides or {}), tables))
+    model = Model(text, file, Registry(plugins), Settings(dict(overrides or {}), tables))
+    for caution in model.cautions:
+        warnings.warn(caution, stacklevel=2)
+    return model
 
 
 def load(
