@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from sdtframe.errors import SdtError, describe
+from sdtframe.errors import SdtError, Span, describe
 from sdtframe.graph.distributions import defined_where_valid
 from sdtframe.graph.frame import Frame, core_shape, lift, widen
 from sdtframe.graph.node import Node
 from sdtframe.graph.varying import varies
 from sdtframe.numerics.arrays import Array, chunks, distinct_rows, numeric
+from sdtframe.plugin import sources
 from sdtframe.plugin.offers import Function, Offer, Predictor
+from sdtframe.plugin.repeatable import Unrepeatable, repeatably
 
 _NUMBERS_AT_ONCE = 2**20
 _PROBED_SAMPLES = 12
@@ -38,7 +42,28 @@ class Call:
         pairs = list(zip(self.slots, values, strict=True))
         positional = [value for slot, value in pairs if isinstance(slot, int)]
         named = {slot: value for slot, value in pairs if isinstance(slot, str)}
-        return (function or self.offer.function)(*positional, **named, **dict(self.context), **extra)
+        try:
+            return (function or self.offer.function)(*positional, **named, **dict(self.context), **extra)
+        except SystemExit as error:
+            raise SdtError(describe(error)) from error
+
+    @property
+    def is_bundled(self) -> bool:
+        return sources.is_bundled(getattr(self.offer.function, "__module__", None))
+
+    def repeatably(
+        self, compute: Callable[[], Array], trial: Callable[[], Any], span: Span, generator: Any = None
+    ) -> Array:
+        """The result of `compute`, which may draw from a global generator only if there is one to seed that."""
+        try:
+            return repeatably(self.offer.function, compute, generator, None if self.is_bundled else trial)
+        except Unrepeatable as fault:
+            advice = (
+                "Draw with '~' in a block and pass the draw in, or write a Predictor with a parameter 'rng'."
+            )
+            if isinstance(self.offer, Predictor) and not self.offer.weighted:
+                advice = "Give it a parameter 'rng', and draw from that: it is then seeded, and simulated."
+            raise span.error(f"{self.offer.name} {fault}", advice) from None
 
     def probabilities(self, result: Any) -> Array:
         """From an action's name, a dict of probabilities or a vector of them; each may be a batch."""
@@ -79,11 +104,15 @@ def broadcast_arguments(frame: Frame, node: Node) -> list[Any]:
 def broadcasting(frame: Frame, node: Node) -> Array:
     """A plugin that takes whole batches as they are: a helper with ranks, or a predictor of Columns."""
     call, offer, values = node.detail, node.detail.offer, broadcast_arguments(frame, node)
-    try:
-        result = call.invoke(values)
-        result = call.probabilities(result) if call.actions else np.asarray(result)
-    except Exception as error:
-        raise node.span.error(f"{offer.name} failed: {describe(error)}") from error
+
+    def answer() -> Array:
+        try:
+            result = call.invoke(values)
+            return call.probabilities(result) if call.actions else np.asarray(result)
+        except Exception as error:
+            raise node.span.error(f"{offer.name} failed: {describe(error)}") from error
+
+    result = answer() if call.is_bundled else call.repeatably(answer, answer, node.span)
     laws = [value for value, arg in zip(values, node.args, strict=True) if arg.kind == "distribution"]
     return defined_where_valid(result if result.dtype == bool else numeric(result), *laws)
 
@@ -95,7 +124,11 @@ def parameter_names(call: Call) -> list[str]:
 
 def sample_by_sample(frame: Frame, node: Node) -> Array:
     """A plugin that takes plain arrays, for one sample or with one leading axis of samples."""
-    return _Samples(frame, node).answers()
+    samples, generator = _Samples(frame, node), None
+    # Each sample must get draws of its own, and an engine that simulates must be averaging over them.
+    if frame.randomness and not samples.row_by_row and (node.draws or "rng" in node.own_traits):
+        generator = functools.partial(frame.randomness.generator, f"global {node.key}")
+    return samples.call.repeatably(samples.answers, samples.a_few, node.span, generator)
 
 
 class _Samples:
@@ -114,10 +147,8 @@ class _Samples:
         blocks = {arg.rows for arg in node.args if arg.rows is not None and not self.row_by_row}
         self.counts = {block: frame.counts[block] for block in blocks if block in frame.counts}
         self.result_shape = node.full_shape if self.call.returns_column else node.shape
-        self.rng = None
-        if "rng" in node.own_traits:
-            assert frame.randomness is not None
-            self.rng = frame.randomness.generator(node.key)
+        self.rng: np.random.Generator | None = None
+        self.is_random = "rng" in node.own_traits
         self._lay_out(self.call.slots.index("new") if "new" in self.call.slots else None)
 
     def _lay_out(self, new: int | None) -> None:
@@ -125,7 +156,7 @@ class _Samples:
         batches = {p: a.shape[: a.ndim - self.cores[p]] for p, a in self.arrays.items()}
         training = [shape for place, shape in batches.items() if place != new]
         training += [counts.shape[:-1] for counts in self.counts.values()]
-        if self.rng is not None and self.frame.randomness is not None:
+        if self.is_random and self.frame.randomness is not None:
             training.append(
                 self.frame.randomness.batch_shape + (1,) * (self.row_by_row and bool(self.node.rows))
             )
@@ -143,7 +174,23 @@ class _Samples:
             self.arrays[new], self.cores[new] = members.reshape(*self.batch, *members.shape[1:]), 2
             self.result_shape = members.shape[1:2] + self.node.shape
 
+    def _rewind(self) -> None:
+        if self.is_random and self.call.offer.takes("rng"):
+            assert self.frame.randomness is not None
+            self.rng = self.frame.randomness.generator(self.node.key)
+
+    def a_few(self) -> Array:
+        """The answers to the first sample, the middle one and the last."""
+        self._rewind()
+        samples = np.unique(np.linspace(0, self.size - 1, min(3, self.size)).astype(int))
+        result = np.full((len(samples), *self.result_shape), np.nan)
+        if len(samples):
+            self._answer(samples, result, np.full(len(samples), None))
+        return result
+
     def answers(self) -> Array:
+        self._rewind()
+        self.frame.errors.pop(self.node.key, None)
         result = np.full((self.size, *self.result_shape), np.nan)
         self.errors = np.full(self.size, None)
         numbers = sum(math.prod(self.node.args[p].full_shape) for p in self.arrays) + math.prod(

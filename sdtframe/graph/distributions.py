@@ -14,6 +14,7 @@ from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Node
 from sdtframe.numerics.arrays import Array, numeric
 from sdtframe.plugin.distribution import Distribution, Mixture
+from sdtframe.plugin.shadowing import unshadowed
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def parameters(frame: Frame, node: Node) -> dict[str, Any]:
 
 
 def _construct(frame: Frame, node: Node) -> Distribution:
-    return node.detail.kind(**parameters(frame, node))
+    return unshadowed(node.detail.kind(**parameters(frame, node)))
 
 
 def construct(kind: type[Distribution], args: dict[str, Node], span: Span) -> Node:

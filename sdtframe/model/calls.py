@@ -21,7 +21,6 @@ from sdtframe.model.builtins import BUILTINS
 from sdtframe.model.expressions import Scope
 from sdtframe.model.losses import answer_shape, loss_context
 from sdtframe.numerics.arrays import numeric
-from sdtframe.plugin import sources
 from sdtframe.plugin.column import Column
 from sdtframe.plugin.offers import Function, Predictor
 from sdtframe.plugin.repeatable import source_of
@@ -113,7 +112,8 @@ def _constant_call(call: Call, nodes: list[Node], span: Span) -> Node:
             if isinstance(call.offer, Function) and call.offer.ranks is not None:
                 result = calls.broadcasting(Frame(), Node(calls.broadcasting, tuple(nodes), span, call))
             else:
-                result = call.invoke([node.value for node in nodes])
+                answer = functools.partial(call.invoke, [node.value for node in nodes])
+                result = answer() if call.is_bundled else call.repeatably(answer, answer, span)
             return arithmetic.constant(result, span)
     except Exception as error:
         if type(error) is not SdtError and isinstance(error, SdtError):
@@ -227,12 +227,7 @@ def _uses_global_generator(scope: Scope, call: Call, nodes: list[Node]) -> bool:
     """Then it is simulated. If that shows only on real samples, an exact engine refuses it there."""
     offer = call.offer
     assert isinstance(offer, Predictor)
-    if (
-        offer.features
-        or offer.returns
-        or offer.weighted
-        or sources.is_bundled(getattr(offer.function, "__module__", None))
-    ):
+    if offer.features or offer.returns or offer.weighted or call.is_bundled:
         return False
 
     if (key := ("random", call.token)) not in scope.context.trials:

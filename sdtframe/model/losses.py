@@ -27,6 +27,7 @@ from sdtframe.plugin.enclosed import EnclosedLoss, EnclosedPlainLoss
 from sdtframe.plugin.loss import LossFunction, PlainLoss
 from sdtframe.plugin.offers import Loss
 from sdtframe.plugin.operation import encloses, rules_of
+from sdtframe.plugin.repeatable import undrawn
 
 DEFAULT_LOSS = "squared"
 
@@ -56,7 +57,7 @@ def _arguments(frame: Frame, node: Node) -> dict[str, Any]:
 def _named(frame: Frame, node: Node) -> LossFunction:
     use, given = node.detail, _arguments(frame, node)
     try:
-        return PlainLoss(use.offer.function, given) if use.kind is PlainLoss else use.kind(**given)
+        return PlainLoss(undrawn(use.offer.function), given) if use.kind is PlainLoss else use.kind(**given)
     except Exception as error:
         raise node.span.error(f"{use.offer.name} cannot be used so: {describe(error)}") from error
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal
 
@@ -14,6 +15,8 @@ from sdtframe.numerics.quadrature import normal_expectation
 from sdtframe.numerics.roots import first_reaching
 from sdtframe.numerics.rounding import TOLERANCE, difference, exceeds
 from sdtframe.numerics.sums import add_up, look_up
+from sdtframe.plugin.repeatable import seeded_sampler
+from sdtframe.plugin.sources import is_bundled
 
 _BELOW_ONE = 1 - 2.0**-53
 
@@ -42,6 +45,10 @@ class Distribution:
     multivariate: ClassVar[bool] = False  # a draw is a vector as long as the first parameter
     requirement: ClassVar[str] = "valid parameters"
     noise: Literal["normal", "uniform"] | None = None  # what `transform` turns into a draw
+
+    def __init_subclass__(cls) -> None:
+        if inspect.isfunction(sample := vars(cls).get("sample")) and not is_bundled(sample.__module__):
+            cls.sample = seeded_sampler(sample)  # type: ignore[method-assign]
 
     def valid(self) -> Any:
         """Where the parameters meet `requirement`."""

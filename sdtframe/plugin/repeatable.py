@@ -18,6 +18,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from sdtframe.errors import SdtError
+from sdtframe.plugin.sources import is_bundled
 
 T = TypeVar("T")
 Source = Literal["none", "global", "own"]  # of the random numbers that a call uses
@@ -147,6 +148,20 @@ def seeded_sampler(sample: Callable[..., T]) -> Callable[..., T]:
             raise SdtError(f"{sample.__qualname__} {fault}. Draw from its argument 'rng'.") from None
 
     return seeded
+
+
+def undrawn(function: Callable[..., T]) -> Callable[..., T]:
+    """The function, made to refuse if its first call draws random numbers. Later calls are too many to watch."""
+
+    def checked(*given: Any, **named: Any) -> T:
+        compute = functools.partial(function, *given, **named)
+        if (code := ("undrawn", _code(function))) not in _repeated:
+            if (source := source_of(compute)) != "none":
+                raise SdtError(f"it {Unrepeatable(source)}. Draw with '~' in the model.")
+            _repeated.add(code)
+        return compute()
+
+    return function if is_bundled(getattr(function, "__module__", None)) else checked
 
 
 def agree(first: Any, second: Any) -> bool:
