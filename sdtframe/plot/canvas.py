@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from sdtframe.errors import SdtError
-from sdtframe.files import OutputKind, replacing
+from sdtframe.files import OutputKind, check_writable, replacing
 
 # Okabe and Ito's palette for colour-blind readers, less the yellow, which is too faint for a line.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -143,6 +143,12 @@ def file_format(path: str | os.PathLike[str]) -> str:
     if (kind := Path(path).suffix[1:].lower()) not in _METADATA:
         raise SdtError(f"cannot write {path}: a figure's name ends in .pdf, .svg or .png")
     return kind
+
+
+def check_path(path: str | os.PathLike[str]) -> None:
+    """Fails now if `save` would, rather than after the work."""
+    file_format(path)
+    check_writable(path, _FIGURE)
 
 
 def write(figure: Figure, target: Path | IO[bytes], kind: str, dpi: int) -> None:
