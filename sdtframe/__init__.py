@@ -25,10 +25,12 @@ from sdtframe.plugin.operation import declare, encloses
 from sdtframe.plugin.region import Region
 from sdtframe.report.formats import FORMATS, format_rows
 from sdtframe.report.frames import tidy
+from sdtframe.report.layouts import format_wide
 from sdtframe.report.notebook import summary
 from sdtframe.report.verdicts import format_verdicts
 from sdtframe.study.external import ExternalStudy
 from sdtframe.study.replay import replay
+from sdtframe.study.revisit import at_state
 from sdtframe.study.run import evaluate
 from sdtframe.study.verdict import reduce
 
@@ -92,6 +94,7 @@ __all__ = [
     "Solution",
     "StateFamily",
     "add_workers",
+    "at_state",
     "average",
     "best_design",
     "beta_logit",
@@ -110,6 +113,7 @@ __all__ = [
     "find_column",
     "format_rows",
     "format_verdicts",
+    "format_wide",
     "hookimpl",
     "load",
     "load_cube",

@@ -20,7 +20,6 @@ from sdtframe.model.model import Model, load
 from sdtframe.optimal.rule import load_rule
 from sdtframe.plugin.registry import Registry
 from sdtframe.report.formats import FORMATS
-from sdtframe.report.verdicts import cautions, format_verdicts
 from sdtframe.risk.evaluator import METHODS
 from sdtframe.runtime.workers import connect
 from sdtframe.study.verdict import quiet_verdicts
@@ -189,9 +188,3 @@ def verdicts_of(cube: xr.Dataset, criteria: Sequence[str], plugins: list[str]) -
 def print_warnings(messages: Iterable[object]) -> None:
     for message in messages:
         print(f"warning: {message}", file=sys.stderr)
-
-
-def print_verdicts(verdicts: list[xr.Dataset], style: str) -> None:
-    sys.stdout.write(format_verdicts(verdicts, style))
-    if style != "table":  # which holds its cautions
-        print_warnings(cautions(verdicts))

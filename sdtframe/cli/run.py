@@ -7,6 +7,7 @@ import functools
 from pathlib import Path
 
 from sdtframe.cli import options as shared
+from sdtframe.cli.verdicts import add_output, checked_output, print_cube
 from sdtframe.cube.storage import check_cube_path, is_zarr, save_cube
 from sdtframe.errors import SdtError
 from sdtframe.plugin.offers import Command
@@ -32,11 +33,12 @@ def _configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", metavar="CUBE.nc", help="save the cube; one named CUBE.zarr may be larger than memory"
     )
-    shared.add_format(parser)
+    add_output(parser)
 
 
 def _run(options: argparse.Namespace) -> None:
     model = shared.load_model(options)
+    checked_output(options)
     if options.out is not None:
         check_cube_path(options.out)
         if Path(options.out).resolve() in shared.input_files(options) or options.out.endswith(".sdt"):
@@ -56,7 +58,7 @@ def _run(options: argparse.Namespace) -> None:
         if options.out is not None and not streams:
             save_cube(cube, options.out)
     finally:  # the verdict is worth having even if the disk is full
-        shared.print_verdicts(shared.verdicts_of(cube, (), options.plugin), options.format)
+        print_cube(cube, (), options)
     if failure is not None:
         raise failure
 

@@ -206,9 +206,10 @@ def bare_cube(findings: Findings, candidates: int) -> xr.Dataset:
         "predictor": np.array(labels),
         "role": ("predictor", np.array(roles)),
     }
+    reports, elements = layout.reports(set(findings.statistics))
     return xr.Dataset(
-        layout.measures() | layout.reports(set(findings.statistics))[0],
-        coordinates | layout.coordinates(),
+        layout.measures() | reports,
+        coordinates | elements | layout.coordinates(),
         {"weights_are_nodes": 1, "priors": json.dumps(list(findings.weights))},
     )
 
@@ -293,6 +294,7 @@ def assemble(
         "criteria": criteria,
         "constraints": [
             {name: getattr(constraint, name) for name in ("name", "measure", "sign", "label")}
+            | {"conditional": constraint.where is not None}
             for constraint in constraints
         ],
         "options": options,

@@ -9,6 +9,7 @@ import numpy as np
 
 from sdtframe.cube.objectives import objective_key, weights_key
 from sdtframe.errors import SdtError, suggest
+from sdtframe.model.focus import element_of, split_measure
 from sdtframe.model.problem import DEFAULT_PRIOR
 from sdtframe.numerics.bound import EVIDENCE
 from sdtframe.plugin.offers import Objective
@@ -38,16 +39,23 @@ def reports_of(cube: xr.Dataset) -> list[str]:
     return [name for name in own if name not in (*MEASURES, *errors)]
 
 
+def measures_of(cube: xr.Dataset) -> list[str]:
+    """Each report that is one number, and each element of the others."""
+    found = []
+    for name in reports_of(cube):
+        several = (axis := f"{name}_element") in cube[name].dims
+        found += [f"{name}[{key}]" for key in cube[axis].values] if several else [name]
+    return found
+
+
 def cells(
     cube: xr.Dataset, measure: Measure, against: str | None = None, level: float | None = None
 ) -> tuple[xr.Variable, xr.Variable]:
     """A measure in every cell, and a bound on its standard error."""
     if measure not in MEASURES:
-        if measure not in (known := reports_of(cube)):
-            advice = suggest(str(measure), [*MEASURES, *known])
-            raise SdtError(f"the measure '{measure}' is not a report, nor risk or regret. {advice}".strip())
-        if f"{measure}_element" in cube[measure].dims:
-            raise SdtError(f"the report '{measure}' has several elements, and a measure is one number")
+        measure, element = split_measure(measure, reports_of(cube))
+        if (axis := f"{measure}_element") in cube[measure].dims:
+            cube = cube.isel({axis: element_of(measure, element, cube[axis].values.tolist())})
     if level is None:
         value, se = cube[measure].variable, cube.variables.get(f"{measure}_se")
         se = 0 * value if se is None else se

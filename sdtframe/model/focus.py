@@ -6,7 +6,7 @@ A report is the risk of another task, whose loss is the report's expression, and
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from sdtframe.errors import SdtError, suggest
@@ -27,12 +27,39 @@ _SIDES = {
 }
 
 
+def split_measure(measure: str, reports: Collection[str]) -> tuple[str, str | None]:
+    """The name of a report, and of one of its elements if the measure is like "actions[treat]"."""
+    name, _, element = str(measure).partition("[")
+    if name not in reports:
+        advice = suggest(name, [*LOSS_MEASURES, *reports])
+        raise SdtError(f"the measure '{measure}' is not a report, nor risk or regret. {advice}".strip())
+    return name, element.removesuffix("]") or None
+
+
+def element_of(name: str, element: str | None, labels: Sequence[object]) -> int:
+    """The position of `element` among the `labels` of a report's elements."""
+    known = list(map(str, labels))
+    if element is None and len(known) == 1:
+        return 0
+    if element not in known:
+        problem = f"has {len(known)} elements" if element is None else f"has no element '{element}'"
+        raise SdtError(
+            f"the report '{name}' {problem}, and a measure is one number, such as {name}[{known[-1]}]"
+        )
+    return known.index(element)
+
+
 def report_named(problem: Problem, measure: str) -> Report:
     reports = {report.name: report for report in problem.reports}
-    if not isinstance(measure, str) or measure not in reports:
-        advice = suggest(str(measure), [*LOSS_MEASURES, *reports])
-        raise SdtError(f"the measure '{measure}' is not a report, nor risk or regret. {advice}".strip())
-    return reports[measure]
+    return reports[split_measure(measure, reports)[0]]
+
+
+def can_measure(problem: Problem, measure: str) -> bool:
+    try:
+        measured(problem, measure, problem.rules)
+    except SdtError:
+        return False
+    return True
 
 
 def measured(problem: Problem, measure: str, rules: Sequence[Rule]) -> list[Rule]:
@@ -40,20 +67,20 @@ def measured(problem: Problem, measure: str, rules: Sequence[Rule]) -> list[Rule
     if measure in LOSS_MEASURES:
         return list(rules)
     report, result = report_named(problem, measure), []
+    if report.variance:
+        raise SdtError(
+            "a measure is an expectation, and a variance is not. Use risk, or report a squared deviation."
+        )
     for rule in rules:
         nodes = problem.report_nodes(report, rule)
-        if len(nodes) > 1:
-            raise SdtError(
-                f"the report '{measure}' has {len(nodes)} elements, and a measure is one number. "
-                "Report the one that you mean, as in: report second = answer[1]"
-            )
         if not nodes:
             lacking = ", ".join(sorted(report.parameters - {*rule.parameters, *rule.intervals}))
             raise SdtError(f"the report '{measure}' reads a parameter that '{rule.label}' lacks: {lacking}")
+        node = nodes[element_of(*split_measure(measure, [report.name]), report.labels or range(len(nodes)))]
         if rule.is_oracle and rule.intervals:
-            result.append(replace(rule, answer=nodes[0], tuned_by=problem.integrand(rule)))
+            result.append(replace(rule, answer=node, tuned_by=problem.integrand(rule)))
         else:
-            result.append(replace(rule, answer=nodes[0], intervals={}, member=None))
+            result.append(replace(rule, answer=node, intervals={}, member=None))
     return result
 
 

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 _MOST_SHOWN = 25
 _MOST_STATE_COLUMNS = 5
 RUN_AGAIN = "This was saved by sdtframe 0.1, which proved nothing and gave wrong numbers for some models. Run it again."
-_HOW = "how computed"  # with a space, so that no state or design has this name
+HOW = "how computed"  # with a space, so that no state or design has this name
 
 
 def _names(verdicts: Sequence[xr.Dataset]) -> list[str]:
@@ -203,9 +203,9 @@ def printed_rows(verdicts: Sequence[xr.Dataset], digits: int | None = None) -> l
                     row |= {key: shown(rounded(x, 4)) for key, x in elements(state, value).items()}
             failed = (worst for worst in entry.worst if worst.standing == "violated" and worst.state)
             failures = {"fails at": "; ".join(state_words(worst.state, 4) for worst in failed)}
-            rows.append(row | report_cells(entry, digits) | failures | {_HOW: how})
+            rows.append(row | report_cells(entry, digits) | failures | {HOW: how})
     columns = dict.fromkeys(key for row in rows for key, cell in row.items() if cell or key == heading)
-    return [{key: row.get(key, "") for key in sorted(columns, key=lambda key: key == _HOW)} for row in rows]
+    return [{key: row.get(key, "") for key in sorted(columns, key=lambda key: key == HOW)} for row in rows]
 
 
 def sentence(verdict: xr.Dataset) -> str:

@@ -58,7 +58,11 @@ class _Narrowed(Model):
             return None
         rules = [rule for rule in problem.rules if self._label in (None, rule.label)]
         asked = [*problem.subject_to, *objectives_of(self._use.offer, self._use.arguments)]
-        reports = [report for report in problem.reports if any(own.measure == report.name for own in asked)]
+        reports = [
+            report
+            for report in problem.reports
+            if any(own.measure.partition("[")[0] == report.name for own in asked)
+        ]
         return dataclasses.replace(problem, rules=rules, reports=reports, criteria=[self._use])
 
 
