@@ -9,7 +9,7 @@ from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Draw, Node
 from sdtframe.model.population import Population
-from sdtframe.model.tasks import Guess
+from sdtframe.model.tasks import DrawnGuess, Guess
 from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.rounding import TOLERANCE
 from sdtframe.plugin.distribution import Pick
@@ -51,4 +51,6 @@ class Classify(Guess):
 
 def guess(target: Node, loss: Node, population: Population | None) -> Guess:
     """The task that goes with this loss."""
+    if population is not None and population.outcome_draws and not loss.detail.over_classes:
+        return DrawnGuess(target, loss, population)
     return (Classify if loss.detail.over_classes else Guess)(target, loss, population)

@@ -1,6 +1,6 @@
 """The member being predicted: who that can be, and the distribution of the outcome for each.
 
-The outcome is never drawn. Its distribution, given the covariates and the hidden variables, is
+The outcome is drawn only if nothing else is known of it. Otherwise its distribution, given the covariates and the hidden variables, is
 worked out from the population block, by Bayes' rule where a covariate depends on the outcome.
 """
 
@@ -16,6 +16,7 @@ from sdtframe.graph.atoms import list_atoms
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Draw, Node, draws_of, leaves_of, walk
 from sdtframe.graph.variables import checked_distribution
+from sdtframe.model.drawn_outcome import drawn_outcome, draws_for, only_samples
 from sdtframe.numerics.arrays import Array, numeric, weigh
 from sdtframe.plugin.distribution import Blend, Certain, Distribution
 
@@ -25,6 +26,8 @@ DRAWN_MEMBERS = 64
 
 class Members:
     """Who a decision may be about. `known` is what the benchmark knows of each, and `wanted` what else is read."""
+
+    outcome_draws = 0  # for each sample and member, if the outcome's distribution can only be sampled
 
     def __init__(
         self, given: Sequence[Node], reference: Array, known: Sequence[Node] = (), wanted: Sequence[Node] = ()
@@ -98,7 +101,9 @@ class Population(Members):
         self.last = fits[-1] if fits else None
         self.integrated = [draw for draw in unknown if draw != self.last]
         too_many = enumeration.integrals(self.integrated) > enumeration.MOST_INTEGRALS
-        if too_many or (self.integrated and self.outcome.shape):
+        if any(map(only_samples, unknown)) and not self.evidence:
+            self.outcome_draws = draws_for(self.members)
+        elif too_many or (self.integrated and self.outcome.shape):
             names = ", ".join(draw.detail.name for draw in self.integrated)
             raise self.outcome.span.error(
                 f"the distribution of '{self.outcome.detail.name}' cannot be worked out: it needs an integral "
@@ -112,6 +117,8 @@ class Population(Members):
     def _conditional(self, frame: Frame) -> Distribution:
         bound = {variable: frame[variable] for variable in (*self.known, *self.reads)}
         bound |= {variable.args[0]: bound[variable] for variable in self.known if _is_drawn(variable)}
+        if self.outcome_draws:
+            return drawn_outcome(frame, self.outcome, bound, self.members)
         clean = Frame(frame.points, bound)
         return _Marginal(self, clean) if self.integrated else self.given_all_draws(clean, True)
 

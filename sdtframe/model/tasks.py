@@ -213,6 +213,30 @@ class Guess(Task):
         return self._paid_from(frame, self._average(frame, regret), expected)
 
 
+class DrawnGuess(Guess):
+    """The outcome is known only by m draws. The benchmark picks its answer on those, so its loss on them is too
+    low by about c / m, and by twice that on each half of them. The difference is added back (Quenouille's
+    jackknife), which under squared loss leaves no bias at all.
+    """
+
+    def _optimism(self, frame: Frame) -> Array:
+        def compute() -> Array:
+            outcome: Any = self.outcome(frame)
+            first, second = (frame[self.loss].lowest(half) for half in outcome.halves())
+            return self._average(frame, self._lowest(frame) - (first + second) / 2)
+
+        return frame.once("optimism", lambda: self._guarded(compute))
+
+    def regret(self, frame: Frame, answer: Node) -> Array:
+        return super().regret(frame, answer) - self._optimism(frame)
+
+    def oracle_risk(self, frame: Frame) -> Array:
+        return super().oracle_risk(frame) + self._optimism(frame)
+
+    def regime(self, points: Array) -> Array:
+        return np.zeros(len(points))
+
+
 class Choose(Task):
     has_features = True
     requirement = "an action, or probabilities that sum to 1"
@@ -320,7 +344,9 @@ class Integrand:
 
     @property
     def draws_members(self) -> bool:
-        return self.task.population is not None and self.task.population.drawn
+        return (population := self.task.population) is not None and bool(
+            population.drawn or population.outcome_draws
+        )
 
     @cached_property
     def feature_shape(self) -> tuple[int, ...]:

@@ -126,6 +126,29 @@ def test_a_distribution_may_use_any_name():
 
 
 @pytest.mark.parametrize(
+    ("lines", "regret", "risk"),
+    [
+        ("y ~ noisy(mu, 1) }\npredict y\npredictor a = mean(y)\nreport bias", 2 / 50, 2 + 2 / 50),
+        ("y ~ noisy(mu, 1) }\npredict y\nloss absolute\npredictor a = 2", np.exp(-1), 1 + np.exp(-1)),
+        (
+            "x ~ bernoulli(0.5)\ne ~ noisy(0, 1)\ny = x + mu * e^2 }\npredict y given x\npredictor a = new.x",
+            4,
+            24,
+        ),
+        (
+            "x ~ normal(0, 1)\ny ~ noisy(x, mu) }\npredict y given x\npredictor a = new.x / 2",
+            1 / 4,
+            2 + 1 / 4,
+        ),
+    ],
+)
+def test_an_outcome_that_can_only_be_sampled_is_predicted(lines, regret, risk):
+    cube = run("state mu in {1}\nsample 50 { " + lines, Noisy, draws=100 if "given" in lines else 1000)
+    assert cube["method"].item() == "simulated" and near(cube, risk)
+    assert abs(cube["regret"].item() - regret) < 4 * cube["regret_se"].item() < regret / 2
+
+
+@pytest.mark.parametrize(
     "source",
     [
         "sys.exit()",

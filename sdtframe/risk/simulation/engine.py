@@ -94,7 +94,8 @@ class SimulationEngine:
         populations = (integrand.task.population for integrand in integrands)
         sizes = (math.prod(integrand.answer.full_shape) for integrand in integrands)
         return 1e-8 * sum(
-            size * (1 if p is None else p.members) for p, size in zip(populations, sizes, strict=True)
+            size * (1 if p is None else p.members * max(1, p.outcome_draws))
+            for p, size in zip(populations, sizes, strict=True)
         )
 
     def seconds(self, integrand: Integrand, effort: Effort) -> float:

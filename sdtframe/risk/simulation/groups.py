@@ -60,7 +60,8 @@ class Group:
         """For each integrand: states × draws whose losses are computed together."""
 
         def room(integrand: Integrand) -> float:
-            members = 1 if integrand.task.population is None else integrand.task.population.members
+            population = integrand.task.population
+            members = 1 if population is None else population.members * max(1, population.outcome_draws)
             widest = max(
                 1, *(math.prod(node.full_shape) for node in (integrand.answer, *integrand.task.inputs))
             )
