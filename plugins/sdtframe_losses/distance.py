@@ -21,6 +21,7 @@ def _needs_mean(outcome: Distribution) -> None:
 class Squared(sdtframe.LossFunction):
     """weight × (answer − outcome)². The best answer is the mean."""
 
+    power_law = True
     quadratic = True
 
     def __init__(self, weight: Any = 1) -> None:
@@ -41,7 +42,8 @@ class Squared(sdtframe.LossFunction):
         return outcome.mean()
 
     def lowest(self, outcome: Distribution) -> Array:
-        return self._weighted(outcome.var())
+        variance = outcome.var()
+        return np.where(variance == 0, 0, self._weighted(variance))  # even where the weight is infinite
 
     def regret(self, answer: Array, outcome: Distribution, lowest: Array) -> Array:
         return self(answer, outcome.mean())
@@ -65,6 +67,7 @@ class Squared(sdtframe.LossFunction):
 class Pinball(sdtframe.LossFunction):
     """level × the error when the answer is too low, and (1 − level) × it when too high. Best is that quantile."""
 
+    power_law = True
     scale, convex = 1, True
 
     def __init__(self, level: Any) -> None:
@@ -100,6 +103,7 @@ class Absolute(Pinball):
 class WeightedQuadratic(sdtframe.LossFunction):
     """e′We divided by the length of the error vector e. A vector of weights is the diagonal of W."""
 
+    power_law = True
     joint = True
 
     def __init__(self, weights: Any) -> None:

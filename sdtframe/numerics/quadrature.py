@@ -7,7 +7,9 @@ jump hides between the last node and the edge, as it can with Gauss rules.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -26,7 +28,7 @@ _RULES = np.vstack([_WEIGHTS, _TO_CHEBYSHEV[-3:]])
 _BODY = (-8.03, 8.11)
 _TAILS = (12.0, 18.0, 26.0, 37.0)
 _FEW_THRESHOLDS = 3
-_MOST_ROUNDS = 80
+_MOST_ROUNDS, _ROUNDS_IN_DOUBT = 80, 3
 _WORST_ERROR = 1e-5
 _NEGLIGIBLE = 1e-200  # an integral this small may lie wholly in the last of the tails, and still be finite
 
@@ -37,6 +39,20 @@ class NotConverged(ArithmeticError):
     def __init__(self, where: Array) -> None:
         super().__init__("an integral did not converge")
         self.where = where
+
+
+_doubts = ContextVar[list[NotConverged] | None]("doubts", default=None)
+
+
+@contextmanager
+def doubting() -> Iterator[list[NotConverged]]:
+    """Within it, an integral that does not converge gives what it has, and lists its error. Later ones are rough."""
+    doubts: list[NotConverged] = []
+    token = _doubts.set(doubts)
+    try:
+        yield doubts
+    finally:
+        _doubts.reset(token)
 
 
 def normal_expectation(
@@ -61,7 +77,10 @@ def normal_expectation(
     total = integral.value.sum(0)
     unsettled = (integral.relative_error().sum(0) > _WORST_ERROR) & ~diverges
     if unsettled.any():
-        raise NotConverged(unsettled.reshape(shape[:-1]))
+        error = NotConverged(unsettled.reshape(shape[:-1]))
+        if (doubts := _doubts.get()) is None:
+            raise error
+        doubts.append(error)
     total = np.where(diverges[:, None], np.sign(total) * np.inf, total).reshape(shape)
     return total if vector else total[..., 0]
 
@@ -141,6 +160,8 @@ class _Panels:
         history: list[Array] = []
         everyone = np.arange(self.count)
         for _ in range(_MOST_ROUNDS):
+            if len(history) >= _ROUNDS_IN_DOUBT and _doubts.get():
+                return
             error = self.relative_error()
             history.append(error.sum(0))
             open_ = wanted & (history[-1] > tolerance)

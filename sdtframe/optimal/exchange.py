@@ -20,7 +20,6 @@ from sdtframe.optimal.samples import Samples
 from sdtframe.optimal.table import Table
 from sdtframe.optimise.scan import plan_scan
 from sdtframe.plugin.offers import Objective
-from sdtframe.risk.engine import Unsuitable
 from sdtframe.states.grid import Grid
 from sdtframe.states.space import Space
 
@@ -48,18 +47,17 @@ class Found:
 
 
 def solve_problem(problem: Problem, grid: Grid, objective: Objective, tolerance: float) -> Found:
-    try:
-        for fineness in (1, 8):  # a density with jumps needs narrower bins
-            solver = _Solver(problem, grid, objective, tolerance, fineness)
-            found = solver.bayes() if objective.summary == "mean" else solver.minimax()
-            if found.closed or solver.samples.line is None or not solver.samples.separable:
-                break
-        return found
-    except Unsuitable:
-        raise SdtError(
-            "the risk of the best possible rule cannot be integrated: it may be infinite, "
-            "or the states may span too many standard errors of the sample"
-        ) from None
+    for fineness in (1, 8):  # a density with jumps needs narrower bins
+        solver = _Solver(problem, grid, objective, tolerance, fineness)
+        found = solver.bayes() if objective.summary == "mean" else solver.minimax()
+        if solver.judge.risk.unsettled:
+            raise SdtError(
+                "the risk of the best possible rule cannot be integrated: it may be infinite, "
+                "or the states may span too many standard errors of the sample"
+            )
+        if found.closed or solver.samples.line is None or not solver.samples.separable:
+            break
+    return found
 
 
 class _Solver:

@@ -30,6 +30,9 @@ class LossFunction:
     # Its form in the answer, for every outcome. That gives its Bayes act, which the best possible rule needs.
     quadratic: ClassVar[bool] = False  # a parabola, so the act is a weighted posterior mean
     convex: ClassVar[bool] = False  # the act is the one dip of the posterior loss
+    power_law: ClassVar[bool] = (
+        False  # it grows like a power of a far-off answer, so a pole shows as infinite risk
+    )
     least: float = -np.inf  # the loss is never lower, so the search for the best answer can stop there
 
     def __call__(self, answer: Array, outcome: Array) -> Array:

@@ -65,6 +65,7 @@ class Estimate:
     dominance: Array | None = None  # by state: above 1 if one draw makes up too much of the variance
     tail_share: Array | None = None  # the share of the value that comes from rare samples
     edge_share: Array | None = None  # the share that comes from the farthest tail that was sampled
+    unsettled: bool = False  # an integral did not converge, in some of the states
 
     @classmethod
     def exact(cls, value: Array) -> Estimate:
@@ -95,7 +96,7 @@ class Engine(Protocol):
 
 
 class Unsuitable(Exception):
-    """An exact engine found only at work that it cannot give this integrand. The argument is the integrand's key."""
+    """Nothing raises it."""
 
 
 def distinct_laws(points: Array, coordinates: Sequence[int]) -> tuple[Array, Array]:

@@ -23,11 +23,11 @@ from sdtframe.risk.engine import (
     Engine,
     Estimate,
     Request,
-    Unsuitable,
 )
 from sdtframe.risk.failures import Failed, label_of
 from sdtframe.risk.integration import IntegrationEngine
 from sdtframe.risk.plan import METHODS, Plan, Planner
+from sdtframe.risk.poles import Poles
 from sdtframe.runtime.jobs import Job, Runner
 
 __all__ = ["METHODS", "Evaluator"]
@@ -45,6 +45,7 @@ class Evaluator:
     ) -> None:
         self.problem, self.method, self.run, self.failures = problem, method, run, failures
         self.planner = Planner(problem, method)
+        self.poles = Poles(problem.reference)
         self.asked = 0.0  # the guessed seconds of its jobs so far, for telling the time left
 
     def plan(self, integrand: Integrand) -> Plan:
@@ -52,9 +53,6 @@ class Evaluator:
 
     def engine(self, integrand: Integrand) -> Engine:
         return self.planner.plan(integrand).engine
-
-    def give_up_exact(self, error: Unsuitable) -> None:
-        self.planner.give_up_exact(error)
 
     def seconds(self, integrand: Integrand, effort: Effort) -> float:
         """A guess at the work of one more sampling distribution."""
@@ -133,7 +131,10 @@ class Evaluator:
         def share(indices: list[int]) -> Sequence[Estimate | Failed]:
             engine, part = plans[indices[0]].engine, request.only(indices)
             try:
-                return engine.estimate(part, run) if levels is None else engine.quantiles(part, levels, run)
+                if levels is not None:
+                    return engine.quantiles(part, levels, run)
+                asked = [integrands[index] for index in indices]
+                return self.poles.beside(asked, part, lambda finite: engine.estimate(finite, run))
             except Failed as failed:
                 if self.failures is None or label_of(failed.args[0].subject) is None:
                     raise

@@ -11,8 +11,8 @@ import numpy as np
 from sdtframe.errors import PredictorFailure, Span, describe
 from sdtframe.graph import actions, arithmetic, logic, reductions
 from sdtframe.graph.frame import Frame, core_shape, pick, widen
-from sdtframe.graph.node import Block, Node
-from sdtframe.graph.variables import assignments, shown
+from sdtframe.graph.node import Block, Node, walk
+from sdtframe.graph.variables import assignments, shown, state_words
 from sdtframe.model.problem import Problem
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.arrays import Array
@@ -81,8 +81,23 @@ def _sample_words(values: Array, counts: Array | None) -> str:
 
 
 def failure(frame: Frame, integrand: Integrand, bad: Array) -> Failed:
-    """`bad` marks samples…, state and member; the first marked one is explained."""
+    """`bad` marks samples…, state and member; the first marked one is explained.
+
+    Where the answer is usable, the fault is the loss's, and that is raised as an error in the model.
+    """
     index = tuple(int(at) for at in np.argwhere(np.atleast_2d(bad))[0])
+    losses = [part for part in integrand.task.inputs if part.kind == "loss"]
+    if losses and not pick(np.asarray(integrand.task.unusable(frame, integrand.answer)), index, 0):
+        answer = shown(_Diagnosis(frame, index)._value(integrand.answer))
+        where = state_words(
+            frame,
+            walk([*integrand.task.inputs, *integrand.variables], through_variables=True),
+            index[-2] % len(frame.points),
+        )
+        raise losses[0].span.error(
+            f"this loss is undefined, or infinite for the benchmark too, when the answer is {answer}{where}",
+            "It may divide by 0 there. Narrow the range of the states, or guard the loss with if or max.",
+        )
     sample = {}
     for variable in integrand.variables:
         if not variable.detail.name.startswith("observed("):

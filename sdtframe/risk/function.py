@@ -93,6 +93,12 @@ class RiskFunction:
         )
         return self.evaluator.seconds(integrand, effort) * tries
 
+    def has_pole(self, goal: Goal, state: Array) -> bool:
+        """The goal is a largest expectation, and a denominator that can be 0 makes it infinite in this state."""
+        if goal.rivals or goal.sign < 0 or goal.objective.level is not None or goal.rule.intervals:
+            return False
+        return bool(self.evaluator.poles.infinities(self.integrand(goal.rule), state[None])[0] == np.inf)
+
     def measure(
         self,
         points: Array,
@@ -116,6 +122,7 @@ class RiskFunction:
                 points, integrands, chosen, dataclasses.replace(effort, tails=tails), levels
             )
             results.update(zip(indices, found, strict=True))
+        self.unsettled.update(rules[index].label for index in results if results[index].unsettled)
         return [results[index] for index in range(len(rules))]
 
     def with_best_parameters(self, points: Array, rule: Rule) -> Array:

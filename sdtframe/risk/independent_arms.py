@@ -25,7 +25,7 @@ from sdtframe.graph.node import Node
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.arrays import Array, chunks
 from sdtframe.numerics.rounding import exceeds
-from sdtframe.risk.engine import Effort, Estimate, Request, Unsuitable, measures
+from sdtframe.risk.engine import Effort, Estimate, Request, measures
 from sdtframe.runtime.jobs import Job, Run
 
 _MOST_ENTRIES = 8_000_000  # of the tables
@@ -116,7 +116,7 @@ class IndependentArmsEngine:
         return estimates
 
     def quantiles(self, request: Request, levels: Array, run: Run) -> list[Estimate]:
-        raise Unsuitable(request.integrands[0].key)
+        raise NotImplementedError("no plan for quantiles names this engine")
 
 
 def independent_arms(score: Integrand, factors: list[Factor]) -> IndependentArmsEngine | None:

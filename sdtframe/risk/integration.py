@@ -7,19 +7,19 @@ from collections.abc import Callable
 
 import numpy as np
 
+from sdtframe.errors import ModelError
 from sdtframe.graph import enumeration
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Node, draws_of, leaves_of
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics import thresholds
 from sdtframe.numerics.arrays import Array, chunks
-from sdtframe.numerics.quadrature import NotConverged
+from sdtframe.numerics.quadrature import doubting
 from sdtframe.numerics.roots import first_reaching
 from sdtframe.risk.engine import (
     Effort,
     Estimate,
     Request,
-    Unsuitable,
     distinct_laws,
     measures,
     python_seconds,
@@ -80,57 +80,71 @@ class IntegrationEngine:
                 for p in parts
             ]
         results = run(jobs)
-        return [Estimate.exact(np.concatenate(results[parts])[inverse]) for parts, inverse in plans]
+        estimates = []
+        for parts, inverse in plans:
+            estimates.append(Estimate.exact(np.concatenate([value for value, _ in results[parts]])[inverse]))
+            estimates[-1].unsettled = any(unsettled for _, unsettled in results[parts])
+        return estimates
 
 
-def _integrate(integrand: Integrand, points: Array, levels: Array | None) -> Array:
+def _integrate(integrand: Integrand, points: Array, levels: Array | None) -> tuple[Array, bool]:
+    """The values by state, and whether an integral failed to converge."""
     task, draws = integrand.task, draws_of(integrand.variables)
     start = task.enter(Frame(points))
     # What the sample cannot change is computed once, and added afterwards: it may be infinite.
     oracle_risk = None if leaves_of(task.inputs, "visible", "hidden") else task.oracle_risk(start)
 
-    def losses(frame: Frame) -> Array:
-        bad = task.unusable(frame, integrand.answer)
+    singular = False  # a node has met a pole, which has no probability
+
+    def judged(frame: Frame) -> tuple[Array, Array]:
         regret = task.regret(frame, integrand.answer)
-        if (bad := (bad | np.isnan(regret)) & frame.possible).any():
-            raise failure(frame, integrand, bad)
+        return regret, (task.unusable(frame, integrand.answer) | np.isnan(regret)) & frame.possible
+
+    def losses(frame: Frame) -> Array:
+        regret, bad = judged(frame)
+        if bad.any():
+            if not singular:
+                raise failure(frame, integrand, bad)
+            regret = np.where(bad, 0, regret)
         return (
             measures(regret, task.oracle_risk(frame))
             if oracle_risk is None
             else np.asarray(regret)[..., None]
         )
 
-    def failing(frame: Frame) -> Array:
-        return task.unusable(frame, integrand.answer) & frame.possible
-
-    def expect(function: Callable[[Frame], Array]) -> Array:
+    def expect(function: Callable[[Frame], Array]) -> tuple[Array, bool]:
+        nonlocal singular
         try:
-            result = enumeration.expect_over(start, draws, function, vector=True)
-        except NotConverged:
-            raise Unsuitable(integrand.key) from None
-        except Failed:
+            with doubting() as doubts:
+                result = enumeration.expect_over(start, draws, function, vector=True)
+        except (Failed, ModelError):
             # Refinement homes in on a pole until it hits it; one point is no sample that can occur.
-            if np.any(enumeration.expect_over(start, draws, failing)):
-                raise
-            raise Unsuitable(integrand.key) from None
-        return np.broadcast_to(result, (len(points), 1, result.shape[-1]))
+            with doubting():
+                if singular or np.any(enumeration.expect_over(start, draws, lambda frame: judged(frame)[1])):
+                    raise
+            singular = True
+            return expect(function)[0], True
+        return np.broadcast_to(result, (len(points), 1, result.shape[-1])), bool(doubts)
 
-    if levels is None:
-        value = expect(losses)
-    else:
-        width = 2 if oracle_risk is None else 1
+    value, unsettled = expect(losses)
+    if levels is not None:
+        width, unsettled = 2 if oracle_risk is None else 1, False  # the mean is only a first guess
 
         def reached(bound: Array) -> Array:
+            nonlocal unsettled
+
             def below(frame: Frame) -> Array:
                 loss = np.repeat(losses(frame), len(levels), -1)
                 thresholds.compared(lambda: loss - bound)
                 return loss <= bound
 
-            return expect(below)
+            chance, doubtful = expect(below)
+            unsettled |= doubtful
+            return chance
 
-        guess = np.repeat(np.nan_to_num(np.abs(expect(losses)), posinf=1), len(levels), -1)
+        guess = np.repeat(np.nan_to_num(np.abs(value), posinf=1), len(levels), -1)
         value = first_reaching(reached, np.tile(levels, width) * (1 - 1e-9), guess, guess + 1e-12, steps=36)
         value = value.reshape(len(points), 1, width, len(levels)).swapaxes(-1, -2)
         oracle_risk = None if oracle_risk is None else np.asarray(oracle_risk)[..., None]
     value = value if oracle_risk is None else measures(value[..., 0], oracle_risk)
-    return value[:, 0] if levels is None else value[:, 0].swapaxes(-1, -2)
+    return value[:, 0] if levels is None else value[:, 0].swapaxes(-1, -2), unsettled

@@ -32,7 +32,7 @@ from sdtframe.model.tasks import Guess, Integrand, Task
 from sdtframe.numerics.arrays import Array, chunks, numeric, weigh
 from sdtframe.risk.counts import cost
 from sdtframe.risk.counts.engine import CountsEngine
-from sdtframe.risk.engine import Effort, Estimate, Request, Unsuitable
+from sdtframe.risk.engine import Effort, Estimate, Request
 from sdtframe.runtime.jobs import Run
 
 _STEP = 2.0**100  # exact for an affine function, and so long that A costs the slope no digit
@@ -252,7 +252,7 @@ class MomentsEngine(CountsEngine):
         )
 
     def quantiles(self, request: Request, levels: Array, run: Run) -> list[Estimate]:
-        raise Unsuitable(request.integrands[0].key)
+        raise NotImplementedError("no plan for quantiles names this engine")
 
 
 class Moments:

@@ -21,7 +21,6 @@ from sdtframe.risk.engine import (
     LEARNER_SECONDS,
     Effort,
     Engine,
-    Unsuitable,
     python_seconds,
 )
 from sdtframe.risk.independent_arms import independent_arms
@@ -57,7 +56,6 @@ class Planner:
         self._engines: dict[object, Engine] = {}
         self._factors: dict[object, list[Factor] | None] = {}
         self._ends: dict[object, StageSums | str] = {}
-        self._unsuitable: set[str] = set()
         self._moments = Moments(problem, self._states)
 
     def plan(self, integrand: Integrand) -> Plan:
@@ -84,10 +82,6 @@ class Planner:
     def engines(self) -> list[Engine]:
         return list({id(plan.engine): plan.engine for plan in self._plans.values()}.values())
 
-    def give_up_exact(self, error: Unsuitable) -> None:
-        self._unsuitable.add(error.args[0])
-        self._plans = {key: plan for key, plan in self._plans.items() if key[0] != error.args[0]}
-
     def _shared(self, key: object, make: Callable[[], Engine]) -> Engine:
         if key not in self._engines:
             self._engines[key] = make()
@@ -110,8 +104,6 @@ class Planner:
             return "it is random"
         if integrand.draws_members:
             return "the members of the population are too many to list"
-        if integrand.key in self._unsuitable:
-            return "its integral does not converge, so its risk may be infinite"
         if any(map(is_adaptive, integrand.variables)):
             return self._in_turn(integrand)
         most, draws = _MOST_SECONDS[self.method], draws_of(integrand.variables)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -23,9 +22,7 @@ from sdtframe.risk.function import Goal
 from sdtframe.states.grid import Grid, starting_grid
 from sdtframe.states.space import Space
 from sdtframe.study import goals
-
-if TYPE_CHECKING:
-    from sdtframe.study.study import Study
+from sdtframe.study.survey import Survey
 
 _INELIGIBLE = 1e30  # a rank above any criterion's value, which does not vary with the other candidates
 _FIRST_STATES = 8  # of a constraint's grid, on which candidates are tried before any search
@@ -59,17 +56,17 @@ def states_of(problem: Problem, measure: str, where: Node | None) -> tuple[Space
 class Parts:
     """For each measure and condition that a design's constraints and criteria name, a study of just that."""
 
-    def __init__(self, whole: Study, objectives: Sequence[Objective]) -> None:
+    def __init__(self, whole: Survey, objectives: Sequence[Objective]) -> None:
         self.whole, self.objectives = whole, list(objectives)
-        self._studies: dict[tuple[str, Node | None], Study] = {}
+        self._studies: dict[tuple[str, Node | None], Survey] = {}
         self._suspects: dict[str, Array] = {}  # by constraint: the states in which candidates are tried
 
-    def study(self, objective: Objective) -> Study:
+    def study(self, objective: Objective) -> Survey:
         if (key := (objective.measure, objective.where)) not in self._studies:
             whole, outer = self.whole, self.whole.risk.evaluator
             space, grid = states_of(whole.problem, *key)
             evaluator = Evaluator(space.problem, outer.method, outer.run, outer.failures)
-            self._studies[key] = type(whole)(space, grid, evaluator, whole.effort, whole.announce)
+            self._studies[key] = Survey(space, grid, evaluator, whole.effort, whole.announce)
         return self._studies[key]
 
     def rules(self, objective: Objective, rules: Sequence[Rule]) -> list[Rule]:

@@ -41,6 +41,7 @@ def record_reports(
             )
             for k, e in places:
                 value[:, k, e], se[:, k, e] = found[nodes[k][e]].value[:, 0], found[nodes[k][e]].se[:, 0]
+                se[:, k, e] += np.inf if found[nodes[k][e]].unsettled else 0
         return value, se
 
     recorded = {}

@@ -35,7 +35,8 @@ from sdtframe.states.grid import Grid, starting_grid
 from sdtframe.states.space import Space
 from sdtframe.study.failed import first_of
 from sdtframe.study.goals import stored_arguments
-from sdtframe.study.study import SLAB_CELLS, Study
+from sdtframe.study.study import Study
+from sdtframe.study.survey import SLAB_CELLS
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -140,7 +141,7 @@ class _Campaign:
         origins = np.concatenate([*(grid.origins for grid in grids), np.full(len(found), "search")])
         first = distinct_rows(points)[0]
         points, origins = points[first], origins[first]
-        findings = self._each(lambda index: self._findings(self.studies[index], points, precision))
+        findings = self._each(lambda index: self._findings(self.studies[index], points))
         priors = max((own.weights for own in findings), key=len)
         for own in findings:  # a design at which every predictor failed has integrated nothing
             own.weights = {name: own.weights.get(name, np.zeros(own.feasible.sum())) for name in priors}
@@ -159,8 +160,8 @@ class _Campaign:
         self.room -= study.risk.evaluator.forget_tables(self.room)
         self.finished[index] = True
 
-    def _findings(self, study: Study, points: Array, precision: float | None) -> Findings:
-        findings = study.findings(points, precision)
+    def _findings(self, study: Study, points: Array) -> Findings:
+        findings = study.findings(points)
         study.risk.evaluator.forget_tables(0)
         study.risk.evaluator.forget_scans()
         study.on_grid.clear()

@@ -20,7 +20,7 @@ from sdtframe.model.problem import CriterionUse, Problem
 from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.rounding import exceeds
 from sdtframe.optimise.search import Searcher
-from sdtframe.risk.engine import Effort, Unsuitable
+from sdtframe.risk.engine import Effort
 from sdtframe.risk.evaluator import Evaluator
 from sdtframe.risk.function import Goal, RiskFunction
 from sdtframe.runtime.checkpoints import Setting
@@ -221,15 +221,14 @@ class _Trials:
             return None
         space, goal = Space(problem), Goal(rule, self.objectives[0])
         risk = RiskFunction(Evaluator(problem, self.options.method, self.run), self.effort)
-        try:
-            if not whole and self.witnesses is not None and (inside := space.contains(self.witnesses)).any():
-                value, se = goal.combine(risk.measure(self.witnesses[inside], [rule], None, self.effort))
-                if exceeds(value - 4 * se, self.target).any():
-                    return _Reading(float(value.max()), float(se[value.argmax()]), False, False)
-            if not risk.is_exact(rule) or (grid := starting_grid(space)) is None:
-                return None
-            (peaks,) = Searcher(space, grid, risk).search([goal], self.effort)
-        except Unsuitable:
+        if not whole and self.witnesses is not None and (inside := space.contains(self.witnesses)).any():
+            value, se = goal.combine(risk.measure(self.witnesses[inside], [rule], None, self.effort))
+            if exceeds(value - 4 * se, self.target).any():
+                return _Reading(float(value.max()), float(se[value.argmax()]), False, False)
+        if not risk.is_exact(rule) or (grid := starting_grid(space)) is None:
+            return None
+        (peaks,) = Searcher(space, grid, risk).search([goal], self.effort)
+        if risk.unsettled:
             return None
         self._remember(peaks.points[:6])
         return self._reading(float(peaks.value[0]), 0.0)

@@ -1,57 +1,35 @@
-"""All the work on one design."""
+"""All the work on one design: tuning, a survey of the states, its constraints, and the cells of the cube."""
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
-from sdtframe import limits
-from sdtframe.cube.findings import Findings, Summary
-from sdtframe.errors import SdtError
-from sdtframe.model.problem import DEFAULT_PRIOR, Rule
-from sdtframe.numerics.arrays import Array, chunks, distinct_rows, find_rows
-from sdtframe.numerics.bound import Bound, Evidence
-from sdtframe.optimise import integrate
-from sdtframe.optimise.race import confirm, find_heavy_tails
+from sdtframe.cube.findings import Findings
+from sdtframe.numerics.arrays import Array, distinct_rows, find_rows
 from sdtframe.optimise.search import Searcher
-from sdtframe.plugin.offers import Objective
-from sdtframe.risk.engine import Effort, Estimate, Unsuitable
+from sdtframe.risk.engine import Effort, Estimate
 from sdtframe.risk.evaluator import Evaluator
-from sdtframe.risk.function import Goal, RiskFunction
 from sdtframe.states.grid import Grid
 from sdtframe.states.nearest import nearest_weights
-from sdtframe.states.priors import PriorMap
 from sdtframe.states.space import Space
 from sdtframe.study import goals
 from sdtframe.study.failed import blanked
 from sdtframe.study.parts import Parts, is_focused
 from sdtframe.study.reports import record_reports
-from sdtframe.study.tuning import Pool
+from sdtframe.study.survey import Survey
+from sdtframe.study.tuning import Tuner
 
-SLAB_CELLS = 2**22
 
-
-class Study:
+class Study(Survey):
     def __init__(
         self, space: Space, grid: Grid, evaluator: Evaluator, effort: Effort, announce: Callable[[str], None]
     ) -> None:
-        self.problem, self.space, self.grid = evaluator.problem, space, grid
-        self.effort, self.announce = effort, announce
-        self.risk = RiskFunction(evaluator, effort)
-        self.searcher = Searcher(space, grid, self.risk)
+        super().__init__(space, grid, evaluator, effort, announce)
         objectives = goals.objectives(self.problem, self.problem.criteria)
         self.objectives = [objective for objective in objectives if not is_focused(objective)]
         self.parts = Parts(self, list(filter(is_focused, objectives)))
-        self.rules = list(self.problem.rules)
-        self.failures = {} if evaluator.failures is None else evaluator.failures  # by label
-        self.on_grid: dict[int, Estimate] = {}  # by the id of the rule
-        self.summaries: dict[tuple[str, str], Summary] = {}  # by objective and label
-        self.confirmed: dict[str, list[tuple[Array, Estimate]]] = {}  # better estimates of single cells
-        self._filled_with_tails: set[str] = set()
-        self.priors: dict[str, tuple[Array, Array]] = {}  # nodes and weights
-        self.keep: Callable[[Estimate], Estimate] = lambda estimate: estimate  # or puts it on disk
 
     def seconds(self) -> float:
         """A guess at the work of `run`, on one core."""
@@ -75,159 +53,22 @@ class Study:
 
     def run(self, precision: float | None) -> None:
         failed = len(self.failures)
-        self._patiently(lambda: self._run(precision))
+        self._run(precision)
         # What was measured against a rival is measured again without it.
         while len(self.failures) > failed and any(
             o.against for o in (*self.objectives, *self.parts.objectives)
         ):
             failed, self.summaries = len(self.failures), {}
-            self._patiently(lambda: self._run(precision))
+            self._run(precision)
         self.searcher = Searcher(self.space, self.grid, self.risk)  # without its scans, which may be large
-
-    def _patiently(self, action: Callable[[], object]) -> None:
-        """An integral that does not converge shows only at work; that rule is then simulated instead."""
-        while True:
-            try:
-                action()
-                return
-            except Unsuitable as error:
-                self.risk.evaluator.give_up_exact(error)
 
     def _run(self, precision: float | None) -> None:
         for index, rule in enumerate(self.rules):
             if rule.intervals and not rule.is_oracle:
                 self.announce(f"tuning {rule.label}")
-                self.rules[index] = Pool(self, rule).tuned()
-        self._fill_grid(self.rules)
-        self._look(self.rules, self.effort, self.on_grid)
-        if heavy := [r for r in self.rules if r.label in self.risk.heavy - self._filled_with_tails]:
-            self._fill_grid(heavy)
-            self._look(heavy, self.effort, self.on_grid)
-        if precision is not None:
-            self._sharpen(precision)
+                self.rules[index] = Tuner(self, self.parts, rule).tuned()
+        super().run(precision)
         self.summaries |= self.parts.summaries(precision)
-
-    def _fill_grid(self, rules: Sequence[Rule]) -> None:
-        self.announce("evaluating the grid")
-        find_heavy_tails(self.risk, rules, self.grid.points, self.effort)
-        self._filled_with_tails = set(self.risk.heavy)
-        self.on_grid.update(
-            zip(map(id, rules), self._cells(self.grid.points, rules, self.effort), strict=True)
-        )
-
-    def _sharpen(self, precision: float) -> None:
-        """Adds draws until each standard error is small enough, or no longer falls."""
-        effort, before = self.effort, np.inf
-        while True:
-            errors = {
-                key: s.bound.se for key, s in self.summaries.items() if s.trusted and s.bound.se > precision
-            }
-            worst = max(errors.values(), default=0)
-            if not errors or worst > 0.97 * before or self.risk.is_exact(*self.rules):
-                return
-            if effort.draws * (worst / precision) ** 2 > limits.DRAWS:
-                raise SdtError(
-                    f"a standard error of {precision:g} would take more than {limits.DRAWS:,} draws: "
-                    f"it is {worst:.2g} with {effort.draws:,}. Ask for less precision."
-                )
-            factor = np.clip(1.15 * (worst / precision) ** 2, 2, 64)
-            effort, before = (
-                dataclasses.replace(effort, draws=int(effort.draws * factor)),
-                worst if factor > 4 else np.inf,
-            )
-            # The search is repeated too: a precise estimate at a roughly placed peak would be too low.
-            labels = {label for _, label in errors}
-            self._look([rule for rule in self.rules if rule.label in labels], effort, {})
-
-    def _look(self, rules: Sequence[Rule], effort: Effort, on_grid: dict[int, Estimate]) -> None:
-        wanted = self.goals_for(self.objectives, rules)
-        found = self._extremes([goal for goal in wanted if goal.objective.summary != "mean"], effort, on_grid)
-        for goal, summary in found + self.integrate(wanted, effort, self.priors):
-            summary.trusted &= goal.rule.label not in self.risk.untrusted
-            self.summaries[goals.key_of(goal, self.rules), goal.rule.label] = summary
-
-    def _cells(
-        self, points: Array, rules: Sequence[Rule], effort: Effort, levels: Array | None = None
-    ) -> list[Estimate]:
-        """A huge grid is measured for a few rules at a time, so that it need not fit in memory."""
-        found: dict[int, Estimate] = {}
-        ordered = sorted(rules, key=lambda rule: rule.answer.key)
-        for slab in chunks(
-            len(rules), SLAB_CELLS / max(1, len(points) * (1 if levels is None else len(levels)))
-        ):
-            estimates = self.risk.measure(points, ordered[slab], None, effort, levels)
-            found.update(zip(map(id, ordered[slab]), map(self.keep, estimates), strict=True))
-        return [found[id(rule)] for rule in rules]
-
-    def goals_for(self, objectives: Sequence[Objective], rules: Sequence[Rule]) -> list[Goal]:
-        states = (
-            self.searcher.overview() if any(o.within is not None for o in objectives) else self.grid.points
-        )
-        wanted, rivals = [], [rule for rule in self.rules if rule.label not in self.failures]
-        for objective in (o for o in objectives if o.search and o.against not in self.failures):
-            for rule in (rule for rule in rules if rule.label not in self.failures):
-                own = goals.goals(objective, rule, rivals, states)
-                wanted += [
-                    goal for goal in own if objective.against != "each" or not self._settled_on_grid(goal)
-                ]
-        return wanted
-
-    def _settled_on_grid(self, goal: Goal) -> bool:
-        """One state in which a rule is clearly the worse of two shows that it does not dominate the other."""
-        if any(id(rule) not in self.on_grid for rule in goal.rules):
-            return False
-        estimates = [self.on_grid[id(rule)] for rule in goal.rules]
-        value, se = goal.combine(estimates)
-        row = int((value - 5 * se).argmax())
-        if not value[row] - 5 * se[row] > 1e-6 * np.abs(estimates[1].value[:, 0]).max():
-            return False
-        evidence: Evidence = "simulated" if se[row] else "found"
-        lower = -np.inf if se[row] else value[row] / 2  # far more than rounding could take away
-        summary = Summary(Bound(value[row], evidence, lower, np.inf, self.grid.points[row], se[row]))
-        self.summaries[goals.key_of(goal, self.rules), goal.rule.label] = summary
-        return True
-
-    def _extremes(
-        self, wanted: Sequence[Goal], effort: Effort, on_grid: dict[int, Estimate]
-    ) -> list[tuple[Goal, Summary]]:
-        if wanted:
-            self.announce("searching for the worst states")
-        results, noisy, contenders = [], [], []
-        for goal, peaks in zip(wanted, self.searcher.search(wanted, effort, on_grid), strict=True):
-            if len(peaks.points) and self.risk.is_exact(*goal.rules):
-                results.append((goal, Summary(peaks.bound if goal.sign > 0 else -peaks.bound)))
-            elif len(peaks.points):
-                noisy.append(goal)
-                contenders.append(peaks)
-        if noisy:
-            self.announce("confirming on fresh draws")
-        for goal, (summary, estimate) in zip(
-            noisy, confirm(self.risk, noisy, contenders, effort), strict=True
-        ):
-            results.append((goal, summary))
-            if goal.objective.level is None and summary.bound.witness is not None:
-                self.confirmed.setdefault(goal.rule.label, []).append((summary.bound.witness, estimate))
-        return results
-
-    def integrate(
-        self, wanted: Sequence[Goal], effort: Effort, nodes: dict[str, tuple[Array, Array]]
-    ) -> list[tuple[Goal, Summary]]:
-        """Those of `wanted` that are means. `nodes` gets each prior's states and weights, the exact rules' if any."""
-        groups: dict[tuple[bool, str], list[Goal]] = {}
-        for goal in sorted(wanted, key=lambda goal: goal.rule.answer.key):
-            if goal.objective.summary == "mean":
-                key = (self.risk.is_exact(*goal.rules), goal.objective.prior or DEFAULT_PRIOR)
-                groups.setdefault(key, []).append(goal)
-        results: list[tuple[Goal, Summary]] = []
-        priors = self.problem.priors
-        for (_, name), group in sorted(groups.items(), key=lambda item: item[0]):
-            self.announce("integrating against the prior")
-            # A named prior says only where it differs from the default one.
-            prior = PriorMap(self.space, priors.get(DEFAULT_PRIOR, {}) | priors.get(name, {}))
-            integral = integrate.integrate(self.risk, group, prior, name, self.searcher.lengths, effort)
-            nodes[name] = integral.points, integral.weights
-            results += zip(group, integral.summaries, strict=True)
-        return results
 
     def found_states(self) -> Array:
         points = [
@@ -235,16 +76,8 @@ class Study:
         ]
         return np.array(points).reshape(len(points), len(self.space.lower))
 
-    def findings(self, states: Array, precision: float | None) -> Findings:
+    def findings(self, states: Array) -> Findings:
         """Every rule at those of `states` that are feasible in this design."""
-        while True:
-            try:
-                return self._findings(states)
-            except Unsuitable as error:
-                self.risk.evaluator.give_up_exact(error)
-                self.run(precision)
-
-    def _findings(self, states: Array) -> Findings:
         self.announce("filling the cube")
         own = find_rows(states, np.vstack([self.grid.points, self.found_states()])) >= 0
         feasible = own.copy()

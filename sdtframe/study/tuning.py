@@ -1,10 +1,9 @@
-"""The states on which the candidates of a tuned predictor are ranked."""
+"""Tunes a predictor within a study: what `optimise.tuning` needs to know of the criterion and the constraints."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,30 +16,28 @@ from sdtframe.optimise.tuning import tune
 from sdtframe.risk.engine import MEASURES, Estimate
 from sdtframe.risk.oracles import may_have_steps
 from sdtframe.study import goals
-from sdtframe.study.parts import behind_eligible, is_focused, spread_rows
+from sdtframe.study.parts import Parts, behind_eligible, is_focused, spread_rows
 from sdtframe.study.reports import record_reports
-
-if TYPE_CHECKING:
-    from sdtframe.study.study import Study
+from sdtframe.study.survey import Survey
 
 _STREAM = 3  # of its own, or the choice would flatter the final estimate
 _EXACT_TOLERANCE, _SIMULATED_TOLERANCE = 3e-8, 2e-3  # relative to the criterion
 _JUMPS = 3  # of a step function, that are looked into
 
 
-class Pool:
-    """Part of the grid, the peaks of each leader so far, and the nodes of each prior."""
+class Tuner:
+    """Ranks the members of one predictor on a few states: part of the grid, each leader's peaks, each prior's nodes."""
 
-    def __init__(self, study: Study, rule: Rule) -> None:
-        self.study, self.rule, self.risk = study, rule, study.risk
-        self.criterion = study.problem.criteria[0]
-        self.objectives = goals.objectives(study.problem, [self.criterion])
-        self.effort = dataclasses.replace(study.effort, stream=_STREAM, proof="none")
+    def __init__(self, survey: Survey, parts: Parts, rule: Rule) -> None:
+        self.survey, self.parts, self.rule, self.risk = survey, parts, rule, survey.risk
+        self.criterion = survey.problem.criteria[0]
+        self.objectives = goals.objectives(survey.problem, [self.criterion])
+        self.effort = dataclasses.replace(survey.effort, stream=_STREAM, proof="none")
         self.exact = self.risk.is_exact(rule)
         compared = any(objective.against for objective in self.objectives)
-        self.rivals = [other for other in study.rules if compared and other is not rule]
+        self.rivals = [other for other in survey.rules if compared and other is not rule]
         most = int(np.clip(0.01 / self.risk.seconds(rule, self.effort), 4, 150 if self.exact else 30))
-        self.states = spread_rows(study.grid.points, most)
+        self.states = spread_rows(survey.grid.points, most)
         self.nodes: dict[str, tuple[Array, Array]] = {}
         self._known: dict[int, Estimate] = {}  # by the id of the rule
 
@@ -56,6 +53,7 @@ class Pool:
         steps = _JUMPS * (self.exact and may_have_steps(risk.integrand(rule)))
         count = (candidates if steps else min(candidates, 33)) * len(rule.intervals)
         best, converged = tune(rule, self.rank, self.learn, count, tolerance, steps)
+        risk.unsettled.discard(rule.label)  # of members that were not chosen
         if not converged:
             risk.unsettled.add(rule.label)
         return best
@@ -64,7 +62,7 @@ class Pool:
         points = np.vstack([self.states, *(states for states, _ in self.nodes.values())])
         rules = [*members, *self.rivals]
         findings = Findings(rules, self._measured(points, rules))
-        findings.arguments, start = goals.argument_values(self.study.problem, points), len(self.states)
+        findings.arguments, start = goals.argument_values(self.survey.problem, points), len(self.states)
         for name, (_, weights) in self.nodes.items():
             findings.weights[name] = np.pad(weights, (start, len(points) - start - len(weights)))
             start += len(weights)
@@ -76,10 +74,10 @@ class Pool:
         arguments = goals.stored_arguments(self.criterion.arguments)
         result = apply_criterion(bare_cube(findings, len(members)), self.criterion.offer, arguments)
         values = result["value"].values[: len(members)]
-        return behind_eligible(values, self.study.parts.excess(members, self.effort))
+        return behind_eligible(values, self.parts.excess(members, self.effort))
 
     def _measured(self, points: Array, rules: Sequence[Rule]) -> list[Estimate]:
-        """The pool only grows, so a rule that was ranked before needs only the states that are new."""
+        """The states only grow, so a rule that was ranked before needs only the states that are new."""
         if self.nodes:
             return self.risk.measure(points, rules, None, self.effort)
         behind: dict[int, list[Rule]] = {}
@@ -93,16 +91,16 @@ class Pool:
         return [self._known[id(rule)] for rule in rules]
 
     def learn(self, member: Rule) -> None:
-        parts = self.study.parts
+        parts = self.parts
         parts.learn_constraints(member, self.effort)
         focused = [
             parts.explore(o, member, self.effort, self.nodes) for o in self.objectives if is_focused(o)
         ]
-        wanted = self.study.goals_for([o for o in self.objectives if not is_focused(o)], [member])
+        wanted = self.survey.goals_for([o for o in self.objectives if not is_focused(o)], [member])
         extremes = [goal for goal in wanted if goal.objective.summary != "mean"]
-        peaks = self.study.searcher.search(extremes, self.effort)
+        peaks = self.survey.searcher.search(extremes, self.effort)
         states = np.vstack(
             [self.states, *focused, *(found.points[: 8 if self.exact else 2] for found in peaks)]
         )
         self.states = states[distinct_rows(states)[0]]
-        self.study.integrate(wanted, self.effort, self.nodes)
+        self.survey.integrate(wanted, self.effort, self.nodes)

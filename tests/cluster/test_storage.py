@@ -8,7 +8,7 @@ import sdtframe
 from sdtframe.cli import main
 from sdtframe.cube import assemble
 from sdtframe.runtime import progress
-from sdtframe.study import study
+from sdtframe.study import survey
 
 pytest.importorskip("zarr")
 
@@ -59,7 +59,7 @@ def test_a_criterion_that_was_not_searched_for_streams_too(tmp_path):
 
 
 def test_a_streamed_cube_is_never_whole_in_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(study, "SLAB_CELLS", 20_002)
+    monkeypatch.setattr(survey, "SLAB_CELLS", 20_002)
     monkeypatch.setattr("sdtframe.optimise.search._CELLS_AT_ONCE", 20_000)
     monkeypatch.setattr(assemble, "_CHUNK_CELLS", 30_000)
     text = """

@@ -153,11 +153,11 @@ def test_states_in_the_far_tail_of_the_prior(value_of, prior, law, low, high):
     assert value == pytest.approx(second / mass, rel=1e-6)
 
 
-def test_a_ratio_of_two_draws_is_simulated_and_not_trusted(verdict_of):
+def test_a_ratio_of_two_draws_has_infinite_risk(verdict_of):
     verdict = verdict_of(
         "state t in {5}\nsample {\n x ~ normal(t, 1)\n y ~ normal(1, 1)\n}\nestimate 1 / t\npredictor a = y / x"
     )
-    assert verdict["method"].item() == "simulated" and not verdict["trusted"].item()
+    assert verdict["value"].item() == np.inf and verdict["trusted"].item()
 
 
 def test_an_oracle_finds_a_narrow_step_of_its_parameter(verdict_of):

@@ -1,0 +1,259 @@
+"""Finds the states in which risk is infinite because the answer divides by something that can be 0.
+
+If a denominator D is smooth in the continuous draws and takes both signs, then P(|D| < ε) is at least a multiple
+of ε. So a loss that grows like 1 / |D|, or faster, has no expectation: 1 / mean(y) under squared or absolute loss.
+No sum over nodes or draws shows that, since the samples concerned may be very rare. Three things establish it:
+
+1. From the quotient to the loss every operation is algebraic, so near D = 0 the loss is a power of D.
+2. Two possible samples give D opposite signs. Between them lies one with D = 0.
+3. There, with D set ever smaller, that power is −1 or lower: no guard, cap or weight of 0 intervenes. Real samples
+   nearby show the same growth, so the numerator does not vanish along with D, as in sin(x) / x.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from sdtframe.graph import arithmetic, enumeration, reductions, vectors
+from sdtframe.graph.distributions import kind_of
+from sdtframe.graph.frame import Frame, core_shape, widen
+from sdtframe.graph.node import Node, draws_of, walk
+from sdtframe.graph.quotients import denominators, divisors
+from sdtframe.graph.signs import never_negative
+from sdtframe.model.tasks import Integrand
+from sdtframe.numerics.arrays import Array, chunks, numeric
+from sdtframe.numerics.roots import bisect
+from sdtframe.risk.engine import MEASURES, Estimate, Request, distinct_laws
+
+_PATHS = 32  # straight lines through the normal scores of the draws, along which a change of sign is sought
+_ROWS = 12  # distinct rows of a sample, where their order does not matter
+_FAR = 4.0 ** np.arange(21)  # places on a path, on either side
+_FAR_FOR_PARENTS = 16  # for draws that set the distribution of others
+_TINY = np.array([1e-75, 1e-150])  # denominators, beyond any cap that a model would write
+_NEAR = 16.0 ** -np.arange(3, 10)  # distances from the zero along a path
+_SLACK = 0.9  # for the terms of lower order, at those distances
+_NUMBERS_AT_ONCE = 2**12
+
+
+class Poles:
+    """Those of one design. `reference` are states, feasible or not, that show which denominators matter."""
+
+    def __init__(self, reference: Array) -> None:
+        self.reference = reference
+        self._found: dict[tuple[str, int], list[Node]] = {}
+
+    def beside(
+        self, integrands: Sequence[Integrand], request: Request, estimate: Callable[[Request], list[Estimate]]
+    ) -> list[Estimate]:
+        """The estimates for a request, whose integrands stand for `integrands`. Only finite ones are asked for."""
+        if not any(map(self._denominators, integrands)):
+            return estimate(request)
+        rows = [request.rows(index) for index in range(len(integrands))]
+        known = [self.infinities(own, request.points[at]) for own, at in zip(integrands, rows, strict=True)]
+        rest = dataclasses.replace(request, picks=[at[own == 0] for at, own in zip(rows, known, strict=True)])
+        asked = [index for index, own in enumerate(known) if (own == 0).any()]
+        found = dict(zip(asked, estimate(rest.only(asked)) if asked else [], strict=True))
+        return [_filled(found.get(index), own) for index, own in enumerate(known)]
+
+    def infinities(self, integrand: Integrand, points: Array) -> Array:
+        """By state: ±∞, NaN for an expectation that has both, and 0 where no pole was found."""
+        states, inverse = distinct_laws(points, sorted(integrand.coordinates))
+        found = np.zeros(len(states))
+        for denominator in self._denominators(integrand):
+            for paths in np.s_[:1, 1:8, 8:]:  # the first moves all draws together, and mostly suffices
+                rows = np.flatnonzero(found == 0)
+                for part in chunks(len(rows), _NUMBERS_AT_ONCE / _numbers(integrand)):
+                    found[rows[part]] = _Paths(integrand, denominator, states[rows[part]], paths).infinities()
+        return found[inverse]
+
+    def _denominators(self, integrand: Integrand) -> list[Node]:
+        if (key := (integrand.key, id(integrand.task))) not in self._found:
+            self._found[key] = [own for own in _candidates(integrand) if self._matters(integrand, own)]
+        return self._found[key]
+
+    def _matters(self, integrand: Integrand, denominator: Node) -> bool:
+        states = distinct_laws(self.reference, sorted(integrand.coordinates))[0]
+        few = states[: max(2, _NUMBERS_AT_ONCE // _numbers(integrand))]
+        paths = _Paths(integrand, denominator, few, slice(None))
+        if paths.crosses.any():
+            return bool((paths.infinities() != 0).any())
+        return bool((paths.signs > 0).any() and (paths.signs < 0).any())  # so in states between these
+
+
+def _filled(finite: Estimate | None, known: Array) -> Estimate:
+    value = np.repeat(known[:, None], len(MEASURES), 1)
+    if finite is None:
+        return Estimate.exact(value)
+    whole = finite[np.maximum((known == 0).cumsum() - 1, 0)]
+    for field in vars(whole).values():
+        if isinstance(field, np.ndarray):
+            field[known != 0] = 0
+    whole.value, whole.unsettled = whole.value + value, finite.unsettled
+    return whole
+
+
+def _candidates(integrand: Integrand) -> list[Node]:
+    """The denominators that move with a continuous draw, and whose quotient meets only algebraic operations."""
+    roots = [integrand.answer, *integrand.task.inputs]
+    found = [integrand.answer if _is_answer(own) else own for own in denominators(roots)]
+    found = [own for own in found if own.draws and "placeholder" not in own.roles and not never_negative(own)]
+    if not found or integrand.draws_members:
+        return []
+    draws = draws_of(integrand.variables)
+    if any(node.own_traits & {"rng", "opaque"} for node in walk(roots, through_variables=True)) or not all(
+        kind_of(draw).integrable() or enumeration.is_discrete(draw) for draw in draws
+    ):
+        return []
+    return [
+        own
+        for own in found
+        if own.draws <= set(draws)
+        and not all(map(enumeration.is_discrete, own.draws))
+        and _stays_algebraic(integrand, own)
+    ]
+
+
+def _is_answer(node: Node) -> bool:
+    return node.variable is not None and (node.variable.role, node.variable.name) == ("placeholder", "answer")
+
+
+def _stays_algebraic(integrand: Integrand, denominator: Node) -> bool:
+    large: set[Node] = set()
+    others = [node for node in integrand.task.inputs if node.kind != "loss"]
+    losses = [node for node in integrand.task.inputs if node.kind == "loss"]
+    for node in walk([integrand.answer, *others, *losses], through_variables=True):
+        if "placeholder" in node.roles and node.variable:
+            reached = integrand.answer in large if _is_answer(node) else bool(large.intersection(others))
+        else:
+            own = (integrand.answer if _is_answer(part) else part for part in divisors(node))
+            reached = denominator in own or bool(large.intersection(node.args))
+        if node.kind == "loss" and node.detail.offer is not None and not node.detail.kind.power_law:
+            return False
+        if reached and not _is_algebraic(node):
+            return False
+        large |= {node} if reached else set()
+    return True
+
+
+def _is_algebraic(node: Node) -> bool:
+    return bool(
+        node.variable
+        or node.kind in ("column", "loss")
+        or arithmetic.function_of(node)
+        or arithmetic.is_matrix_product(node)
+        or reductions.method_of(node)
+        or vectors.is_list(node)
+        or vectors.is_selection(node)
+    )
+
+
+def _counts(integrand: Integrand) -> dict[object, Array]:
+    """For each long block, how often each of a few rows occurs."""
+    nodes = walk([integrand.answer, *integrand.task.inputs], through_variables=True)
+    if any("order" in node.own_traits for node in nodes):
+        return {}
+    blocks = {
+        draw.rows for draw in draws_of(integrand.variables) if draw.rows and (draw.rows.count or 0) > _ROWS
+    }
+    return {block: numeric(np.diff(np.linspace(0, block.count or 0, _ROWS + 1).round())) for block in blocks}
+
+
+def _numbers(integrand: Integrand) -> int:
+    """In one sample."""
+    counts = _counts(integrand)
+    draws = draws_of(integrand.variables)
+    return sum(_ROWS * draw.size if draw.rows in counts else math.prod(draw.full_shape) for draw in draws)
+
+
+class _Paths:
+    """Samples along straight lines through the scores of the continuous draws. Arrays run … × path × state."""
+
+    def __init__(self, integrand: Integrand, denominator: Node, states: Array, paths: slice) -> None:
+        self.integrand, self.denominator, self.states = integrand, denominator, states
+        self.counts: dict = _counts(integrand)  # type: ignore[type-arg]
+        self.lines: dict[Node, tuple[Array, Array]] = {}
+        draws, rng = draws_of(integrand.variables), np.random.default_rng(0)
+        for draw in draws:
+            shape = core_shape(Frame(counts=self.counts), draw)
+            start, own = rng.standard_normal((2, _PATHS, 1, 1, *shape))
+            # Its rows move together or apart, and each draw may outweigh the others by orders of magnitude.
+            together, size = rng.standard_normal((2, _PATHS, 1, 1, *(1,) * len(shape)))
+            direction = (together + own / 2) * 100.0**size
+            direction[0] = 1 + own[0] / 8
+            self.lines[draw] = start[paths], direction[paths] * (not enumeration.is_discrete(draw))
+        longest = np.max([np.abs(own).reshape(len(own), -1).max(1) for _, own in self.lines.values()], 0)
+        for _, direction in self.lines.values():
+            direction /= longest.reshape(-1, *(1,) * (direction.ndim - 1))
+        far = _FAR[_FAR <= _FAR_FOR_PARENTS] if any(draw.args[0].draws for draw in draws) else _FAR
+        self.places = np.concatenate([-far[::-1], [0], far])
+        self.shape = len(range(_PATHS)[paths]), len(states)
+        self.signs = np.sign(self._denominator(self.places[:, None, None] + np.zeros(self.shape)))
+        self.crosses = self.signs[1:] * self.signs[:-1] < 0  # place × path × state × element
+
+    def _samples(self, places: Array) -> tuple[dict[Node, Array], Array]:
+        """The values of the draws, and where those are possible."""
+        bound: dict[Node, Array] = {}
+        possible = np.ones(places.shape, bool)
+        for draw, (start, direction) in self.lines.items():
+            law = Frame(self.states, bound, self.counts)[draw.args[0]]
+            scores = start + places.reshape(*places.shape, *(1,) * (1 + draw.core)) * direction
+            value = widen(numeric(law.from_score(scores)), scores.shape)
+            valid = np.asarray(law.valid())
+            good = np.isfinite(value) & (valid[..., None] if law.multivariate else valid)
+            bound[draw], possible = value, possible & good.reshape(*places.shape, -1).all(-1)
+        return bound, possible
+
+    def _frame(self, bound: dict[Node, Array]) -> Frame:
+        return self.integrand.task.enter(Frame(self.states, bound, self.counts))
+
+    def _denominator(self, places: Array) -> Array:
+        """With members, rows and elements on one last axis; NaN for samples that cannot occur."""
+        bound, possible = self._samples(places)
+        value = self._whole(self._frame(bound), places).reshape(*places.shape, -1)
+        return np.where(possible[..., None] & np.isfinite(value), value, np.nan)
+
+    def _whole(self, frame: Frame, places: Array) -> Array:
+        value = frame.filled(self.denominator)
+        shape = (*places.shape, 1, *core_shape(frame, self.denominator))
+        return np.broadcast_to(value, np.broadcast_shapes(value.shape, shape))
+
+    def infinities(self) -> Array:
+        """As for `Poles.infinities`."""
+        if not self.crosses.any():
+            return np.zeros(len(self.states))
+        middle = np.abs(self.places[1:] + self.places[:-1])[:, None, None]
+        step = np.where(self.crosses.any(-1), middle, np.inf).argmin(0)
+        at = (step, *np.indices(self.shape))
+        element, found = self.crosses[at].argmax(-1)[..., None], self.crosses[at].any(-1)
+        sign = np.take_along_axis(self.signs[at], element, -1)
+
+        def unchanged(places: Array) -> Array:
+            return (np.take_along_axis(self._denominator(places), element, -1) * sign > 0)[..., 0]
+
+        zero = bisect(unchanged, self.places[step + 1], self.places[step])[1]
+        sides = np.array([-1, 1])[:, None, None]
+        near = self._loss(zero + _NEAR[:, None, None, None] * sides * np.maximum(np.abs(zero), 1))
+        grows = np.abs(near[1:]) >= _SLACK * np.abs(near[:-1]) * (_NEAR[0] / _NEAR[1])
+        grows &= (near[:-1] != 0) & np.isfinite(near[:-1])
+        limit = self._loss(zero + np.zeros((len(_TINY), 2, 1, 1)), element, -sides * sign[..., 0])
+        infinite = (np.abs(limit[1]) >= _SLACK * np.abs(limit[0]) * (_TINY[0] / _TINY[1])) & (limit[0] != 0)
+        infinite &= found & (grows[1:] & grows[:-1]).any(0)
+        above, below = ((infinite & (side * limit[1] > 0)).any((0, 1)) for side in (1, -1))
+        return np.where(above, np.inf, 0) + np.where(below, -np.inf, 0)
+
+    def _loss(self, places: Array, element: Array | None = None, sign: Array | None = None) -> Array:
+        """With `element`, that one of the denominator is set to each of the tiny values, with a `sign`."""
+        bound = self._samples(places)[0]
+        if element is not None:
+            whole = self._whole(self._frame(bound), places)
+            flat = whole.reshape(*places.shape, -1)
+            tiny = (_TINY[:, None, None, None] * sign)[..., None]
+            bound[self.denominator] = np.where(np.arange(flat.shape[-1]) == element, tiny, flat).reshape(
+                whole.shape
+            )
+        regret = self.integrand.task.regret(self._frame(bound), self.integrand.answer)
+        return np.broadcast_to(regret, (*places.shape, 1))[..., 0]
