@@ -312,3 +312,7 @@ def _hellinger(p: Any, q: Any) -> Any:
 @encloses(distances.total_variation)
 def _total_variation(p: Any, q: Any) -> Any:
     return within(sum(np.abs(sdtframe.difference(a, b)) for a, b in _probabilities(p, q)) / 2, 0, 1)
+
+
+for _distance in (distances.hellinger, distances.total_variation):
+    sdtframe.declare(_distance, continuous=True)

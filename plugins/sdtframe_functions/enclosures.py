@@ -39,3 +39,8 @@ def _softmax(v: Any) -> Any:
     """1 / Σ exp(v_j − v_i), in which no element cancels against itself."""
     gaps = (v[..., None, :] - v[..., None]) * (1 - np.eye(v.shape[-1]))
     return 1 / np.exp(gaps).sum(-1)
+
+
+_STEPPED = {"floor", "ceil", "round", "mod", "sign", "argmax", "argmin"}
+for _name, (_function, _) in (scalars.FUNCTIONS | vectors.FUNCTIONS).items():
+    sdtframe.declare(_function, continuous=_name not in _STEPPED)

@@ -47,6 +47,10 @@ class Simplex(sdtframe.Region):
     def project(self, points: Array) -> Array:
         return onto_simplex(points, self.upper)
 
+    def margins(self, point: Any) -> list[Any]:
+        excess = point.sum(-1) / self.upper - 1
+        return [excess, -excess]
+
     def vertices(self, rng: np.random.Generator, count: int) -> Array:
         masks = axes_then_faces(rng, self.size, count)
         return self.upper * masks / masks.sum(1, keepdims=True)
@@ -64,6 +68,10 @@ class Ball(sdtframe.Region):
         self.size, self.radius, self.norm = size, radius, norm
         self.centre = np.broadcast_to(np.asarray(centre, float), size)
         self.lower, self.upper = self.centre - radius, self.centre + radius
+
+    def margins(self, point: Any) -> list[Any]:
+        offsets = (point - self.centre) / self.radius
+        return [(offsets**2 if self.norm == 2 else np.abs(offsets)).sum(-1) - 1]
 
     def _on_sphere(self, directions: Array) -> Array:
         return self.radius * directions / np.linalg.norm(directions, self.norm, axis=1, keepdims=True)
@@ -99,6 +107,10 @@ class Monotone(sdtframe.Region):
         require(float(step) >= 0, "the step must not be negative")
         self.size, self.lower, self.upper = size, lo, hi
         self.step, self.direction = min(step, hi - lo), -1 if decreasing else 1
+
+    def margins(self, point: Any) -> list[Any]:
+        rises = (point[..., 1:] - point[..., :-1]) * self.direction
+        return [-rises, rises - self.step] if self.size > 1 else []
 
     def project(self, points: Array) -> Array:
         rising = np.clip(points[:, :: self.direction], self.lower, self.upper)

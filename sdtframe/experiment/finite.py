@@ -204,7 +204,7 @@ def _exponential(logs: Array, cutoff: float) -> Array:
     return np.exp(logs, out=np.zeros(logs.shape), where=logs > -cutoff)
 
 
-def _reach(rows: int, probabilities: Array, cutoff: float) -> Array:
+def count_reach(rows: int, probabilities: Array, cutoff: float) -> Array:
     """Bernstein's bound: a count is further from its mean with probability below exp(−cutoff)."""
     variance = rows * probabilities * (1 - probabilities)
     return np.where(variance > 0, cutoff / 3 + np.sqrt(cutoff**2 / 9 + 2 * cutoff * variance), 0.5)
@@ -243,7 +243,7 @@ class Weights:
         if not self.split.all():
             # Such odds leave the last atom few rows, so only the cells along one edge matter.
             last, rows = probabilities[~self.split, -1], int(cells.counts[0].sum())
-            near = cells.counts[:, -1] <= (rows * last + _reach(rows, last, cutoff)).max()
+            near = cells.counts[:, -1] <= (rows * last + count_reach(rows, last, cutoff)).max()
             self.edge = (near & cells.valid).nonzero()[0]
             edge_logs = logs[~self.split] @ cells.counts[self.edge].T + cells.log_coefficient[self.edge]
             self.table = _exponential(edge_logs, cutoff)
@@ -374,7 +374,7 @@ class Lattice(Lasting):
         result = np.ones((len(probabilities), len(self.boxes)), bool)
         if self.factor.block.count is None or len(self.boxes) == 1:
             return result
-        centre, reach = self.rows * probabilities, _reach(self.rows, probabilities, cutoff)
+        centre, reach = self.rows * probabilities, count_reach(self.rows, probabilities, cutoff)
         for atom in range(self.kinds):
             result &= (centre - reach)[:, atom, None] <= self.boxes[:, 1, atom]
             result &= (centre + reach)[:, atom, None] >= self.boxes[:, 0, atom]

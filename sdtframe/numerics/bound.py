@@ -35,9 +35,9 @@ class Bound:
     se: float = 0.0
 
     def __post_init__(self) -> None:
-        if self.lower > self.upper:
+        if self.lower > self.upper or self.value < self.lower or self.value > self.upper:
             raise CrossedBounds(
-                f"a lower bound of {self.lower:.12g} lies above an upper bound of {self.upper:.12g}. "
+                f"a value of {self.value:.12g} was bounded from below by {self.lower:.12g} and from above by {self.upper:.12g}. "
                 "Either a plugin declares a rule that does not hold, or this is a fault in sdtframe."
             )
         if self.evidence == "proved" and not closed(self.lower, self.upper):

@@ -15,7 +15,7 @@ from sdtframe.numerics.enclosure import Branches, Enclosure, Variables
 from sdtframe.numerics.enclosure.piecewise import certain
 from sdtframe.optimise.box_bounds import BoxBounds
 
-_ROUND_WORK = 3e5  # a round costs about this much however few its boxes, so it may as well have that many
+_ROUND_WORK = 1e6  # a round costs about this much however few its boxes, so it may as well have that many
 _LONGEST_ROUND = 2e7
 _MOST_BOXES = 2_000_000  # waiting at once
 _MOST_SWITCHES = 3  # that one round branches on
@@ -86,6 +86,13 @@ class Parts:
         return own
 
 
+def boxes_of(
+    parts: Parts, variables: Variables, free: Sequence[int], branches: Branches | None = None
+) -> Boxes:
+    own = Variables(variables.count, variables.order, branches or Branches({}, parts.assumed, {}))
+    return Boxes(own, free, parts.low, parts.high)
+
+
 class Search:
     """`value` is the highest known, at `point`. The search ends once nothing can exceed it by the share `gap`."""
 
@@ -114,9 +121,9 @@ class Search:
         )
 
     def boxes(self, parts: Parts) -> Boxes:
-        branches = Branches(self.switches, parts.assumed, self.required)
-        variables = Variables(self.variables.count, self.variables.order, branches)
-        return Boxes(variables, self.free, parts.low, parts.high)
+        return boxes_of(
+            parts, self.variables, self.free, Branches(self.switches, parts.assumed, self.required)
+        )
 
     def run(self, parts: Parts, work_per_box: float, most_work: float) -> float:
         """Gives a bound on the maximum: the threshold, unless the work ran out."""

@@ -143,7 +143,9 @@ class Proof:
     upper: float = math.inf
 
 
-def prove(space: Space, risk: RiskFunction, goal: Goal, effort: Effort, value: float, point: Array) -> Proof:
+def prove(
+    space: Space, risk: RiskFunction, goal: Goal, effort: Effort, value: float, point: Array, gap: float
+) -> Proof:
     """From the best state so far. Raises NoEnclosure if something in the model has no rule, or is too large."""
     enclosed = EnclosedGoal(space, risk, goal, effort)
     most = math.inf if effort.proof == "exhaustive" else _AFFORDABLE_WORK.get(len(enclosed.free), 0)
@@ -155,7 +157,7 @@ def prove(space: Space, risk: RiskFunction, goal: Goal, effort: Effort, value: f
         raise NoEnclosure("its samples are too many to hold in one table", goal.rule.answer.span)
     required = {key: own for node in enclosed.constraints for key, own in required_outcomes(node).items()}
     required |= {((u.name, k), 0): -1 for u in space.regions for k in range(len(u.lower) + 2)}
-    search = Search(enclosed, variables, enclosed.free, required, value, point, 0.4 * effort.gap)
+    search = Search(enclosed, variables, enclosed.free, required, value, point, 0.4 * gap)
     sums = not any(own.integrals for own in enclosed.risks)
     if math.isinf(value):  # a sum is infinite only if one of its terms is
         return Proof(value, point, value if sums else -math.inf, value if value > 0 else math.inf)

@@ -12,10 +12,12 @@ import numpy as np
 
 from sdtframe.model.problem import Rule
 from sdtframe.numerics.arrays import Array, distinct_rows
-from sdtframe.numerics.bound import Bound, closed
-from sdtframe.optimise import jumps
+from sdtframe.numerics.bound import PROVED_GAP, Bound, closed
+from sdtframe.numerics.enclosure import NoEnclosure
 from sdtframe.optimise.climb import climb
+from sdtframe.optimise.prove import Proof, prove
 from sdtframe.optimise.scan import Scan, plan_scan
+from sdtframe.optimise.zoom import may_jump, zoom
 from sdtframe.risk.engine import Effort, Estimate
 from sdtframe.risk.function import Goal, RiskFunction
 from sdtframe.states import resolution
@@ -24,7 +26,7 @@ from sdtframe.states.space import Space
 
 # Of estimated work on each rule: where the sample needs a fine scan, and in any case.
 _SCAN_SECONDS, _NOISY_SCAN_SECONDS = (3.0, 0.03), (0.1, 0.01)
-_WHOLE_TABLE_SECONDS = 4.0
+_WHOLE_TABLE_SECONDS, _ZOOM_SECONDS = 4.0, 0.5
 _CELLS_AT_ONCE = 2**21
 _REFEREE = 16  # added to the stream of a climb
 _NOISY_STARTS, _NOISY_CLIMB_SECONDS = 3, 5.0
@@ -110,9 +112,16 @@ class Searcher:
         return self._scans[affordable, plentiful]
 
     def search(
-        self, goals: Sequence[Goal], effort: Effort, on_grid: dict[int, Estimate] | None = None
+        self,
+        goals: Sequence[Goal],
+        effort: Effort,
+        on_grid: dict[int, Estimate] | None = None,
+        gap: float = PROVED_GAP,
     ) -> list[Peaks]:
-        """`on_grid` holds estimates at the grid that need not be made again, by the id of their rule."""
+        """`on_grid` holds estimates at the grid that need not be made again, by the id of their rule.
+
+        The proof of an exact maximum ends once its bounds agree to the share `gap`.
+        """
         plans: dict[_Budget, list[int]] = {}
         # Sorted by content, so that the order of the predictors changes no digit.
         for index, goal in sorted(enumerate(goals), key=lambda item: item[1].rule.answer.key):
@@ -141,17 +150,49 @@ class Searcher:
                 polishing = dataclasses.replace(effort, draws=budget.polish_draws)
                 found = self._climb(scan, chosen, list(map(_leaders, found)), polishing, budget)
             results.update(zip(indices, found, strict=True))
-        return [self._with_jumps(goal, results[index], effort) for index, goal in enumerate(goals)]
+        return [self._proved(goal, results[index], effort, gap) for index, goal in enumerate(goals)]
 
-    def _with_jumps(self, goal: Goal, peaks: Peaks, effort: Effort) -> Peaks:
-        if not len(peaks.points):
+    def _proved(self, goal: Goal, peaks: Peaks, effort: Effort, gap: float) -> Peaks:
+        """With bounds, and with any higher state that the proof, or a closer look in its place, turned up."""
+        risk, exhaustive = self.risk, effort.proof == "exhaustive"
+        failed = any(risk.evaluator.has_failed(risk.integrand(rule)) for rule in goal.rules)
+        if failed or not len(peaks.points) or not (exhaustive or risk.is_exact(*goal.rules)):
             return peaks
-        found = jumps.find_jumps(self.space, self.risk, goal, effort, peaks.points[0])
-        if not len(found.top):
+        jumps = len(self.space.free) and may_jump(risk, goal)
+        if effort.proof == "none" and not jumps:
             return peaks
-        points, value = np.vstack([peaks.points, found.top]), np.append(peaks.value, found.height)
-        order = np.argsort(-value, kind="stable")
-        return Peaks(points[order], value[order], np.zeros(len(order)))
+        found = Proof(float(peaks.value[0]), peaks.points[0])
+        try:
+            found = prove(self.space, risk, goal, effort, found.value, found.point, gap)
+        except NoEnclosure as error:
+            if exhaustive:
+                problem = f"the maximum for '{goal.rule.label}' cannot be proved: {error}"
+                raise (error.span or goal.rule.answer.span).error(
+                    problem, "Run it without --prove."
+                ) from None
+        if jumps and not closed(found.lower, found.upper) and not math.isinf(found.value):
+            each = sum(risk.seconds(rule, effort) for rule in goal.rules) * goal.passes
+
+            def values(points: Array) -> Array:
+                return risk.values([goal], np.zeros(len(points), int), points, effort)[0]
+
+            found.value, found.point = zoom(
+                self.space, values, found.value, found.point, _ZOOM_SECONDS / each
+            )
+        if found.value > peaks.value[0]:
+            budget, start = self._budget(goal, effort), found.point[None]
+            (top,) = self._climb(
+                self.scan_for(goal, effort),
+                [goal],
+                [(start, peaks)],
+                dataclasses.replace(effort, draws=0),
+                budget,
+            )
+            best = (top.points[0], top.value[0]) if top.value[0] > found.value else (found.point, found.value)
+            peaks = Peaks(
+                np.vstack([best[0], peaks.points]), np.append(best[1], peaks.value), np.append(0, peaks.se)
+            )
+        return dataclasses.replace(peaks, lower=found.lower, upper=found.upper)
 
     def _budget(self, goal: Goal, effort: Effort) -> _Budget:
         risk, level = self.risk, goal.objective.level

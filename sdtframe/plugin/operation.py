@@ -20,6 +20,7 @@ class Operation:
     enclosure: Callable[..., Any] | None = None
     # Of a function of one number, written for Enclosures. It stands in for the enclosure.
     derivative: Callable[[Any], Any] | None = None
+    continuous: bool = False  # it has no jumps, so no search need look for any
 
 
 _DECLARED: dict[Any, Operation] = {}
@@ -29,7 +30,9 @@ def declare(operation: Any, **rules: Any) -> None:
     """Records rules for a function or a class. A subclass inherits none, since it may break them."""
     known = replace(rules_of(operation), **rules)
     if known.enclosure is None and known.derivative is not None:
-        known = replace(known, enclosure=functools.partial(from_derivative, operation, known.derivative))
+        known = replace(
+            known, continuous=True, enclosure=functools.partial(from_derivative, operation, known.derivative)
+        )
     _DECLARED[operation] = known
 
 

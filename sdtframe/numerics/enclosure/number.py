@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -39,6 +40,11 @@ class Variables:
     count: int
     order: int
     branches: Branches = field(default_factory=lambda: Branches({}, np.zeros((0, 0), np.int8), {}))
+
+    @property
+    def terms(self) -> int:
+        """Of a polynomial in all of them."""
+        return math.comb(self.count + self.order, self.order)
 
     def variable(self, index: int, low: Array, high: Array) -> Enclosure:
         """What runs from `low` to `high` as that variable does from −1 to 1."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +18,7 @@ from sdtframe.numerics.arrays import Array, as_slice, chunks, numeric
 from sdtframe.risk.counts.cost import cell_seconds, state_seconds
 from sdtframe.risk.counts.statewise import statewise
 from sdtframe.risk.counts.tile_sums import CACHE_BYTES, Tables, TileWork, sum_tiles
-from sdtframe.risk.counts.tiles import failing_samples, in_turn, private_nodes, refuse_if_possible
+from sdtframe.risk.counts.tiles import failing_samples, in_turn, private_nodes, refuse_if_possible, tabulate
 from sdtframe.risk.engine import Effort, Estimate, Request, distinct_laws, measures
 from sdtframe.runtime.jobs import Job, Run
 
@@ -184,6 +184,41 @@ class CountsEngine:
         prepared = self.laws(distinct), law, task.enter(Frame(points.copy() if is_scan else points))
         self._scan = (task, prepared) if is_scan else self._scan
         return prepared
+
+    def own(self, integrand: Integrand) -> Integrand:
+        """What this engine tabulates for an integrand."""
+        return integrand
+
+    def share_untabulated(self, integrand: Integrand) -> float:
+        kept = sum(key == integrand.key for key, _ in self.tables.kept)
+        return 1 - kept / math.prod(len(lattice.boxes) for lattice in self.lattices)
+
+    def whole_table(
+        self, integrand: Integrand, places: Sequence[Callable[[Cells], list[Array]]], shape: Sequence[int]
+    ) -> Array:
+        """feature × `shape`. For each factor, `places` gives the position of some cells on one or more axes."""
+        self.survey([integrand])
+        whole = None
+        for tile in itertools.product(*(range(len(lattice.boxes)) for lattice in self.lattices)):
+            cells = [lattice.cells(own) for lattice, own in zip(self.lattices, tile, strict=True)]
+            if (found := self.tables.recall((integrand.key, tile))) is None:
+                frame = integrand.task.enter(cell_frame(self.factors, cells))
+                found = tabulate(frame, cells, integrand, self._surveys[integrand.key].centre)
+            whole = np.zeros((len(found.constant), math.prod(shape))) if whole is None else whole
+            index, sizes = np.zeros((), int), iter(shape)
+            for own, place in zip(cells, places, strict=True):
+                index = (
+                    index[..., None] + np.zeros(len(own), int)
+                    if not (axes := place(own))
+                    else index[..., None]
+                )
+                for position in axes:
+                    index = index * next(sizes) + position
+            for feature, value in enumerate(found.constant):
+                row = np.flatnonzero(found.varying == feature)
+                whole[feature, index] = value if found.table is None or not len(row) else found.table[row[0]]
+        assert whole is not None
+        return whole.reshape(len(whole), *shape)
 
     def forget_scan(self) -> None:
         self._scan = None

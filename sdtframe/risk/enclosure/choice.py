@@ -18,7 +18,7 @@ from sdtframe.risk.plan import Plan
 def enclosed_risk(plan: Plan, whole: Boxes, level: float | None) -> EnclosedRisk:
     """`whole` covers all the states."""
     engine, integrand = plan.engine, plan.integrand
-    if isinstance(engine, CountsEngine):
+    if type(engine) is CountsEngine:
         integrand = engine.own(integrand)
         if level is not None or not integrand.separable:
             if integrand is not plan.integrand:

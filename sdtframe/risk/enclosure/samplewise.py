@@ -111,8 +111,10 @@ class SamplewiseRisk(EnclosedRisk):
             self.work += len(rows) * size[rows].max() * (self.steps + 4) * boxes.variables.terms
             start += len(rows)
         total: Any = np.concatenate(parts)[np.argsort(order)]
-        total = boxes.variables.enclose(total)
-        return total if self.level is not None else total.blurred(left_out)
+        if self.level is not None or not left_out.any():
+            return total
+        blame = np.append(np.ones(boxes.variables.count), 0)
+        return total + boxes.variables.between(-left_out, left_out, blame)
 
     def _any(self, node: Node, value: Any, boxes: Boxes) -> Any:
         """A value of the sample, as what it can be on any."""

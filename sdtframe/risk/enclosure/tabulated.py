@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
@@ -12,7 +13,7 @@ from sdtframe.experiment.interpolant import MOST_NESTED_ROWS, Interpolant, Share
 from sdtframe.graph.boxes import Boxes
 from sdtframe.graph.frame import Frame
 from sdtframe.model.tasks import Integrand
-from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.arrays import Array, find_rows
 from sdtframe.numerics.caching import cached_property
 from sdtframe.numerics.enclosure import Enclosure, within
 from sdtframe.risk.counts import cost
@@ -64,7 +65,7 @@ class SummedRisk(TabulatedRisk):
     @cached_property
     def _table(self) -> tuple[list[Cells], Array]:
         cells = [lattice.every() for lattice in self.engine.lattices]
-        places = [_places(factor, own) for factor, own in zip(self.factors, cells, strict=True)]
+        places = [functools.partial(_places, own) for own in cells]
         return cells, self.engine.whole_table(self.integrand, places, list(map(len, cells)))
 
     def expected(self, boxes: Boxes) -> Enclosure | Array:
@@ -83,13 +84,8 @@ class SummedRisk(TabulatedRisk):
         return within(total.swapaxes(0, 1), flat.min(1), flat.max(1))
 
 
-def _places(factor: Factor, every: Cells) -> object:
-    from sdtframe.numerics.arrays import find_rows
-
-    def place(cells: Cells) -> list[Array]:
-        return [cells.counts if cells.counts.ndim == 1 else find_rows(cells.counts, every.counts)]
-
-    return place
+def _places(every: Cells, cells: Cells) -> list[Array]:
+    return [cells.counts if cells.counts.ndim == 1 else find_rows(cells.counts, every.counts)]
 
 
 class InterpolatedRisk(TabulatedRisk):

@@ -1,0 +1,46 @@
+"""Finds where a goal jumps or kinks along one unknown: there, and only there, no polynomial can enclose it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from sdtframe.numerics.arrays import Array, chunks
+from sdtframe.numerics.enclosure import NoEnclosure
+from sdtframe.optimise.branch_and_bound import Parts, boxes_of
+from sdtframe.optimise.prove import EnclosedGoal
+from sdtframe.risk.engine import Effort
+from sdtframe.risk.function import Goal, RiskFunction
+from sdtframe.states.space import Space
+
+_SMOOTH = 1e-7  # an enclosure this close, relative to the largest value, holds no jump that matters
+_CLOSEST = 1e-10  # share of the interval to which a jump is placed
+_MOST_WORK = 2e9
+
+
+def breakpoints(space: Space, risk: RiskFunction, goal: Goal, effort: Effort, point: Array) -> Array | None:
+    """Along the state's only interval; None if they cannot all be listed. `point` is any feasible state."""
+    try:
+        enclosed = EnclosedGoal(space, risk, goal, effort)
+        if enclosed.free != space.free.tolist() or len(enclosed.free) != 1:
+            return None if enclosed.free else np.zeros(0)
+        parts = enclosed.parts(point)
+        variables, (column,), size = enclosed.prepare(parts), enclosed.free, 0.0
+        each = sum(own.work_per_box(variables.terms) for own in enclosed.risks)
+        parts, closest = parts.cut([column], np.ones((1, len(parts))), 6), _CLOSEST * space.width[0]
+        while len(parts) and (parts.high - parts.low)[:, column].max() > closest:
+            if enclosed.work + each * len(parts) > _MOST_WORK:
+                return None
+            found = [
+                enclosed.enclose(
+                    boxes_of(own, variables, [column]), np.full(len(own), size * _SMOOTH / 4 or np.inf)
+                )[0]
+                for own in (parts[part] for part in chunks(len(parts), 2e7 / each))
+            ]
+            whole = np.concatenate(found)
+            size = max(size, np.nan_to_num(np.maximum(whole.low, -whole.high), posinf=0).max())
+            rough: Parts = parts[whole.model.slack > _SMOOTH * size]
+            parts = rough.cut([column], np.ones((1, len(rough))), 2)
+    except NoEnclosure:
+        return None
+    places = np.unique((parts.low + parts.high)[:, column] / 2)
+    return places[np.diff(places, prepend=-np.inf) > 8 * closest]
