@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import json
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sdtframe.cli import options as shared
+from sdtframe.cube.objectives import objectives_of
 from sdtframe.cube.storage import load_cube
 from sdtframe.errors import SdtError
 from sdtframe.files import check_writable
@@ -22,9 +24,9 @@ if TYPE_CHECKING:
 # The options that mean something to each kind of figure, besides --x and --at.
 _KINDS = {
     "criterion": ("predictor", "criterion", "bound", "log"),
-    "along": ("predictor", "measure", "coarse"),
-    "heatmap": ("y", "predictor", "measure", "coarse"),
-    "winners": ("y", "predictor", "coarse"),
+    "along": ("predictor", "measure", "against", "lowest", "criterion", "coarse"),
+    "heatmap": ("y", "predictor", "measure", "against", "lowest", "criterion", "coarse"),
+    "winners": ("y", "predictor", "against", "coarse"),
     "prior": ("y", "criterion"),
 }
 
@@ -47,8 +49,34 @@ def _configure(parser: argparse.ArgumentParser) -> None:
     add("--at", action="append", default=[], metavar="NAME=V[,V…]", help="only these values of a design")
     add("--predictor", action="append", metavar="NAME", help="only this predictor or family; may be repeated")
     add("--criterion", metavar="NAME[(ARGS)]", help="as in a model (default: the model's first)")
-    add("--measure", choices=("regret", "risk"), help="default: regret")
+    add(
+        "--measure",
+        metavar="NAME",
+        help="regret, risk or a report (default: regret, or the criterion's measure)",
+    )
+    add(
+        "--against",
+        metavar="LABEL",
+        help="subtract this predictor's or oracle's, or the best's (default: as the criterion)",
+    )
+    add(
+        "--lowest",
+        action="store_true",
+        default=None,
+        help="minimise over the state variables that are not drawn",
+    )
     add("--log", action="store_true", help="put the criterion on a logarithmic scale")
+    for axis, line, direction in (("x", "vline", "vertical"), ("y", "hline", "horizontal")):
+        add(f"--{axis}label", metavar="TEXT", help=f"of the {axis} axis")
+        add(f"--{axis}lim", nargs=2, type=float, metavar=("LOW", "HIGH"), help="the limits of that axis")
+        add(
+            f"--{line}",
+            action="append",
+            type=float,
+            default=[],
+            metavar="V",
+            help=f"a {direction} reference line",
+        )
 
 
 def opened_cube(options: argparse.Namespace) -> xr.Dataset:
@@ -80,11 +108,25 @@ def _default_kind(cube: xr.Dataset, options: argparse.Namespace) -> str:
         return "heatmap"
     if options.x:
         return "criterion" if options.x in designs else "along"
-    if options.measure or options.coarse:
+    if options.measure or options.against or options.lowest or options.coarse:
         return "along"
     asked = options.criterion or options.bound or options.log
     several = any(cube.sizes[dim] > 1 for dim in designs)
     return "criterion" if asked or several or cube.sizes["state"] == 1 else "along"
+
+
+def _quantity(cube: xr.Dataset, options: argparse.Namespace) -> dict[str, Any]:
+    """What to draw over the states: as the options say, and otherwise what --criterion is a summary of."""
+    asked = {name: getattr(options, name) for name in ("measure", "against", "lowest")}
+    if options.criterion is None:
+        return asked
+    registry = Registry(options.plugin)
+    name, arguments = parse_criterion(options.criterion, registry)
+    stated = (use["arguments"] for use in json.loads(cube.attrs["criteria"]) if use["name"] == name)
+    arguments = {key: value for key, value in (arguments or next(stated, {})).items() if key != "where"}
+    objective = objectives_of(registry.criteria[name], arguments)[0]
+    against = None if objective.against == "each" else objective.against
+    return asked | {"measure": options.measure or objective.measure, "against": options.against or against}
 
 
 def _run(options: argparse.Namespace) -> None:
@@ -101,11 +143,11 @@ def _run(options: argparse.Namespace) -> None:
     chosen: dict[str, Any] = {"at": at, "predictors": options.predictor}
     states: dict[str, Any] = chosen | {"refine": not options.coarse, "plugins": options.plugin}
     if kind == "along":
-        figure = plot.along(cube, options.x, measure=options.measure or "regret", **states)
+        figure = plot.along(cube, options.x, **_quantity(cube, options), **states)
     elif kind == "heatmap":
-        figure = plot.heatmap(cube, options.x, options.y, measure=options.measure or "regret", **states)
+        figure = plot.heatmap(cube, options.x, options.y, **_quantity(cube, options), **states)
     elif kind == "winners":
-        figure = plot.winners(cube, options.x, options.y, **states)
+        figure = plot.winners(cube, options.x, options.y, against=options.against, **states)
     else:
         criterion = (
             (None, {})
@@ -118,7 +160,10 @@ def _run(options: argparse.Namespace) -> None:
             figure = plot.prior(solution, options.x, options.y, at=at)
         else:
             figure = plot.criterion(verdict, options.x, bound=solution, log=options.log, **chosen)
-    plot.save(figure, options.out)
+    looks = {name: getattr(options, name) for name in ("xlabel", "ylabel", "xlim", "ylim")}
+    plot.save(plot.adjust(figure, **looks, hlines=options.hline, vlines=options.vline), options.out)
+    if caption := getattr(figure, "caption", ""):
+        print(caption)
 
 
 COMMAND = Command("plot", "Draw a figure from a saved cube.", _configure, _run)

@@ -9,13 +9,14 @@ if importlib.util.find_spec("matplotlib") is None:
         'plots and reports need the extra "plot". In your clone of sdtframe, run: pip install ".[plot]"'
     )
 
-from sdtframe.plot.canvas import check_path, finish, line_styles, panels, save
+from sdtframe.plot.canvas import adjust, check_path, finish, line_styles, panels, save
 from sdtframe.plot.criteria import criterion
 from sdtframe.plot.priors import prior
 from sdtframe.plot.regret import along, heatmap
 from sdtframe.plot.winning import winners
 
 __all__ = [
+    "adjust",
     "along",
     "check_path",
     "criterion",

@@ -23,6 +23,7 @@ from sdtframe.files import OutputKind, check_writable, replacing
 # Okabe and Ito's palette for colour-blind readers, less the yellow, which is too faint for a line.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 FONT_SIZE = 9
+REFERENCE: dict[str, Any] = {"color": "#777777", "linewidth": 0.8, "zorder": 1}  # a line to compare with
 _BESIDE_A_GRADIENT = ("#D55E00", "#000000", "#CC79A7", "#E69F00")
 _MARKERS = "osD^vP<X>hp"
 _DASHES = ("-", (0, (5, 1.5)), (0, (1.2, 1.2)), (0, (6, 1.5, 1.2, 1.5)), (0, (5, 1.2, 1, 1.2, 1, 1.2)))
@@ -34,6 +35,8 @@ _FIGURE = OutputKind.marked("a figure from Matplotlib", b"Matplotlib")
 
 
 class _Figure(Figure):
+    caption = ""  # what a reader must know of it; it is not drawn
+
     def _repr_png_(self) -> bytes:
         """A notebook shows it whether or not pyplot is in use."""
         stream = io.BytesIO()
@@ -44,7 +47,11 @@ class _Figure(Figure):
 def plain(text: str) -> str:
     """A user's label, shortened, and not to be read as mathematics."""
     half = _LONGEST_LABEL // 2
-    return (text if len(text) <= _LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}").replace("$", r"\$")
+    return _literal(text if len(text) <= _LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}")
+
+
+def _literal(text: str) -> str:
+    return text.replace("$", r"\$")
 
 
 def panels(
@@ -101,7 +108,7 @@ def finish(
     legend: Mapping[str, Artist] | None = None,
     notes: Sequence[str] = (),
 ) -> Figure:
-    """Labels the outer axes, titles each panel, and puts the legend above the panels and the notes below."""
+    """Labels the outer axes, titles each panel, and puts the legend above. The notes become its `caption`."""
     grid = [axes for axes in figure.axes if axes.get_label() != "<colorbar>"]
     width, height = figure.get_size_inches()
     if len(legend or ()) > 8 and width < _PAGE_WIDTH:
@@ -132,10 +139,46 @@ def finish(
             columnspacing=1.4,
         )
         height += 0.1 + 0.18 * rows
-    if note := textwrap.fill(" ".join(filter(None, notes)), int(16.5 * width)):
-        figure.supxlabel(note, fontsize=FONT_SIZE - 1.5, color="#444444")
-        height += 0.14 * len(note.splitlines())
+    vars(figure)["caption"] = " ".join(filter(None, notes))
     figure.set_size_inches(width, height)
+    return figure
+
+
+def adjust(
+    figure: Figure,
+    *,
+    xlabel: str | None = None,
+    ylabel: str | None = None,
+    xlim: Sequence[float] | None = None,
+    ylim: Sequence[float] | None = None,
+    hlines: Sequence[float] = (),
+    vlines: Sequence[float] = (),
+) -> Figure:
+    """Sets the labels and the limits of all panels, and draws reference lines in each. Labels are plain text."""
+    grid = [axes for axes in figure.axes if axes.get_label() != "<colorbar>"]
+    if not all(map(math.isfinite, [*(xlim or ()), *(ylim or ()), *hlines, *vlines])):
+        raise SdtError("limits and reference lines are finite numbers")
+    for axes in grid:
+        for lines, draw, view in ((hlines, axes.axhline, "ylim"), (vlines, axes.axvline, "xlim")):
+            for place in lines:
+                draw(place, **REFERENCE)
+                if (
+                    not (ends := getattr(axes, f"get_{view}")())[0] > ends[1]
+                    and not ends[0] <= place <= ends[1]
+                ):
+                    axes.autoscale(axis=view[0])  # type: ignore[arg-type]
+        for name, ends, scale in (("xlim", xlim, axes.get_xscale()), ("ylim", ylim, axes.get_yscale())):
+            if ends is not None and (not ends[0] < ends[1] or (scale == "log" and ends[0] <= 0)):
+                raise SdtError(
+                    f"{name} takes a lower limit and then a higher one{', both above 0' * (scale == 'log')}"
+                )
+            axes.set(**{} if ends is None else {name: ends})
+        if xlabel is not None and axes.get_xlabel():
+            axes.set_xlabel(_literal(xlabel), fontsize=FONT_SIZE)
+    if ylabel is not None:
+        (figure.supylabel if figure.get_supylabel() else grid[0].set_ylabel)(
+            _literal(ylabel), fontsize=FONT_SIZE
+        )
     return figure
 
 

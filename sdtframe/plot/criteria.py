@@ -12,7 +12,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullLocator
 
 from sdtframe.cube.cuts import checked_verdict
+from sdtframe.cube.eligibility import constraints_of
 from sdtframe.errors import SdtError, suggest
+from sdtframe.numerics.arrays import Array
 from sdtframe.plot import selection
 from sdtframe.plot.canvas import COLOURS, finish, panels, plain
 from sdtframe.plot.regret import BAND, draw_band, start_at_zero
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _BOUND: dict[str, Any] = {"color": "#999999", "linewidth": 3.5, "zorder": 1, "solid_capstyle": "round"}
+_CROSS: dict[str, Any] = {"marker": "x", "color": "black", "markersize": 9, "linestyle": "", "zorder": 4}
 
 
 def criterion(
@@ -83,6 +86,8 @@ def criterion(
     if lower is not None:
         legend["best possible"] = Line2D([], [], **_BOUND)
     drawn = verdict.sel(predictor=labels)
+    if any(_ineligible(drawn.sel(design)).any() for _, own in groups for design in own):
+        legend["not eligible"] = Line2D([], [], **_CROSS)
     notes = [
         (BAND if x else "Bars are ± 2 standard errors.") * bool((drawn["se"] > 0).any()),
         "A filled dot is the best, or tied for it." * (x is None and len(labels) > 1),
@@ -91,7 +96,16 @@ def criterion(
         *(left_out, too_many),
     ]
     titles, title = [selection.design_title(other) for other, _ in groups], plain(verdict.attrs["title"])
+    if rival := re.search(r"""against\s*=\s*["']([^"']+)""", verdict.attrs["criterion"]):
+        title += f" against {plain(rival[1])}"
     return finish(figure, plain(x) if x else title, title if x else "", titles, legend, notes)
+
+
+def _ineligible(verdict: xr.Dataset) -> Array:
+    """By predictor, at one design."""
+    if not constraints_of(verdict):
+        return np.zeros(verdict.sizes["predictor"], bool)
+    return (verdict["eligibility"].values == "violated") & np.isfinite(verdict["value"].values)
 
 
 def _groups(designs: list[Design], x: str | None) -> list[tuple[Design, list[Design]]]:
@@ -142,6 +156,9 @@ def _curves(
         spacing = max(1, len(places) // 8)
         axes.plot(places, value[:, k], **style, markevery=(k % spacing, spacing), label=plain(label))
         draw_band(axes, places, value[:, k], se[:, k], style["color"])
+    crossed = np.array([_ineligible(verdict.sel(design).sel(predictor=list(styles))) for design in designs])
+    if crossed.any():
+        axes.plot(places[np.nonzero(crossed)[0]], value[crossed], **_CROSS)
     if lower is not None:
         axes.plot(places, [float(lower.sel(design)) for design in designs], **_BOUND, label="best possible")
     if named:
@@ -169,6 +186,8 @@ def _dots(axes: Axes, verdict: xr.Dataset) -> None:
             axes.errorbar(
                 value, row, xerr=2 * se if se > 0 else None, fmt="o", color=COLOURS[0], mfc=fill, ms=5
             )
+    if (crossed := _ineligible(verdict)).any():
+        axes.plot(verdict["value"].values[crossed], np.flatnonzero(crossed), **_CROSS)
     axes.set_yticks(range(len(labels)), [plain(selection.legend_label(verdict, label)) for label in labels])
     axes.set_ylim(len(labels) - 0.5, -0.5)
     axes.grid(axis="y", color="#E6E6E6", linewidth=0.6)

@@ -8,21 +8,27 @@ by trying what suits its neighbours. So every value is attained in a feasible st
 from __future__ import annotations
 
 import dataclasses
-import json
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sdtframe.model.model import Model
-from sdtframe.model.problem import Rule
+from sdtframe.cube.summaries import competitors
+from sdtframe.graph import enumeration
+from sdtframe.graph.node import draws_of
+from sdtframe.model.focus import focus
+from sdtframe.model.problem import Problem
+from sdtframe.model.tasks import Integrand, Statistic
 from sdtframe.numerics.arrays import Array, product
-from sdtframe.risk.engine import MEASURES, Effort, Unsuitable
-from sdtframe.risk.evaluator import Evaluator
-from sdtframe.risk.function import RiskFunction
+from sdtframe.plot import jumps
+from sdtframe.plot.quantity import Quantity
+from sdtframe.risk.engine import Unsuitable
+from sdtframe.risk.function import Goal
 from sdtframe.runtime.executor import Executor
 from sdtframe.states.grid import scatter
 from sdtframe.states.space import Space
+from sdtframe.study.parts import plain
+from sdtframe.study.revisit import risk_as_run
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -32,23 +38,23 @@ _ROUNDS = {1: 20, 2: 6}
 _STARTS, _STEPS, _MOST_LISTED = 10, 3, 100
 _OVERHEAD = 3e-6  # seconds a state, beside the engine's own
 _ALTERNATIONS = 30
+_MOST_ADDED = 100_000  # points on one curve
 _FRESH_STREAM = 77
 
 
 class Envelope:
+    """Values are signed, so that higher is worse."""
+
     def __init__(
-        self, model: Model, own: xr.Dataset, design: dict[str, Any], columns: list[int], measure: str
+        self, problem: Problem, cube: xr.Dataset, labels: list[str], columns: list[int], quantity: Quantity
     ) -> None:
-        """`own` is the cube at `design`, with the predictors to draw."""
-        problem = model.problem(design)
-        assert problem is not None
+        """`problem` is the cube's model at one design, as it was tuned."""
+        problem = focus(problem, quantity.measure)
         by_label = {rule.label: rule for rule in problem.rules}
-        self.rules = [
-            _as_tuned(by_label[label], own.sel(predictor=label)) for label in own["predictor"].values
-        ]
-        options = json.loads(own.attrs["options"])
-        self.method, self.effort = options["method"], Effort(options["draws"], options["seed"])
-        self.space, self.columns, self.measure = Space(problem), columns, MEASURES.index(measure)
+        rivals = competitors(cube) if quantity.against == "best" else filter(None, [quantity.against])
+        self.rules, self.rivals = [by_label[label] for label in labels], [by_label[label] for label in rivals]
+        self.goals = [Goal(rule, plain(quantity.objective), tuple(self.rivals)) for rule in self.rules]
+        self.cube, self.space, self.columns = cube, Space(problem), columns
         self.rest = [
             k for k in np.flatnonzero(self.space.upper > self.space.lower).tolist() if k not in columns
         ]
@@ -57,17 +63,19 @@ class Envelope:
         )
         self.listed = product([self.space.values[k] for k in self.rest]) if finite <= _MOST_LISTED else None
         self.rng = np.random.default_rng(0)
-        self.failed = bool((own["method"] == "failed").any())
+        self.failed = bool((cube["method"].sel(predictor=labels) == "failed").any())
 
     def trace(
-        self, coarse: list[Array], starts: Array, peaks: Array, seconds: float
-    ) -> tuple[list[Array], Array, Array, float] | None:
+        self, coarse: list[Array], starts: Array, peaks: Array, seconds: float, sharp: bool
+    ) -> tuple[list[Array], Array, Array, float, dict[int, tuple[Array, Array]]] | None:
         """The fields of a Surface, or None if it would take more than `seconds`.
 
         `starts` holds each rule's worst state in each cell of `coarse`, and `peaks` its worst of all.
+        With `sharp`, each exact curve gets the further points that its jumps need.
         """
         with Executor() as executor:
-            self.risk = RiskFunction(Evaluator(self.space.problem, self.method, executor), self.effort)
+            self.risk = risk_as_run(self.space.problem, self.cube, executor)
+            self.effort = self.risk.effort
             if self.failed or (axes := self._affordable(peaks, seconds)) is None:
                 return None
             shape = tuple(map(len, axes))
@@ -76,17 +84,50 @@ class Envelope:
             self.value, self.se = (np.full(self.best.shape[:2], np.nan) for _ in range(2))
             try:
                 self._climb(shape, coarse, starts, peaks)
+                sharp &= (
+                    self.listed is not None and self.columns[0] in self.space.free and not self.space.regions
+                )
+                exact = [k for k, goal in enumerate(self.goals) if sharp and self.risk.is_exact(*goal.rules)]
+                curves = {
+                    k: self._curve(self.goals[k], axes[0], peaks[k], seconds / len(exact)) for k in exact
+                }
             except Unsuitable:  # an integral that the run, too, had to simulate
                 return None
         if np.isnan(self.value).mean() > 0.95:  # a thin set of states, which a grid misses
             return None
         value, se = (table.T.reshape(*shape, -1) for table in (self.value, self.se))
-        return axes, value, se, 1e-3 if self.listed is None else 1e-8
+        return axes, value, se, 1e-3 if self.listed is None else 1e-8, curves
+
+    def _curve(self, goal: Goal, places: Array, peak: Array, seconds: float) -> tuple[Array, Array]:
+        assert self.listed is not None
+        listed, risk, task = self.listed, self.risk, Statistic(None)
+        own = risk.integrand(goal.rule)
+        discrete = any(map(enumeration.is_discrete, draws_of(own.variables))) and not goal.rule.intervals
+        switches = [Integrand("comparison", task, node) for node in jumps.switches(own) if discrete]
+
+        def curves(places: Array) -> Array:
+            """The goal, and then each switch in each of the listed states."""
+            points = np.tile(peak, (len(places), len(listed), 1))
+            points[..., self.rest], points[..., self.columns[0]] = listed, places[:, None]
+            inside = self.space.feasible(points.reshape(-1, len(peak))).reshape(points.shape[:2])
+            values = np.full((*inside.shape, 1 + len(switches)), np.nan)
+            if inside.any():
+                value = goal.combine(risk.measure(points[inside], goal.rules, None, self.effort))[0]
+                chances = risk.evaluator.evaluate(points[inside], switches) if switches else []
+                values[inside] = np.column_stack([value, *(chance.value[:, 0] for chance in chances)])
+            return np.column_stack(
+                [np.fmax.reduce(values[..., 0], 1), values[..., 1:].reshape(len(places), -1)]
+            )
+
+        each = sum(risk.seconds(rule, self.effort) + _OVERHEAD for rule in goal.rules)
+        most = min(_MOST_ADDED, seconds / (each * len(listed) * (1 + len(switches))))
+        places, values = jumps.refined(curves, places, most)
+        return places, values[:, 0]
 
     def _affordable(self, peaks: Array, seconds: float) -> list[Array] | None:
         space, rank = self.space, len(self.columns)
         tries = _STARTS + 2 + _ROUNDS[rank] * (_STEPS + 2) if self.listed is None else len(self.listed)
-        each = sum(self.risk.seconds(rule, self.effort) + _OVERHEAD for rule in self.rules)
+        each = sum(self.risk.seconds(rule, self.effort) + _OVERHEAD for rule in (*self.rules, *self.rivals))
         each += _OVERHEAD * _ALTERNATIONS * len(space.regions)
         once = sum(self.risk.evaluator.table_seconds(self.risk.integrand(rule)) for rule in self.rules)
         for lines in _LINES[rank][0 if self.listed is not None else rank :]:
@@ -116,7 +157,7 @@ class Envelope:
             rounds = _ROUNDS[len(shape)]
             for turn in range(rounds):
                 self._try(np.concatenate([self._borrowed(shape, turn), self._stepped(turn / rounds)], 1))
-        if self.rest and not self.risk.is_exact(*self.rules):
+        if self.rest and not self.risk.is_exact(*self.rules, *self.rivals):
             # The largest of noisy estimates is biased up, so the states found are measured on fresh draws.
             found = np.where(np.isnan(self.value)[..., None], np.nan, self.best)
             self.value[:] = np.nan
@@ -176,21 +217,13 @@ class Envelope:
             return
         picks = None if len(trials) == 1 else [np.flatnonzero(np.nonzero(usable)[0] == k) for k in owners]
         cells = np.arange(len(self.targets))
-        for k, estimate in enumerate(self.risk.measure(trials[usable], self.rules, picks, self.effort)):
+        every = picks and [*picks, *[np.arange(usable.sum())] * len(self.rivals)]
+        estimates = self.risk.measure(trials[usable], [*self.rules, *self.rivals], every, self.effort)
+        for k, goal in enumerate(self.goals):
+            rivals = (own if picks is None else own[picks[k]] for own in estimates[len(self.rules) :])
             value, se = np.full(usable.shape[1:], -np.inf), np.zeros(usable.shape[1:])
-            value[usable[owners[k]]] = estimate.value[:, self.measure]
-            se[usable[owners[k]]] = estimate.se[:, self.measure]
+            value[usable[owners[k]]], se[usable[owners[k]]] = goal.combine([estimates[k], *rivals])
             top = value.argmax(0)
             better = value[top, cells] > np.where(np.isnan(self.value[k]), -np.inf, self.value[k])
             for kept, found in ((self.value, value), (self.se, se), (self.best, trials[owners[k]])):
                 kept[k, better] = found[top, cells][better]
-
-
-def _as_tuned(rule: Rule, own: xr.Dataset) -> Rule:
-    if rule.member is None or rule.is_oracle:
-        return rule
-    values = {
-        name: float(own[f"parameter_{name}" if f"parameter_{name}" in own else name])
-        for name in rule.intervals
-    }
-    return dataclasses.replace(rule, answer=rule.member(values), intervals={})

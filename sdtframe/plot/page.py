@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 from sdtframe import plot
 from sdtframe.cube.cuts import checked_cube
-from sdtframe.cube.summaries import competitors
+from sdtframe.cube.summaries import competitors, measures_of
 from sdtframe.files import OutputKind, replacing
 from sdtframe.grammars.pygments_lexer import highlighted
 from sdtframe.plot.canvas import write
 from sdtframe.plot.criteria import is_bound_for
+from sdtframe.plot.quantity import quantity_of
 from sdtframe.plot.surfaces import state_columns, varying
 from sdtframe.plugin.registry import Registry
 from sdtframe.report import provenance
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
 
-_MOST_CURVES = 3
+_MOST_CURVES, _MOST_REPORTS = 3, 6
 _INCOMPLETE = (
     "<p>The model could not be rebuilt when this page was written. The cube was cut or edited after its run, "
     "or the run used a plugin or a saved rule that must be supplied again.</p>"
@@ -97,10 +98,23 @@ def _figures(
         own = bound if bound is not None and is_bound_for(bound, verdict) else None
         yield f"Each predictor's {verdict.attrs['title']}", plot.criterion(verdict, bound=own)
     names, options = varying(state_columns(cube)), dict[str, Any](refine=refine, plugins=plugins)
+    against = quantity_of(cube, None, None, None).against
+    regret = "Regret" + f" against {against}" * (against is not None)
     for name in names if len(names) <= _MOST_CURVES else names[:2]:
-        yield f"Regret along {name}", plot.along(cube, name, **options)
+        yield f"{regret} along {name}", plot.along(cube, name, measure="regret", against=against, **options)
     if len(names) > 1:
-        yield f"Regret over {names[0]} and {names[1]}", plot.heatmap(cube, **options)
+        yield (
+            f"{regret} over {names[0]} and {names[1]}",
+            plot.heatmap(cube, measure="regret", against=against, **options),
+        )
+    for report in measures_of(cube)[: _MOST_REPORTS if names else 0]:
+        if len(names) > 1:
+            yield (
+                f"The report {report} over {names[0]} and {names[1]}",
+                plot.heatmap(cube, measure=report, **options),
+            )
+        else:
+            yield f"The report {report} along {names[0]}", plot.along(cube, measure=report, **options)
     if names and len(competitors(cube)) > 1:
         yield "Which predictor wins where", plot.winners(cube, **options)
     if bound is not None and any(len(optimum.prior) > 1 for optimum in bound.optima):
@@ -115,7 +129,8 @@ def _figure(caption: str, figure: Figure) -> str:
         _embedded(stream.getvalue(), "image/svg+xml"),
     )
     image = f'<img alt="{escape(caption)}" style="{size}" src="{source}">'
-    return f"<figure><figcaption>{escape(caption)}</figcaption>{image}</figure>\n"
+    note = f'<p class="note"><small>{escape(getattr(figure, "caption", ""))}</small></p>'
+    return f"<figure><figcaption>{escape(caption)}</figcaption>{image}{note}</figure>\n"
 
 
 def _embedded(content: bytes, kind: str) -> str:

@@ -1,4 +1,4 @@
-"""Regret, or risk, across states: curves along one state variable, and heat maps over two."""
+"""Regret, risk or a report across states: curves along one state variable, and heat maps over two."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from sdtframe.cube.summaries import Measure
+from sdtframe.cube.cuts import checked_cube
 from sdtframe.errors import SdtError
 from sdtframe.numerics.arrays import Array
 from sdtframe.plot import selection
-from sdtframe.plot.canvas import FONT_SIZE, finish, panels, plain
+from sdtframe.plot.canvas import FONT_SIZE, REFERENCE, finish, panels, plain
+from sdtframe.plot.quantity import quantity_of
 from sdtframe.plot.selection import At, Names
 from sdtframe.plot.surfaces import Surfaces
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 BAND = "Bands are ± 2 standard errors."
-_FEW_POINTS = 12
+_FEW_POINTS, _JAGGED = 12, 2000
 _STAR: dict[str, Any] = {"marker": "*", "markersize": 11, "color": "white", "mec": "black", "linestyle": ""}
 
 
@@ -31,31 +32,51 @@ def along(
     cube: xr.Dataset,
     x: str | None = None,
     *,
-    measure: Measure = "regret",
+    measure: str | None = None,
+    against: str | None = None,
+    lowest: bool | None = None,
     at: At = None,
     predictors: Names = None,
     refine: bool = True,
     plugins: Iterable[Any] = (),
 ) -> Figure:
-    """Each predictor's regret along the state variable `x`, maximised over the rest; a panel for each design."""
-    surfaces = Surfaces(cube, [x], 1, measure, refine, plugins)
+    """Each predictor's regret along the state variable `x`, maximised over the rest; a panel for each design.
+
+    `measure` may be "risk" or a report, and `against` a rival to subtract; by default they are as in the model's first
+    criterion. With `lowest`, it is minimised over the rest, as is by default a measure that is bounded only from below.
+    """
+    quantity = quantity_of(checked_cube(cube), measure, against, lowest)
+    surfaces, marked = Surfaces(cube, [x], 1, quantity, refine, plugins), quantity.has_worst_state(cube)
     designs, left_out = selection.spaced(surfaces.designs(at), 6, at)
     labels, too_many = selection.chosen_predictors(surfaces.worst["value"], predictors)
-    styles, found = selection.styles_of(surfaces.cube, labels), surfaces.at(designs, labels)
+    styles, found = selection.styles_of(surfaces.cube, labels), surfaces.at(designs, labels, sharp=True)
     figure, grid = panels(len(designs))
     for axes, design, surface in zip(grid, designs, found, strict=True):
         (places,), (states, peaks) = surface.axes, surfaces.worst_states(design, labels)
         for k, label in enumerate(labels):
             style, value, se = styles[label], surface.value[:, k], surface.se[:, k]
             dots: dict[str, Any] = {"markersize": 2.5} if len(places) <= _FEW_POINTS else {"marker": ""}
-            axes.plot(places, value, **style | dots, label=plain(label))
+            curve = surface.curves.get(k, (places, value))
+            thinner = {"linewidth": 1.0} if len(curve[0]) > _JAGGED else {}
+            axes.plot(*curve, **style | dots | thinner, label=plain(label))
             draw_band(axes, places, value, se, style["color"])
             peak: dict[str, Any] = style | {"linestyle": "", "markersize": 6.5, "mec": "white", "mew": 0.6}
-            axes.plot(states[k, surfaces.columns[0]], peaks[k], **peak, zorder=3)
-        if measure == "regret":
+            if marked:
+                every = (
+                    np.append(*pair)
+                    for pair in zip((states[k, surfaces.columns[0]], peaks[k]), curve, strict=True)
+                )
+                axes.plot(*_extreme(*every, sign=quantity.sign), **peak, zorder=3)
+        for constraint in quantity.constraints(cube):
+            axes.axhline(
+                surfaces.cube["summary_bound"].sel(design).sel(constraint=constraint["name"]).item(),
+                **REFERENCE,
+            )
+        if quantity.measure == "regret":
             start_at_zero(axes)
     notes = [
-        f"A {'large ' * (len(places) <= _FEW_POINTS)}marker is the worst state.",
+        f"A {'large ' * (len(places) <= _FEW_POINTS)}marker is the worst state." * marked,
+        "A grey line is the bound of a constraint." * bool(quantity.constraints(cube)),
         BAND * any((surface.se > 0).any() for surface in found),
         "Infinite values are left out." * any(np.isinf(surface.value).any() for surface in found),
         *(surfaces.note, left_out, too_many),
@@ -67,19 +88,32 @@ def along(
     return finish(figure, plain(surfaces.names[0]), surfaces.title, titles, legend, notes)
 
 
+def _extreme(places: Array, values: Array, sign: int) -> tuple[float, float]:
+    """The first point, which is the run's worst state, unless the curve goes beyond it: a noisy one may."""
+    signed = np.where(np.isfinite(values), sign * values, -np.inf)
+    at = signed.argmax() if signed.max() > sign * values[0] + 1e-12 * abs(values[0]) else 0
+    return places[at], values[at]
+
+
 def heatmap(
     cube: xr.Dataset,
     x: str | None = None,
     y: str | None = None,
     *,
-    measure: Measure = "regret",
+    measure: str | None = None,
+    against: str | None = None,
+    lowest: bool | None = None,
     at: At = None,
     predictors: Names = None,
     refine: bool = True,
     plugins: Iterable[Any] = (),
 ) -> Figure:
-    """Regret over the state variables `x` and `y`, maximised over the rest; a panel for each predictor and design."""
-    surfaces = Surfaces(cube, [x, y], 2, measure, refine, plugins)
+    """Regret over the state variables `x` and `y`, maximised over the rest; a panel for each predictor and design.
+
+    `measure`, `against` and `lowest` are as for `along`.
+    """
+    quantity = quantity_of(checked_cube(cube), measure, against, lowest)
+    surfaces, marked = Surfaces(cube, [x, y], 2, quantity, refine, plugins), quantity.has_worst_state(cube)
     labels, too_many = selection.chosen_predictors(surfaces.worst["value"], predictors)
     designs, left_out = selection.spaced(surfaces.designs(at), {1: 6, 2: 3, 3: 3}.get(len(labels), 1), at)
     if len(designs) > 1 and len(labels) > 4:
@@ -93,15 +127,13 @@ def heatmap(
         own, (states, peaks) = grid[row * len(labels) :][: len(labels)], surfaces.worst_states(design, labels)
         values = np.append(surface.value, peaks)
         finite = values[np.isfinite(values)]
-        scale = Normalize(
-            0 if measure == "regret" or not len(finite) else finite.min(), finite.max(initial=1e-300)
-        )
+        low, high = (finite.min(), finite.max()) if len(finite) else (0, 0)
+        scale = Normalize(min(low, 0) if quantity.measure == "regret" else low, high or 1e-300)
         for k, (axes, label) in enumerate(zip(own, labels, strict=True)):
-            shown = surface.value[..., k].clip(
-                max=finite.max(initial=0)
-            )  # what is infinite takes the top colour
+            shown = surface.value[..., k].clip(max=high)  # what is infinite takes the top colour
             mesh = draw_cells(axes, surface.axes, shown, cmap="viridis", norm=scale)
-            axes.plot(*states[k, surfaces.columns], **_STAR, clip_on=False, zorder=5)
+            if marked:
+                axes.plot(*states[k, surfaces.columns], **_STAR, clip_on=False, zorder=5)
             name = plain(selection.legend_label(surfaces.cube, label))
             titles.append(f"{name}\n{selection.design_title(design) * place}")
         bar = figure.colorbar(
@@ -109,12 +141,12 @@ def heatmap(
         )
         bar.ax.tick_params(labelsize=FONT_SIZE - 1)
         if len(labels) > 1 or len(designs) == 1:
-            bar.set_label(measure, fontsize=FONT_SIZE)
+            bar.set_label(plain(quantity.name), fontsize=FONT_SIZE)
     notes = [
         f"Colour is {surfaces.title}"
         + f", at {selection.design_title(designs[0])}" * (not place and bool(designs[0]))
         + ".",
-        "A star is the worst state.",
+        "A star is the worst state." * marked,
         "White holds no state." * any(np.isnan(surface.value).any() for surface in found),
         *(surfaces.note, left_out, too_many),
     ]

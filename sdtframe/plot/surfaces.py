@@ -1,23 +1,26 @@
-"""A measure over one or two state variables, maximised over the rest."""
+"""A measure over one or two state variables, at its worst over the rest."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sdtframe.cube.cuts import checked_cube
-from sdtframe.cube.summaries import Measure, worst
+from sdtframe.cube.summaries import cells, worst
 from sdtframe.errors import SdtError, suggest
+from sdtframe.model.focus import can_measure
 from sdtframe.numerics.arrays import Array
 from sdtframe.plot import selection
 from sdtframe.plot.canvas import plain
 from sdtframe.plot.envelope import Envelope
+from sdtframe.plot.quantity import Quantity
 from sdtframe.plot.selection import At, Design
 from sdtframe.plugin.registry import Registry
+from sdtframe.study.revisit import tuned_problem
 from sdtframe.study.verdict import rebuilt_model
 
 if TYPE_CHECKING:
@@ -36,6 +39,9 @@ class Surface:
     value: Array
     se: Array
     tolerance: float = 1e-8  # the relative difference that counts as a tie
+    curves: dict[int, tuple[Array, Array]] = field(
+        default_factory=dict
+    )  # of some predictors, with their jumps
 
 
 def state_columns(cube: xr.Dataset) -> dict[str, Array]:
@@ -76,20 +82,19 @@ class Surfaces:
         cube: xr.Dataset,
         asked: Sequence[str | None],
         least: int,
-        measure: Measure,
+        quantity: Quantity,
         refine: bool,
         plugins: Iterable[Any],
     ) -> None:
-        self.cube, self.measure = checked_cube(cube), measure
-        if measure not in ("regret", "risk"):
-            raise SdtError(f'the measure is "regret" or "risk", not {measure!r}')
+        self.cube, self.quantity = checked_cube(cube), quantity
+        found = worst(self.cube, quantity.measure, against=quantity.against, lowest=quantity.lowest)
         self.model = rebuilt_model(cube, Registry(plugins)) if refine else None
         columns = state_columns(cube)
         self.names = chosen_axes(columns, asked, least)
         self.rest = [name for name in varying(columns) if name not in self.names]
         self.points = np.column_stack(list(columns.values()))
         self.columns = [list(columns).index(name) for name in self.names]
-        self.worst = worst(self.cube, measure).assign_coords(self.cube["predictor"].coords)
+        self.worst = found.assign_coords(self.cube["predictor"].coords)
         self.note = ""
 
     @property
@@ -97,9 +102,8 @@ class Surfaces:
         rest = ", ".join(
             dict.fromkeys(name if len(self.rest) <= 3 else name.split("[")[0] for name in self.rest)
         )
-        return self.measure + f", maximised over {plain(rest) if len(rest) <= 40 else 'the rest'}" * bool(
-            rest
-        )
+        over = f", {'minimised' if self.quantity.lowest else 'maximised'} over {plain(rest) if len(rest) <= 40 else 'the rest'}"
+        return plain(self.quantity.name) + over * bool(rest)
 
     def designs(self, at: At) -> list[Design]:
         return selection.allowed_designs(self.worst["value"].notnull().any("predictor"), at)
@@ -110,29 +114,40 @@ class Surfaces:
         rows = (self.cube["state"].values == found["state"].values[:, None]).argmax(1)
         return self.points[rows], found["value"].values
 
-    def at(self, designs: list[Design], labels: list[str]) -> list[Surface]:
-        surfaces = []
+    def at(self, designs: list[Design], labels: list[str], sharp: bool = False) -> list[Surface]:
+        """With `sharp`, a curve also gets the points that its jumps need."""
+        surfaces, sign = [], self.quantity.sign
         for design in designs:
-            own = self.cube.sel(design).sel(predictor=labels)
-            surface, states = self._from_cells(own)
+            own = self.cube.sel(design)
+            surface, states = self._from_cells(own, labels)
             finer = None
-            if self.model is not None:
-                envelope = Envelope(self.model, own, design, self.columns, self.measure)
+            if self.model is not None and can_measure(self.model.first, self.quantity.measure):
+                envelope = Envelope(
+                    tuned_problem(self.model, own, design), own, labels, self.columns, self.quantity
+                )
                 peaks = self.worst_states(design, labels)[0]
-                finer = envelope.trace(surface.axes, self.points[states], peaks, _SECONDS / len(designs))
+                finer = envelope.trace(
+                    surface.axes, self.points[states], peaks, _SECONDS / len(designs), sharp
+                )
             if finer is None and self._has_gaps():
                 self.note = _COARSE
-            surfaces.append(surface if finer is None else Surface(*finer))
+            surface = surface if finer is None else Surface(*finer)
+            surface.value = sign * surface.value
+            surface.curves = {k: (places, sign * value) for k, (places, value) in surface.curves.items()}
+            surfaces.append(surface)
         return surfaces
 
     def _has_gaps(self) -> bool:
         return self.model is None or any(unknown.values is None for unknown in self.model.first.unknowns)
 
-    def _from_cells(self, own: xr.Dataset) -> tuple[Surface, Array]:
-        """Also the row of the state that attains each value."""
+    def _from_cells(self, own: xr.Dataset, labels: list[str]) -> tuple[Surface, Array]:
+        """Signed so that higher is worse. Also the row of the state that attains each value."""
+        chosen, quantity = list(map(own["predictor"].values.tolist().index, labels)), self.quantity
         value, se = (
-            own[name].transpose("state", "predictor").values for name in (self.measure, f"{self.measure}_se")
+            table.transpose("state", "predictor").values[:, chosen]
+            for table in cells(own, quantity.measure, quantity.against)
         )
+        value = quantity.sign * value
         usable = ~np.isnan(value).all(1)
         gridded = usable & (own["origin"].values != "search")
         gridded = gridded if gridded.any() else usable
@@ -151,8 +166,8 @@ class Surfaces:
         states = np.full((np.prod(shape), value.shape[1]), -1)
         for k in range(value.shape[1]):
             falling = rows[np.argsort(-value[rows, k], kind="stable")]
-            cells, first = np.unique(cell[falling], return_index=True)
-            states[cells, k] = falling[first]
+            reached, first = np.unique(cell[falling], return_index=True)
+            states[reached, k] = falling[first]
         value, se = (
             np.where(states >= 0, np.take_along_axis(table, states, 0), np.nan).reshape(*shape, -1)
             for table in (value, se)

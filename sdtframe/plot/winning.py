@@ -12,12 +12,14 @@ from matplotlib.colors import ListedColormap, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from sdtframe.cube.cuts import checked_cube
 from sdtframe.cube.summaries import competitors
 from sdtframe.errors import SdtError
 from sdtframe.graph.variables import shown
 from sdtframe.numerics.arrays import Array
 from sdtframe.plot import selection
 from sdtframe.plot.canvas import COLOURS, FONT_SIZE, finish, panels, plain
+from sdtframe.plot.quantity import Quantity, quantity_of
 from sdtframe.plot.regret import draw_cells
 from sdtframe.plot.selection import At, Names
 from sdtframe.plot.surfaces import Surface, Surfaces
@@ -34,6 +36,7 @@ def winners(
     x: str | None = None,
     y: str | None = None,
     *,
+    against: str | None = None,
     at: At = None,
     predictors: Names = None,
     refine: bool = True,
@@ -43,7 +46,8 @@ def winners(
 
     With `x` alone, or one state variable in the model, each design is a strip; otherwise a map.
     """
-    surfaces = Surfaces(cube, [x] if x and not y else [x, y], 1 + bool(y), "regret", refine, plugins)
+    quantity = Quantity(against=against or quantity_of(checked_cube(cube), None, None, None).against)
+    surfaces = Surfaces(cube, [x] if x and not y else [x, y], 1 + bool(y), quantity, refine, plugins)
     rivals = competitors(surfaces.cube)
     named = selection.chosen_predictors(
         surfaces.worst["value"], predictors, surfaces.cube.sizes["predictor"]

@@ -45,7 +45,11 @@ def record_reports(
         return value, se
 
     recorded = {}
-    for report in (report for report in problem.reports if names is None or report.name in names):
+    for report in (
+        report
+        for report in problem.reports
+        if names is None or report.name in [name.partition("[")[0] for name in names]
+    ):
         failed = risk.evaluator.failures or ()
         nodes = [[] if rule.label in failed else problem.report_nodes(report, rule) for rule in rules]
         value, se = expectations(report, nodes)

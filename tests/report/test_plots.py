@@ -22,7 +22,8 @@ def curve(axes, label):
 
 
 def note(figure):
-    return " ".join(figure.get_supxlabel().split())
+    assert not figure.get_supxlabel()
+    return figure.caption
 
 
 def cells(axes):
