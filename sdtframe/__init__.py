@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from sdtframe.cube.storage import load_cube, save_cube
+from sdtframe.cube.storage import check_cube_path, load_cube, save_cube
 from sdtframe.cube.summaries import average, cells, competitors, worst
 from sdtframe.errors import ModelError, PredictorFailure, SdtError
 from sdtframe.model.model import Model, load, parse
@@ -23,7 +23,7 @@ from sdtframe.plugin.loss import LossFunction
 from sdtframe.plugin.offers import Command, Criterion, Function, Loss, Objective, Predictor, StateFamily
 from sdtframe.plugin.operation import declare, encloses
 from sdtframe.plugin.region import Region
-from sdtframe.report.formats import FORMATS, format_rows
+from sdtframe.report.formats import FORMATS, format_rows, with_error
 from sdtframe.report.frames import tidy
 from sdtframe.report.layouts import format_wide
 from sdtframe.report.notebook import summary
@@ -38,7 +38,14 @@ if TYPE_CHECKING:
     from sdtframe import plot as plot
     from sdtframe import testing as testing
     from sdtframe.cli.options import add_workers, connected
-    from sdtframe.data.columns import column_faults, describe_faults, find_column, numeric_columns, row_labels
+    from sdtframe.data.columns import (
+        column_faults,
+        describe_faults,
+        find_column,
+        holds_numbers,
+        numeric_columns,
+        row_labels,
+    )
     from sdtframe.data.tables import read_table
     from sdtframe.data.writing import write_beside, write_table
     from sdtframe.optimal.rule import OptimalRule, load_rule
@@ -62,7 +69,7 @@ _LAZY = {
     "read_table": "sdtframe.data.tables",
     **dict.fromkeys(["write_beside", "write_table"], "sdtframe.data.writing"),
     **dict.fromkeys(
-        ["column_faults", "describe_faults", "find_column", "numeric_columns", "row_labels"],
+        ["column_faults", "describe_faults", "find_column", "holds_numbers", "numeric_columns", "row_labels"],
         "sdtframe.data.columns",
     ),
 }
@@ -100,6 +107,7 @@ __all__ = [
     "beta_logit",
     "cached_property",
     "cells",
+    "check_cube_path",
     "column_faults",
     "competitors",
     "compiled",
@@ -114,6 +122,7 @@ __all__ = [
     "format_rows",
     "format_verdicts",
     "format_wide",
+    "holds_numbers",
     "hookimpl",
     "load",
     "load_cube",
@@ -134,6 +143,7 @@ __all__ = [
     "tidy",
     "whole",
     "within",
+    "with_error",
     "worst",
     "write_beside",
     "write_table",

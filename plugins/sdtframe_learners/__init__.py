@@ -5,10 +5,24 @@ import sdtframe
 from . import bridge, native
 from .audit import audited, pick
 from .bridge import from_estimator
+from .comparison.command import COMMAND
+from .comparison.figure import plot_comparison
+from .comparison.study import compare
+from .comparison.summary import summarise
 from .function_spaces import BoundedVariation, Compositional, Lipschitz, compose, interpolate
 from .rows import Cutoff, LossArguments, class_cutoff, learn
 
-__all__ = ["Cutoff", "LossArguments", "audited", "class_cutoff", "from_estimator", "learn"]
+__all__ = [
+    "Cutoff",
+    "LossArguments",
+    "audited",
+    "class_cutoff",
+    "compare",
+    "from_estimator",
+    "learn",
+    "plot_comparison",
+    "summarise",
+]
 
 
 @sdtframe.hookimpl
@@ -29,6 +43,11 @@ def sdt_functions() -> list[sdtframe.Function]:
         sdtframe.Function(interpolate, ranks={"values": 1}),
         sdtframe.Function(compose, ranks={"weights": 1, "x": 1, "layers": 1}),
     ]
+
+
+@sdtframe.hookimpl
+def sdt_commands() -> list[sdtframe.Command]:
+    return [COMMAND]
 
 
 @sdtframe.hookimpl

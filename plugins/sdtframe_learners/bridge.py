@@ -4,7 +4,6 @@ import contextlib
 import difflib
 import functools
 import importlib
-import importlib.util
 import inspect
 from collections.abc import Iterable
 from typing import Any
@@ -13,7 +12,7 @@ import numpy as np
 
 import sdtframe
 
-from .estimators import answers_of, quietly, seeded
+from .estimators import answers_of, classifies, need_scikit_learn, quietly, seeded
 from .rows import Classes, Cutoff, LossArguments, blank_answers, class_cutoff, complete, fall_back
 
 # Searched in this order, and no further than needed: importing them all takes longer than a small run.
@@ -38,7 +37,7 @@ def sklearn(
     **settings: Any,
 ) -> np.ndarray:
     """The scikit-learn regressor or classifier called `name`, built with the other keyword arguments."""
-    kind = _estimator_class(name, settings)
+    kind = estimator_class(name, settings)
     estimator = kind(**{key: _converted(key, value, _defaults(kind)[key]) for key, value in settings.items()})
     if "random_state" in _defaults(kind) and "random_state" not in settings:
         estimator.random_state = int(rng.integers(2**31))
@@ -50,7 +49,7 @@ def check_call(**constants: Any) -> None:
     """Refuses an estimator or a setting that scikit-learn does not have."""
     if "name" in constants:
         own = inspect.signature(sklearn).parameters
-        _estimator_class(constants["name"], [key for key in constants if key not in own])
+        estimator_class(constants["name"], [key for key in constants if key not in own])
 
 
 def from_estimator(estimator: Any, name: str) -> "sdtframe.Predictor":
@@ -114,9 +113,7 @@ def _fit_and_predict(
 
 def _cutoff(estimator: Any, y: np.ndarray, loss: str, arguments: LossArguments, output: str) -> Cutoff:
     """Under a loss of the model's own, the mean of many classes is no answer for a classifier to give."""
-    from sklearn.base import is_classifier
-
-    if loss == "expression" and output == "auto" and is_classifier(estimator):
+    if loss == "expression" and output == "auto" and classifies(estimator):
         classes = (arguments or {}).get("classes")
         if classes is not None or not np.isin(y[~np.isnan(y)], (0, 1)).all():
             return Classes(classes, False)
@@ -125,8 +122,7 @@ def _cutoff(estimator: Any, y: np.ndarray, loss: str, arguments: LossArguments, 
 
 @functools.cache
 def _find(name: str) -> type:
-    if importlib.util.find_spec("sklearn") is None:
-        raise sdtframe.SdtError("sklearn(…) needs scikit-learn. Install it with: pip install 'sdtframe[ml]'")
+    need_scikit_learn("sklearn(…)")
     from sklearn.base import ClassifierMixin, RegressorMixin
 
     names = []
@@ -149,7 +145,7 @@ def _defaults(kind: type) -> dict[str, Any]:
     return {key: parameter.default for key, parameter in inspect.signature(kind).parameters.items()}
 
 
-def _estimator_class(name: Any, settings: Iterable[str]) -> type:
+def estimator_class(name: Any, settings: Iterable[str]) -> type:
     if not isinstance(name, str):
         raise sdtframe.SdtError('sklearn takes a name first, as in sklearn("Ridge", x, y)')
     kind = _find(name)

@@ -1,23 +1,50 @@
 """One fit of an estimator that follows scikit-learn's conventions."""
 
 import contextlib
+import importlib.util
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+import sdtframe
+
 from .rows import Classes, Cutoff, as_class, from_means
 
 
+def need_scikit_learn(what: str) -> None:
+    if importlib.util.find_spec("sklearn") is None:
+        raise sdtframe.SdtError(f"{what} needs scikit-learn. Install it with: pip install 'sdtframe[ml]'")
+
+
+def classifies(estimator: Any) -> bool:
+    from sklearn.base import is_classifier
+
+    try:
+        return bool(is_classifier(estimator))
+    except AttributeError:  # it does not descend from BaseEstimator, so it has no tags
+        return getattr(estimator, "_estimator_type", "") == "classifier" or hasattr(
+            estimator, "predict_proba"
+        )
+
+
 def seeded(estimator: Any, rng: np.random.Generator) -> Any:
-    """A fresh copy, in which each `random_state` that was left at None is set from `rng`."""
+    """A fresh copy, in which each `random_state` that was left at None is set from `rng`.
+
+    It keeps to one thread unless it names a number, since the run has a worker on every core.
+    """
     from sklearn.base import clone
 
     fresh = clone(estimator)
     settings = fresh.get_params()
-    unset = [key for key in settings if key.rpartition("__")[2] == "random_state" and settings[key] is None]
-    return fresh.set_params(**{key: int(rng.integers(2**31)) for key in unset})
+    changes = {}
+    for key, value in settings.items():
+        if (name := key.rpartition("__")[2]) == "random_state" and value is None:
+            changes[key] = int(rng.integers(2**31))
+        elif name == "n_jobs" and value in (None, -1):
+            changes[key] = 1
+    return fresh.set_params(**changes) if changes else fresh
 
 
 @contextlib.contextmanager
@@ -32,10 +59,8 @@ def quietly() -> Iterator[None]:
 
 def answers_of(estimator: Any, features: Any, y: np.ndarray, new: Any, cutoff: Cutoff) -> np.ndarray:
     """Fits it, and answers for the members `new` in the form that `cutoff` asks for."""
-    from sklearn.base import is_classifier
-
     count = new.shape[0]
-    if not is_classifier(estimator):
+    if not classifies(estimator):
         return from_means(lambda own: np.reshape(estimator.fit(features, own).predict(new), count), y, cutoff)
     if np.all(y == y[0]):
         return _certainly(np.full(count, y[0]), cutoff)

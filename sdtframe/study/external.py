@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +21,7 @@ from sdtframe.numerics.bound import Bound
 from sdtframe.plugin.offers import Objective
 from sdtframe.risk.engine import MEASURES, REPLICATES, Estimate
 from sdtframe.runtime.checkpoints import Setting, named_checkpoint
+from sdtframe.runtime.content import Opaque
 from sdtframe.runtime.context import working
 from sdtframe.runtime.jobs import Job
 from sdtframe.study.run import check_counts
@@ -71,6 +72,13 @@ class ExternalStudy:
 
     def __exit__(self, *details: Any) -> None:
         self._stack.close()
+
+    def expect(self, work: Any) -> None:
+        """Fails now if a cluster could not take the user's code in `work`, and digests it before it can change."""
+        self._executor.expect(work)
+        if self._executor.checkpoint is not None:
+            with suppress(Opaque):
+                self._executor.checkpoint.content(work)
 
     def run(self, jobs: list[Job], phase: str) -> list[Any]:
         """The results, in order. `phase` says what is being done, in the line of progress."""
