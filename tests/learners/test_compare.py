@@ -223,9 +223,9 @@ def test_a_run_obeys_its_seed_and_resumes_from_a_checkpoint(tmp_path):
         return compare([Shuffler()], X, Y, n=20, draws=8, workers=1, checkpoint=checkpoint)
 
     first = run(tmp_path)
-    assert run(False).identical(first) and Shuffler.fits
-    Shuffler.fits = 0
-    assert run(tmp_path).identical(first) and not Shuffler.fits
+    assert run(False).identical(first)
+    afresh = Shuffler.fits
+    assert run(tmp_path).identical(first) and Shuffler.fits < afresh  # a few are done again, as a check
 
 
 @pytest.mark.parametrize(

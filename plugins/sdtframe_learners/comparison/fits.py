@@ -7,6 +7,9 @@ each is a simple random sample and every row is left out at least once. Cycles a
 import contextlib
 import io
 import math
+import random
+import threading
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +23,7 @@ from .table import Scoring, Table
 GROUPS = 32  # of cycles, whose spread gives the errors
 SPLITS = 5  # of the K-fold validation whose claim is shown
 _FIRST_CLAIMS, _CLAIM_EVERY = 6, 16  # the cycles in which a smaller sample is fitted too, for that claim
+_TURN = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,18 @@ class Scored:
     failure: str = ""
 
 
+@contextlib.contextmanager
+def _on_its_own() -> Iterator[None]:
+    """Fits are silenced and seeded through settings of the whole process, so its threads take turns."""
+    with _TURN, quietly(), contextlib.redirect_stdout(io.StringIO()):  # some estimators log every fit
+        states = np.random.get_state(), random.getstate()
+        try:
+            yield
+        finally:
+            np.random.set_state(states[0])
+            random.setstate(states[1])
+
+
 def score_cycle(estimator: Any, table: Table, scoring: Scoring, cycle: Cycle) -> Scored:
     scored = Scored(np.zeros(cycle.rows))
 
@@ -60,7 +76,8 @@ def score_cycle(estimator: Any, table: Table, scoring: Scoring, cycle: Cycle) ->
         fresh, data = seeded(estimator, rng), (table.rows(training), table.y[training], table.rows(unseen))
         if scoring.needs_probabilities and classifies(fresh) and not hasattr(fresh, "predict_proba"):
             raise sdtframe.SdtError(f"{scoring.name} loss needs probabilities, and it has no predict_proba")
-        np.random.seed(rng.integers(2**32))  # for what shuffles without a random_state
+        np.random.seed(seed := int(rng.integers(2**32)))  # for what shuffles without a random_state
+        random.seed(seed)
         answers = (
             answers_of(fresh, *data, scoring.cutoff)
             if scoring.name
@@ -68,9 +85,8 @@ def score_cycle(estimator: Any, table: Table, scoring: Scoring, cycle: Cycle) ->
         )
         return scoring(answers, table.y[unseen])
 
-    state = np.random.get_state()
     try:
-        with quietly(), contextlib.redirect_stdout(io.StringIO()):  # some estimators log every fit
+        with _on_its_own():
             for draw, (training, unseen) in enumerate(cycle.samples()):
                 own = losses(draw, training, unseen)
                 scored.sums[unseen] += own
@@ -82,8 +98,6 @@ def score_cycle(estimator: Any, table: Table, scoring: Scoring, cycle: Cycle) ->
     except Exception as error:
         cause = "" if isinstance(error, sdtframe.SdtError) else f"{type(error).__name__}: "
         return Scored(np.zeros(0), failure=cause + (str(error).strip().splitlines() or [""])[0])
-    finally:
-        np.random.set_state(state)
     return scored
 
 
