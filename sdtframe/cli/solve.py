@@ -18,8 +18,8 @@ def _configure(parser: argparse.ArgumentParser) -> None:
     shared.add_model(parser)
     parser.add_argument(
         "--criterion",
-        default="minimax_regret",
-        help="minimax_regret (the default), minimax, bayes or bayes_regret",
+        help="minimax_regret, minimax, bayes or bayes_regret (default: the first of these, or the model's own "
+        "if it has subject to, where or measure)",
     )
     parser.add_argument("--prior", metavar="NAME", help="a named prior, for a Bayes criterion")
     parser.add_argument(

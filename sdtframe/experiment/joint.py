@@ -126,6 +126,11 @@ class Experiment:
             mass *= weights.times(np.ones((size, 1)))[kind, 0]
         return mass
 
+    def probabilities(self, samples: Array) -> Array:
+        """state × sample, for a few samples by their numbers. No factor may be a rectangle of counts."""
+        places = zip(self.weights, self.laws.kinds, np.unravel_index(samples, self.sizes), strict=True)
+        return np.prod([weights.table[kind].take(own, 1) for weights, kind, own in places], 0)
+
     def pool(self, weights: Array) -> Array:
         """(feature × state) → (feature × sample): Σ over states of weight × probability."""
         if not self.weights:

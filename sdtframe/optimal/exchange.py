@@ -1,291 +1,388 @@
 """Solves one design. Nature's states and the rule take turns until the two bounds meet.
 
 Each round solves the game on the states found so far, then adds the states in which the resulting
-rule does worst (Kempthorne, 1987; Chamberlain, 2000).
+rule does worst (Kempthorne, 1987; Chamberlain, 2000). Constraints enter through their Lagrange
+multipliers (Elliott, Müller and Watson, 2015): with any prior π and multipliers λ ≥ 0, no rule that
+keeps the constraints is below the least value of Σ π × regret + Σ λ × (measure − bound).
 """
 
 from __future__ import annotations
 
+import dataclasses
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from sdtframe.cube.eligibility import allowance
 from sdtframe.errors import SdtError
-from sdtframe.graph.frame import Frame, widen
-from sdtframe.model.problem import Problem
-from sdtframe.numerics.arrays import Array, distinct_rows
-from sdtframe.optimal.game import Background, Game, bayes_choices
+from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.bound import Bound
+from sdtframe.optimal import bins
+from sdtframe.optimal.acts import Background, Outcome, Position
+from sdtframe.optimal.game import LARGEST_MULTIPLIER, price
 from sdtframe.optimal.judge import Judge
-from sdtframe.optimal.samples import Samples
-from sdtframe.optimal.table import Table
-from sdtframe.optimise.scan import plan_scan
-from sdtframe.plugin.offers import Objective
-from sdtframe.states.grid import Grid
-from sdtframe.states.space import Space
+from sdtframe.optimal.lower import LowerBound, Prior
+from sdtframe.optimal.matrix import RiskMatrix
+from sdtframe.optimal.nature import HEAVY, Adversary
+from sdtframe.optimal.question import Question
+from sdtframe.optimal.samples import Decisions
+from sdtframe.optimal.table import RuleTable
 
 _MOST_ROUNDS = 80
 _PATIENCE = 12  # rounds in which the gap does not narrow
 _MOST_STATES = 1500
 _MOST_WORK = 3e12  # multiplications: a few minutes
 _MOST_NUMBERS = 1e8  # in the blocks of one game
-_ALL_STATES = 150  # a scan no larger than this starts the game whole
-_SPREAD = 40  # states from all over the scan that start the game otherwise
-_HEAVY = 12
-_BACKGROUND_LAWS = 9000.0, 500.0  # sampling distributions: if the sample needs them, and in any case
+_BACKGROUND_NUMBERS = 2e6  # where every state has a table of costs of its own
 _ROUNDING = 1e-13  # of the largest loss
 
 
 @dataclass
-class Found:
-    table: Table
+class Solved:
+    """The best possible value is at least `lower`, and at most the rule's own, which is `value`."""
+
+    table: RuleTable
     lower: float
-    upper: float
+    value: Bound
     closed: bool
-    certified: bool  # the search was fine enough that no higher peak can have been missed
-    states: Array
-    weights: Array
+    prior: list[tuple[Array, Array]]  # states and weights; then for each constraint, states and multipliers
+    worst: list[Bound]  # the rule's worst value under each constraint
 
 
-def solve_problem(problem: Problem, grid: Grid, objective: Objective, tolerance: float) -> Found:
-    for fineness in (1, 8):  # a density with jumps needs narrower bins
-        solver = _Solver(problem, grid, objective, tolerance, fineness)
-        found = solver.bayes() if objective.summary == "mean" else solver.minimax()
-        if solver.judge.risk.unsettled:
-            raise SdtError(
-                "the risk of the best possible rule cannot be integrated: it may be infinite, "
-                "or the states may span too many standard errors of the sample"
-            )
-        if found.closed or solver.samples.line is None or not solver.samples.separable:
-            break
-    return found
+def solve_question(question: Question, tolerance: float) -> Solved:
+    solver = _Solver(question, tolerance)
+    solved = solver.bayes() if question.is_bayes and len(question.terms) == 1 else solver.minimax()
+    if any(adversary.judge.risk.unsettled for adversary in solver.adversaries):
+        raise SdtError("the integral for the risk of the best possible rule does not converge")
+    return solved
 
 
 class _Solver:
-    def __init__(
-        self, problem: Problem, grid: Grid, objective: Objective, tolerance: float, fineness: int
-    ) -> None:
-        self.space, self.tolerance = Space(problem), tolerance
-        self.judge = Judge(self.space, grid, objective)
-        lengths = self.judge.searcher.lengths
-        overview = plan_scan(self.space, grid, lengths, *_BACKGROUND_LAWS).points
-        self.samples = Samples(problem).prepared(overview, 0 if lengths is None else lengths.sum(), fineness)
-        most = (
-            len(overview) if self.samples.separable else max(30, int(2e7 / self.samples.tiles[0].cases.size))
+    def __init__(self, question: Question, tolerance: float) -> None:
+        self.question, self.tolerance, self.samples = question, tolerance, question.samples
+        self.act = question.act()
+        self.adversaries = [
+            Adversary(Judge(space, grid, objective, term), not label)
+            for label, (space, grid, objective, term) in enumerate(question.measures())
+        ]
+        self.first, *self.constraints = self.adversaries
+        overview = np.vstack([adversary.judge.scan.points for adversary in self.adversaries])
+        self.decisions = Decisions(self.samples, bins.first_edges(self.samples, overview))
+        self.background = self._background(self.adversaries[:1], 1.0)
+        self.rounding = 0.0
+        self.strictness = (
+            1.0  # falls where bins, or the rule's last form, turn out to cost more than was allowed
         )
-        overview = overview[np.sort(np.random.default_rng(0).permutation(len(overview))[:most])]
-        mass, mean, bayes_regret = self.samples.pooled(
-            overview, np.full(len(overview), 1 / len(overview)), everywhere=True
-        )
-        self.table = self._consider(bayes_choices(mean, self.samples.quadratic, tie=1e-4))
-        # A value of 0 is reached only to rounding: of the losses, or of the answers that are squared.
-        rounding = bayes_regret + (
-            _ROUNDING * mass @ mean[0] ** 2 if self.samples.quadratic else mass @ mean.max(0)
-        )
-        self.rounding = _ROUNDING * float(rounding) + 1e-200
-        self.background = Background(mass, mean, 1.0)
+        self.nodes: Prior | None = None  # of a prior that is given
 
-    def _consider(self, choices: Array) -> Table:
-        table = self.samples.table(choices)
-        self.judge.consider(self.samples.answer(table))
+    def _background(self, adversaries: list[Adversary], size: float) -> Background:
+        shared = self.samples.separable and not self.act.costs.needs_answers
+        entries = math.exp(self.samples.log_cases) * math.prod(map(len, self.decisions.edges))
+        points = []
+        for label, adversary in enumerate(adversaries):
+            own = adversary.judge.scan.points
+            most = len(own) if shared else int(np.clip(_BACKGROUND_NUMBERS / entries, 30, 300))
+            own = own[np.sort(np.random.default_rng(0).permutation(len(own))[:most])]
+            points.append(np.column_stack([own, np.full(len(own), label)]))
+        return Background(self.act, self._matrix(np.vstack(points)), size)
+
+    def _matrix(self, points: Array) -> RiskMatrix:
+        return RiskMatrix(self.decisions, self.act.costs, points)
+
+    def _consider(self, answers: Array) -> RuleTable:
+        """As it stands in the game."""
+        table = self.decisions.table(answers)
+        for adversary in self.adversaries:
+            adversary.judge.consider(
+                self.decisions.answer(table), self.decisions.tiling if self.samples.lines else None
+            )
+        return table
+
+    def _hand_over(self, table: RuleTable) -> RuleTable:
+        """In its last form, and as a run would judge it."""
+        if self.samples.lines:
+            if len(self.samples.lines) == 1:
+                table = self.act.finished(table, self.question.wants_curve)
+            for adversary in self.adversaries:
+                adversary.judge.consider(self.decisions.answer(table))
         return table
 
     def _allowed(self, lower: float, upper: float) -> float:
-        return self.tolerance * min(abs(lower), abs(upper)) + self.rounding
+        return self.tolerance * min(abs(lower), abs(upper)) + 2 * self.rounding
 
-    def _nearly_closed(self, lower: float, upper: float) -> bool:
-        return upper - lower <= 0.9 * self._allowed(lower, upper)
+    def _lower(self, allowed: float) -> LowerBound:
+        return LowerBound(self.act, self.decisions, self.question.most_cases, allowed, self.rounding)
 
-    def _floor(self, states: Array) -> Array:
-        """What the criterion adds to regret in each state."""
-        if self.judge.objective.measure == "regret":
-            return np.zeros(len(states))
-        if self.samples.separable:
-            task = self.space.problem.task
-            return widen(task.oracle_risk(task.enter(Frame(states))), (len(states), 1))[:, 0]
-        (estimate,) = self.judge.risk.measure(states, [self.judge.goal.rule], None, self.judge.effort)
-        return estimate.value[:, 1] - estimate.value[:, 0]
+    def _refine(self, prior: Prior, target: float) -> float | None:
+        """Cuts the bins until they hide no more than `target` from the Bayes rule of `prior`.
 
-    def _lower(self, states: Array, weights: Array) -> float:
-        """The Bayes value of a prior."""
-        floor = float(weights @ self._floor(states))
-        if self.samples.line is None:
-            return floor + self.samples.pooled(states, weights)[2]
-        # Bins hide a little from the rule, and the value falls as they narrow: twice the last fall covers the rest.
-        times = int(np.clip(3e7 / (len(states) * self.samples.layout.size), 1, 8))
-        coarse, fine = (self.samples.refined(k).pooled(states, weights)[2] for k in (times, 2 * times))
-        return floor + max(0.0, fine - 2 * abs(coarse - fine))
+        Gives its Bayes value on the new bins, or None if the old ones will do.
+        """
+        if not self.samples.lines:
+            return None
+        decisions, value, _ = self._lower(target).refined(prior, target, self.question.most_cases)
+        if decisions is self.decisions:
+            return None
+        self.decisions = decisions
+        self.background = self._background(self.adversaries, self.background.size)
+        return value
 
-    def bayes(self) -> Found:
-        """The rule for the nodes that integrate the last rule, until the nodes stop mattering."""
-        integral = self.judge.integrated()
-        for round_ in range(1, 4):
-            states, weights = integral.points, integral.weights
-            mass, mean, _ = self.samples.pooled(states, weights)
-            table = self._consider(
-                bayes_choices(np.where(mass > 0, mean, self.background.mean), self.samples.quadratic)
-            )
-            # On the nodes that it was fitted to, a rule for a continuous draw looks better than it is.
-            integral = self.judge.integrated(1 if self.samples.line is None else 1.7**round_)
-            (summary,) = integral.summaries
-            # Three standard errors where the prior has too many dimensions for quadrature.
-            lower = self._lower(integral.points, integral.weights) - 3 * summary.bound.se
-            upper = summary.bound.value + 3 * summary.bound.se
-            if closed := upper - lower <= self._allowed(lower, upper):
-                break
-        return Found(
-            table, min(lower, upper), upper, closed, summary.certified, integral.points, integral.weights
+    def _integrated(self, fineness: float) -> Bound:
+        """The Bayes value of the rule that is considered, which also gives the nodes of the prior."""
+        integral = self.first.judge.integrated(fineness)
+        self.nodes = Prior(
+            np.column_stack([integral.points, np.zeros(len(integral.points))]), integral.weights
         )
+        return integral.summaries[0].bound
 
-    def minimax(self) -> Found:
-        judge = self.judge
-        peaks, heights = judge.scanned()
-        self.background.size = float((heights - self._floor(peaks)).max()) + self.rounding
-        if (found := self._by_symmetry(peaks, heights)) is not None:
-            return found
-        everything = len(judge.scan.points) <= _ALL_STATES
-        states = judge.scan.points if everything else np.vstack([peaks, judge.spread_above(-np.inf, _SPREAD)])
-        states = states[distinct_rows(states)[0]]
-        weights, gap, top = np.full(len(states), 1 / len(states)), self.background.size, float(heights.max())
-        lower, prior = -np.inf, (states, weights)
-        upper, best, certified = np.inf, self.table, False
+    def bayes(self) -> Solved:
+        """The rule for the nodes that integrate the last rule, until the nodes stop mattering."""
+        self._hand_over(self._consider(self.background.answers))
+        value = self._integrated(1)
+        self._set_size(value.value - self.background.posterior.offset)
+        for round_ in range(1, 4):
+            assert self.nodes is not None
+            allowed = self._allowed(value.value, value.value)
+            self._refine(self.nodes, allowed / 2**round_)
+            matrix, background = self._matrix(self.nodes.points), self.background.answers
+            answers = self.act.respond(matrix, self.nodes.weights, background, allowed / 100).answers
+            table = self._hand_over(self._consider(answers))
+            # On the nodes that it was fitted to, a rule for a continuous draw looks better than it is.
+            value = self._integrated(1.7**round_ if self.samples.lines else 1)
+            solved = self._solved(table, self.nodes, self._lower(allowed).of(self.nodes), value, [])
+            if solved.closed:
+                break
+        return solved
+
+    def _solved(
+        self, table: RuleTable, prior: Prior, lower: float, value: Bound, worst: list[Bound]
+    ) -> Solved:
+        # Three standard errors where the prior has too many dimensions for quadrature.
+        lower, upper = max(lower - 3 * value.se, self.question.least), value.value + 3 * value.se
+        # A rule may break a constraint by rounding, and gain that much.
+        terms = self.act.costs.terms
+        lower -= sum(
+            prior.part(k)[1].sum() * abs(term.factor) * float(allowance(term.bound))
+            for k, term in enumerate(terms)
+            if k
+        )
+        Bound(upper, "found", lower, upper)  # crossed bounds are an error
+        parts = [(prior.part(k)[0], prior.part(k)[1] * abs(term.factor)) for k, term in enumerate(terms)]
+        return Solved(table, lower, value, bool(upper - lower <= self._allowed(lower, upper)), parts, worst)
+
+    def _start(self) -> float:
+        """Sets the scales and the first states from the background's rule, and gives that rule's value."""
+        table = self._consider(self.background.answers)
+        for adversary in self.adversaries[self.question.is_bayes :]:
+            adversary.scan()
+            adversary.start()
+        if self.question.is_bayes:
+            self._hand_over(table)
+        top = (
+            self._integrated(1.7 if self.samples.lines else 1).value
+            if self.question.is_bayes
+            else self.first.top
+        )
+        points = self.first.peaks if self.nodes is None else self.nodes.points[:, :-1]
+        offsets = self._matrix(np.column_stack([points, np.zeros(len(points))])).offsets(
+            self.background.answers
+        )
+        size = (
+            (self.first.heights - offsets).max() if self.nodes is None else top - self.nodes.weights @ offsets
+        )
+        self._set_size(float(size))
+        if self.constraints:
+            self._scale_constraints()
+        return top
+
+    def _set_size(self, regret: float) -> None:
+        """From the regret of the first rule. A value of 0 is reached only to rounding."""
+        self.background.size = abs(regret)
+        self.rounding = _ROUNDING * self.act.magnitude(self.background) + 1e-200
+        self.background.size += self.rounding
+
+    def _scale_constraints(self) -> None:
+        """So that the multipliers are about 1."""
+        terms = self.act.costs.terms
+        size = max(self.background.size, abs(self.first.top) if len(self.first.heights) else 0)
+        size = max(size, self.act.largest_cost(self.background))
+        for label, adversary in enumerate(self.constraints, 1):
+            term = terms[label]
+            adversary.scale = size / (max(abs(term.bound), float(np.abs(adversary.judge.surface).max())) or 1)
+            terms[label] = dataclasses.replace(term, factor=term.factor * adversary.scale)
+        self.background = self._background(self.adversaries, size)
+
+    def _position(self, margin: float) -> tuple[Position, Array]:
+        playing = self.adversaries[self.question.is_bayes :]
+        points = np.vstack(
+            [
+                np.column_stack([own.states, np.full(len(own.states), k)])
+                for k, own in enumerate(self.adversaries)
+            ]
+        )
+        for adversary, term in zip(self.constraints, self.act.costs.terms[1:], strict=True):
+            adversary.shift = margin - term.factor * term.bound
+        in_prior, weights = points[:, -1] == 0, np.concatenate([own.weights for own in playing])
+        if self.nodes is None:
+            return Position(self._matrix(points), in_prior, margin, self.background), weights
+        average = self._matrix(self.nodes.points), self.nodes.weights
+        position = Position(self._matrix(points), np.append(in_prior, True), margin, self.background, average)
+        return position, np.append(weights, 1)
+
+    def _share_out(self, outcome: Outcome) -> None:
+        stops = np.cumsum([len(own.states) for own in self.adversaries])
+        for own, stop in zip(self.adversaries, stops, strict=True):
+            own.weights, own.regret = (
+                x[stop - len(own.states) : stop] for x in (outcome.weights, outcome.regret)
+            )
+        if self.question.is_bayes:
+            self.first.heights = self.first.regret = outcome.regret[-1:]
+
+    def _excess(self) -> float:
+        """By how much nature's search has done better than the game, with constraints at their price."""
+        breaches = (price(own.weights) * max(0, own.top - own.level) for own in self.constraints)
+        return max(0, self.first.top - self.first.level) + sum(breaches)
+
+    def minimax(self) -> Solved:
+        top = self._start()
+        if (solved := self._by_symmetry()) is not None:
+            return solved
+        playing, size = self.adversaries[self.question.is_bayes :], self.background.size
+        gap, lower, outcome, best = size, -np.inf, None, None
         work, narrowest, waited = 0.0, np.inf, 0
         for round_ in range(_MOST_ROUNDS):
-            blocks, constant = self.samples.blocks(states)
-            game = Game(blocks, constant + self._floor(states), self.background, self.samples.quadratic)
-            allowed = self._allowed(top, top)
-            # Along a continuous draw a rough choice is many small steps, which are slow to integrate.
-            wanted = allowed / 3 if self.samples.line else max(allowed / 2, gap / 30)
-            weights, choices, regret = game.solve(weights, max(wanted / 2, gap / 4), wanted)
-            for least in (0, 0.01, 0.99):
-                kept = np.where(weights >= least * weights.max(), weights, 0)
-                if (value := game.bayes_value(kept / kept.sum())) > lower:
-                    lower, prior = value, (states[kept > 0], kept[kept > 0] / kept.sum())
-            work += game.work
-            spent = work > _MOST_WORK or sum(block.mass.size for block in blocks) > _MOST_NUMBERS
-            last = spent or round_ == _MOST_ROUNDS - 1 or waited >= _PATIENCE or len(states) > _MOST_STATES
+            allowed = self._allowed(top, top) * self.strictness
+            # Constraints are tightened a little, so that the rule keeps them between the states of the game too.
+            margin = (
+                allowed / 4 / price(np.concatenate([np.zeros(0), *(own.weights for own in self.constraints)]))
+            )
+            finest = allowed / (10 if self.constraints else 4 if self.samples.lines else 2)
+            wanted = max(finest, gap / 30)
+            position, weights = self._position(margin)
+            outcome = self.act.play(position, weights, max(wanted / 2, gap / 4), wanted, outcome)
+            self._share_out(outcome)
+            if outcome.value > lower or round_ == 0:
+                lower, prior = outcome.value, Prior(*position.prior(outcome.prior)).without(0)
+            self._refuse_if_impossible(Prior(*position.prior(outcome.weights)))
+            work += outcome.work
+            last = work > _MOST_WORK or outcome.numbers > _MOST_NUMBERS or len(weights) > _MOST_STATES
+            last |= round_ == _MOST_ROUNDS - 1 or waited >= _PATIENCE
+            table = self._consider(outcome.answers)
 
-            table = self._consider(choices)
-            peaks, heights = judge.scanned()
-            others = judge.spread_above(regret.max(), _SPREAD // 2)
+            def nearly_closed(lower: float = lower, margin: float = margin) -> bool:
+                room = (
+                    (0.6 if self.samples.lines else 0.9)
+                    * self.strictness
+                    * self._allowed(lower, self.first.top)
+                )
+                return self.first.top - lower <= room and all(own.top <= margin for own in self.constraints)
+
+            for own in playing:
+                own.scan()
             # While the scan alone shows a wide gap, a climb would tell nothing more.
-            if last or heights.max() - regret.max() < 0.01 * abs(top):
-                near = regret > regret.max() - 0.003 * self.background.size - wanted
-                starts = self._apart(np.vstack([peaks, states[near]]), 0.2)
-                accuracy = max(allowed / 10, (max(heights.max(), regret.max()) - lower) / 30)
-                # One step shows where to add states. Only a bound needs the very top.
-                peaks, heights = judge.climbed(starts, accuracy, rounds=1)
-                if last or self._nearly_closed(lower, heights.max()):
-                    peaks, heights = judge.climbed(self._apart(peaks[np.argsort(-heights)], 0.05), accuracy)
-                others = np.vstack([others, self._on_the_way(states, weights, peaks[heights > regret.max()])])
-                if last or self._nearly_closed(lower, heights.max()):
-                    peaks, heights, sure = self._searched(peaks, heights, accuracy)
-                    if heights.max() < upper:
-                        upper, best, certified = float(heights.max()), table, sure
-            top = float(max(heights.max(), regret.max()))
-            gap = max(top - lower, self.rounding)
-            if last or upper - lower <= self._allowed(lower, upper):
-                break
+            if climbed := last or self._excess() < 0.01 * max(abs(top), size * bool(self.constraints)):
+                accuracy = max(finest / 5, (self.first.level + self._excess() - lower) / 30)
+                for own in playing:
+                    own.step(0.003 * size + wanted, accuracy / (1 if own.in_prior else price(own.weights)))
+                for own in playing if last or nearly_closed() else ():
+                    own.climb(accuracy / (1 if own.in_prior else price(own.weights)))
+            top = max(self.first.top, self.first.level)
+            breach = sum(price(own.weights) * own.level for own in self.constraints)
+            gap = max(self.first.level + self._excess() + breach - lower, self.rounding)
+            # The bins follow the gap down, so that the early rounds are quick.
+            if (
+                not last
+                and (finer := self._refine(prior, max(1.5 * allowed, gap * (not nearly_closed()))))
+                is not None
+            ):
+                gap, lower, outcome, narrowest = gap + max(0, lower - finer), finer, None, np.inf
+            elif last or climbed and nearly_closed():
+                solved = self._verified(table, prior, finest / 5)
+                if solved is not None and (
+                    best is None or solved.value.value - solved.lower < best.value.value - best.lower
+                ):
+                    best = solved
+                if last or best is not None and best.closed:
+                    break
+                if self.nodes is not None:
+                    lower = -np.inf
+                if self.samples.lines and not self._beaten_in_game(table):
+                    self.strictness /= 2
+                gap = max(gap, self.first.level + self._excess() - max(lower, self.first.level - gap))
             narrowest, waited = min(narrowest, gap), 0 if gap < 0.9 * narrowest else waited + 1
-            order = np.argsort(-heights, kind="stable")
-            new = self._apart(peaks[order][heights[order] > regret.max()], 0.05)
-            states, weights = self._renewed(states, weights, np.vstack([new, others]), gap)
-        states, weights, lower = self._tidied(*prior, upper)
-        closed = upper - lower <= self._allowed(lower, upper)
-        return Found(best, min(lower, upper), upper, closed, certified, states, weights)
+            for own in playing:
+                own.renew(min(0.3, gap / size), climbed)
+        if best is None:
+            raise SdtError(
+                "no rule was found that keeps the constraints, though none was ruled out. "
+                "They may leave no room at all: loosen one a little."
+            )
+        return best
 
-    def _by_symmetry(self, peaks: Array, heights: Array) -> Found | None:
+    def _beaten_in_game(self, table: RuleTable) -> bool:
+        """Whether the last search found states that the rule, as it stands in the game, still has to learn of."""
+        tops = [own.top for own in self.adversaries]
+        for own in self.adversaries:
+            own.judge.consider(self.decisions.answer(table), self.decisions.tiling)
+        return any(
+            top - own.level
+            > 2 * abs(top - own.scale * own.judge.values(own.peaks).max() - own.shift)
+            + self._allowed(top, top)
+            for own, top in list(zip(self.adversaries, tops, strict=True))[self.question.is_bayes :]
+        )
+
+    def _verified(self, table: RuleTable, prior: Prior, accuracy: float) -> Solved | None:
+        """Both bounds, for the rule in its last form; None if that breaks a constraint."""
+        table, worst = self._hand_over(table), []
+        for own, term in zip(self.constraints, self.act.costs.terms[1:], strict=True):
+            sign = math.copysign(1, term.factor)
+            found = own.search(accuracy / price(own.weights))
+            if (found.upper if found.evidence == "proved" else found.value) - sign * term.bound > allowance(
+                term.bound
+            ):
+                return None
+            worst.append(found if sign > 0 else -found)
+        if self.question.is_bayes:
+            value = self._integrated(1.7**2 if self.samples.lines else 1)
+            assert self.nodes is not None
+            prior = prior.with_part(0, self.nodes)
+        else:
+            value = self.first.search(accuracy)
+        allowed = self._allowed(value.value, value.value)
+        tidied = self._lower(allowed).tidied(
+            prior, value.value - allowed, self.adversaries, self.question.is_bayes
+        )
+        return self._solved(table, *tidied, value, worst)
+
+    def _refuse_if_impossible(self, prior: Prior) -> None:
+        """If the multipliers alone give a positive value, every rule breaks a constraint."""
+        if prior.weights.max() < math.sqrt(LARGEST_MULTIPLIER):
+            return
+        own = prior.points[:, -1] > 0
+        alone = Prior(prior.points[own], prior.weights[own] / prior.weights[own].sum())
+        if self._lower(self.tolerance * self.background.size).of(alone) > 0:
+            raise self.question.impossible()
+
+    def _by_symmetry(self) -> Solved | None:
         """The background's own rule, if equal weights on its equal peaks prove it the best.
 
         That is usual for a symmetric choice, whose many exact ties make the game slow.
         """
-        highest = heights >= heights.max() - 1e-6 * abs(heights.max())
-        if self.samples.quadratic or highest.sum() < 2:
+        first, judge = self.first, self.first.judge
+        if self.constraints or self.samples.lines or not self.act.has_ties:
             return None
-        tops, values = self.judge.climbed(peaks[highest][:_HEAVY], 0.0)
+        if (highest := first.heights >= first.top - 1e-6 * abs(first.top)).sum() < 2:
+            return None
+        tops, values = judge.climbed(first.peaks[highest][:HEAVY], 0.0)
         top, order = float(values.max()), np.argsort(-values, kind="stable")
-        states = self._apart(tops[order][values[order] >= top - self._allowed(top, top)], 0.5)
-        weights = np.full(len(states), 1 / len(states))
-        if top - (lower := self._lower(states, weights)) > self._allowed(lower, top):
+        allowed = self._allowed(top, top)
+        states = judge.apart(tops[order][values[order] >= top - allowed], 0.5)
+        prior = Prior(np.column_stack([states, np.zeros(len(states))]), np.full(len(states), 1 / len(states)))
+        if top - (lower := self._lower(allowed).of(prior)) > allowed:
             return None
-        accuracy = self._allowed(top, top) / 10
-        _, values, certified = self._searched(*self.judge.climbed(peaks, accuracy), accuracy)
-        upper = max(top, float(values.max()))
-        if upper - lower > self._allowed(lower, upper):
-            return None
-        return Found(self.table, min(lower, upper), upper, True, certified, states, weights)
-
-    def _searched(self, peaks: Array, heights: Array, accuracy: float) -> tuple[Array, Array, bool]:
-        """Adds the driver's own search, and finishes any rough climb that may have found what that missed."""
-        found = self.judge.searched()
-        every = np.vstack([found.points, peaks])
-        apart = self._groups(every, 0.2)[len(found.points) :] >= len(found.points)
-        if (doubtful := apart & (heights > found.value.max() - 3 * accuracy)).any():
-            peaks[doubtful], heights[doubtful] = self.judge.climbed(peaks[doubtful], 0.0)
-        return np.vstack([found.points, peaks]), np.append(found.value, heights), found.certified
-
-    def _on_the_way(self, states: Array, weights: Array, peaks: Array) -> Array:
-        """A peak overshoots the place to which the weight beside it should move, so these lie between."""
-        space, heavy = self.space, states[np.argsort(-weights, kind="stable")[:_HEAVY]]
-        heavy = self._apart(heavy[: np.count_nonzero(weights > 0.01 * weights.max())], 0.05)
-        if not len(peaks) or not len(space.free):
-            return peaks[:0]
-        reach = np.full(heavy.shape, 1e-300)
-        reach[:, space.free] = self.judge.spacing(heavy)
-        distance = (np.abs(peaks - heavy[:, None]) / reach[:, None]).max(2)
-        near = distance.min(1) < 3
-        start, end = heavy[near], peaks[distance.argmin(1)[near]]
-        between = space.retract(np.vstack([start + share * (end - start) for share in (0.15, 0.35, 0.65)]))
-        for piece in space.pieces:
-            outside = ~space.feasible(between)
-            between[outside] = space.project(between[outside], piece)
-        return between[space.feasible(between)]
-
-    def _groups(self, points: Array, share: float) -> Array:
-        """For each state, the first that lies within `share` of the scan's spacing from it and leads a group."""
-        space = self.space
-        reach = np.zeros(points.shape)
-        reach[:, space.free] = share * self.judge.spacing(points)
-        leader = np.full(len(points), -1)
-        for row in range(len(points)):
-            if leader[row] < 0:
-                leader[(leader < 0) & (np.abs(points - points[row]) <= reach[row]).all(1)] = row
-        return leader
-
-    def _apart(self, points: Array, share: float) -> Array:
-        return points[np.unique(self._groups(points, share))]
-
-    def _renewed(self, states: Array, weights: Array, new: Array, gap: float) -> tuple[Array, Array]:
-        share = min(0.3, gap / self.background.size)
-        joined = np.vstack([states, new])
-        weights = np.append(weights, np.zeros(len(new))) + share / len(joined)
-        first = distinct_rows(joined)[0]
-        return joined[first], weights[first] / weights[first].sum()
-
-    def _tidied(self, states: Array, weights: Array, upper: float) -> tuple[Array, Array, float]:
-        """The prior on as few states as leave its bound nearly as good."""
-        order = np.argsort(-weights, kind="stable")
-        states, weights = states[order], weights[order]
-        lower = self._lower(states, weights)
-        spare = max(0.0, lower - upper + self._allowed(lower, upper))
-        least = lower - min(spare / 2, self._allowed(lower, upper) / 10)
-        for share in (0.8, 0.3, 0.1):
-            leaders, group = np.unique(self._groups(states, share), return_inverse=True)
-            total, centres = np.bincount(group, weights), states[leaders].copy()
-            np.add.at(centres, group, (states - centres[group]) * (weights / total[group])[:, None])
-            centres = np.where(
-                self.space.feasible(centres)[:, None], self.space.retract(centres), states[leaders]
-            )
-            if (
-                len(leaders) < len(states)
-                and self.space.feasible(centres).all()
-                and (value := self._lower(centres, total)) >= least
-            ):
-                states, weights, lower = centres, total, value
-                break
-        for smallest in (1e-3, 1e-4, 1e-5, 1e-6, 1e-8):
-            kept = weights >= smallest * weights.max()
-            if kept.all():
-                break
-            if (value := self._lower(states[kept], weights[kept] / weights[kept].sum())) >= least:
-                return states[kept], weights[kept] / weights[kept].sum(), value
-        return states, weights, lower
+        first.peaks = np.vstack([tops, first.peaks])
+        solved = self._solved(
+            self.decisions.table(self.background.answers), prior, lower, first.search(allowed / 10), []
+        )
+        return solved if solved.closed else None

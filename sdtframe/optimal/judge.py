@@ -1,41 +1,71 @@
-"""Judges a table as the driver judges any predictor: by the engines, the scan and the climb."""
+"""Judges a rule by one measure, as any predictor is judged: by the engines, the scan, the climb and the proof."""
 
 from __future__ import annotations
 
+import dataclasses
+
 import numpy as np
 
+from sdtframe.experiment.binned import Tiling
 from sdtframe.graph.node import Node
-from sdtframe.model.problem import DEFAULT_PRIOR, Rule
+from sdtframe.model.focus import focus
+from sdtframe.model.problem import DEFAULT_PRIOR, Problem, Rule
 from sdtframe.numerics.arrays import Array, distinct_rows
+from sdtframe.optimal.costs import Term
 from sdtframe.optimise import integrate
 from sdtframe.optimise.climb import climb
+from sdtframe.optimise.scan import plan_scan
 from sdtframe.optimise.search import Peaks, Searcher
 from sdtframe.plugin.offers import Objective
-from sdtframe.risk.engine import Effort
+from sdtframe.risk.engine import MEASURES, Effort
 from sdtframe.risk.evaluator import Evaluator
 from sdtframe.risk.function import Goal, RiskFunction
+from sdtframe.risk.steps import StepsEngine
 from sdtframe.runtime.executor import Executor
 from sdtframe.states.grid import Grid
 from sdtframe.states.priors import PriorMap
 from sdtframe.states.space import Space
 
 _MOST_PEAKS = 200
+_SCANNED_LAWS = 9000.0, 500.0  # sampling distributions: if the sample needs them, and in any case
+_LABEL = "best possible"
+
+
+def focused(problem: Problem, objective: Objective) -> Problem:
+    """The problem whose risk is the objective's measure, on its states. A rule may tell members apart."""
+    if objective.measure in MEASURES:
+        return focus(problem, objective.measure, objective.where)
+    reports = [dataclasses.replace(report, per_member=True) for report in problem.reports]
+    return focus(dataclasses.replace(problem, reports=reports), objective.measure, objective.where)
 
 
 class Judge:
-    def __init__(self, space: Space, grid: Grid, objective: Objective) -> None:
-        self.space, self.objective, self.effort = space, objective, Effort()
-        self.risk = RiskFunction(Evaluator(space.problem, "exact", Executor(workers=1)), self.effort)
-        self.searcher = Searcher(space, grid, self.risk)
+    """`space` is that of the focused problem. Values are signed, so that higher is worse."""
 
-    def consider(self, answer: Node) -> None:
-        """All other methods speak of this rule."""
-        self.risk = self.searcher.risk = RiskFunction(self.risk.evaluator, self.effort)
+    def __init__(self, space: Space, grid: Grid, objective: Objective, term: Term) -> None:
+        self.space, self.term, self.effort = space, term, Effort()
+        measure = objective.measure if term.report is None else "risk"
+        self.objective = dataclasses.replace(objective, measure=measure, where=None)  # type: ignore[arg-type]
+        self.searcher = Searcher(space, grid, self._fresh())
+        self.scan = plan_scan(space, grid, self.searcher.lengths, *_SCANNED_LAWS)
+        self._steps: StepsEngine | None = None
+
+    def _fresh(self) -> RiskFunction:
+        return RiskFunction(Evaluator(self.space.problem, "exact", Executor(workers=1)), self.effort)
+
+    def consider(self, answer: Node, bins: Tiling | None = None) -> None:
+        """All other methods speak of this rule. With `bins`, `values` takes each continuous number at a bin's centre."""
+        self.risk = self.searcher.risk = RiskFunction(self.searcher.risk.evaluator, self.effort)
         self.risk.evaluator.forget_tables(0)
-        self.goal = Goal(Rule("best possible", "best possible", False, {}, answer), self.objective)
-        self.scan = self.searcher.scan_for(self.goal, self.effort)
+        if self.term.report is not None:
+            (answer,) = self.term.report.nodes(answer)
+        self.goal = Goal(Rule(_LABEL, _LABEL, False, {}, answer), self.objective)
+        reference = self.space.problem.reference[:1]
+        self._steps = bins and StepsEngine(bins, self.risk.integrand(self.goal.rule), reference)
 
     def values(self, points: Array) -> Array:
+        if self._steps is not None:
+            return self.goal.sign * self._steps.measures(points)[:, MEASURES.index(self.objective.measure)]
         return self.goal.combine(self.risk.measure(points, [self.goal.rule], None, self.effort))[0]
 
     def scanned(self) -> tuple[Array, Array]:
@@ -72,8 +102,18 @@ class Judge:
                 points[rows], heights[rows], left[rows] = found.points, found.value, False
         return points, heights
 
-    def spacing(self, points: Array) -> Array:
-        return self.scan.spacing(self.space, points)
+    def groups(self, points: Array, share: float) -> Array:
+        """For each state, the first that lies within `share` of the scan's spacing from it and leads a group."""
+        reach = np.zeros(points.shape)
+        reach[:, self.space.free] = share * self.scan.spacing(self.space, points)
+        leader = np.full(len(points), -1)
+        for row in range(len(points)):
+            if leader[row] < 0:
+                leader[(leader < 0) & (np.abs(points - points[row]) <= reach[row]).all(1)] = row
+        return leader
+
+    def apart(self, points: Array, share: float) -> Array:
+        return points[np.unique(self.groups(points, share))]
 
     def searched(self) -> Peaks:
         return self.searcher.search([self.goal], self.effort)[0]

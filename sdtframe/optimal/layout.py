@@ -16,7 +16,7 @@ from sdtframe.plugin.column import Column
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class SeenPart:
     """Variables that are seen together: a block of rows, a single draw, or the member's covariates.
 
     `atoms` is kind × element, with NaN for missing. A continuous draw has increasing `edges` instead.
@@ -133,13 +133,13 @@ def _level(levels: Array, values: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class SampleIndex:
     """A case is one setting of every part, the last varying fastest. A continuous part comes first.
 
     Where each row of the part `own_row` gets an answer of its own, a case also holds that row's kind.
     """
 
-    parts: tuple[Part, ...]
+    parts: tuple[SeenPart, ...]
     own_row: int | None = None
 
     @property

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.bound import EVIDENCE, Bound
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,24 +21,77 @@ class Standing:
     se: float
     above: float
     trusted: bool
+    evidence: str
+    method: str
+    eligible: bool  # it keeps the constraints; otherwise it may lie below the best rule that does
+
+
+@dataclass(frozen=True, eq=False)
+class Binding:
+    """How the rule meets one constraint: its worst value, and the states in which that binds."""
+
+    label: str
+    worst: Bound
+    support: dict[str, Array]  # the columns of `multipliers`
+
+    @property
+    def multipliers(self) -> pd.DataFrame:
+        """The least favourable ones. Loosening the bound by d lowers the best value by about d times their sum."""
+        import pandas as pd
+
+        return pd.DataFrame(self.support)
 
 
 @dataclass(frozen=True, eq=False)
 class Optimum:
-    """The best possible value at one design lies between `lower` and `upper`."""
+    """The best possible value at one design lies between `lower` and `upper`, which is the value of the rule."""
 
     design: dict[str, Any]
     lower: float
     upper: float
     closed: bool
-    certified: bool  # the search was fine enough that no higher peak can have been missed
+    attained: Bound  # what is known of the rule's own value
     support: dict[str, Array]  # the columns of `prior`
     predictors: dict[str, Standing]
+    constraints: dict[str, Binding]  # by the name of each worst value
+
+    @property
+    def evidence(self) -> str:
+        """For the upper bound, which is the weaker of the two; but both rest on the integral against a prior."""
+        every = [self.attained.evidence, *(binding.worst.evidence for binding in self.constraints.values())]
+        return max(every, key=EVIDENCE.index)
+
+    @property
+    def method(self) -> str:
+        return "simulated" if self.attained.evidence == "simulated" else "exact"
+
+    @property
+    def certified(self) -> bool:
+        return self.evidence in ("proved", "estimated")
+
+    @property
+    def value_lower(self) -> float:
+        """True whatever the evidence, like `value_upper`; infinite where nothing is proved."""
+        return self.lower if self.attained.evidence in ("proved", "found") else -math.inf
+
+    @property
+    def value_upper(self) -> float:
+        kept = all(binding.worst.evidence == "proved" for binding in self.constraints.values())
+        return self.attained.upper if kept else math.inf
+
+    @property
+    def trusted(self) -> bool:
+        """An integral that does not converge is an error here, so every optimum is."""
+        return True
 
     @property
     def gap(self) -> float:
-        size = max(abs(self.lower), abs(self.upper))
-        return (self.upper - self.lower) / size if size else 0.0
+        return 0.0 if self.vanishes else (self.upper - self.lower) / max(abs(self.lower), abs(self.upper))
+
+    @property
+    def vanishes(self) -> bool:
+        """The value is 0, to rounding."""
+        return self.closed and self.upper - self.lower >= min(abs(self.lower), abs(self.upper))
 
     @property
     def prior(self) -> pd.DataFrame:

@@ -21,9 +21,9 @@ from sdtframe.files import OutputKind, replacing
 from sdtframe.graph.variables import assignments, shown
 from sdtframe.model.model import Model
 from sdtframe.numerics.arrays import Array
-from sdtframe.optimal.layout import Layout, Part
+from sdtframe.optimal.layout import SampleIndex, SeenPart
 from sdtframe.optimal.origin import difference
-from sdtframe.optimal.table import Table
+from sdtframe.optimal.table import RuleTable
 from sdtframe.plugin.column import Column
 from sdtframe.plugin.offers import Predictor
 
@@ -39,7 +39,7 @@ class OptimalRule:
     """`tables` holds one for each of `designs`. `about` records the model, the criterion and the bounds."""
 
     designs: Sequence[dict[str, Any]]
-    tables: Sequence[Table]
+    tables: Sequence[RuleTable]
     actions: tuple[str, ...]
     about: Mapping[str, Any]
 
@@ -64,7 +64,8 @@ class OptimalRule:
             )
         returns: Any = "scalar" if first.answers.ndim == 1 else None
         returns = "action" if self.actions else returns if first.layout.own_row is None else "column"
-        return Predictor(_LookUp(self, name), name, weighted=True, returns=returns)
+        steps = {k: np.concatenate([table.steps[k] for table in self.tables]) for k in first.steps}
+        return Predictor(_LookUp(self, name), name, weighted=True, returns=returns, steps=steps)
 
     def call(self, name: str = "optimal") -> str:
         """How a model with the same variables calls the predictor, such as `optimal(y)`."""
@@ -149,17 +150,17 @@ def load_rule(path: str | os.PathLike[str]) -> OptimalRule:
         raise SdtError(f"the rule {path} is damaged ({error}). Solve the model again.") from None
 
 
-def _table(stored: Mapping[str, Any], actions: tuple[str, ...]) -> Table:
+def _table(stored: Mapping[str, Any], actions: tuple[str, ...]) -> RuleTable:
     parts = []
     for each in stored["parts"]:
         shapes = {name: tuple(shape) for name, shape in each["variables"].items()}
         atoms = np.array(each["atoms"], float).reshape(-1, sum(map(math.prod, shapes.values())))
         parts.append(
-            Part(
+            SeenPart(
                 shapes, each["rows"], atoms, None if each["edges"] is None else np.array(each["edges"], float)
             )
         )
-    layout, answers = Layout(tuple(parts), stored["own_row"]), np.array(stored["answers"], float)
+    layout, answers = SampleIndex(tuple(parts), stored["own_row"]), np.array(stored["answers"], float)
     bare = (re.sub(r"^new\.|\[[0-9]+\]\Z", "", name) for name in (*layout.names, *stored["design"]))
     if not all(name.isidentifier() for name in bare):
         raise ValueError("a variable has no proper name")
@@ -170,10 +171,10 @@ def _table(stored: Mapping[str, Any], actions: tuple[str, ...]) -> Table:
         and answers.shape[1:] != (len(actions),)
     ):
         raise ValueError("it does not have an answer for every sample")
-    return Table(layout, answers, bool(stored["smooth"]))
+    return RuleTable(layout, answers, bool(stored["smooth"]))
 
 
-def _sizes(table: Table) -> tuple[int | None, ...]:
+def _sizes(table: RuleTable) -> tuple[int | None, ...]:
     return tuple(part.rows for part in table.layout.parts)
 
 
@@ -206,7 +207,7 @@ class _LookUp:
             else answers
         )
 
-    def _chosen(self, arguments: Sequence[Any], design: Mapping[str, Any]) -> Table:
+    def _chosen(self, arguments: Sequence[Any], design: Mapping[str, Any]) -> RuleTable:
         layout = self.rule.tables[0].layout
         sizes = []
         for part, own in zip(layout.parts, layout.split(arguments), strict=True):

@@ -12,19 +12,19 @@ import numpy as np
 
 from sdtframe.graph.variables import shown
 from sdtframe.numerics.arrays import Array
-from sdtframe.optimal.layout import Layout, Part
+from sdtframe.optimal.layout import SampleIndex, SeenPart
 
 _SHORT_RUN = 24  # bins
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class RuleTable:
     """`answers` is case × (elements of the answer, or the probability of each action).
 
     Along a continuous draw the answers are steps, or if `smooth` the values of a curve at the centres.
     """
 
-    layout: Layout
+    layout: SampleIndex
     answers: Array
     smooth: bool = False
 
@@ -35,6 +35,12 @@ class Table:
             b"".join(a.tobytes() for a in (self.answers, *edges)), digest_size=8
         ).hexdigest()
 
+    @property
+    def steps(self) -> dict[int, Array]:
+        """For each continuous argument, where the answer may change. Those come first, one to a part."""
+        parts = enumerate(() if self.smooth else self.layout.parts)
+        return {position: part.edges[1:-1] for position, part in parts if part.edges is not None}
+
     def look_up(self, *arguments: Any) -> Array:
         """NaN for a sample that the table does not list."""
         case = self.layout.locate(arguments)
@@ -42,7 +48,7 @@ class Table:
         return np.where((case < 0).reshape(case.shape + (1,) * (self.answers.ndim - 1)), np.nan, found)
 
     def _curve(self, case: Array, arguments: Sequence[Any]) -> Array:
-        """The cubic through the four nearest centres, and constant beyond the last."""
+        """The cubic through the four nearest centres, within the range of the answers, and constant beyond the last."""
         line = self.layout.parts[0]
         centres, stride = line.centres, self.layout.size // line.size
         x = np.clip(line.value(self.layout.split(arguments)[0]), centres[0], centres[-1])
@@ -59,9 +65,9 @@ class Table:
                 + share.reshape(share.shape + (1,) * (self.answers.ndim - 1))
                 * self.answers[start + k * stride]
             )
-        return total
+        return np.clip(total, self.answers.min(), self.answers.max())
 
-    def in_few_steps(self) -> Table:
+    def in_few_steps(self) -> RuleTable:
         """Joins equal steps along a continuous draw. A short random stretch between two actions becomes a cut."""
         line = self.layout.parts[0]
         assert line.edges is not None
@@ -79,7 +85,7 @@ class Table:
         starts = np.flatnonzero(np.append(True, (rows[1:] != rows[:-1]).any(1)))
         line = dataclasses.replace(line, edges=np.append(edges[starts], edges[-1]))
         layout = dataclasses.replace(self.layout, parts=(line, *self.layout.parts[1:]))
-        return Table(layout, rows[starts].reshape(-1, *self.answers.shape[1:]))
+        return RuleTable(layout, rows[starts].reshape(-1, *self.answers.shape[1:]))
 
     def columns(self, actions: Sequence[str]) -> dict[str, Array]:
         """One entry a case: what is seen, then the answer."""
@@ -88,7 +94,7 @@ class Table:
         positions = np.unravel_index(np.arange(layout.size), layout.shape) if layout.shape else ()
         kept = np.ones(layout.size, bool)
         for part, position in zip(layout.parts, positions, strict=False):
-            columns |= {name: values[position] for name, values in self._seen(part).items()}
+            columns |= {name: values[position] for name, values in self._seen(part, bool(actions)).items()}
         if layout.own_row is not None:
             part = layout.parts[layout.own_row]
             columns |= {
@@ -102,11 +108,12 @@ class Table:
         columns |= dict(zip(names, self.answers.reshape(layout.size, -1).T, strict=True))
         return {name: values[kept] for name, values in columns.items()}
 
-    def _seen(self, part: Part) -> dict[str, Array]:
+    def _seen(self, part: SeenPart, chooses: bool) -> dict[str, Array]:
         if part.edges is not None:
             (name,), cuts = part.elements, part.edges[1:-1]
             steps = {f"{name} above": np.append(-np.inf, cuts), f"{name} up to": np.append(cuts, np.inf)}
-            return {name: part.centres} if self.smooth else steps
+            middle = {name: part.centres}
+            return middle if self.smooth else steps if chooses else middle | steps
         if part.rows is None:
             return dict(zip(part.elements, part.atoms.T, strict=True))
         labels = [

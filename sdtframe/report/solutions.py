@@ -5,17 +5,22 @@ from __future__ import annotations
 import decimal
 import json
 import math
+from typing import Any
 
 from sdtframe.graph.variables import assignments
+from sdtframe.numerics.arrays import Array
 from sdtframe.optimal.optima import Optima, Optimum, Standing
 from sdtframe.report.formats import format_rows, with_error
 
 _MOST_STATES, _MOST_PREDICTORS = 8, 25
+_BOUNDS = ("lower", "upper", "gap", "closed", "certified")
+_GROUNDS = ("evidence", "value_lower", "value_upper", "method", "trusted")
 
 
 def _outwards(optimum: Optimum) -> tuple[str, str]:
     """Seven digits, rounded so that what is printed still holds the value between."""
-    ends = ((optimum.lower, decimal.ROUND_FLOOR), (optimum.upper, decimal.ROUND_CEILING))
+    highest = optimum.value_upper if optimum.evidence == "proved" else optimum.upper
+    ends = ((optimum.lower, decimal.ROUND_FLOOR), (highest, decimal.ROUND_CEILING))
     lower, upper = (float(decimal.Context(7, way).create_decimal(f"{end:.12g}")) for end, way in ends)
     return f"{lower + 0:.7g}", f"{upper + 0:.7g}"
 
@@ -23,6 +28,8 @@ def _outwards(optimum: Optimum) -> tuple[str, str]:
 def _distance(standing: Standing, optimum: Optimum, tolerance: float) -> str:
     if not standing.trusted:
         return "NOT TRUSTED"
+    if not standing.eligible:
+        return "not eligible"
     if (
         optimum.closed
         and not standing.se
@@ -48,33 +55,53 @@ def cautions(solution: Optima) -> list[str]:
                 f"The bounds{where} did not close: they are a relative {optimum.gap:.2g} apart, "
                 f"and {solution.tolerance:g} was asked for."
             )
-        elif not optimum.certified and not solution.criterion.startswith("bayes"):
+        elif optimum.attained.evidence == "found":
+            proved = f" It is at most {optimum.value_upper:.7g}." * math.isfinite(optimum.value_upper)
             notes.append(
-                f"The upper bound{where} is the largest found: there were too many states to rule out a higher peak."
+                f"The upper bound{where} is the largest found: a higher peak was not ruled out.{proved}"
             )
+        notes += [
+            f"The rule{where} keeps {binding.label} in every state that was found, which is no proof."
+            for binding in optimum.constraints.values()
+            if binding.worst.evidence != "proved"
+        ]
     return notes
+
+
+def _computed(method: str, evidence: str) -> str:
+    return evidence if evidence == "simulated" else f"{method}, {evidence.replace('found', 'largest found')}"
+
+
+def _heaviest(heading: str, columns: dict[str, Array]) -> list[str]:
+    """The last column holds the weights."""
+    *_, weights = columns.values()
+    heaviest = sorted((-weights).argsort(kind="stable")[:_MOST_STATES])
+    rows = [{name: f"{values[row] + 0:.4g}" for name, values in columns.items()} for row in heaviest]
+    some = f", the heaviest {len(rows)} of {len(weights)} states" * (len(rows) < len(weights))
+    return [f"{heading}{some}:", *(f"  {line}" for line in format_rows(rows).splitlines())] if rows else []
 
 
 def _block(solution: Optima, optimum: Optimum) -> str:
     lower, upper = _outwards(optimum)
-    state = f"relative gap {optimum.gap:.1e}" if optimum.gap < 0.5 or not optimum.closed else "0, to rounding"
+    state = "0, to rounding" if optimum.vanishes else f"relative gap {optimum.gap:.1e}"
     lines = [f"best possible: {lower} to {upper} ({state}{', NOT CLOSED' * (not optimum.closed)})"]
+    lines += [f"computed: {_computed(optimum.method, optimum.evidence)}"]
     ranked = sorted(optimum.predictors.items(), key=lambda item: item[1].value)
     lines += [
-        f"{label}: {_distance(standing, optimum, solution.tolerance)} ({with_error(standing.value, standing.se)})"
+        f"{label}: {_distance(standing, optimum, solution.tolerance)} ({with_error(standing.value, standing.se)}), "
+        f"{_computed(standing.method, standing.evidence)}"
         for label, standing in ranked[:_MOST_PREDICTORS]
     ]
     lines += [f"… and {len(ranked) - _MOST_PREDICTORS} more, which --format csv lists"] * (
         len(ranked) > _MOST_PREDICTORS
     )
     if not solution.criterion.startswith("bayes"):
-        weights = optimum.support["weight"]
-        heaviest = sorted((-weights).argsort(kind="stable")[:_MOST_STATES])
-        rows = [
-            {name: f"{values[row] + 0:.4g}" for name, values in optimum.support.items()} for row in heaviest
-        ]
-        some = f", the heaviest {len(rows)} of its {len(weights)} states" * (len(rows) < len(weights))
-        lines += [f"least favourable prior{some}:", *(f"  {line}" for line in format_rows(rows).splitlines())]
+        lines += _heaviest("least favourable prior", optimum.support)
+    for binding in optimum.constraints.values():
+        lines.append(
+            f"subject to {binding.label}: at worst {binding.worst.value:.7g}, {binding.worst.evidence}"
+        )
+        lines += _heaviest("least favourable multipliers", binding.support)
     return f"{assignments(optimum.design)}\n" * bool(optimum.design) + "".join(
         f"  {line}\n" for line in lines
     )
@@ -86,27 +113,41 @@ def format_solution(solution: Optima, style: str = "table") -> str:
         heading = f"{solution.criterion}: the lowest {solution.title} that any rule can have\n"
         notes = [f"{note}\n" for note in cautions(solution)]
         return "\n".join([heading, *(_block(solution, optimum) for optimum in solution.optima), *notes])
-    rows = []
-    for optimum in solution.optima:
-        # A design may bear the name of one of these columns.
-        own = ("lower", "upper", "gap", "closed", "certified", "prior")
-        row = {f"design {name}" if name in own else name: value for name, value in optimum.design.items()}
-        if style in ("csv", "json"):
-            row |= {name: getattr(optimum, name) for name in own[:-1]}
-            for label, standing in optimum.predictors.items():
-                row |= {f"value[{label}]": standing.value, f"percent_above[{label}]": 100 * standing.above}
-        else:
-            row |= dict(zip(own, _outwards(optimum), strict=False)) | {
-                "closed": "yes" if optimum.closed else "NO"
-            }
-            row |= {
-                f"{k} " * (k in row) or k: _distance(s, optimum, solution.tolerance)
-                for k, s in optimum.predictors.items()
-            }
-        rows.append(row)
+    rows = [_row(solution, optimum, style in ("csv", "json")) for optimum in solution.optima]
     if style != "json":
         return format_rows(rows, style)
     records = json.loads(format_rows(rows, style))
     for record, optimum in zip(records, solution.optima, strict=True):
-        record["prior"] = {name: values.tolist() for name, values in optimum.support.items()}
+        record["prior"] = _listed(optimum.support)
+        if optimum.constraints:
+            record["multipliers"] = {name: _listed(own.support) for name, own in optimum.constraints.items()}
     return json.dumps(records, indent=2, ensure_ascii=False) + "\n"
+
+
+def _listed(columns: dict[str, Array]) -> dict[str, list[float]]:
+    return {name: values.tolist() for name, values in columns.items()}
+
+
+def _row(solution: Optima, optimum: Optimum, for_programs: bool) -> dict[str, Any]:
+    taken = (*_BOUNDS, *_GROUNDS, "prior", "multipliers", "computed")  # a design may bear one of these names
+    row = {f"design {name}" if name in taken else name: value for name, value in optimum.design.items()}
+    if not for_programs:
+        row |= dict(zip(_BOUNDS, _outwards(optimum), strict=False))
+        row |= {
+            "closed": "yes" if optimum.closed else "NO",
+            "computed": _computed(optimum.method, optimum.evidence),
+        }
+        return row | {
+            f"{label} " * (label in row)
+            or label: f"{_distance(own, optimum, solution.tolerance)} ({_computed(own.method, own.evidence)})"
+            for label, own in optimum.predictors.items()
+        }
+    row |= {name: getattr(optimum, name) for name in _BOUNDS}
+    for label, own in optimum.predictors.items():
+        row |= {f"value[{label}]": own.value, f"percent_above[{label}]": 100 * own.above}
+    row |= {name: getattr(optimum, name) for name in _GROUNDS}
+    row |= {name: binding.worst.value for name, binding in optimum.constraints.items()}
+    fields = ["evidence", "method", "trusted", *["eligible"] * bool(optimum.constraints)]
+    return row | {
+        f"{name}[{label}]": getattr(own, name) for label, own in optimum.predictors.items() for name in fields
+    }

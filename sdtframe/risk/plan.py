@@ -28,6 +28,7 @@ from sdtframe.risk.integration import IntegrationEngine
 from sdtframe.risk.moments import Moments
 from sdtframe.risk.simulation.engine import SimulationEngine
 from sdtframe.risk.stage_sums import StageSums
+from sdtframe.risk.steps import steps_engine
 
 METHODS = ("auto", "exact", "simulate")
 _MOST_SECONDS = {"auto": 60.0, "exact": 7200.0}  # of estimated work on one predictor and design
@@ -106,6 +107,8 @@ class Planner:
             return "the members of the population are too many to list"
         if any(map(is_adaptive, integrand.variables)):
             return self._in_turn(integrand)
+        if not self.problem.needs_quantiles and (stepped := steps_engine(integrand, self.problem.reference)):
+            return stepped
         most, draws = _MOST_SECONDS[self.method], draws_of(integrand.variables)
         factors = self.factors(integrand)
         seconds = 0 if factors is None else cost.total_seconds(factors, integrand, self._states)

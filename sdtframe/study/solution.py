@@ -40,6 +40,9 @@ class Solution(Optima):
             "lower": np.full(shape, np.nan),
             "upper": np.full(shape, np.nan),
             "closed": np.zeros(shape, bool),
+            "evidence": np.full(shape, "", "U9"),
+            "value_lower": np.full(shape, np.nan),
+            "value_upper": np.full(shape, np.nan),
         }
         theirs = {field: np.full((len(labels), *shape), np.nan) for field in ("value", "se", "above")}
         for optimum in self.optima:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import numbers
 import warnings
@@ -12,24 +11,22 @@ from typing import Any
 import numpy as np
 
 from sdtframe.cube.entries import Entry
-from sdtframe.cube.reduction import criterion_use
+from sdtframe.cube.reduction import criterion_use, title_of
 from sdtframe.errors import ModelError, SdtError
 from sdtframe.graph.variables import assignments
 from sdtframe.model.model import Model
 from sdtframe.model.problem import CriterionUse, Problem
 from sdtframe.numerics.arrays import Array
-from sdtframe.optimal.exchange import Found, solve_problem
-from sdtframe.optimal.optima import Optimum, Standing
+from sdtframe.numerics.bound import Bound
+from sdtframe.optimal.exchange import Solved, solve_question
+from sdtframe.optimal.optima import Binding, Optimum, Standing
+from sdtframe.optimal.question import question
 from sdtframe.optimal.rule import OptimalRule
-from sdtframe.optimal.samples import Samples
-from sdtframe.plugin.offers import Objective
 from sdtframe.report.solutions import cautions
 from sdtframe.runtime.checkpoints import Setting
 from sdtframe.runtime.context import running
 from sdtframe.runtime.jobs import Job
 from sdtframe.runtime.shipping import array_settings
-from sdtframe.states.grid import starting_grid
-from sdtframe.states.space import Space
 from sdtframe.study import goals
 from sdtframe.study.run import checked_effort
 from sdtframe.study.single_criterion import Options, judged, stated_criterion
@@ -40,7 +37,7 @@ CRITERIA = ("minimax_regret", "minimax", "bayes", "bayes_regret")
 
 def solve(
     model: Model,
-    criterion: str = "minimax_regret",
+    criterion: str | None = None,
     *,
     tolerance: float = 1e-4,
     prior: str | None = None,
@@ -56,24 +53,25 @@ def solve(
     """For each design, the rule that is best among all rules, and bounds on its value.
 
     The lower bound is the Bayes value of a prior, which no rule can beat. The upper bound is the
-    rule's own value, found as for any predictor. A warning says if they are not within the relative
-    `tolerance`. `criterion` is one of CRITERIA, and `prior` names the prior of a Bayes criterion.
+    rule's own value, proved as for any predictor. A warning says if they are not within the relative
+    `tolerance`. The rule keeps the model's constraints. `criterion` is one of CRITERIA, with the model's
+    own arguments for it; by default minimax_regret, or the first criterion of a model that has
+    `subject to`, `where` or `measure`. `prior` names the prior of a Bayes criterion.
     With `compare`, the model's predictors are judged too; `draws`, `seed` and `method` apply to them.
     """
     checked_effort(model, draws, seed, method, workers)
     if not (isinstance(tolerance, numbers.Real) and 1e-8 <= tolerance <= 0.5):
         raise SdtError(f"the tolerance must be a number from 1e-08 to 0.5, not {tolerance!r}")
     use = _criterion(model, criterion, prior)
-    (objective,) = goals.objectives(model.first, [use])
     with array_settings():
-        jobs = _jobs(model, objective, float(tolerance))
+        jobs = _jobs(model, use, float(tolerance))
     rivals = compare and any(not rule.is_oracle for rule in model.first.rules)
     options = Options(draws, seed, method, client, workers, progress, checkpoint)
     entries = judged(model, use, options) if rivals else []
     with running(model, seed, client, workers, progress, checkpoint) as (executor, display):
         display.phase("solving")
-        results: list[Found] = executor(jobs)
-    problems: list[Problem] = [job.arguments[0] for job in jobs]
+        results: list[Solved] = executor(jobs)
+    problems: list[Problem] = [job.arguments[0].problem for job in jobs]
     optima = [_optimum(problem, found, entries) for problem, found in zip(problems, results, strict=True)]
     about = {
         "file": PurePath(model.file).name,
@@ -89,40 +87,54 @@ def solve(
     rule = OptimalRule(
         [problem.design for problem in problems], [found.table for found in results], actions, about
     )
-    solution = Solution(use.label, use.offer.title, float(tolerance), model.designs, optima, rule)
+    solution = Solution(use.label, title_of(use), float(tolerance), model.designs, optima, rule)
     for caution in cautions(solution):
         warnings.warn(caution, stacklevel=2)
     return solution
 
 
-def _criterion(model: Model, name: str, prior: str | None) -> CriterionUse:
-    if name not in CRITERIA:
+def _criterion(model: Model, name: str | None, prior: str | None) -> CriterionUse:
+    if name is None:
+        first = stated_criterion(model, None)
+        focused = model.first.subject_to or first.arguments.keys() & {"measure", "where"}
+        name = first.label if focused else CRITERIA[0]
+    known = name.partition("(")[0].strip() in CRITERIA or any(
+        use.label == name for use in model.first.criteria
+    )
+    if not known or (use := stated_criterion(model, name)).offer.name not in CRITERIA:
         raise SdtError(
             f"the best possible rule can be found under {', '.join(CRITERIA)}, and not under {name!r}"
         )
-    if not name.startswith("bayes") and prior is not None:
+    if use.arguments.get("against") is not None:
+        if name != use.offer.name:
+            raise SdtError(f"the best possible rule cannot be found under {use.label}")
+        use = criterion_use(model.registry, name, {k: v for k, v in use.arguments.items() if k == "prior"})
+    if prior is None or prior == use.arguments.get("prior"):
+        return use
+    if not use.offer.name.startswith("bayes"):
         raise SdtError(f"{name} uses no prior. Ask for the criterion bayes.")
-    prior = stated_criterion(model, name).arguments.get("prior") if prior is None else prior
-    return criterion_use(model.registry, name, {} if prior is None else {"prior": prior})
+    if use.arguments.keys() - {"prior"}:
+        raise SdtError(f"{use.label} is the model's own statement: name the prior there")
+    return criterion_use(model.registry, use.offer.name, {"prior": prior})
 
 
-def _jobs(model: Model, objective: Objective, tolerance: float) -> list[Job]:
+def _jobs(model: Model, use: CriterionUse, tolerance: float) -> list[Job]:
     """Any design that cannot be solved is refused here, before the work on the others."""
     jobs = []
-    for _, whole in model.problems():
-        problem = dataclasses.replace(whole, rules=[], reports=[], criteria=[])
-        if (grid := starting_grid(Space(problem))) is None:
-            continue
+    for _, problem in model.problems():
+        # A condition may read the design.
+        own = next((stated for stated in problem.criteria if stated.label == use.label), use)
+        (objective,) = goals.objectives(problem, [own])
         try:
-            samples = Samples(problem)
+            asked = question(problem, objective)
         except ModelError:
             raise
         except SdtError as error:
             where = f"at {assignments(problem.design)}, " * bool(problem.design)
             raise SdtError(f"{model.file}: {where}{error}") from None
-        samples.check_loss(grid.points[:: 1 + len(grid.points) // 8])
-        seconds = 0.3 + 1e-4 * math.exp(sum(factor.log_cells for factor in samples.factors))
-        jobs.append(Job(solve_problem, (problem, grid, objective, tolerance), seconds, holds_gil=True))
+        if asked is not None:
+            seconds = 0.3 + 1e-4 * math.exp(asked.samples.log_cases)
+            jobs.append(Job(solve_question, (asked, tolerance), seconds, holds_gil=True))
     if not jobs:
         raise model.first.constraints[-1].span.error(
             "no state meets the requirements: the set of states is empty",
@@ -131,28 +143,42 @@ def _jobs(model: Model, objective: Objective, tolerance: float) -> list[Job]:
     return jobs
 
 
-def _optimum(problem: Problem, found: Found, entries: list[Entry]) -> Optimum:
-    order = np.lexsort([found.weights, *found.states.T[::-1]])
-    support: dict[str, Array] = {}
+def _columns(problem: Problem, states: Array, weights: Array, heading: str) -> dict[str, Array]:
+    """A column for each element of the state, then the weights; sorted by state."""
+    order = np.lexsort([weights, *states.T[::-1]])
+    columns: dict[str, Array] = {}
     for unknown in problem.unknowns:
-        for position, column in zip(np.ndindex(unknown.shape), found.states.T[unknown.columns], strict=True):
+        for position, column in zip(np.ndindex(unknown.shape), states.T[unknown.columns], strict=True):
             name = unknown.name + "".join(f"[{k}]" for k in position)
-            support["state weight" if name == "weight" else name] = column[order]
-    support["weight"] = found.weights[order]
+            columns[f"state {name}" if name == heading else name] = column[order]
+    return columns | {heading: weights[order]}
+
+
+def _optimum(problem: Problem, solved: Solved, entries: list[Entry]) -> Optimum:
+    lower, upper = solved.lower, solved.value.value + 3 * solved.value.se
 
     def standing(entry: Entry) -> Standing:
-        excess = entry.value - found.lower if entry.se else max(0.0, entry.value - found.lower)
-        vanishes = found.upper - found.lower >= abs(found.lower)
-        above = excess / abs(found.lower) if not vanishes else 0.0 if entry.value <= found.upper else math.inf
-        return Standing(entry.value, entry.se, above, entry.trusted)
+        if (
+            entry.eligible
+            and entry.trusted
+            and entry.evidence == "proved"
+            and solved.value.evidence != "simulated"
+        ):
+            Bound(entry.value, "found", lower, entry.upper)  # a rule below the lower bound is an error
+        vanishes = upper - lower >= abs(lower)
+        above = (
+            (entry.value - lower) / abs(lower) if not vanishes else 0.0 if entry.value <= upper else math.inf
+        )
+        return Standing(
+            entry.value, entry.se, above, entry.trusted, entry.evidence, entry.method, entry.eligible
+        )
 
+    constraints = {
+        constraint.name: Binding(constraint.label, worst, _columns(problem, *part, "multiplier"))
+        for constraint, worst, part in zip(problem.subject_to, solved.worst, solved.prior[1:], strict=True)
+    }
     predictors = {entry.label: standing(entry) for entry in entries if entry.design == problem.design}
+    support = _columns(problem, *solved.prior[0], "weight")
     return Optimum(
-        problem.design,
-        found.lower,
-        found.upper,
-        bool(found.closed),
-        bool(found.certified),
-        support,
-        predictors,
+        problem.design, lower, upper, solved.closed, solved.value, support, predictors, constraints
     )

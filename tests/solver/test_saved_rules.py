@@ -11,7 +11,7 @@ import pytest
 
 import sdtframe
 from sdtframe.cli import main
-from sdtframe.optimal.layout import Part
+from sdtframe.optimal.layout import SeenPart
 
 MISSING = str(Path(__file__).parents[2] / "examples" / "missing_outcomes.sdt")
 TRIAL = "state a in [0, 1]\nstate b in [0, 1]\nsample 3 { x ~ bernoulli(a) }\nsample 1 { y ~ bernoulli(b) }\n"
@@ -36,7 +36,7 @@ def saved(tmp_path_factory):
 
 @pytest.mark.parametrize(("kinds", "n"), [(1, 4), (2, 0), (2, 5), (3, 4), (5, 3)])
 def test_every_sample_has_one_place_whatever_the_order_of_its_rows(kinds, n):
-    part = Part({"y": ()}, n, np.arange(kinds)[:, None] / 10)
+    part = SeenPart({"y": ()}, n, np.arange(kinds)[:, None] / 10)
     ordered = np.array(list(itertools.product(range(kinds), repeat=n))).reshape(kinds**n, n)
     places = part.locate([sdtframe.Column(ordered / 10)])[0]
     assert set(places) == set(range(part.size))

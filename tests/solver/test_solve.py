@@ -230,7 +230,6 @@ def test_a_cluster_gives_the_same_digits():
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        ("state p in [0, 1]; sample 9 { y ~ bernoulli(p) }; estimate p; loss absolute", "under this loss"),
         (
             "state p in [0, 1]; sample 9 { y ~ bernoulli(p) }; estimate p; loss = min((answer - outcome)^2, 9)",
             "loss",

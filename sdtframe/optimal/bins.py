@@ -1,0 +1,88 @@
+"""Where to cut the continuous numbers of a sample.
+
+A rule that sees only the bin is a rule, so bins never make the upper bound false. But they hide something
+from the Bayes rule, which raises its value above the true lower bound. Within a bin the Bayes act
+lies between those of its two neighbours. So what the bin hides is less than the cost of exchanging
+neighbours' acts, by a factor of 24 where the act is smooth, of 8 or more where it switches, and of 4 or
+more where the posterior itself jumps. A quarter of that cost is taken off the lower bound.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sdtframe.experiment.binned import Tiling
+from sdtframe.numerics.arrays import Array
+from sdtframe.optimal.acts import BayesAct, Response, neighbours
+from sdtframe.optimal.matrix import RiskMatrix
+from sdtframe.optimal.samples import Decisions, SampleSpace
+
+# Normal scores: every state has an edge between the quantiles at any two that follow each other.
+# Beyond 7, a difference of two probabilities near 1 is noise.
+_SCORES = np.linspace(-7, 7, 29)
+_HIDDEN_SHARE = 0.25
+
+
+def first_edges(samples: SampleSpace, points: Array) -> list[Array]:
+    whole = Tiling(samples.factors, samples.lines, [np.array([0.0, 1.0])] * len(samples.lines), whole=True)
+    edges = [_resolving(np.zeros(0), whole.quantiles(line, points, _SCORES)) for line in samples.lines]
+    for line, own in zip(samples.lines, edges, strict=True):
+        if len(own) < 6:
+            raise line.draw.span.error("this draw takes only one value", "Write it with '='.")
+    return edges
+
+
+def resolving(decisions: Decisions, points: Array) -> list[Array]:
+    """The edges, with more wherever a bin holds much of the probability in one of the states."""
+    tiling = decisions.tiling
+    pairs = zip(tiling.lines, tiling.edges, strict=True)
+    return [_resolving(edges[1:-1], tiling.quantiles(line, points, _SCORES)) for line, edges in pairs]
+
+
+def _resolving(cuts: Array, quantiles: Array) -> Array:
+    """`cuts`, and the fewest more that put one into each step of `quantiles`; with an outer edge on each side."""
+    low, high = quantiles[:-1].ravel(), quantiles[1:].ravel()
+    slack = 1e-6 * (high - low)  # so that states on a lattice share their edges, whatever the rounding
+    lacking = np.searchsorted(cuts, low - slack) == np.searchsorted(cuts, high + slack, "right")
+    lacking &= np.isfinite(slack) & (high - low > 1e-13 * np.abs(high))
+    order = np.argsort((low + slack)[lacking])
+    low, ends = (low + slack)[lacking][order], np.minimum.accumulate(high[lacking][order][::-1])[::-1]
+    added, at = [], 0
+    while at < len(low):
+        added.append(ends[at])
+        at = int(np.searchsorted(low, ends[at] + (ends[at] - low[at]) * 3e-6, "right"))
+    cuts = np.union1d(cuts, added)
+    return (
+        cuts if len(cuts) < 2 else np.concatenate([[2 * cuts[0] - cuts[1]], cuts, [2 * cuts[-1] - cuts[-2]]])
+    )
+
+
+def hidden_by_bins(act: BayesAct, matrix: RiskMatrix, weights: Array, response: Response) -> list[Array]:
+    """For each continuous number and each of its bins, a bound on what that adds to the Bayes value."""
+    decisions, hidden = matrix.decisions, []
+    for axis, edges in enumerate(decisions.edges):
+        others = neighbours(decisions, response, axis)
+        shape = (2, int(np.prod(decisions.index.shape[:axis])), len(edges) - 1, -1)
+        before, after = act.extra_cost(matrix, weights, response, others).reshape(shape).sum((1, 3))
+        # The two bins of a pair share its cost: either may hold the switch.
+        pairs = _HIDDEN_SHARE * (after[:-1] + before[1:]) / 2
+        hidden.append(np.append(pairs, 0) + np.append(0, pairs))
+    return hidden
+
+
+def refined(edges: Sequence[Array], hidden: Sequence[Array], target: float, most: int) -> list[Array]:
+    """With each bin cut into up to `most`, so that about `target` stays hidden.
+
+    k equal parts hide 1/k² as much, so the fewest bins are needed with k in proportion to the cube root.
+    """
+    roots = [np.cbrt(np.maximum(own, 0)) for own in hidden]
+    scale = np.sqrt(sum(own.sum() for own in roots) / target)
+    result = []
+    for own, root in zip(edges, roots, strict=True):
+        parts = np.clip(np.ceil(scale * root - 0.2), 1, most).astype(int)
+        within = np.arange(parts.sum()) - np.repeat(parts.cumsum() - parts, parts)
+        starts = own[:-1].repeat(parts) + within * (np.diff(own) / parts).repeat(parts)
+        result.append(np.unique(np.append(starts, own[-1])))
+    return result

@@ -1,0 +1,117 @@
+"""Nature's side for one measure: the states that it has found so far, and its search for worse ones."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from sdtframe.numerics.arrays import Array, distinct_rows
+from sdtframe.numerics.bound import Bound
+from sdtframe.optimal.judge import Judge
+
+_ALL_STATES = 150  # a scan no larger than this starts the game whole
+_SPREAD = 40  # states from all over the scan that start the game otherwise
+HEAVY = 12
+
+
+class Adversary:
+    """Heights are in the units of the game: `scale` × the judge's value + `shift`.
+
+    `peaks` and `heights` are the worst that is known of the rule which the judge considers.
+    """
+
+    def __init__(self, judge: Judge, in_prior: bool) -> None:
+        self.judge, self.space, self.in_prior = judge, judge.space, in_prior
+        self.scale, self.shift = 1.0, 0.0
+        self.states = self.peaks = self.others = judge.scan.points[:0]
+        self.weights = self.regret = self.heights = np.zeros(0)
+
+    @property
+    def level(self) -> float:
+        """A state that is no higher adds nothing to the game."""
+        return float(self.regret.max(initial=-np.inf if self.in_prior else 0))
+
+    @property
+    def top(self) -> float:
+        return float(self.heights.max(initial=-np.inf))
+
+    def _note(self, peaks: Array, values: Array) -> None:
+        self.peaks, self.heights = peaks, self.scale * values + self.shift
+
+    def start(self) -> None:
+        """From the last scan."""
+        scan = self.judge.scan.points
+        states = (
+            scan
+            if len(scan) <= _ALL_STATES
+            else np.vstack([self.peaks, self.judge.spread_above(-np.inf, _SPREAD)])
+        )
+        self.states = states[distinct_rows(states)[0]]
+        self.weights = np.full(len(self.states), 1 / len(self.states))
+
+    def scan(self) -> None:
+        self._note(*self.judge.scanned())
+        self.others = self.judge.spread_above((self.level - self.shift) / self.scale, _SPREAD // 2)
+
+    def step(self, near: float, accuracy: float) -> None:
+        """One step up from each peak, and from the states within `near` of the highest. It shows where to add states."""
+        starts = np.vstack([self.peaks, self.states[self.regret > self.level - near]])
+        self._note(*self.judge.climbed(self.judge.apart(starts, 0.2), accuracy / self.scale, rounds=1))
+
+    def climb(self, accuracy: float) -> None:
+        starts = self.judge.apart(self.peaks[np.argsort(-self.heights, kind="stable")], 0.05)
+        self._note(*self.judge.climbed(starts, accuracy / self.scale))
+
+    def search(self, accuracy: float) -> Bound:
+        """The highest value, as for any predictor; a rough climb that may have found a higher one is finished."""
+        judge, found = self.judge, self.judge.searched()
+        peaks = np.vstack([self.peaks, self.states[np.argsort(-self.weights, kind="stable")[:1]]])
+        values = judge.values(peaks)
+        apart = judge.groups(np.vstack([found.points, peaks]), 0.2)[len(found.points) :] >= len(found.points)
+        doubtful = apart & (values > found.value.max() - 3 * accuracy / self.scale)
+        if not found.certified and doubtful.any():
+            peaks[doubtful], values[doubtful] = judge.climbed(peaks[doubtful], 0.0)
+        values = np.append(found.value, values)
+        self._note(np.vstack([found.points, peaks]), values)
+        Bound(values.max(), "found", values.max(), found.upper)  # no state may exceed a proved bound
+        return Bound.between(float(values.max()), found.lower, found.upper, self.peaks[values.argmax()])
+
+    def renew(self, share: float, climbed: bool) -> None:
+        """Adds the states in which the rule does worse than in the game, with `share` of the weight among all."""
+        order = np.argsort(-self.heights, kind="stable")
+        peaks = self.peaks[order][self.heights[order] > self.level]
+        between = self._on_the_way(peaks) if climbed else peaks[:0]
+        joined = np.vstack([self.states, self.judge.apart(peaks, 0.05), self.others, between])
+        total = self.weights.sum()
+        weights = np.append(self.weights, np.zeros(len(joined) - len(self.states))) + share * total / len(
+            joined
+        )
+        first = distinct_rows(joined)[0]
+        self.states, self.weights = joined[first], weights[first] * (total / weights[first].sum())
+
+    def _on_the_way(self, peaks: Array) -> Array:
+        """A peak overshoots the place to which the weight beside it should move, so these lie between."""
+        space, weights = self.space, self.weights
+        if not len(peaks) or not len(space.free):
+            return peaks[:0]
+        heavy = self.states[np.argsort(-weights, kind="stable")[:HEAVY]]
+        heavy = self.judge.apart(heavy[: np.count_nonzero(weights > 0.01 * weights.max())], 0.05)
+        reach = np.full(heavy.shape, 1e-300)
+        reach[:, space.free] = self.judge.scan.spacing(space, heavy)
+        distance = (np.abs(peaks - heavy[:, None]) / reach[:, None]).max(2)
+        near = distance.min(1) < 3
+        start, end = heavy[near], peaks[distance.argmin(1)[near]]
+        between = space.retract(np.vstack([start + share * (end - start) for share in (0.15, 0.35, 0.65)]))
+        for piece in space.pieces:
+            outside = ~space.feasible(between)
+            between[outside] = space.project(between[outside], piece)
+        return between[space.feasible(between)]
+
+    def merged(self, states: Array, weights: Array, share: float) -> tuple[Array, Array]:
+        """With the states that lie within `share` of the scan's spacing joined at their centre of mass."""
+        order = np.argsort(-weights, kind="stable")
+        states, weights = states[order], weights[order]
+        leaders, group = np.unique(self.judge.groups(states, share), return_inverse=True)
+        total, centres = np.bincount(group, weights), states[leaders].copy()
+        np.add.at(centres, group, (states - centres[group]) * (weights / total[group])[:, None])
+        centres = self.space.retract(centres)
+        return np.where(self.space.feasible(centres)[:, None], centres, states[leaders]), total

@@ -1,0 +1,91 @@
+"""What is asked at one design: a criterion and its constraints. What cannot be solved is refused before any work."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from sdtframe.errors import SdtError
+from sdtframe.model.focus import LOSS_MEASURES, report_named
+from sdtframe.model.problem import Problem
+from sdtframe.optimal.acts import BayesAct, bayes_act
+from sdtframe.optimal.costs import Term
+from sdtframe.optimal.judge import focused
+from sdtframe.optimal.samples import MOST_ANSWERS, MOST_JOINT_CASES, SampleSpace, sample_space
+from sdtframe.plugin.offers import Objective
+from sdtframe.states.grid import Grid, starting_grid
+from sdtframe.states.space import Space
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    """The first of `objectives`, `terms` and `grids` is the criterion's, and the others are the constraints'."""
+
+    problem: Problem
+    samples: SampleSpace
+    objectives: list[Objective]
+    terms: list[Term]
+    grids: list[Grid]
+    most_cases: int
+
+    @property
+    def is_bayes(self) -> bool:
+        return self.objectives[0].summary == "mean"
+
+    @property
+    def wants_curve(self) -> bool:
+        """An estimate along a continuous draw is a curve, unless steps let its maximum be summed and proved."""
+        continuous = {line.draw for line in self.samples.lines}
+        return (
+            self.is_bayes
+            and len(self.terms) == 1
+            or any(node.draws & continuous for node in self.act().costs.reads)
+        )
+
+    @property
+    def least(self) -> float:
+        """No rule's value is lower."""
+        return 0.0 if self.terms[0].measure == "regret" and self.problem.task.cost is None else -math.inf
+
+    def act(self) -> BayesAct:
+        return bayes_act(self.problem.task, self.terms)
+
+    def measures(self) -> Iterator[tuple[Space, Grid, Objective, Term]]:
+        for objective, term, grid in zip(self.objectives, self.terms, self.grids, strict=True):
+            yield Space(focused(self.problem, objective)), grid, objective, term
+
+    def impossible(self) -> SdtError:
+        labels = " and ".join(constraint.label for constraint in self.problem.subject_to)
+        return self.problem.subject_to[-1].span.error(f"no rule can keep to {labels}", "Loosen a bound.")
+
+
+def question(whole: Problem, criterion: Objective) -> Question | None:
+    """None if the design has no state."""
+    problem = dataclasses.replace(whole, rules=[], criteria=[])
+    if (every := starting_grid(Space(problem))) is None:
+        return None
+    span = (*problem.task.inputs, *problem.variables, *problem.unknowns)[0].span
+    objectives = [criterion]
+    objectives += [
+        Objective("max" if c.sign > 0 else "min", c.measure, where=c.where) for c in problem.subject_to
+    ]
+    stated = [(span, 1, 0.0), *((c.span, c.sign, c.bound) for c in problem.subject_to)]
+    terms, grids = [], []
+    for objective, (at, sign, bound) in zip(objectives, stated, strict=True):
+        report = None if objective.measure in LOSS_MEASURES else report_named(problem, objective.measure)
+        terms.append(Term(objective.measure, report, at, sign, bound))
+        grid = every if objective.where is None else starting_grid(Space(focused(problem, objective)))
+        if grid is None:
+            raise objective.where.span.error("no state meets this condition")
+        grids.append(grid)
+    costs = bayes_act(problem.task, terms).costs
+    samples = sample_space(problem, costs.reads)
+    most = MOST_ANSWERS if samples.separable and not costs.needs_answers else MOST_JOINT_CASES
+    samples.refuse_if_large(most)
+    points = grids[0].points[:: 1 + len(grids[0].points) // 8]
+    costs.check(problem.task.enter(samples.survey(np.column_stack([points, np.zeros(len(points))]))))
+    return Question(problem, samples, objectives, terms, grids, most)

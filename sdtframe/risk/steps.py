@@ -1,0 +1,171 @@
+"""The exact engine for a rule that is a step function of one or two continuous numbers.
+
+Quadrature would have to find every step. Where the predictor declares its steps, the risk is
+Σ over bins of probability × loss instead.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sdtframe.experiment.binned import MOST_LINES, Likelihood, Line, Tiling, discrete_beside, lines_of
+from sdtframe.experiment.finite import factorise
+from sdtframe.experiment.joint import Experiment
+from sdtframe.graph import enumeration
+from sdtframe.graph.calls import Call
+from sdtframe.graph.frame import Frame, widen
+from sdtframe.graph.node import Node, walk
+from sdtframe.model.tasks import Integrand
+from sdtframe.numerics.arrays import Array, chunks, weigh
+from sdtframe.risk.engine import Effort, Estimate, Request, measures
+from sdtframe.runtime.jobs import Job, Run
+
+_MOST_SAMPLES = 2**23
+_NUMBERS_AT_ONCE = 2**20
+_JOB_SECONDS = 0.2
+
+
+class StepsEngine:
+    """For one integrand, which is tabulated at the centres of the bins; `reference` is any one state."""
+
+    method = "exact"
+    description = "sums over the steps of the rule"
+
+    def __init__(self, tiling: Tiling, integrand: Integrand, reference: Array) -> None:
+        self.tiling, self.integrand, task = tiling, integrand, integrand.task
+        self.answers: list[Any] = []  # by region, unless the answer reads the state
+        self.features: list[tuple[Array, Array]] = []  # by region: a centre, and feature × samples…
+        self.usable = True
+        for region in tiling.regions if "state" not in integrand.answer.roles else ():
+            frame = task.enter(tiling.frame(region, reference))
+            self.usable &= not task.unusable(frame, integrand.answer).any()
+            self.answers.append(frame[integrand.answer])
+            if integrand.separable:
+                numbers = integrand.answer.kind == "number"
+                centre = np.mean(self.answers[-1]) if numbers else np.zeros(())
+                shape = (*region.sizes, 1, *integrand.feature_shape)
+                own = [
+                    widen(f, shape).reshape(*region.sizes, -1)
+                    for f in task.features(frame, integrand.answer, centre)
+                ]
+                self.features.append(
+                    (centre, np.moveaxis(np.concatenate(own, -1), -1, 0).astype(float, order="C"))
+                )
+
+    def seconds(self, integrand: Integrand, effort: Effort) -> float:
+        sizes = self.tiling.regions[0].sizes
+        return 1e-7 * sum(sizes) + (2e-10 if integrand.separable else 2e-8) * math.prod(sizes)
+
+    def estimate(self, request: Request, run: Run) -> list[Estimate]:
+        each, estimates = self.seconds(self.integrand, request.effort), []
+        for index in range(len(request.integrands)):
+            points = request.points[request.rows(index)]
+            parts = [points[part] for part in chunks(len(points), _JOB_SECONDS / each)]
+            jobs = [Job(self.measures, (part,), each * len(part), local=True) for part in parts]
+            estimates.append(Estimate.exact(np.concatenate([np.zeros((0, 2)), *run(jobs)])))
+        return estimates
+
+    def quantiles(self, request: Request, levels: Array, run: Run) -> list[Estimate]:
+        raise NotImplementedError  # it is not planned where a criterion needs them
+
+    def measures(self, points: Array) -> Array:
+        """state × measure."""
+        total = np.zeros((len(points), 2))
+        for likelihood in self.tiling.likelihoods(points):
+            own = (
+                self._from_features(likelihood)
+                if self.features
+                else np.full((len(likelihood.rows), 2), np.nan)
+            )
+            redo = np.flatnonzero(np.isnan(own[:, 0]))  # a loss marks so where its features lose digits
+            for part in chunks(len(redo), _NUMBERS_AT_ONCE / math.prod(map(len, likelihood.cells))):
+                own[redo[part]] = self._directly(likelihood, redo[part])
+            total[likelihood.rows] += own
+        return total
+
+    def _from_features(self, likelihood: Likelihood) -> Array:
+        """The measures given that the sample is in the region, times the probability of that."""
+        task, (centre, table) = self.integrand.task, self.features[likelihood.region]
+        samples = Experiment(likelihood.cells, likelihood.laws)
+        mass, count = samples.mass[:, None], len(likelihood.rows)
+        expected = samples.expect(table.reshape(len(table), *samples.sizes)) / np.where(mass > 0, mass, 1)
+        features = list(expected.reshape(count, -1, *self.integrand.feature_shape).swapaxes(0, 1))
+        frame = task.enter(Frame(likelihood.laws.points))
+        both = measures(task.regret_from(frame, features, centre), task.oracle_risk(frame))
+        return weigh(mass, widen(both, (count, 1, 2))[:, 0])
+
+    def _directly(self, likelihood: Likelihood, rows: Array) -> Array:
+        task, answer, laws = self.integrand.task, self.integrand.answer, likelihood.laws[rows]
+        region = self.tiling.regions[likelihood.region]
+        frame = task.enter(self.tiling.frame(region, laws.points))
+        if self.answers:
+            frame.values[answer.key] = self.answers[likelihood.region]
+        chances = laws.joint(likelihood.cells).T
+        both = (task.regret(frame, answer), task.oracle_risk(frame))
+        regret, lowest = (
+            weigh(chances, widen(own, (*region.sizes, len(rows), 1)).reshape(chances.shape)).sum(0)
+            for own in both
+        )
+        return measures(regret, lowest)
+
+
+def steps_engine(integrand: Integrand, reference: Array) -> StepsEngine | None:
+    """None unless the continuous numbers are read only by predictors that declare their steps."""
+    nodes = walk([integrand.answer, *integrand.task.inputs])
+    calls = [n for n in nodes if isinstance(n.detail, Call) and getattr(n.detail.offer, "steps", None)]
+    lines: list[Line] = []
+    for variable in integrand.variables if calls else ():
+        if not all(map(enumeration.is_discrete, variable.draws)):
+            if isinstance(found := lines_of(variable), str):
+                return None
+            lines += found
+    cuts: dict[Node, list[Array]] = {line.argument: [] for line in lines}
+    stepped = {
+        (call, arg): call.detail.offer.steps[slot]
+        for call in calls
+        for slot, arg in zip(call.detail.slots, call.args, strict=True)
+        if slot in call.detail.offer.steps and arg in cuts
+    }
+    for (_, arg), own in stepped.items():
+        cuts[arg].append(own)
+    continuous = {line.draw for line in lines}
+    if (
+        not 0 < len(lines) <= MOST_LINES
+        or not all(cuts.values())
+        or len(set(lines)) > sum(d.size for d in continuous)
+    ):
+        return None
+    if _reaches([integrand.answer, *integrand.task.inputs], continuous, lambda *edge: edge in stepped):
+        return None
+    edges = [_padded(np.unique(np.concatenate(own))) for own in cuts.values()]
+    beside = discrete_beside(lines, integrand.variables)
+    factors = factorise([v for v in beside if v not in {other.present for other in beside}], reference)
+    if factors is None or any(factor.block == line.draw.rows for factor in factors for line in lines):
+        return None
+    bins = math.prod(len(own) - 1 for own in edges)
+    if math.log(bins) + sum(f.log_cells for f in factors) > math.log(_MOST_SAMPLES):
+        return None
+    engine = StepsEngine(Tiling(factors, lines, edges), integrand, reference[:1])
+    return engine if engine.usable else None
+
+
+def _reaches(nodes: list[Node], draws: set[Node], barred: Callable[[Node, Node], bool]) -> bool:
+    """Whether `nodes` read one of `draws` by some way that is not barred."""
+    waiting, seen = list(nodes), set(nodes)
+    while waiting:
+        node = waiting.pop()
+        if node.variable and node.draws & draws:
+            return True
+        fresh = {part for part in node.parts if part.draws & draws and not barred(node, part)} - seen
+        waiting, seen = [*waiting, *fresh], seen | fresh
+    return False
+
+
+def _padded(cuts: Array) -> Array:
+    """With an outer edge on each side, so that the tails have centres."""
+    reach = 1 + np.abs(cuts).max(initial=0)
+    return np.concatenate([[-2 * reach], cuts, [2 * reach]])
