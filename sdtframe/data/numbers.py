@@ -9,7 +9,7 @@ import pandas as pd
 
 from sdtframe.numerics.arrays import Array
 
-TEXT = pd.StringDtype("pyarrow")
+TEXT = pd.StringDtype()
 MISSING = ("", ".", "-", "na", "n/a", "#n/a", "nan", "null")
 _GROUPING = " \u00a0\u202f'\u2019"
 
@@ -54,7 +54,7 @@ def parsed(text: pd.Series, mark: str) -> Array:
     digits = text.where(matches(text, NUMBER[mark]))
     digits = digits.str.replace(f"[+{_GROUPING}{other_mark(mark)}]", "", regex=True)
     digits = digits.str.replace(",", ".").str.replace("\u2212", "-")
-    return digits.astype("float64[pyarrow]").to_numpy(dtype=float, na_value=np.nan, copy=True)
+    return digits.to_numpy(dtype=object, na_value=np.nan).astype(float)
 
 
 def marks_shown(text: pd.Series) -> dict[str, int]:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from importlib.util import find_spec
 from pathlib import Path
 
 import pandas as pd
@@ -78,12 +79,18 @@ def read_table(
     return table
 
 
+def need_parquet(path: str | os.PathLike[str]) -> None:
+    if find_spec("pyarrow") is None:
+        raise SdtError(f"{path} is a Parquet file, which needs: pip install 'sdtframe[parquet]'")
+
+
 def _stored_table(file: Path, keep_others: bool) -> pd.DataFrame:
     """Stata and Parquet files know their names and types. Nullable types keep whole numbers whole beside gaps."""
     if file.suffix.lower() == ".dta":
         table = pd.read_stata(file, convert_categoricals=False)
         table = table.convert_dtypes() if keep_others else table
     else:
+        need_parquet(file)
         table = (
             pd.read_parquet(file, dtype_backend="numpy_nullable") if keep_others else pd.read_parquet(file)
         )

@@ -13,7 +13,7 @@ import pandas as pd
 
 from sdtframe.data.columns import find_column, source_of
 from sdtframe.data.numbers import ANY_NUMBER, TEXT, is_text, matches
-from sdtframe.data.tables import PARQUET
+from sdtframe.data.tables import PARQUET, need_parquet
 from sdtframe.errors import SdtError
 from sdtframe.files import replacing
 from sdtframe.numerics.arrays import Array
@@ -73,6 +73,8 @@ def write_beside(
 def _writing(path: str | os.PathLike[str]) -> Iterator[Path]:
     if Path(path).suffix.lower() not in WRITABLE:
         raise SdtError(f"cannot write {path}: its name must end in one of {', '.join(WRITABLE)}")
+    if Path(path).suffix.lower() == ".parquet":
+        need_parquet(path)
     try:
         with replacing(path) as draft:
             yield draft
@@ -102,9 +104,9 @@ def _extend_stata(source: Path, new: Mapping[str, Array], path: str | os.PathLik
 
 
 def _extend_parquet(source: Path, new: Mapping[str, Array], path: str | os.PathLike[str]) -> None:
-    import pyarrow.parquet
-
     with _writing(path) as draft:
+        import pyarrow.parquet
+
         table = pyarrow.parquet.read_table(source)
         for name, values in new.items():
             table = table.append_column(name, pyarrow.array(values, from_pandas=True))

@@ -95,7 +95,8 @@ def connect(address: str) -> Any:
 
     from distributed import Client
 
-    logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
+    for name in ("distributed", "distributed.client"):  # dask gives the second a level of its own
+        logging.getLogger(name).setLevel(logging.CRITICAL + 1)
     where = {"scheduler_file": address} if address.endswith(".json") else {"address": address}
     if "scheduler_file" in where and not os.path.isfile(address):
         raise SdtError(f"cannot read the scheduler file {address}: there is no such file")
