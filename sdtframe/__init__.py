@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from sdtframe.cube.storage import check_cube_path, load_cube, save_cube
 from sdtframe.cube.summaries import average, cells, competitors, worst
 from sdtframe.errors import ModelError, PredictorFailure, SdtError
+from sdtframe.graph.algebra import Expression, Law
 from sdtframe.model.model import Model, load, parse
 from sdtframe.numerics.caching import cached_property
 from sdtframe.numerics.enclosure import Enclosure, NoEnclosure, monotone, ranges, within
@@ -85,7 +86,9 @@ __all__ = [
     "EnclosedLoss",
     "Enclosure",
     "ExternalStudy",
+    "Expression",
     "Function",
+    "Law",
     "Loss",
     "LossFunction",
     "Model",

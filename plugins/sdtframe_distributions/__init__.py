@@ -3,6 +3,7 @@
 import sdtframe
 
 from . import enclosures as enclosures  # declares them
+from . import statistics as statistics  # declares their laws
 from .continuous import Exponential, Lognormal, MultivariateNormal, Normal, Uniform, Weibull
 from .discrete import Bernoulli, Binomial, Hypergeometric, NegativeBinomial, Poisson
 from .distances import cdf, density, hellinger, total_variation

@@ -83,3 +83,5 @@ _ALL: dict[str, Callable[..., Any]] = {
     "comb": comb,
 }
 FUNCTIONS: dict[str, tuple[Callable[..., Any], dict[str, int]]] = {name: (f, {}) for name, f in _ALL.items()}
+
+sdtframe.declare(_ALL["sqrt"], formula=lambda x: x**0.5)

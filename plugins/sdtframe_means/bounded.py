@@ -70,3 +70,8 @@ def hodges_lehmann(y: sdtframe.Column, bounds: Any = (0, 1)) -> Array:
     """
     middle, count = _middle(y, bounds), y.count()
     return middle + (y.sum() - middle * count) / np.maximum(count + np.sqrt(count), 1)
+
+
+# These are plain arithmetic on a column's sum and count, so each is its own formula.
+sdtframe.declare(midpoint, formula=midpoint)
+sdtframe.declare(hodges_lehmann, formula=hodges_lehmann)

@@ -19,4 +19,7 @@ def pooled_mean(*samples: sdtframe.Column, weights: Any = 1, default: Any = np.n
     pairs = list(zip(np.broadcast_to(weights, len(samples)), samples, strict=True))
     total = sum(weight * sample.sum() for weight, sample in pairs)
     count = sum(weight * sample.count() for weight, sample in pairs)
-    return np.where(count == 0, default, total / count)
+    return total / count if np.all(count) else np.where(count == 0, default, total / count)
+
+
+sdtframe.declare(pooled_mean, formula=pooled_mean)

@@ -69,3 +69,28 @@ def _pooled_test(
     if np.isnan(mean_a.sum() + mean_b.sum()):
         return np.where(np.isnan(squared), np.nan, result)
     return result
+
+
+def _pooled_formula(a: Any, b: Any, level: Any, critical: Callable[[float], float]) -> Any:
+    check_level(level)
+    size_a, size_b = float(size_of(a)), float(size_of(b))
+    if (freedom := size_a + size_b - 2) < 1:
+        return False
+    variance = (a.sum_of_squares() + b.sum_of_squares()) / freedom * (1 / size_a + 1 / size_b)
+    return a.mean() - b.mean() > -critical(freedom) * variance**0.5
+
+
+def _t_formula(a: Any, b: Any, level: Any = 0.05) -> Any:
+    from scipy.special import stdtrit
+
+    return _pooled_formula(a, b, level, lambda freedom: stdtrit(freedom, level))
+
+
+def _z_formula(a: Any, b: Any, level: Any = 0.05) -> Any:
+    from scipy.special import ndtri
+
+    return _pooled_formula(a, b, level, lambda freedom: ndtri(level))
+
+
+sdtframe.declare(t_test, formula=_t_formula)
+sdtframe.declare(z_test, formula=_z_formula)

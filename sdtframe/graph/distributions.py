@@ -112,6 +112,11 @@ def _summary(frame: Frame, node: Node) -> Array:
     return widen(defined_where_valid(getattr(distribution, node.detail)(*level), distribution), node.shape)
 
 
+def summary_of(node: Node) -> str | None:
+    """The method of a distribution that `node` calls, if it is such a summary."""
+    return node.detail if node.op is _summary else None
+
+
 def summary(method: str, distribution: Node, level: Sequence[Node], span: Span) -> Node:
     """The mean, var or quantile of a distribution."""
     arithmetic.numbers(*level)

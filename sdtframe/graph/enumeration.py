@@ -35,6 +35,16 @@ def integrals(draws: Sequence[Node]) -> float:
     return sum(math.prod(draw.full_shape) for draw in continuous)
 
 
+def branches(draws: Sequence[Node], reference: Array) -> float:
+    """How many combinations of values the discrete draws have, or a guess where that varies with another draw."""
+
+    def values(draw: Node) -> float:
+        return 10 if draw.args[0].draws else Frame(reference)[draw.args[0]].support_size()
+
+    logs = (math.prod(d.full_shape) * math.log(values(d)) for d in draws if is_discrete(d))
+    return math.exp(min(700, sum(logs)))
+
+
 def likelihood(frame: Frame, draw: Node, value: Array, possible: Array | bool = True) -> Array:
     """The density or probability of a whole value of a draw, given what it depends on."""
     distribution = checked_distribution(frame, draw, possible)

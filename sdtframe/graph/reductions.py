@@ -109,6 +109,11 @@ def method_of(node: Node) -> str | None:
     return node.detail[0] if node.op is _reduce else None
 
 
+def rows_reduced(column: Node) -> Block | None:
+    """The block whose rows a column holds."""
+    return column.args[0].rows if column.op is _column_of_rows else None
+
+
 def lacks_rows(frame: Frame, node: Node) -> Array | None:
     """For a reduction, where it had too few rows to be defined."""
     if node.op is not _reduce:

@@ -120,6 +120,11 @@ def is_selection(node: Node) -> bool:
     return node.op in (_take, _gather)
 
 
+def fixed_position(node: Node) -> int | None:
+    """If `node` is one element of its argument at a fixed position, that position."""
+    return int(node.detail[0].value) if node.op is _take and not node.detail[0].value.ndim else None
+
+
 def _same_array(frame: Frame, node: Node) -> Array:
     return widen(frame[node.args[0]], core_shape(frame, node.args[0]))
 

@@ -20,7 +20,6 @@ from sdtframe.model.arguments import bind
 from sdtframe.model.builtins import BUILTINS
 from sdtframe.model.expressions import Scope
 from sdtframe.model.losses import answer_shape, loss_context
-from sdtframe.numerics.arrays import numeric
 from sdtframe.plugin.column import Column
 from sdtframe.plugin.offers import Function, Predictor
 from sdtframe.plugin.repeatable import source_of
@@ -198,9 +197,8 @@ def _predictor(scope: Scope, offer: Predictor, args: dict[str | int, Node], span
             reductions.column(n, n.rows is not None, n.span) if w else n
             for n, w in zip(nodes, wrap, strict=True)
         ]
-    if offer.affine and ("affine", call.token) not in context.trials:
-        _check_affine(call, nodes, span)
-        context.trials["affine", call.token] = True
+    if offer.affine and not offer.weighted:
+        raise span.error(f"{offer.name} promises affine=True, which needs weighted=True")
     returns, shape = _result_type(scope, call, nodes)
     if returns == "action":
         if not context.actions:
@@ -233,31 +231,6 @@ def _uses_global_generator(scope: Scope, call: Call, nodes: list[Node]) -> bool:
     if (key := ("random", call.token)) not in scope.context.trials:
         scope.context.trials[key] = source_of(lambda: repr(_trial(call, nodes, _trial_shape))) == "global"
     return bool(scope.context.trials[key])
-
-
-def _check_affine(call: Call, nodes: list[Node], span: Span) -> None:
-    """Along a line through made-up samples, from small values to huge ones, the result must keep to a line."""
-    assert isinstance(call.offer, Predictor)
-    if not call.offer.weighted:
-        raise span.error(f"{call.offer.name} promises affine=True, which needs weighted=True")
-    along, rng = np.array([0, 1, -1, 0.3, 1e9, -1e9]), np.random.default_rng(0)
-
-    def made_up(node: Node) -> Any:
-        if node.kind != "column":
-            return node.value if node.is_constant else _made_up(node.shape, 0)
-        start, direction = rng.uniform(-1, 1, (2, *node.shape, 7))
-        return Column(start + np.multiply.outer(along, direction), numeric([1, 2, 0, 1, 3, 1, 1]), 11)
-
-    try:
-        result = np.moveaxis(numeric(call.invoke(list(map(made_up, nodes)))), 0, -1)
-        line = result[..., :1] + along * (result[..., 1:2] - result[..., :1])
-    except Exception:
-        return  # if it fails on real samples too, the run reports that
-    if (np.abs(result - line) > 1e-9 * (1 + np.abs(along)) * np.abs(result[..., :4]).max()).any():
-        raise span.error(
-            f"{call.offer.name} promises affine=True, but its answer is not affine in the values of the rows",
-            "Drop the promise.",
-        )
 
 
 def _result_type(scope: Scope, call: Call, nodes: list[Node]) -> tuple[str, tuple[int, ...]]:

@@ -21,6 +21,20 @@ class Operation:
     # Of a function of one number, written for Enclosures. It stands in for the enclosure.
     derivative: Callable[[Any], Any] | None = None
     continuous: bool = False  # it has no jumps, so no search need look for any
+    # Of a function or a predictor: its value, written for Expressions and for Columns with nothing missing.
+    formula: Callable[..., Any] | None = None
+
+    # Of a family of distributions. A law's rule gets parameters as Expressions, and gives a Law.
+    law_of_sum: Callable[..., Any] | None = None  # (count, **parameters), of that many independent draws
+    # (df, **parameters): of the squares of df draws about their expectation, and of df + 1 draws about their
+    # mean. The second must be independent of their sum.
+    law_of_squares: Callable[..., Any] | None = None
+    law_of_combination: Callable[..., Any] | None = None  # ([(weight, parameters), …]); None if there is none
+    # (other family, its parameters, **parameters) → (the Law of X / Yᵈ, d), or None. Y must be above 0.
+    law_of_ratio: Callable[..., Any] | None = None
+    location: str | None = None  # the parameter that is added to a draw
+    sufficient: dict[str, tuple[str, ...]] | None = None  # by unknown parameter, the reductions that suffice
+    atom: Callable[..., Any] | None = None  # (distribution, x) → P(X = x), for a continuous one with a cdf
 
 
 _DECLARED: dict[Any, Operation] = {}

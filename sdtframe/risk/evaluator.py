@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from sdtframe.errors import PredictorFailure, SdtError
+from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import walk
+from sdtframe.graph.variables import checked_distribution
 from sdtframe.model.problem import Problem
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.arrays import Array
@@ -115,6 +117,8 @@ class Evaluator:
     ) -> list[Estimate]:
         """Expected regret and risk, or with `levels` their quantiles across samples."""
         plans = list(map(self.plan, integrands))
+        for draw in dict.fromkeys(draw for plan in plans for draw in plan.replaced):
+            checked_distribution(Frame(points), draw)
         request = Request(points, [plan.integrand for plan in plans], picks, effort)
         shares: dict[tuple[object, ...], list[int]] = {}
         # Sorted by content, so that the order of the predictors changes no digit.

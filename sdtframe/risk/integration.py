@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from sdtframe.errors import ModelError
 from sdtframe.graph import enumeration
 from sdtframe.graph.frame import Frame
-from sdtframe.graph.node import Node, draws_of, leaves_of
+from sdtframe.graph.node import draws_of, leaves_of
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics import thresholds
 from sdtframe.numerics.arrays import Array, chunks
@@ -30,16 +29,6 @@ from sdtframe.runtime.jobs import Job, Run
 _NODES = (1, 600, 60_000)  # by the number of nested integrals
 
 
-def branches(draws: list[Node], reference: Array) -> float:
-    """How many combinations of values the discrete draws have, or a guess where that varies with another draw."""
-
-    def values(draw: Node) -> float:
-        return 10 if draw.args[0].draws else Frame(reference)[draw.args[0]].support_size()
-
-    logs = (math.prod(d.full_shape) * math.log(values(d)) for d in draws if enumeration.is_discrete(d))
-    return math.exp(min(700, sum(logs)))
-
-
 class IntegrationEngine:
     method = "exact"
     description = "integrates by adaptive quadrature"
@@ -49,7 +38,7 @@ class IntegrationEngine:
 
     def seconds(self, integrand: Integrand, effort: Effort) -> float:
         draws = draws_of(integrand.variables)
-        nodes = _NODES[int(enumeration.integrals(draws))] * branches(draws, self.reference)
+        nodes = _NODES[int(enumeration.integrals(draws))] * enumeration.branches(draws, self.reference)
         return nodes * (1.5e-7 + python_seconds(integrand.answer))
 
     def estimate(self, request: Request, run: Run) -> list[Estimate]:

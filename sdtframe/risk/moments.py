@@ -42,12 +42,11 @@ _NUMBERS_AT_ONCE = 2**21
 _QUICK_SECONDS = 0.5
 
 
-def _reads_two_moments(task: Task) -> bool:
-    """Whether the features of the loss are the answer's distance from a centre and its square."""
+def reads_two_moments(task: Task) -> bool:
+    """Whether the loss declares itself quadratic. Its features are then the answer's distance from a centre, squared and not."""
     if not isinstance(task, Guess) or not task.has_features or np.isfinite(task.kind.answers).any():
         return False
-    probe = np.array([-1e6, -2, 0.25, 0.5, 3, 1e6])
-    return np.array_equal(task.kind.features(probe + 1, np.ones(())), [probe, probe**2])
+    return task.kind.quadratic
 
 
 def _has_moments(draw: Node) -> bool:
@@ -78,7 +77,7 @@ class Split:
 def split(integrand: Integrand) -> Split | None:
     """None unless moments are enough for this integrand."""
     answer, draws = integrand.answer, draws_of(integrand.variables)
-    if not _reads_two_moments(integrand.task) or leaves_of(integrand.task.inputs, "visible", "hidden"):
+    if not reads_two_moments(integrand.task) or leaves_of(integrand.task.inputs, "visible", "hidden"):
         return None
     if any(node.own_traits & {"order", "rng"} for node in walk([answer], through_variables=True)):
         return None

@@ -14,7 +14,7 @@ from sdtframe.graph.node import Node, draws_of
 from sdtframe.graph.stages import is_adaptive
 from sdtframe.model.problem import Problem
 from sdtframe.model.tasks import Integrand
-from sdtframe.risk import integration
+from sdtframe.risk import statistics
 from sdtframe.risk.counts import cost
 from sdtframe.risk.counts.engine import CountsEngine
 from sdtframe.risk.engine import (
@@ -25,7 +25,7 @@ from sdtframe.risk.engine import (
 )
 from sdtframe.risk.independent_arms import independent_arms
 from sdtframe.risk.integration import IntegrationEngine
-from sdtframe.risk.moments import Moments
+from sdtframe.risk.moments import Moments, MomentsEngine
 from sdtframe.risk.simulation.engine import SimulationEngine
 from sdtframe.risk.stage_sums import StageSums
 from sdtframe.risk.steps import steps_engine
@@ -33,6 +33,8 @@ from sdtframe.risk.steps import steps_engine
 METHODS = ("auto", "exact", "simulate")
 _MOST_SECONDS = {"auto": 60.0, "exact": 7200.0}  # of estimated work on one predictor and design
 _SEARCHED_STATES = 1000
+_CANDIDATES = 30  # searches that tuning takes, roughly
+_QUICK_SECONDS = 0.2  # a plan that takes no longer is not worth improving
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,9 @@ class Plan:
     integrand: Integrand
     engine: Engine
     reason: str  # what the engine does, or why no exact one would
+    replaced: tuple[
+        Node, ...
+    ] = ()  # draws for which others stand in, and whose parameters must still be valid
 
 
 class Planner:
@@ -71,14 +76,40 @@ class Planner:
 
     def _choose(self, integrand: Integrand) -> Plan:
         exact = "the method is 'simulate'" if self.method == "simulate" else self._exact(integrand)
-        if not isinstance(exact, str):
-            return Plan(integrand, exact, exact.description)
+        plan = None if isinstance(exact, str) else Plan(integrand, exact, exact.description)
+        if self.method != "simulate" and (plan := self._through_statistics(integrand, plan)):
+            return plan
         if self.method == "exact":
             raise integrand.answer.span.error(
                 f"the {integrand.subject} cannot be evaluated exactly: {exact}",
                 "Use the method 'auto' or 'simulate'.",
             )
         return Plan(integrand, self._simulation(integrand), exact)
+
+    def _seconds(self, plan: Plan | None) -> float:
+        if plan is None:
+            return math.inf
+        if isinstance(plan.engine, MomentsEngine | StageSums):
+            return plan.engine.total_seconds(plan.integrand, self._states)
+        if isinstance(plan.engine, CountsEngine):
+            return cost.total_seconds(plan.engine.factors, plan.integrand, self._states)
+        return self._states * plan.engine.seconds(plan.integrand, Effort())
+
+    def _through_statistics(self, integrand: Integrand, plan: Plan | None) -> Plan | None:
+        """`plan`, unless it is slow or missing and an equal integrand takes under half as long."""
+        equals = statistics.equals(self.problem, integrand, self._states)
+        while self._seconds(plan) > _QUICK_SECONDS and (equal := next(equals, None)):
+            if not isinstance(engine := self._exact(equal), str):
+                gone = (d for d in draws_of([integrand.answer]) if d not in equal.answer.draws)
+                reason = f"{engine.description}, through the distribution of its statistics"
+                own = Plan(equal, engine, reason, tuple(d for d in gone if not d.args[0].draws))
+                # Tuning pays for each candidate, so there simulation beats an exact plan that is slow.
+                tuned = (
+                    plan is None and self.method == "auto" and any(r.intervals for r in self.problem.rules)
+                )
+                room = _MOST_SECONDS["auto"] / _CANDIDATES if tuned else self._seconds(plan) / 2
+                plan = own if self._seconds(own) < room else plan
+        return plan
 
     def engines(self) -> list[Engine]:
         return list({id(plan.engine): plan.engine for plan in self._plans.values()}.values())
@@ -133,7 +164,7 @@ class Planner:
         if enumeration.integrals(draws) <= enumeration.MOST_INTEGRALS:
             engine = self._shared("integration", lambda: IntegrationEngine(self.problem.reference))
             # Discrete draws beside the integrals are summed in a Python loop.
-            loops = integration.branches(draws, self.problem.reference)
+            loops = enumeration.branches(draws, self.problem.reference)
             if loops * 0.3 + self._states * engine.seconds(integrand, Effort()) <= most:
                 return engine
             return "its sample has too many values to sum and integrate over"

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import sdtframe
+from sdtframe.risk.moments import split
 
 
 def cube_of(text, plugins=(), **options):
@@ -56,16 +57,16 @@ def test_agrees_with_simulation(name):
 )
 def test_what_is_not_affine_is_not_taken_for_it(answer):
     text = "sample 5 { y ~ gamma(9, 1); z ~ normal(0, 1); u ~ normal(0, y); cut = z when z > 0 }\nestimate 0"
-    with pytest.raises(sdtframe.SdtError, match="cannot be evaluated exactly"):
-        cube_of(f"{text}\npredictor p = {answer}", method="exact")
+    problem = sdtframe.parse(f"{text}\npredictor p = {answer}").first
+    assert split(problem.integrand(problem.rules[0])) is None
 
 
-def test_other_losses_and_quantiles_are_simulated():
+def test_other_losses_and_quantiles_need_more_than_moments():
     text = "sample 4 { y ~ normal(0, 1) }\nestimate 0\npredictor p = mean(y)\n"
-    assert cube_of(text + "loss absolute")["method"].item() == "simulated"
+    assert cube_of(text + "loss absolute")["risk"].item() == pytest.approx((2 * np.pi) ** -0.5)
     for cube in (cube_of(text + "criterion quantile_loss"), cube_of(text, criteria=["quantile_loss"])):
         median = sdtframe.reduce(cube, "quantile_loss")
-        assert abs(median["value"].item() - stats.chi2.median(1) / 4) < 4 * median["se"].item()
+        assert median["value"].item() == pytest.approx(stats.chi2.median(1) / 4)
 
 
 def test_large_means_keep_their_digits():
@@ -91,14 +92,3 @@ def test_infinite_variance_counts_only_where_it_is_used():
         "sample 4 { y ~ student_t(1); z ~ normal(0, 1) }\nestimate 0\npredictor p(w in {0, 1}) = mean(z + w * y)"
     )
     assert cube["risk"].values.ravel().tolist() == [0.25, np.inf]
-
-
-def test_a_false_promise_is_caught():
-    def capped(y):
-        return np.minimum(y.mean(), 1000)
-
-    with pytest.raises(sdtframe.SdtError, match="not affine"):
-        sdtframe.parse(
-            "sample 4 { y ~ normal(0, 1) }\nestimate 0\npredictor p = capped(y)",
-            plugins=[sdtframe.Predictor(capped, weighted=True, affine=True)],
-        )

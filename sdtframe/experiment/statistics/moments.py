@@ -1,0 +1,181 @@
+"""The mean and variance of a sum over rows are those of one row, times their number: one sum or integral each."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from sdtframe.errors import ModelError
+from sdtframe.experiment.statistics.draws import (
+    Setting,
+    draw_from,
+    drawn,
+    free_draws,
+    is_draw,
+    linked,
+    replaced,
+)
+from sdtframe.experiment.statistics.order import OrderedScore
+from sdtframe.experiment.statistics.rows import free_blocks
+from sdtframe.graph import algebra, arithmetic, distributions, enumeration, logic, reductions
+from sdtframe.graph.algebra import Expression, Forms, Law, Linear
+from sdtframe.graph.distributions import Family
+from sdtframe.graph.frame import Frame, widen
+from sdtframe.graph.node import Block, Node, draws_of, leaves_of, walk
+from sdtframe.numerics.arrays import Array, chunks, numeric
+from sdtframe.numerics.quadrature import NotConverged
+from sdtframe.plugin.distribution import Distribution
+
+_CANCELLED = 1e-3  # a variance below this share of the second moment is computed again, about the mean
+_NODES = (1, 600, 60_000)  # in a quadrature, by the number of nested integrals
+_MOST_EVALUATIONS = 4e8  # of the row's function, in all states
+_NUMBERS_AT_ONCE = 2**20
+
+
+class KnownMoments(Distribution):
+    """A distribution of which only the mean and the variance are known."""
+
+    name = "a sum over rows"
+
+    def __init__(self, mean: Array, var: Array) -> None:
+        self.centre, self.spread = mean, var
+
+    def mean(self) -> Array:
+        return self.centre
+
+    def var(self) -> Array:
+        return self.spread
+
+
+@dataclass(frozen=True)
+class _Row(Family):
+    function: Node = dataclasses.field(kw_only=True)  # of one row
+    count: int = 1
+
+    @property
+    def token(self) -> str:
+        return f"{self.count} of {self.function.key}"
+
+
+def _mean_and_variance(function: Node, points: Array) -> Array:
+    """state × 1 × 2. NotConverged stands also for a function that is not finite on a row that can occur."""
+    start = Frame(points)
+
+    def about(centre: Array) -> Array:
+        def powers(frame: Frame) -> Array:
+            value = np.where(frame.possible, numeric(frame[function]) - centre, 0)
+            if not np.isfinite(value).all():
+                raise NotConverged(np.ones((), bool))
+            return np.stack([value, value * value], -1)
+
+        return widen(enumeration.expect_over(start, draws_of([function]), powers, True), (len(points), 1, 2))
+
+    mean, second = np.moveaxis(about(np.zeros(())), -1, 0)
+    variance = second - mean**2
+    if (variance < _CANCELLED * second).any():
+        variance = about(np.nan_to_num(mean, posinf=0, neginf=0))[..., 1]
+    return np.stack([mean, variance], -1)
+
+
+def _moments(frame: Frame, node: Node) -> KnownMoments:
+    function = node.detail.function
+    nodes = _NODES[int(enumeration.integrals(draws_of([function])))]
+    parts = chunks(len(frame.points), _NUMBERS_AT_ONCE / nodes)
+    try:
+        both = node.detail.count * np.concatenate(
+            [_mean_and_variance(function, frame.points[p]) for p in parts]
+        )
+    except NotConverged:
+        raise node.span.error(
+            "in some states this is not finite on a row that can occur, or its mean cannot be worked out",
+            "Run it with the method 'simulate'.",
+        ) from None
+    return KnownMoments(both[..., 0], both[..., 1])
+
+
+def _of_one_row(function: Node) -> Node:
+    done: dict[Node, Node] = {}
+    for node in walk([function], through_variables=True):
+        args, present = tuple(done[arg] for arg in node.args), node.present and done[node.present]
+        done[node] = dataclasses.replace(node, args=args, present=present, rows=None) if node.rows else node
+    return done[function]
+
+
+def _one_score(function: Node) -> Node:
+    """Draws in the branches of an `if`, as the parts of a mixture are, can share a score: only one is ever read."""
+    nodes = algebra.above_draws(function)
+    readers = Counter(part for node in nodes for part in node.parts)
+    free = {d for d in free_draws(function, frozenset()) if enumeration.integrals([d]) == 1}
+
+    def branches(node: Node) -> list[Node]:
+        if arithmetic.function_of(node) is not logic.select:
+            return [node] * (node in free)
+        return [draw for arg in node.args[1:] if readers[arg] == 1 for draw in branches(arg)]
+
+    if len(parts := max(map(branches, nodes), key=len)) < 2:
+        return function
+    score = drawn(Law(OrderedScore, {"rank": 1, "count": 1, "above": -np.inf}), "score", parts).node
+    return replaced(
+        function, {d: distributions.summary("from_score", d.args[0], [score], d.span) for d in parts}
+    )
+
+
+def _is_affordable(function: Node, setting: Setting) -> bool:
+    draws = draws_of([function])
+    integrals = enumeration.integrals(draws)
+    if integrals > enumeration.MOST_INTEGRALS:
+        return False
+    branches = enumeration.branches(draws, setting.reference)
+    work = branches * _NODES[int(integrals)] * (setting.states if function.coordinates else 1)
+    return branches <= (enumeration.MOST_PATHS if not integrals else 100) and work <= _MOST_EVALUATIONS
+
+
+def _in_place_of(function: Node, count: int, setting: Setting) -> Node | None:
+    """A draw with the mean and variance of the sum of `count` independent copies of `function`."""
+    if not _is_affordable(function := _one_score(function), setting):
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            _mean_and_variance(function, setting.reference[:3])
+    except NotConverged:  # simulation says which, and shows the sample
+        return None
+    except ModelError:  # some reference states may be ruled out
+        pass
+    read = leaves_of([node for node in walk([function], through_variables=True) if node.variable], "state")
+    detail = _Row(KnownMoments, function=function, count=count)
+    law = Node(_moments, tuple(read), function.span, detail, kind="distribution")
+    return draw_from(law, "a sum over rows", draws_of([function]))
+
+
+def _row_function(group: dict[Node, Expression], block: Block) -> Node | None:
+    """The function of one row whose sum over the block is that of the terms in `group`."""
+    parts = []
+    for term, own in group.items():
+        row = reductions.reduced(term, "sum") or reductions.reduced(term, "mean")
+        if row is None or row.rows != block or row.shape:
+            return None
+        parts.append(own / (block.count if reductions.method_of(term) == "mean" else 1) * row)
+    function = sum(parts[1:], parts[0]).node
+    if any(node.draws and node.rows != block for node in walk([function], through_variables=True)):
+        return None  # it reads more of the sample than its own row
+    return _of_one_row(function)
+
+
+def by_moments(answer: Node, setting: Setting) -> Node | None:
+    """The answer as a sum of independent parts, with a draw that has the same mean and variance for each part that
+    is a sum over a block's rows, or a function of continuous single draws. None if there is no such part."""
+    form = Forms(lambda node: node.draws)[answer]
+    blocks, terms = free_blocks(answer, setting.kept), {}
+    for group in linked(form.terms, lambda term: {draw.rows or draw for draw in term.draws}):
+        draws, function, count = draws_of(group), None, 1
+        if len(rows := {draw.rows for draw in draws}) == 1 and (block := draws[0].rows) in blocks and block:
+            function, count = _row_function(group, block), block.count or 0
+        elif rows == {None} and setting.kept.isdisjoint(draws) and enumeration.integrals(draws):
+            alone = len(group) == len(form.terms) or all(map(is_draw, group))  # nothing is gained then
+            function = None if alone else Linear(form.offset.like(0), group).expression().node
+        total = function and _in_place_of(function, count, setting)
+        terms |= {total: form.offset.like(1)} if total else group
+    return None if terms.keys() <= form.terms.keys() else Linear(form.offset, terms).expression().node

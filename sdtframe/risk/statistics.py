@@ -1,0 +1,45 @@
+"""Offers the planner integrands that are equal to a given one, but read statistics in place of rows."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+
+import sdtframe.graph.enclosures  # noqa: F401  (declares the rules)
+from sdtframe.experiment.statistics import Setting, equal_answers
+from sdtframe.graph.boxes import Boxes
+from sdtframe.graph.frame import Frame
+from sdtframe.graph.node import Node, draws_of
+from sdtframe.graph.stages import is_adaptive
+from sdtframe.model.problem import Problem, box
+from sdtframe.model.tasks import Integrand
+from sdtframe.numerics.enclosure import NoEnclosure, Variables, ranges
+from sdtframe.risk.moments import reads_two_moments
+
+
+def _is_positive(problem: Problem, node: Node) -> bool:
+    """Whether interval arithmetic shows a function of the state to be above 0 on the whole box of states."""
+    lower, upper = box(problem.unknowns)
+    if node.draws or max(node.coordinates, default=-1) >= len(lower):
+        return False
+    free = sorted(node.coordinates)
+    try:
+        with np.errstate(all="ignore"):
+            value = Frame(Boxes(Variables(len(free), 1), free, lower[None], upper[None]))[node]  # type: ignore[arg-type]
+    except NoEnclosure:
+        return False
+    return bool((ranges(value)[0] > 0).all())
+
+
+def equals(problem: Problem, integrand: Integrand, states: float) -> Iterator[Integrand]:
+    """The cheapest kind first. About `states` states will be visited."""
+    if integrand.draws_members or any(map(is_adaptive, integrand.variables)):
+        return
+    population = problem.task.population  # a report may ask it for the outcome's distribution
+    kept = draws_of([*integrand.task.inputs, *(population.reads if population else ())])
+    setting = Setting(frozenset(kept), problem.reference, states, lambda node: _is_positive(problem, node))
+    moments = reads_two_moments(integrand.task) and not problem.needs_quantiles
+    for answer in equal_answers(integrand.answer, setting, moments):
+        yield dataclasses.replace(integrand, answer=answer)
