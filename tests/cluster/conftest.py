@@ -152,6 +152,17 @@ class Cluster:
             process.wait()
 
 
+@pytest.fixture
+def lone_worker(tmp_path_factory):
+    """A cluster for one test to break."""
+    own = Cluster(tmp_path_factory.mktemp("elsewhere"))
+    try:
+        own.add_worker()
+        yield own
+    finally:
+        own.stop()
+
+
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     own = Cluster(tmp_path_factory.mktemp("elsewhere"))

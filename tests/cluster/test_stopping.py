@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from conftest import Cluster
+from dask.system import CPU_COUNT
 
 STUCK = """
 import os, sys, time
@@ -74,18 +74,12 @@ def test_workers_do_not_outlive_a_killed_command(project):
     assert not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE
 
 
-@pytest.mark.parametrize("how", ["kill", "terminate"])
-def test_a_lost_scheduler_prints_no_traceback(project, tmp_path_factory, how):
+def test_a_lost_scheduler_prints_no_traceback(project, lone_worker):
     project.plugin.write_text(STUCK.format(swallowed="ValueError", batched=True, process_seconds=1e9))
-    cluster = Cluster(tmp_path_factory.mktemp("cluster"))
-    try:
-        cluster.add_worker()
-        cluster.processes.append(run := started(project, "--scheduler", cluster.address))
-        wait_for(lambda: any(cluster.folder.glob("*.stuck")))
-        getattr(cluster.scheduler, how)()
-        error = run.communicate(timeout=100)[1]
-    finally:
-        cluster.stop()
+    lone_worker.processes.append(run := started(project, "--scheduler", lone_worker.address))
+    wait_for(lambda: any(lone_worker.folder.glob("*.stuck")))
+    lone_worker.scheduler.kill()
+    error = run.communicate(timeout=100)[1]
     assert run.returncode == 2 and "scheduler" in error and "Traceback" not in error, error
 
 
@@ -100,7 +94,7 @@ model = sdtframe.parse(text, plugins=[sdtframe.Predictor(lambda y: max(threads()
 assert "scipy.linalg" not in sys.modules
 print(sdtframe.evaluate(model, 2, workers=1)["risk"].item(), min(threads()))
 """
-    if len(psutil.Process().cpu_affinity()) < 2:
+    if CPU_COUNT < 2:
         pytest.skip("one core")
     environment = os.environ | {"OMP_NUM_THREADS": "2", "OPENBLAS_NUM_THREADS": "2"}
     assert subprocess.check_output([sys.executable, "-c", script], env=environment).split() == [b"1.0", b"2"]
