@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sdtframe import limits
-from sdtframe.experiment.finite import Factor, factorise, factorise_in_turn
+from sdtframe.experiment.finite import Factor, factorise
 from sdtframe.graph import enumeration
 from sdtframe.graph.node import Node, draws_of
 from sdtframe.graph.stages import is_adaptive
@@ -27,7 +27,7 @@ from sdtframe.risk.independent_arms import independent_arms
 from sdtframe.risk.integration import IntegrationEngine
 from sdtframe.risk.moments import Moments, MomentsEngine
 from sdtframe.risk.simulation.engine import SimulationEngine
-from sdtframe.risk.stage_sums import StageSums
+from sdtframe.risk.stage_plans import StagePlans
 from sdtframe.risk.steps import steps_engine
 
 METHODS = ("auto", "exact", "simulate")
@@ -61,7 +61,7 @@ class Planner:
         self._plans: dict[tuple[str, int], Plan] = {}  # by the key of the integrand, and its task
         self._engines: dict[object, Engine] = {}
         self._factors: dict[object, list[Factor] | None] = {}
-        self._ends: dict[object, StageSums | str] = {}
+        self._stages = StagePlans(problem, self._states, _MOST_SECONDS.get(method, 0))
         self._moments = Moments(problem, self._states)
 
     def plan(self, integrand: Integrand) -> Plan:
@@ -137,7 +137,7 @@ class Planner:
         if integrand.draws_members:
             return "the members of the population are too many to list"
         if any(map(is_adaptive, integrand.variables)):
-            return self._in_turn(integrand)
+            return self._stages.engine(integrand, _view(integrand))
         if not self.problem.needs_quantiles and (stepped := steps_engine(integrand, self.problem.reference)):
             return stepped
         most, draws = _MOST_SECONDS[self.method], draws_of(integrand.variables)
@@ -170,7 +170,7 @@ class Planner:
             return "its sample has too many values to sum and integrate over"
         if all(map(enumeration.is_discrete, draws)):
             if len({draw.rows for draw in draws}) > 1 and not isinstance(
-                ends := self._in_turn(integrand), str
+                ends := self._stages.engine(integrand, _view(integrand)), str
             ):
                 return ends  # rows that follow a single draw
             return (
@@ -179,19 +179,6 @@ class Planner:
                 else "it may depend on the order of the rows"
             )
         return f"its sample holds more than {enumeration.MOST_INTEGRALS} continuous numbers"
-
-    def _in_turn(self, integrand: Integrand) -> Engine | str:
-        """For a sample that follows its own data."""
-        if any("order" in node.traits for node in (integrand.answer, *integrand.task.inputs)):
-            return "it may depend on the order of the rows"
-        if (view := _view(integrand)) not in self._ends:
-            found = factorise_in_turn(view, self.problem.reference, as_trials=True)
-            self._ends[view] = found if isinstance(found, str) else StageSums(found)
-        if isinstance(engine := self._ends[view], str):
-            return engine
-        if engine.total_seconds(integrand, self._states) > _MOST_SECONDS[self.method]:
-            return "its stages or blocks carry too many distinct values"
-        return engine
 
     def _simulation(self, integrand: Integrand) -> Engine:
         blocks = [

@@ -217,7 +217,8 @@ class _Recursion:
             self.now = self.now[others]
             return not len(others)
 
-        done, stage, last = leave(count == 0, [start[chain.start[k]] for k in live], 0), 0, 0
+        steps: list[int] = []
+        done, stage = leave(count == 0, [start[chain.start[k]] for k in live], 0), 0
         while not done:
             stage, before, waiting = stage + 1, self.paths.length, list(sources)
             self.now.columns[chain.stage] = np.full((1, 1, 1), float(stage))
@@ -236,11 +237,10 @@ class _Recursion:
                     self.now.columns = _columns(frame, kept) | carried
                 if done := leave(stages.decided(frame, condition), [columns[v] for v in values], stage):
                     break
-            steps = self.paths.length - before
-            ahead = steps * (count.max() - stage) * (steps > last and self.paths.length > _TRIED_STEPS)
-            if not done and self.paths.length + ahead > _MOST_STEPS:
+            steps.append(self.paths.length - before)
+            tried = not done and self.paths.length > _TRIED_STEPS
+            if tried and self.paths.length + _steps_ahead(steps, count.max()) > _MOST_STEPS:
                 raise too_many()
-            last = steps
         self.now = _concatenated(ended, self.now.kinds)
 
     def run(self, targets: Sequence[Node], parts: dict[Node, dict[int, Node]]) -> Listed:
@@ -256,6 +256,15 @@ class _Recursion:
             else:
                 self.draw(*step, targets)
         return self.now, self.chances, self.paths.result(self.chances.count, self.now.size)
+
+
+def _steps_ahead(steps: Sequence[int], count: float) -> float:
+    """If those of a stage go on growing as the power of its number that they have so far."""
+    stage = len(steps)
+    if stage < 4 or steps[-1] <= steps[-3]:
+        return 0
+    power = 1 + max(0, np.log2(steps[-1] / max(1, steps[stage // 2 - 1])))
+    return steps[-1] * stage / power * ((count / stage) ** power - 1)
 
 
 def _concatenated(parts: Sequence[_Histories], kinds: dict[Node, Array]) -> _Histories:

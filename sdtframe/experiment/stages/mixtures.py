@@ -1,0 +1,80 @@
+"""Part of the distribution of a running total: a mixture of normals, in each of several states."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sdtframe.numerics.arrays import Array, chunks
+
+# Gauss–Legendre integrates a normal curve to 1e-11 with so many nodes a standard deviation, and so many more.
+_NODES_PER_SD, _SPARE_NODES = 1.75, 7
+_NUMBERS_AT_ONCE = 2**15
+
+
+@dataclass(frozen=True)
+class Normals:
+    """Each array runs component × state. The masses sum to less than 1."""
+
+    mass: Array
+    mean: Array
+    sd: Array
+
+    @classmethod
+    def joined(cls, parts: Sequence[Normals]) -> Normals:
+        fields = zip(*((part.mass, part.mean, part.sd) for part in parts), strict=True)
+        return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, fields))
+
+    def between(self, cuts: Array) -> Array:
+        """piece × state: the mass below, between and above the cuts. Either tail keeps its relative accuracy."""
+        from scipy.special import ndtr
+
+        scores = (cuts[:, None, None] - self.mean) / self.sd
+        above, tails = np.zeros((2, len(cuts) + 2, *self.mass.shape))
+        above[1:-1], above[-1], tails[1:-1] = (
+            ~np.signbit(scores),
+            1,
+            np.copysign(ndtr(-np.abs(scores)), -scores),
+        )
+        return np.einsum("pcs,cs->ps", (above[1:] - above[:-1]) + (tails[1:] - tails[:-1]), self.mass)
+
+    def density(self, points: Array, log_factor: Array | None = None) -> Array:
+        """point × state, times exp(log_factor)."""
+        scale, result = 1 / (math.sqrt(2) * self.sd), np.empty(points.shape)
+        height = self.mass * scale / math.sqrt(math.pi)
+        for part in chunks(len(points), _NUMBERS_AT_ONCE / self.mass.size):
+            logs = points[part, None] - self.mean
+            logs *= scale
+            logs *= -logs
+            if log_factor is not None:
+                logs = np.minimum(logs + log_factor[part, None], 700)
+            result[part] = np.einsum("pcs,cs->ps", np.exp(logs, out=logs), height)
+        return result
+
+    def reach(self, cutoff: float) -> tuple[Array, Array]:
+        """By state: beyond these, each component has less than exp(−cutoff) of the whole mass."""
+        spare = cutoff + np.log(self.mass / self.mass.sum(0))
+        widths = np.where(spare > 0, np.sqrt(2 * spare) * self.sd, -np.inf)
+        return (self.mean - widths).min(0), (self.mean + widths).max(0)
+
+    def moments(self) -> tuple[Array, Array]:
+        """By state: the mean and standard deviation."""
+        shares = np.nan_to_num(self.mass / self.mass.sum(0), nan=1 / len(self.mass))
+        mean = (shares * self.mean).sum(0)
+        return mean, np.sqrt((shares * (self.sd**2 + (self.mean - mean) ** 2)).sum(0))
+
+
+def nodes_needed(deviations: float) -> int:
+    """For an interval that is so many standard deviations wide."""
+    return math.ceil(_NODES_PER_SD * deviations) + _SPARE_NODES
+
+
+@functools.cache
+def legendre(count: int) -> tuple[Array, Array]:
+    """Nodes and weights on [0, 1], as columns."""
+    nodes, weights = np.polynomial.legendre.leggauss(count)
+    return (nodes[:, None] + 1) / 2, weights[:, None] / 2

@@ -1,0 +1,139 @@
+"""How expressions follow continuous numbers, read from their operations; and where they jump or bend."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from sdtframe.graph import actions, arithmetic, logic
+from sdtframe.graph.distributions import kind_of
+from sdtframe.graph.frame import Frame, widen
+from sdtframe.graph.frontier import reached
+from sdtframe.graph.linearity import affine_arguments
+from sdtframe.graph.node import Draw, Node
+from sdtframe.numerics.arrays import Array, numeric
+
+_SCAN, _SECTIONS, _ROUNDS = 4096, 64, 7  # of a margin that is not straight: 4096 × 64⁷ exhausts a float
+_KINKED = (arithmetic.absolute, arithmetic.lowest, arithmetic.highest)
+
+
+class Form(enum.IntEnum):
+    FIXED = 0
+    STEPS = 1  # constant between the places where a comparison changes
+    AFFINE = 2
+    BROKEN = 3  # affine between such places
+    OTHER = 4
+
+
+def is_normal(draw: Node) -> bool:
+    return kind_of(draw).name == "normal"
+
+
+def forms(targets: Sequence[Node], given: Mapping[Node, Form]) -> dict[Node, Form]:
+    """Of every node behind `targets`, parts before the whole. A normal draw is affine in its own score."""
+    found: dict[Node, Form] = {}
+    for node in reached(targets, given.__contains__):
+        found[node] = given[node] if node in given else _form(node, found)
+    return found
+
+
+def _form(node: Node, found: Mapping[Node, Form]) -> Form:
+    own = [found[arg] for arg in node.args]
+    highest, function = max(own, default=Form.FIXED), arithmetic.function_of(node)
+    if isinstance(node.detail, Draw):
+        named = dict(zip(node.args[0].detail.parameters, node.args[0].args, strict=False))
+        straight = (
+            is_normal(node) and found[named["mean"]] in (Form.FIXED, Form.AFFINE) and not found[named["sd"]]
+        )
+        return Form.AFFINE if straight and node.present is None else Form.OTHER
+    if node.present is not None and (found[node.present] or highest):
+        return Form.OTHER
+    if highest <= Form.STEPS:
+        return highest
+    if arithmetic.is_comparison(node) or actions.is_best(node):
+        return Form.STEPS
+    if function in _KINKED:
+        return max(highest, Form.BROKEN)
+    moving = [form > Form.STEPS for form in own]
+    if function is logic.select and moving[0]:
+        return Form.OTHER
+    if not set(np.flatnonzero(moving)) <= set(affine_arguments(node, moving)):
+        return Form.OTHER
+    return max(highest, Form.BROKEN) if Form.STEPS in own else highest
+
+
+def turning(found: Mapping[Node, Form], given: Mapping[Node, Form]) -> list[Node]:
+    """The operations that jump or bend where a margin between their arguments is 0."""
+    return [
+        node
+        for node in found
+        if node not in given
+        and (
+            arithmetic.is_comparison(node) or actions.is_best(node) or arithmetic.function_of(node) in _KINKED
+        )
+        and any(found[arg] > Form.STEPS for arg in node.args)
+    ]
+
+
+def is_straight(node: Node, found: Mapping[Node, Form]) -> bool:
+    return all(found[arg] < Form.OTHER for arg in node.args)
+
+
+def _margins(frame: Frame, node: Node, count: int) -> Array:
+    """point × margin."""
+    values = [numeric(frame.lifted(arg, None, len(node.shape))) for arg in node.args]
+    gaps = [a - b for a, b in itertools.combinations(values, 2)] or values
+    return np.hstack([widen(gap, (count, 1, 1, *node.shape)).reshape(count, -1) for gap in gaps])
+
+
+def inner_points(cuts: Array) -> Array:
+    """2 × piece: two points within each piece of the line."""
+    if not len(cuts):
+        return np.array([[0.0], [1.0]])
+    ends = np.concatenate([[cuts[0] - 3 * (1 + abs(cuts[0]))], cuts, [cuts[-1] + 3 * (1 + abs(cuts[-1]))]])
+    return ends[:-1] + np.array([[1 / 3], [2 / 3]]) * np.diff(ends)
+
+
+def with_cuts(
+    cuts: Array, node: Node, at: Callable[[Array], Frame], scanned: tuple[float, float] | None
+) -> Array:
+    """Adds the zeros of a node's margins, which are affine between `cuts`, or else are looked for in `scanned`."""
+
+    def margins(points: Array) -> Array:
+        return _margins(at(points.ravel()), node, points.size).reshape(*points.shape, -1)
+
+    zeros = _solved(cuts, margins) if scanned is None else _searched(cuts, margins, *scanned)
+    return np.union1d(cuts, zeros)
+
+
+def _solved(cuts: Array, margins: Callable[[Array], Array]) -> Array:
+    points = inner_points(cuts)
+    (first, second), (here, there) = points[..., None], margins(points)
+    zeros = first + (second - first) * (here / (here - there))
+    piece, column = np.nonzero(np.isfinite(zeros))
+    zeros, start, here = zeros[piece, column], points[0, piece], here[piece, column]
+    inside = np.searchsorted(cuts, zeros) == piece
+    if (far := inside & (np.abs(zeros - start) > 100 * (points[1, piece] - start))).any():
+        there = margins(zeros[far])[
+            np.arange(far.sum()), column[far]
+        ]  # a long step loses digits: take another
+        zeros[far] = start[far] + (zeros[far] - start[far]) * (here[far] / (here[far] - there))
+    return zeros[inside]
+
+
+def _searched(cuts: Array, margins: Callable[[Array], Array], low: float, high: float) -> Array:
+    def signs(points: Array) -> Array:
+        return np.nan_to_num(np.sign(margins(points)), nan=2)
+
+    grid = np.union1d(np.linspace(low, high, _SCAN + 1), cuts)
+    step, column = np.nonzero(np.diff(signs(grid), axis=0))
+    left, right, rows = grid[step], grid[step + 1], np.arange(len(step))
+    for _ in range(_ROUNDS * bool(len(step))):
+        points = np.linspace(left, right, _SECTIONS + 1)
+        own = signs(points)[:, rows, column]
+        first = np.maximum((own != own[0]).argmax(0), 1)
+        left, right = points[first - 1, rows], points[first, rows]
+    return (left + right) / 2

@@ -1,0 +1,233 @@
+"""The exact engine for stages that carry one continuous number.
+
+Where a chain stops, that number z is a mixture of normals (experiment/stages/walk.py). A loss that reads z only
+through comparisons is constant between their zeros, so its mean is a short sum of normal probabilities. Any other
+loss is integrated against the mixture, by adaptive quadrature.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sdtframe.errors import ModelError
+from sdtframe.experiment.stages import pieces
+from sdtframe.experiment.stages.outcomes import Unlisted
+from sdtframe.experiment.stages.pieces import Form
+from sdtframe.experiment.stages.walk import Ending, Walk, Work
+from sdtframe.graph import stages
+from sdtframe.graph.frame import Frame, widen
+from sdtframe.graph.frontier import Known
+from sdtframe.graph.node import Node
+from sdtframe.model.tasks import Integrand
+from sdtframe.numerics.arrays import Array, chunks, distinct_rows, numeric, weigh
+from sdtframe.numerics.quadrature import NotConverged, normal_expectation
+from sdtframe.risk.engine import (
+    Effort,
+    Estimate,
+    Request,
+    Unsuitable,
+    distinct_laws,
+    measures,
+    python_seconds,
+    weighted_quantiles,
+)
+from sdtframe.risk.failures import failure
+from sdtframe.runtime.jobs import Job, Run
+
+# Mass below exp(−cutoff) is dropped: far less where the loss is not constant in the tails, and may grow there.
+_CUTOFF, _CUTOFF_OF_ANY_LOSS = 40.0, 120.0
+_QUADRATURE_NODES = 700  # a guess, for one ending
+_JOB_SECONDS, _MOST_STATES = 0.1, 256
+
+Turning = list[tuple[Node, bool]]
+
+
+def _steps(walk: Walk, integrand: Integrand) -> Turning | None:
+    """The comparisons through which alone the loss reads z, if they read nothing but the sample."""
+    given = {part: walk.forms.get(node, Form.FIXED) for part, node in walk.ends.items()}
+    roots = [integrand.answer, *integrand.task.inputs]
+    found, known = pieces.forms(roots, given | _members(roots)), Known(given)
+    turning = pieces.turning(found, given)
+    if any(found[root] > Form.STEPS for root in roots) or not all(node in known for node in turning):
+        return None
+    return [(node, pieces.is_straight(node, found)) for node in turning]
+
+
+def _members(roots: Sequence[Node]) -> dict[Node, Form]:
+    """The population's own draws are the task's to average over."""
+    leaves = (leaf for root in roots for leaf in root.leaves if leaf.detail.role in ("population", "new"))
+    return {leaf: Form.OTHER if any(map(stages.chain_of, leaf.draws)) else Form.FIXED for leaf in leaves}
+
+
+@dataclass
+class StageIntegrals:
+    walk: Walk
+    work: Work  # of a run in the reference states
+    endings: int
+
+    method = "exact"
+    description = "integrates over one continuous number, stage by stage"
+
+    def __post_init__(self) -> None:
+        self._steps: dict[str, Turning | None] = {}
+
+    @classmethod
+    def of(
+        cls, end: Node, variables: Sequence[Node], reference: Array, most_seconds: float
+    ) -> StageIntegrals | str:
+        """Or why there is none."""
+        points, work = reference[distinct_rows(reference[:, sorted(end.coordinates)])[0]], Work(most_seconds)
+        try:
+            with np.errstate(all="ignore"):
+                walk = Walk(end, variables)
+                for some in (points, *points[:, None]):
+                    with contextlib.suppress(ModelError):  # a reference state need not be feasible
+                        return cls(walk, work, len(list(walk.endings(some, _CUTOFF, work))))
+        except Unlisted as reason:
+            return str(reason)
+        return cls(walk, work, 1)
+
+    def steps(self, integrand: Integrand) -> Turning | None:
+        if integrand.key not in self._steps:
+            self._steps[integrand.key] = _steps(self.walk, integrand)
+        return self._steps[integrand.key]
+
+    def seconds(self, integrand: Integrand, effort: Effort) -> float:
+        each = self.work.seconds(100) / 100
+        if self.steps(integrand) is not None:
+            return each
+        nodes = (self.work.densities / self.work.passes) ** 0.5 + 20
+        return 2 * each + self.endings * _QUADRATURE_NODES * (5e-9 * nodes + python_seconds(integrand.answer))
+
+    def estimate(self, request: Request, run: Run) -> list[Estimate]:
+        return self._each(request, None, run)
+
+    def quantiles(self, request: Request, levels: Array, run: Run) -> list[Estimate]:
+        for integrand in (own for own in request.integrands if self.steps(own) is None):
+            raise Unsuitable(integrand.key)
+        return self._each(request, levels, run)
+
+    def _each(self, request: Request, levels: Array | None, run: Run) -> list[Estimate]:
+        """Integrands that are wanted at the same states share the recursion."""
+        together: dict[tuple[bytes, bool], list[int]] = {}
+        for index, integrand in enumerate(request.integrands):
+            together.setdefault((request.rows(index).tobytes(), self.steps(integrand) is None), []).append(
+                index
+            )
+        jobs: list[Job] = []
+        plans = []
+        for indices in together.values():
+            own = [(request.integrands[k], self.steps(request.integrands[k])) for k in indices]
+            read = {
+                k
+                for integrand, _ in own
+                for node in (integrand, *integrand.variables)
+                for k in node.coordinates
+            }
+            points, inverse = distinct_laws(request.points[request.rows(indices[0])], sorted(read))
+            each = sum(self.seconds(integrand, request.effort) for integrand, _ in own)
+            parts = chunks(len(points), np.clip(_JOB_SECONDS / each, 32, _MOST_STATES))
+            plans.append((indices, slice(len(jobs), len(jobs) + len(parts)), inverse))
+            holds_gil = any("opaque" in integrand.answer.traits for integrand, _ in own)
+            jobs += [
+                Job(
+                    _measure,
+                    (self.walk, own, points[p], levels),
+                    each * len(points[p]),
+                    holds_gil,
+                    portable=True,
+                )
+                for p in parts
+            ]
+        results, found = run(jobs), {}
+        for indices, span, inverse in plans:
+            found.update(zip(indices, np.concatenate(results[span], 1)[:, inverse], strict=True))
+        return [Estimate.exact(found[index]) for index in range(len(request.integrands))]
+
+
+def _measure(
+    walk: Walk, integrands: Sequence[tuple[Integrand, Turning | None]], points: Array, levels: Array | None
+) -> Array:
+    """integrand × state × measure [× level]."""
+    try:
+        endings = list(
+            walk.endings(points, _CUTOFF_OF_ANY_LOSS if integrands[0][1] is None else _CUTOFF, Work())
+        )
+    except Unlisted as reason:
+        problem = f"these stages cannot be integrated over: {reason}"
+        raise walk.chain.stage.span.error(problem, "Run the model with the method 'simulate'.") from None
+    return np.array(
+        [
+            sum(_integrated(walk, integrand, ending, points) for ending in endings)
+            if steps is None
+            else _summed(walk, integrand, steps, endings, points, levels)
+            for integrand, steps in integrands
+        ]
+    )
+
+
+def _losses(frame: Frame, integrand: Integrand, possible: Array) -> Array:
+    frame, task = integrand.task.enter(frame), integrand.task
+    bad, regret = task.unusable(frame, integrand.answer), task.regret(frame, integrand.answer)
+    if (bad := (bad | np.isnan(regret)) & possible).any():
+        raise failure(frame, integrand, bad)
+    return measures(regret, task.oracle_risk(frame))
+
+
+def _cells(walk: Walk, steps: Turning, ending: Ending) -> tuple[Array, Array, list[Array]]:
+    """The cuts; the pieces on which the chain stops; and on each of those, what it ends with."""
+    straight = all(own for _, own in steps)
+    key = ending.place, ending.cuts.tobytes(), *(node.key for node, _ in steps), straight or ending.scanned
+    if (found := walk.memory.get(key)) is None:
+        cuts = walk.cut(ending.place, ending.cuts, steps, ending.scanned)
+        inner = pieces.inner_points(cuts)[0]
+        frame = walk.frame(ending.place, inner[:, None, None])
+        stops = np.flatnonzero(widen(stages.decided(frame, walk.stop), (len(inner), 1, 1)))
+        values = [widen(numeric(frame[part]), (len(inner), 1, 1, *part.shape))[stops] for part in walk.ends]
+        found = walk.memory[key] = cuts, stops, values
+    return found
+
+
+def _summed(
+    walk: Walk,
+    integrand: Integrand,
+    steps: Turning,
+    endings: Sequence[Ending],
+    points: Array,
+    levels: Array | None,
+) -> Array:
+    cells = [_cells(walk, steps, ending) for ending in endings]
+    chances = np.vstack(
+        [e.normals.between(cuts)[stops] for e, (cuts, stops, _) in zip(endings, cells, strict=True)]
+    )
+    values = map(np.concatenate, zip(*(values for _, _, values in cells), strict=True))
+    frame = Frame(points, dict(zip(walk.ends, values, strict=True)))
+    losses = widen(_losses(frame, integrand, chances[..., None] > 0), (*chances.shape, 1, 2))[:, :, 0]
+    if levels is None:
+        # Dividing by the mass cancels the error that all the probabilities of a state share.
+        return weigh(chances[..., None], losses).sum(0) / chances.sum(0)[:, None]
+    by_state = zip(losses.transpose(1, 2, 0), chances.T, strict=True)
+    return np.array(
+        [[weighted_quantiles(own, weights, levels) for own in both] for both, weights in by_state]
+    )
+
+
+def _integrated(walk: Walk, integrand: Integrand, ending: Ending, points: Array) -> Array:
+    centre, spread = ending.normals.moments()
+
+    def weighted(score: Array) -> Array:
+        z = centre[:, None] + spread[:, None] * score
+        flat, scores = (widen(own, z.shape).reshape(-1, len(points)) for own in (z, score))
+        ratio = ending.normals.density(flat, scores**2 / 2) * (spread * np.sqrt(2 * np.pi))
+        frame = walk.frame(ending.place, z, points)
+        weight = ratio.reshape(z.shape) * stages.decided(frame, walk.stop)
+        return weigh(weight[..., None], _losses(frame, integrand, weight > 0))
+
+    try:
+        return normal_expectation(weighted, vector=True, tolerance=1e-9)[:, 0]
+    except NotConverged:
+        raise Unsuitable(integrand.key) from None

@@ -1,0 +1,50 @@
+"""Chooses the exact engine for a sample that follows its own data."""
+
+from __future__ import annotations
+
+from sdtframe.experiment.finite import factorise_in_turn
+from sdtframe.graph.enumeration import is_discrete
+from sdtframe.graph.node import Node, draws_of
+from sdtframe.graph.stages import chain_of
+from sdtframe.model.problem import Problem
+from sdtframe.model.tasks import Integrand
+from sdtframe.risk.engine import Effort, Engine
+from sdtframe.risk.stage_integrals import StageIntegrals
+from sdtframe.risk.stage_sums import StageSums
+
+View = tuple[Node, ...]
+
+
+class StagePlans:
+    """Those of one design, for a run that visits about `states` states in at most `seconds`."""
+
+    def __init__(self, problem: Problem, states: float, seconds: float) -> None:
+        self.problem, self.states, self.seconds = problem, states, seconds
+        self._engines: dict[View, StageSums | StageIntegrals | str] = {}
+
+    def engine(self, integrand: Integrand, view: View) -> Engine | str:
+        """Or why there is none. `view` holds the variables that the integrand reads."""
+        if any("order" in node.traits for node in (integrand.answer, *integrand.task.inputs)):
+            return "it may depend on the order of the rows"
+        if view not in self._engines:
+            self._engines[view] = self._build(view)
+        if isinstance(engine := self._engines[view], str):
+            return engine
+        if isinstance(engine, StageSums):
+            affordable = engine.total_seconds(integrand, self.states) <= self.seconds
+            return engine if affordable else "its stages or blocks carry too many distinct values"
+        if self.problem.needs_quantiles and engine.steps(integrand) is None:
+            return "a criterion needs quantiles of a loss that is continuous"
+        affordable = self.states * engine.seconds(integrand, Effort()) <= self.seconds
+        return engine if affordable else "its stages are too many to integrate over"
+
+    def _build(self, view: View) -> StageSums | StageIntegrals | str:
+        reference = self.problem.reference
+        if not isinstance(factors := factorise_in_turn(view, reference, as_trials=True), str):
+            return StageSums(factors)
+        end = next((draw for draw in reversed(draws_of(view)) if chain_of(draw)), None)
+        if end is None or any(variable.args[0].args != (end,) for variable in view):
+            return factors
+        if all(map(is_discrete, end.args[0].detail.chain.draws)):
+            return factors
+        return StageIntegrals.of(end, view, reference, self.seconds)

@@ -1,0 +1,219 @@
+"""Stages, counts that follow the data, and costs, where they meet the rest of the language."""
+
+import numpy as np
+import pytest
+from scipy import integrate, stats
+
+import sdtframe
+
+SECOND_STAGE = """
+    state p in [0, 1]
+    sample 10 { first ~ bernoulli(p) }
+    sample (if abs(sum(first) - 5) <= 1 then 20 else 0) { second ~ bernoulli(p) }
+    cost 0.002 * count(second)
+    choose { old: welfare 0.5; novel: welfare p }
+    predictor pooled = best(old = 0.5, novel = pooled_mean(first, second))
+"""
+BANDIT = """
+    state p0 in [0, 1]; state p1 in [0, 1]
+    stages 50 {
+      carry wins0 = 0; carry given0 = 0; carry wins1 = 0; carry given1 = 0
+      second = (wins1 + 1) / (given1 + 2) > (wins0 + 1) / (given0 + 2)
+      y ~ bernoulli(if second then p1 else p0)
+      next wins0 = wins0 + y * (1 - second); next given0 = given0 + 1 - second
+      next wins1 = wins1 + y * second; next given1 = given1 + second
+    }
+    estimate p1
+"""
+TWO_LOOKS = """
+    state mu in {0, 0.8}
+    stages 2 { carry total = 0; x ~ normal(mu, 1); next total = total + x; stop when total > 1.5 }
+    estimate mu
+"""
+
+
+def test_a_second_stage_is_paid_for(value_of):
+    assert value_of(SECOND_STAGE) == pytest.approx(0.0410045844, abs=1e-10)
+    assert value_of(SECOND_STAGE.replace("cost", "# cost")) == pytest.approx(0.0165167, abs=1e-7)
+
+
+@pytest.mark.parametrize("method", ["auto", "simulate"])
+@pytest.mark.parametrize("cost", ["0.25", "p / 2", "mean(y) / 2", "p * mean(y)"])
+@pytest.mark.parametrize(
+    "task",
+    [
+        "estimate [p, 1 - p]; predictor a = [mean(y), 0.5]",
+        "predict y; loss absolute; predictor a = mean(y)",
+        "choose { no: loss p; yes: loss 1 - p }; predictor a = if mean(y) > 0.5 then yes else no",
+        "interval p at 0.01; predictor a = [0, mean(y) + 0.5]",
+    ],
+)
+def test_every_task_pays_its_cost_in_risk_and_regret(task, cost, method, cube_of):
+    model = f"state p in {{0.5}}; sample 3 {{ y ~ bernoulli(p) }}; {task}"
+    free, paid = (cube_of(model + more, method=method, workers=1) for more in ("", f"; cost {cost}"))
+    for measure in ("risk", "regret"):
+        extra = (paid[measure] - free[measure]).item()
+        assert extra == pytest.approx(0.25, abs=1e-12 if method == "auto" else 0.02)
+
+
+def test_a_cost_in_every_loss_is_pointed_to_cost():
+    model = "state p in [0, 1]; design n in {1, 5}; sample n { y ~ bernoulli(p) }\n"
+    for task in (
+        "choose { a: welfare 0.5 - 0.01 * n; b: loss n * 0.01 - p }; predictor x = a",
+        "estimate p; loss = (answer - outcome)^2 + 0.01 * n; predictor x = 0.5",
+    ):
+        with pytest.warns(UserWarning, match=r"cancels from regret.*cost 0.01 \* n"):
+            sdtframe.parse(model + task)
+    assert not sdtframe.parse(model + "choose { a: loss 0.01 * n; b: loss p }; predictor x = a").cautions
+
+
+def test_the_new_words_are_still_names(value_of):
+    model = """
+        const cost = 2; const stage = 1; const stages = 3
+        state next in {0.5}
+        sample stages { stop ~ bernoulli(next); carry = stop * cost }
+        estimate next * cost * stage
+        predictor cost = mean(carry)
+    """
+    assert value_of(model) == pytest.approx(1 / 3)
+
+
+def test_the_quick_sum_over_powers_agrees_with_the_table_of_probabilities(cube_of):
+    rule = "(wins1 + {}) / (given1 + 2)"
+    model = BANDIT.replace("[0, 1]", "{0, 0.35, 1}") + "cost 0.001 * given1\n"
+    alone = cube_of(model + f"predictor a = {rule.format(1)}")
+    among_many = cube_of(model + f"predictor a(k in 1..8) = {rule.format('k')}")
+    np.testing.assert_allclose(alone["risk"][:, 0], among_many["risk"][:, 0], rtol=1e-11)
+
+
+def test_too_many_carried_values_are_simulated_or_refused(cube_of):
+    model = """
+        state p in {0.3}
+        stages 60 { carry x = 0; y ~ bernoulli(p); next x = x * 0.9 + y / 10 }
+        estimate p; predictor smoothed = x
+    """
+    cube = cube_of(model, draws=8000)
+    weights = 0.1 * 0.9 ** np.arange(60)
+    right = 0.21 * weights @ weights + (0.3 * weights.sum() - 0.3) ** 2
+    assert abs(cube["risk"].item() - right) < 4 * cube["risk_se"].item() < 0.1 * right
+    with pytest.raises(sdtframe.SdtError, match="too many distinct values"):
+        cube_of(model, method="exact")
+
+
+def test_a_draw_after_the_stop_need_not_be_valid(cube_of):
+    model = """
+        state p in {0.5}
+        stages 9 {
+          carry red = 2; carry left = 4; carry seen = 0
+          stop when left == 0
+          ball ~ bernoulli(red / left); noticed ~ bernoulli(p)
+          next red = red - ball; next left = left - 1; next seen = seen + ball * noticed
+        }
+        estimate 0; predictor a = seen; report rounds = stage
+    """
+    for method, error in (("exact", 1e-12), ("simulate", 0.15)):
+        cube = cube_of(model, method=method)
+        assert (cube["risk"].item(), cube["rounds"].item()) == pytest.approx((1.5, 5), abs=error)
+
+
+def test_an_invalid_parameter_that_can_occur_is_an_error(cube_of):
+    model = "state p in [0, 1]; stages 3 { carry s = 0; y ~ bernoulli(p * stage / 2); next s = s + y }"
+    for method in ("exact", "simulate"):
+        with pytest.raises(sdtframe.SdtError, match="bernoulli needs p between 0 and 1, which fails at p = "):
+            cube_of(model + "; estimate p; predictor a = s", method=method)
+
+
+def test_one_chain_may_follow_another(cube_of):
+    cube = cube_of("""
+        state p in {0.4}
+        stages 4 { y ~ bernoulli(p); stop when y }
+        let waited = stage
+        stages waited { carry hits = 0; z ~ poisson(p); next hits = hits + z }
+        estimate 0; predictor a = 0; report more = hits; report same = stage == waited
+    """)
+    assert cube["more"].item() == pytest.approx(1 - 0.6**4, rel=1e-10)
+    assert cube["same"].item() == pytest.approx(1)
+
+
+def test_steins_two_stage_interval_covers_whatever_the_variance(cube_of):
+    model = f"""
+        state sigma in {{0.5, 3}}
+        sample 6 {{ pilot ~ normal(0, sigma) }}
+        sample max(0, ceil(var(pilot) * {stats.t.ppf(0.95, 5) ** 2})  - 6) {{ rest ~ normal(0, sigma) }}
+        let n = 6 + count(rest)
+        estimate 0; predictor pooled = pooled_mean(pilot, rest)
+        report covers = abs(answer) * sqrt(n) / sd(pilot) <= {stats.t.ppf(0.95, 5)}
+    """
+    cube = cube_of(model, draws=8000)
+    assert (abs(cube["covers"] - 0.9) < 4 * cube["covers_se"]).all()
+
+
+@pytest.mark.parametrize("method, error", [("exact", 1e-12), ("simulate", 0.08)])
+def test_rows_that_are_not_there_are_not_missing(method, error, cube_of):
+    plain = sdtframe.Predictor(lambda y: len(y), name="rows", order_invariant=True)
+    model = """
+        state p in {0.5}
+        sample 2 { first ~ bernoulli(p) }
+        sample 1 + sum(first) { hidden r ~ bernoulli(0.8); y ~ bernoulli(mean(first)) when r }
+        estimate 0; predictor a = rows(y) - 1 - sum(first)
+        report seen = mean(observed(y)); report ones = sum(y)
+    """
+    cube = cube_of(model, [plain], method=method, draws=1000)
+    found = [cube[name].item() for name in ("risk", "seen", "ones")]
+    assert found == pytest.approx([0, 0.8, 0.8 * (0.5 * 2 * 0.5 + 0.25 * 3)], abs=error)
+
+
+def test_rows_that_follow_a_single_draw_are_exact(cube_of):
+    model = """
+        state p in {0.3}
+        sample { s ~ binomial(2, p) }; sample 30 { y ~ bernoulli(s / 20) }
+        estimate 0; loss absolute; predictor a = max(y)
+    """
+    assert cube_of(model, method="exact")["risk"].item() == pytest.approx(
+        0.42 * (1 - 0.95**30) + 0.09 * (1 - 0.9**30)
+    )
+
+
+def test_a_continuous_loss_after_a_stop(cube_of):
+    cube = cube_of(TWO_LOOKS + "predictor naive = total / stage", method="exact")
+    for mu, risk in zip(cube["mu"].values, cube["risk"].values.ravel(), strict=True):
+        early = integrate.quad(lambda e: e**2 * stats.norm.pdf(e), 1.5 - mu, 12)[0]
+        late = integrate.quad(lambda e: (e**2 + 1) / 4 * stats.norm.pdf(e), -12, 1.5 - mu)[0]
+        assert risk == pytest.approx(early + late, rel=1e-8)
+
+
+def test_a_narrow_window_and_a_far_tail_of_a_continuous_total(cube_of):
+    cube = cube_of(
+        TWO_LOOKS + "predictor a = 0; report narrow = abs(total - 2) < 1e-6; report far = total > 9"
+    )
+    for mu, narrow, far in zip(*(cube[name].values.ravel() for name in ("mu", "narrow", "far")), strict=True):
+        late = integrate.quad(lambda x, mu=mu: stats.norm.pdf(x - mu) * stats.norm.pdf(2 - x - mu), -12, 1.5)[
+            0
+        ]
+        assert narrow == pytest.approx(2e-6 * (stats.norm.pdf(2 - mu) + late), rel=1e-7)
+        late = integrate.quad(
+            lambda x, mu=mu: stats.norm.pdf(x - mu) * stats.norm.sf(9 - x - mu), -5, 1.5, epsabs=0
+        )
+        assert far == pytest.approx(stats.norm.sf(9 - mu) + late[0], rel=1e-7)
+
+
+def test_a_stage_without_noise_is_simulated(cube_of):
+    model = TWO_LOOKS.replace("normal(mu, 1)", "normal(mu, mu)") + "predictor naive = total / stage"
+    cube = cube_of(model)
+    assert cube["risk"].values[0] == 0 and cube["risk_se"].values[1] > 0
+
+
+def test_tuning_and_a_prior_work_on_the_ends(verdict_of):
+    verdict = verdict_of("""
+        state p in [0, 1]; prior p ~ beta(2, 2)
+        stages 6 { carry s = 0; y ~ bernoulli(p); next s = s + y; stop when s == 2 }
+        estimate p; criterion bayes
+        predictor shrunk(k in [0, 5]) = (s + k) / (stage + 2 * k)
+    """)
+    assert verdict["k"].item() == pytest.approx(2, abs=1e-3)  # the posterior ignores the stopping rule
+
+
+def test_a_failure_names_the_end(cube_of):
+    model = "state p in [0, 1]; stages 3 { carry s = 0; y ~ bernoulli(p); next s = s + y; stop when y }"
+    with pytest.raises(sdtframe.PredictorFailure, match=r"(?s)s = 0.*stage = 3"):
+        cube_of(model + "; estimate p; predictor a = stage / s")

@@ -1,0 +1,72 @@
+"""Random chains with one continuous number, against a plain simulation of their paths."""
+
+import random
+
+import numpy as np
+import pytest
+
+import sdtframe
+
+SAMPLES = 200_000
+
+# Each is a line of the model, and the same in NumPy, where z() is fresh noise.
+DRAWS = [
+    ("x ~ normal(mu, 1)", "mu + z()"),
+    ("x ~ normal(mu * stage, s / sqrt(stage))", "mu * stage + s / stage**0.5 * z()"),
+    ("v[3] ~ normal(mu, s); x = mean(v)", "mu + s * (z() + z() + z()) / 3"),
+    ("u ~ normal(mu, 1); w ~ normal(0.2, s); x = u - w", "mu + z() - 0.2 - s * z()"),
+    ("x ~ normal(mu - 0.4 * t, s)", "mu - 0.4 * t + s * z()"),
+    ("x ~ normal(mu * (1 + k), 1 + k)", "(mu + z()) * (1 + k)"),
+    ("g ~ bernoulli(0.3); x ~ normal(mu, 1 + g)", "mu + (1 + (z() < -0.5244005127)) * z()"),
+]
+STARTS = [("0", "0"), ("0.5 * mu", "0.5 * mu"), ("sum(pilot) / 2", "mu + (z() + z()) / 2")]
+TOTALS = ["t + x", "max(0, t + x - 0.3)", "t + (x - t) / stage", "abs(0.5 * t + x)"]
+FLAGS = ["k", "k + (t > 0.7)", "abs(t) < 0.5"]
+STOPS = ["abs(t) >= 1.5 * sqrt(stage)", "t > 2", "t * t > 3 + k", "exp(t) < 0.5", "k >= 2"]
+ANSWERS = [
+    "t / stage",
+    "0.3 * (t > 1) + 0.1 * k",
+    "t * t > stage",
+    "max(t, 0.2)",
+    "abs(t / stage - 0.1) < 0.4",
+]
+REPORTS = ["stage", "abs(t / stage - mu) < 0.8", "t - mu * stage"]
+
+
+def simulated(parts, mu, s):
+    count, (_, draw), (_, start), total, flag, stop, answer, report = parts
+    rng = np.random.default_rng(0)
+    names = {"mu": mu, "s": s, "max": np.maximum, "sqrt": np.sqrt, "exp": np.exp}
+    names |= {"z": lambda: rng.standard_normal(SAMPLES), "k": np.zeros(SAMPLES)}
+    names["t"] = eval(start, names) + np.zeros(SAMPLES)
+    running, results = np.ones(SAMPLES, bool), np.zeros((2, SAMPLES))
+    for names["stage"] in range(1, count + 1):
+        names["x"] = eval(draw, names)
+        names["t"] = eval(total, names)
+        names["k"] = 1.0 * eval(flag, names)
+        loss = (eval(answer, names) - mu) ** 2 + 0.1 * names["stage"]
+        results = np.where(running, np.broadcast_arrays(loss, eval(report, names)), results)
+        running &= ~eval(stop, names)
+    return results.mean(1), results.std(1) / SAMPLES**0.5
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_integrals_agree_with_simulated_paths(seed):
+    rng = random.Random(seed)
+    parts = [rng.choice(own) for own in ([2, 3], DRAWS, STARTS, TOTALS, FLAGS, STOPS, ANSWERS, REPORTS)]
+    count, (draw, _), (start, _), total, flag, stop, answer, report = parts
+    model = sdtframe.parse(f"""
+        state mu in {{-0.4, 0.9}}; const s = 0.7
+        sample 2 {{ pilot ~ normal(mu, 1) }}
+        stages {count} {{
+          carry t = {start}; carry k = 0
+          {draw}
+          next t = {total}; next k = {flag}
+          stop when {stop}
+        }}
+        cost 0.1 * stage; estimate mu; predictor guess = {answer}; report other = {report}
+    """)
+    cube = sdtframe.evaluate(model, method="exact", workers=1).squeeze("predictor")
+    for mu, *found in zip(cube["mu"].values, cube["risk"].values, cube["other"].values, strict=True):
+        mean, se = simulated(parts, mu, 0.7)
+        assert (abs(found - mean) <= 4.5 * se + 3e-5).all()
