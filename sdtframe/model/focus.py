@@ -9,12 +9,14 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from sdtframe.errors import SdtError, suggest
-from sdtframe.graph import logic
+from sdtframe.graph import arithmetic, logic, variables
 from sdtframe.graph.arithmetic import function_of
 from sdtframe.graph.node import Node
-from sdtframe.model.problem import Problem, Report, Rule
-from sdtframe.model.tasks import Statistic
+from sdtframe.model.problem import Problem, Report, Rule, box
+from sdtframe.model.tasks import Integrand, Statistic
 
 LOSS_MEASURES = ("regret", "risk")
 # Whether `state ? constant` bounds the state from below, and from above.
@@ -67,21 +69,32 @@ def measured(problem: Problem, measure: str, rules: Sequence[Rule]) -> list[Rule
     if measure in LOSS_MEASURES:
         return list(rules)
     report, result = report_named(problem, measure), []
-    if report.variance:
-        raise SdtError(
-            "a measure is an expectation, and a variance is not. Use risk, or report a squared deviation."
-        )
     for rule in rules:
         nodes = problem.report_nodes(report, rule)
         if not nodes:
             lacking = ", ".join(sorted(report.parameters - {*rule.parameters, *rule.intervals}))
             raise SdtError(f"the report '{measure}' reads a parameter that '{rule.label}' lacks: {lacking}")
         node = nodes[element_of(*split_measure(measure, [report.name]), report.labels or range(len(nodes)))]
-        if rule.is_oracle and rule.intervals:
+        if report.variance:
+            result.append(_variance(problem, rule, node))
+        elif rule.is_oracle and rule.intervals:
             result.append(replace(rule, answer=node, tuned_by=problem.integrand(rule)))
         else:
             result.append(replace(rule, answer=node, intervals={}, member=None))
     return result
+
+
+def _variance(problem: Problem, rule: Rule, node: Node) -> Rule:
+    """A variance is the squared error of an oracle that knows the mean."""
+    if rule.is_oracle and rule.intervals:
+        raise SdtError(f"the variance of '{rule.label}', which is tuned in each state, cannot be a measure")
+    mean = variables.state("mean", np.asarray(len(box(problem.unknowns)[0])), node.span)
+    deviation = arithmetic.add([node, mean], [1, -1], node.span)
+    square = arithmetic.elementwise(arithmetic.multiply_factors, [deviation, deviation], node.span, (1, 1))
+    centre = Integrand(problem.integrand(rule).subject, Statistic(problem.task.population), node)
+    return replace(
+        rule, is_oracle=True, answer=square, intervals={"mean": (-np.inf, np.inf)}, member=None, centre=centre
+    )
 
 
 def focus(problem: Problem, measure: str, where: Node | None = None) -> Problem:

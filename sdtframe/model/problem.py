@@ -55,6 +55,8 @@ class Rule:
     member: Callable[[dict[str, float]], Node] | None = None
     # Where `answer` is a report on an oracle: what the oracle's parameters minimise.
     tuned_by: Integrand | None = None
+    # Where `answer` is a squared deviation: the one parameter is the expectation of this, in each state.
+    centre: Integrand | None = None
 
     @property
     def can_memorise(self) -> bool:

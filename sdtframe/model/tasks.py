@@ -318,6 +318,10 @@ class Interval(Statistic):
         super().__init__(None)
         self.covered = covered
 
+    def unusable(self, frame: Frame, answer: Node) -> Array:
+        """An end may be infinite, as in a one-sided interval."""
+        return np.isnan(frame.filled(answer))
+
     def judged(self, answer: Node) -> Node:
         span = answer.span
         ends = [vectors.take(answer, np.asarray(end), 0, span) for end in (1, 0)]

@@ -129,6 +129,9 @@ class RiskFunction:
         """The states, with a column for each parameter that an oracle tunes to its lowest risk there."""
         if not (rule.is_oracle and rule.intervals):
             return points
+        if rule.centre is not None:
+            (mean,) = self.evaluator.evaluate(points, [rule.centre], None, self.effort)
+            return np.hstack([points, mean.value[:, :1]])
         integrand = rule.tuned_by or self.integrand(rule)
         best = oracles.best_parameters(self.evaluator, rule, integrand, points, self.effort)
         if not best.converged.all():

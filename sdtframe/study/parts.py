@@ -15,6 +15,7 @@ from sdtframe.graph.variables import assignments
 from sdtframe.model.focus import LOSS_MEASURES, focus, measured
 from sdtframe.model.problem import Constraint, Problem, Rule
 from sdtframe.numerics.arrays import Array, distinct_rows
+from sdtframe.optimise.zoom import may_jump
 from sdtframe.plugin.offers import Objective
 from sdtframe.risk.engine import Effort
 from sdtframe.risk.evaluator import Evaluator
@@ -25,6 +26,7 @@ from sdtframe.study import goals
 from sdtframe.study.survey import Survey
 
 _INELIGIBLE = 1e30  # a rank above any criterion's value, which does not vary with the other candidates
+_LEARNT_STATES = 3  # of each search, on which later candidates are tried
 _FIRST_STATES = 8  # of a constraint's grid, on which candidates are tried before any search
 
 
@@ -60,6 +62,7 @@ class Parts:
         self.whole, self.objectives = whole, list(objectives)
         self._studies: dict[tuple[str, Node | None], Survey] = {}
         self._suspects: dict[str, Array] = {}  # by constraint: the states in which candidates are tried
+        self._learnt: set[tuple[str, str]] = set()  # the candidates that were searched
 
     def study(self, objective: Objective) -> Survey:
         if (key := (objective.measure, objective.where)) not in self._studies:
@@ -108,11 +111,14 @@ class Parts:
 
     def learn_constraints(self, member: Rule, effort: Effort) -> None:
         """Adds the states in which a candidate comes nearest to breaking each constraint."""
+        if (key := _identity(member)) in self._learnt:
+            return
+        self._learnt.add(key)
         # With a proof where one is cheap: a peak that is missed here leaves the tuned predictor ineligible.
         effort = dataclasses.replace(effort, proof="affordable")
         for constraint in self.whole.problem.subject_to:
             peaks = self.explore(objective_of(constraint), member, effort, {})
-            states = np.vstack([self._states(constraint), peaks])
+            states = np.vstack([self._states(constraint), peaks[:_LEARNT_STATES]])
             self._suspects[constraint.name] = states[distinct_rows(states)[0]]
 
     def _states(self, constraint: Constraint) -> Array:
@@ -120,7 +126,26 @@ class Parts:
             return self._suspects[constraint.name]
         return spread_rows(self.study(objective_of(constraint)).grid.points, _FIRST_STATES)
 
-    def excess(self, members: Sequence[Rule], effort: Effort) -> Array:
+    def ranked(self, members: Sequence[Rule], values: Array, effort: Effort) -> Array:
+        """The criterion's `values`, with each candidate that breaks a constraint put behind all that do not."""
+        excess = self._excess(members, effort)
+        # Where a measure jumps, as coverage does, its worst states move with the candidate, and those of others
+        # miss them. So the best that seems eligible is searched, until one is.
+        jumps = any(self._jumps(constraint, members[0]) for constraint in self.whole.problem.subject_to)
+        while jumps and len(hopeful := np.flatnonzero((excess == 0) & ~np.isnan(values))):
+            if _identity(leader := members[hopeful[values[hopeful].argmin()]]) in self._learnt:
+                break
+            self.learn_constraints(leader, effort)
+            excess[hopeful] = self._excess([members[k] for k in hopeful], effort)
+        return np.where(excess > 0, _INELIGIBLE * (1 + np.minimum(excess, _INELIGIBLE)), values)
+
+    def _jumps(self, constraint: Constraint, member: Rule) -> bool:
+        objective = objective_of(constraint)
+        study, (rule,) = self.study(objective), self.rules(objective, [member])
+        exact = bool(len(study.space.free)) and study.risk.is_exact(rule)
+        return exact and may_jump(study.risk, Goal(rule, plain(objective)))
+
+    def _excess(self, members: Sequence[Rule], effort: Effort) -> Array:
         """How far each candidate is past the bounds in the states learnt so far, as shares of them; 0 if nowhere."""
         total = np.zeros(len(members))
         for constraint in self.whole.problem.subject_to:
@@ -136,11 +161,10 @@ class Parts:
         return total
 
 
+def _identity(member: Rule) -> tuple[str, str]:
+    return member.label, repr(member.parameters)
+
+
 def spread_rows(points: Array, most: int) -> Array:
     """At most `most`, evenly spaced from the first to the last."""
     return points[np.unique(np.linspace(0, len(points) - 1, most).astype(int))]
-
-
-def behind_eligible(values: Array, excess: Array) -> Array:
-    """The criterion's values, with each candidate that breaks a constraint put behind all that do not."""
-    return np.where(excess > 0, _INELIGIBLE * (1 + np.minimum(excess, _INELIGIBLE)), values)

@@ -16,7 +16,7 @@ from sdtframe.optimise.tuning import tune
 from sdtframe.risk.engine import MEASURES, Estimate
 from sdtframe.risk.oracles import may_have_steps
 from sdtframe.study import goals
-from sdtframe.study.parts import Parts, behind_eligible, is_focused, spread_rows
+from sdtframe.study.parts import Parts, is_focused, spread_rows
 from sdtframe.study.reports import record_reports
 from sdtframe.study.survey import Survey
 
@@ -74,7 +74,7 @@ class Tuner:
         arguments = goals.stored_arguments(self.criterion.arguments)
         result = apply_criterion(bare_cube(findings, len(members)), self.criterion.offer, arguments)
         values = result["value"].values[: len(members)]
-        return behind_eligible(values, self.parts.excess(members, self.effort))
+        return self.parts.ranked(members, values, self.effort)
 
     def _measured(self, points: Array, rules: Sequence[Rule]) -> list[Estimate]:
         """The states only grow, so a rule that was ranked before needs only the states that are new."""
