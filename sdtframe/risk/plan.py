@@ -28,6 +28,7 @@ from sdtframe.risk.integration import IntegrationEngine
 from sdtframe.risk.moments import Moments, MomentsEngine
 from sdtframe.risk.simulation.engine import SimulationEngine
 from sdtframe.risk.stage_plans import StagePlans
+from sdtframe.risk.stage_sums import StageSums
 from sdtframe.risk.steps import steps_engine
 
 METHODS = ("auto", "exact", "simulate")
