@@ -89,10 +89,10 @@ def _binomial_means(table: Array, share: Share) -> Array:
 
 
 class Interpolant:
-    """`table` runs feature × the count of each share. Coefficients below `negligible` of it join the error."""
+    """`tables` run table × feature × the count of each share. Coefficients below `negligible` of a feature join the error."""
 
-    def __init__(self, table: Array, shares: Sequence[Share], negligible: float) -> None:
-        self.shares = shares
+    def __init__(self, tables: Array, shares: Sequence[Share], negligible: float) -> None:
+        self.shares, table = shares, tables.reshape(-1, *tables.shape[2:])
         flat = table.reshape(len(table), -1)
         self.low, self.high = flat.min(1).astype(float), flat.max(1).astype(float)
         size = np.maximum(-self.low, self.high)
@@ -111,23 +111,24 @@ class Interpolant:
             kept = max(1, int((tails > negligible * size[:, None]).any(0).sum()))
             self.error += tails[:, kept] if kept <= share.degree else 0
             series = np.moveaxis(series[..., :kept], -1, 1)
-        self.series = np.ascontiguousarray(series)
+        self.series = np.ascontiguousarray(series).reshape(*tables.shape[:2], *series.shape[1:])
+        self.low, self.high, self.error = (
+            own.reshape(tables.shape[:2]) for own in (self.low, self.high, self.error)
+        )
 
     @property
     def work(self) -> float:
         """Of one box: the first axis is mostly shared."""
-        return 3 * self.series.size / self.series.shape[1] ** 0.8 + 40 * sum(self.series.shape[1:])
+        return self.series[0].size / self.series.shape[2] + 8 * sum(self.series.shape[2:])
 
-    def __call__(self, shares: Sequence[Enclosure]) -> Enclosure:
-        """box × feature."""
+    def __call__(self, shares: Sequence[Enclosure], owner: Array) -> Enclosure:
+        """box × feature, from the table that is each box's `owner`."""
         variables, count = shares[0].variables, len(shares[0])
-        series, place = (
-            self.series[None, :, None],
-            np.zeros(count, int),
-        )  # prefix × feature × powers so far × …
+        used, place = np.unique(owner, return_inverse=True)
+        series = self.series[used, :, None]  # prefix × feature × powers so far × axes to come
         steps, orders = [], []
-        error = np.zeros((variables.count + 1, count, len(self.low)))
-        error[-1] = self.error
+        error = np.zeros((variables.count + 1, count, self.low.shape[1]))
+        error[-1] = self.error[owner]
         for value, share in zip(shares, self.shares, strict=True):
             x = within((value - (share.low + share.high) / 2) * (2 / (share.high - share.low)), -1, 1)
             radius = np.clip(np.abs(x.high - x.low) / 2, 1e-13, 1)
@@ -139,7 +140,7 @@ class Interpolant:
             orders.append(order)
             error += apportioned(missed, steps[-1].spread[..., None])
         powers = product([np.arange(order + 1) for order in orders]).astype(int)
-        degree, series = powers.sum(1), series.reshape(len(series), len(self.low), -1)
+        degree, series = powers.sum(1), series.reshape(len(series), self.low.shape[1], -1)
         # A power that the polynomial has no room for is at most 1 in size.
         beyond = np.abs(series) @ (
             powers / np.maximum(degree, 1)[:, None] * (degree > variables.order)[:, None]
@@ -149,9 +150,10 @@ class Interpolant:
         kept = (series * (degree <= variables.order)).reshape(*series.shape[:2], *(k + 1 for k in orders))
         kept = kept[(place, slice(None), *(slice(variables.order + 1),) * len(steps))]
         model = _composed(np.moveaxis(kept, (0, 1), (-2, -1)), steps, variables.order)
+        variables.meter.add(count * self.work + model.terms.size * (2 * len(steps) + 2), 12 * len(steps))
         model = Taylor(model.order, model.monomials, model.terms, model.error + error)
         return variables.tightest(
-            model, self.low, self.high, lambda: sum(step.spread for step in steps)[..., None]
+            model, self.low[owner], self.high[owner], lambda: sum(step.spread for step in steps)[..., None]
         )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -27,11 +28,19 @@ def place_of(node: Node, name: Hashable = None) -> Hashable:
 
 
 class Boxes(Enclosed):
-    """`low` and `high` run box × coordinate. Only the coordinates in `free` vary: they are the first variables."""
+    """`low` and `high` run box × coordinate. Only the coordinates in `free` vary: they are the first variables.
 
-    def __init__(self, variables: Variables, free: Sequence[int], low: Array, high: Array) -> None:
+    Where several functions are bounded together, `owner` tells which each box is about.
+    """
+
+    def __init__(
+        self, variables: Variables, free: Sequence[int], low: Array, high: Array, owner: Array
+    ) -> None:
         self.variables, self.free, self.low, self.high = variables, list(free), low, high
-        self.shape = low.shape
+        self.owner, self.shape = owner, low.shape
+        # Once set, comparisons with samples are ones to branch on too. They are named by it, and by their turn.
+        self.samples: Hashable = None
+        self._turns: Counter[str] = Counter()
 
     def __len__(self) -> int:
         return len(self.low)
@@ -42,7 +51,7 @@ class Boxes(Enclosed):
 
     def part(self, rows: Array) -> Boxes:
         variables = dataclasses.replace(self.variables, branches=self.variables.branches.of(rows))
-        return Boxes(variables, self.free, self.low[rows], self.high[rows])
+        return Boxes(variables, self.free, self.low[rows], self.high[rows], self.owner[rows])
 
     def take(self, columns: Sequence[int], axis: int) -> Any:
         own = [
@@ -66,6 +75,11 @@ class Boxes(Enclosed):
         except NoEnclosure as error:
             error.span = error.span or node.span
             raise
+
+    def place_among_samples(self, node: Node) -> tuple[Hashable, int]:
+        """The name of a comparison that reads the sample, and the axis of the boxes in it."""
+        self._turns[node.key] += 1
+        return self.samples and (self.samples, node.key, self._turns[node.key]), -2 - node.core
 
     def enclose(self, value: Any) -> Any:
         """One enclosure a box, from a value that is laid out (state, member)."""

@@ -66,9 +66,13 @@ def _sides(node: Node) -> list[Hashable]:
 def _comparison(frame: Frame, node: Node, operands: Sequence[Any]) -> Any:
     function, branches = arithmetic.function_of(node), variables_of(*operands).branches
     outcomes, places, truths = _OUTCOMES.get(function, _OUTCOMES[logic.equal]), _sides(node), []
+    axis = 0
+    if places[0] is None:
+        name, axis = frame.points.place_among_samples(node)
+        places = [name and (name, side) for side in range(2)]
     for outcome, place, pair in zip(outcomes, places, (operands, operands[::-1]), strict=True):
         if outcome:
-            with branches.at(place):
+            with branches.at(place, axis):
                 truths.append(exceeds(*pair) if outcome > 0 else ~exceeds(*pair))
     one, other = (branches.outcome((place, 0)) for place in places)
     if one is not None and other is not None:

@@ -19,6 +19,13 @@ PROVED_GAP = 1e-6  # the bounds of a proved value agree to this share of it
 class CrossedBounds(SdtError):
     """Two computations contradict each other, so neither may be reported."""
 
+    @classmethod
+    def of(cls, value: float, lower: float, upper: float) -> CrossedBounds:
+        return cls(
+            f"a value of {value:.12g} was bounded from below by {lower:.12g} and from above by {upper:.12g}. "
+            "Either a plugin declares a rule that does not hold, or this is a fault in sdtframe."
+        )
+
 
 @dataclass(frozen=True)
 class Bound:
@@ -36,10 +43,7 @@ class Bound:
 
     def __post_init__(self) -> None:
         if self.lower > self.upper or self.value < self.lower or self.value > self.upper:
-            raise CrossedBounds(
-                f"a value of {self.value:.12g} was bounded from below by {self.lower:.12g} and from above by {self.upper:.12g}. "
-                "Either a plugin declares a rule that does not hold, or this is a fault in sdtframe."
-            )
+            raise CrossedBounds.of(self.value, self.lower, self.upper)
         if self.evidence == "proved" and not closed(self.lower, self.upper):
             raise ValueError(f"{self.lower} and {self.upper} are too far apart to prove a value")
 

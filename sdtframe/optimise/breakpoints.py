@@ -6,8 +6,8 @@ import numpy as np
 
 from sdtframe.numerics.arrays import Array, chunks
 from sdtframe.numerics.enclosure import NoEnclosure
-from sdtframe.optimise.branch_and_bound import Parts, boxes_of
-from sdtframe.optimise.prove import EnclosedGoal
+from sdtframe.optimise.enclosed_goals import EnclosedGoals
+from sdtframe.optimise.parts import Parts
 from sdtframe.risk.engine import Effort
 from sdtframe.risk.function import Goal, RiskFunction
 from sdtframe.states.space import Space
@@ -20,19 +20,21 @@ _MOST_WORK = 2e9
 def breakpoints(space: Space, risk: RiskFunction, goal: Goal, effort: Effort, point: Array) -> Array | None:
     """Along the state's only interval; None if they cannot all be listed. `point` is any feasible state."""
     try:
-        enclosed = EnclosedGoal(space, risk, goal, effort)
+        enclosed = EnclosedGoals(space, risk, [goal], effort, point[None])
         if enclosed.free != space.free.tolist() or len(enclosed.free) != 1:
             return None if enclosed.free else np.zeros(0)
-        parts = enclosed.parts(point)
-        variables, (column,), size = enclosed.prepare(parts), enclosed.free, 0.0
-        each = sum(own.work_per_box(variables.terms) for own in enclosed.risks)
+        parts = enclosed.parts()
+        variables, (column,), size = enclosed.variables, enclosed.free, 0.0
+        if not variables.meter.work < _MOST_WORK:
+            return None
+        each = enclosed.work_per_box()
         parts, closest = parts.cut([column], np.ones((1, len(parts))), 6), _CLOSEST * space.width[0]
         while len(parts) and (parts.high - parts.low)[:, column].max() > closest:
-            if enclosed.work + each * len(parts) > _MOST_WORK:
+            if variables.meter.work + each * len(parts) > _MOST_WORK:
                 return None
             found = [
                 enclosed.enclose(
-                    boxes_of(own, variables, [column]), np.full(len(own), size * _SMOOTH / 4 or np.inf)
+                    own.boxes(variables, [column]), np.full(len(own), size * _SMOOTH / 4 or np.inf)
                 )[0]
                 for own in (parts[part] for part in chunks(len(parts), 2e7 / each))
             ]

@@ -15,7 +15,7 @@ from sdtframe.numerics.arrays import Array, distinct_rows
 from sdtframe.numerics.bound import PROVED_GAP, Bound, closed
 from sdtframe.numerics.enclosure import NoEnclosure
 from sdtframe.optimise.climb import climb
-from sdtframe.optimise.prove import Proof, prove
+from sdtframe.optimise.prove import Proof, groups, prove
 from sdtframe.optimise.scan import Scan, plan_scan
 from sdtframe.optimise.zoom import may_jump, zoom
 from sdtframe.risk.engine import Effort, Estimate
@@ -150,49 +150,57 @@ class Searcher:
                 polishing = dataclasses.replace(effort, draws=budget.polish_draws)
                 found = self._climb(scan, chosen, list(map(_leaders, found)), polishing, budget)
             results.update(zip(indices, found, strict=True))
-        return [self._proved(goal, results[index], effort, gap) for index, goal in enumerate(goals)]
+        return self._proved(goals, [results[index] for index in range(len(goals))], effort, gap)
 
-    def _proved(self, goal: Goal, peaks: Peaks, effort: Effort, gap: float) -> Peaks:
+    def _proved(self, goals: Sequence[Goal], peaks: list[Peaks], effort: Effort, gap: float) -> list[Peaks]:
         """With bounds, and with any higher state that the proof, or a closer look in its place, turned up."""
         risk, exhaustive = self.risk, effort.proof == "exhaustive"
-        failed = any(risk.evaluator.has_failed(risk.integrand(rule)) for rule in goal.rules)
-        if failed or not len(peaks.points) or not (exhaustive or risk.is_exact(*goal.rules)):
-            return peaks
-        jumps = len(self.space.free) and may_jump(risk, goal)
-        if effort.proof == "none" and not jumps:
-            return peaks
-        found = Proof(float(peaks.value[0]), peaks.points[0])
-        try:
-            found = prove(self.space, risk, goal, effort, found.value, found.point, gap)
-        except NoEnclosure as error:
-            if exhaustive:
-                problem = f"the maximum for '{goal.rule.label}' cannot be proved: {error}"
-                raise (error.span or goal.rule.answer.span).error(
-                    problem, "Run it without --prove."
-                ) from None
-        if jumps and not closed(found.lower, found.upper) and not math.isinf(found.value):
+        wanted = [
+            k
+            for k, goal in enumerate(goals)
+            if len(peaks[k].points)
+            and not any(risk.evaluator.has_failed(risk.integrand(rule)) for rule in goal.rules)
+            and (exhaustive or risk.is_exact(*goal.rules))
+            and (effort.proof != "none" or (len(self.space.free) and may_jump(risk, goal)))
+        ]
+        for group in groups(risk, [goals[k] for k in wanted]):
+            indices = [wanted[k] for k in group]
+            own = [goals[k] for k in indices]
+            proofs = [Proof(float(peaks[k].value[0]), peaks[k].points[0]) for k in indices]
+            try:
+                proofs = prove(self.space, risk, own, effort, proofs, gap)
+            except NoEnclosure as error:
+                if exhaustive:
+                    problem = f"the maximum for '{own[0].rule.label}' cannot be proved: {error}"
+                    raise (error.span or own[0].rule.answer.span).error(
+                        problem, "Run it without --prove."
+                    ) from None
+            for k, proof in zip(indices, proofs, strict=True):
+                peaks[k] = self._polished(goals[k], peaks[k], proof, effort)
+        return peaks
+
+    def _polished(self, goal: Goal, peaks: Peaks, proof: Proof, effort: Effort) -> Peaks:
+        risk, value, point = self.risk, proof.value, proof.point
+        if (
+            not closed(proof.lower, proof.upper)
+            and np.isfinite(value)
+            and len(self.space.free)
+            and may_jump(risk, goal)
+        ):
             each = sum(risk.seconds(rule, effort) for rule in goal.rules) * goal.passes
 
             def values(points: Array) -> Array:
                 return risk.values([goal], np.zeros(len(points), int), points, effort)[0]
 
-            found.value, found.point = zoom(
-                self.space, values, found.value, found.point, _ZOOM_SECONDS / each
-            )
-        if found.value > peaks.value[0]:
-            budget, start = self._budget(goal, effort), found.point[None]
-            (top,) = self._climb(
-                self.scan_for(goal, effort),
-                [goal],
-                [(start, peaks)],
-                dataclasses.replace(effort, draws=0),
-                budget,
-            )
-            best = (top.points[0], top.value[0]) if top.value[0] > found.value else (found.point, found.value)
+            value, point = zoom(self.space, values, value, point, _ZOOM_SECONDS / each)
+        if value > peaks.value[0]:
+            scan, exact = self.scan_for(goal, effort), dataclasses.replace(effort, draws=0)
+            (top,) = self._climb(scan, [goal], [(point[None], peaks)], exact, self._budget(goal, effort))
+            point, value = (top.points[0], top.value[0]) if top.value[0] > value else (point, value)
             peaks = Peaks(
-                np.vstack([best[0], peaks.points]), np.append(best[1], peaks.value), np.append(0, peaks.se)
+                np.vstack([point, peaks.points]), np.append(value, peaks.value), np.append(0, peaks.se)
             )
-        return dataclasses.replace(peaks, lower=found.lower, upper=found.upper)
+        return dataclasses.replace(peaks, lower=proof.lower, upper=proof.upper)
 
     def _budget(self, goal: Goal, effort: Effort) -> _Budget:
         risk, level = self.risk, goal.objective.level

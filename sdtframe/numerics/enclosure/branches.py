@@ -6,7 +6,6 @@ and the assumed outcome is a constraint. That one device serves `require`, `or`,
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,6 +13,8 @@ from typing import Any
 import numpy as np
 
 from sdtframe.numerics.arrays import Array
+
+_MOST_ON_SAMPLES = 4  # undecided comparisons with samples in one box; with more, cutting the box gains more
 
 
 class Branches:
@@ -23,27 +24,50 @@ class Branches:
         self, switches: dict[Hashable, range], assumed: Array, required: dict[Hashable, int]
     ) -> None:
         self.switches, self.assumed, self.required = switches, assumed, required
-        self.undecided: dict[int, Array] = {}  # by switch: the boxes that nothing is assumed of yet
         self.limits: dict[
             Hashable, tuple[Any, Array]
         ] = {}  # what is at least 0 in a piece, and in which boxes
         self.empty = np.zeros(len(assumed), bool)  # what is assumed cannot hold there
+        self._undecided: list[tuple[Array, Array]] = []  # boxes and switches that nothing is assumed of yet
         self._place: Hashable = None
-        self._met = 0
+        self._met = self._axis = 0
 
     def of(self, boxes: Array) -> Branches:
-        """For some of the boxes, or for parts of them. What it learns is not passed back."""
+        """For some of the boxes, or for parts of them."""
         return Branches(self.switches, self.assumed[boxes], self.required)
 
+    def learn(self, other: Branches, boxes: Array) -> None:
+        """What `other`, which is `of` some distinct boxes, has met that this has not."""
+        self.empty[boxes] |= other.empty
+        self._undecided += [(boxes[rows], switches) for rows, switches in other._undecided]
+        place = np.full(len(self.empty), -1)
+        place[boxes] = np.arange(len(boxes))
+        for key, (limit, binds) in other.limits.items():
+            if key not in self.limits:
+                self.limits[key, int(boxes[0])] = limit[place], binds[place] & (place >= 0)[:, None]
+
+    def undecided(self) -> Array:
+        """box × switch."""
+        marks = np.zeros((len(self.empty), self._count()), bool)
+        for places in self._undecided:
+            marks[places] = True
+        return marks
+
+    def _count(self) -> int:
+        return max((columns.stop for columns in self.switches.values()), default=0)
+
     @contextmanager
-    def at(self, place: Hashable) -> Iterator[None]:
-        """Names the comparisons that are made inside, in turn. Under None they are left undecided."""
-        before = self._place, self._met
-        self._place, self._met = place, 0
+    def at(self, place: Hashable, axis: int = 0) -> Iterator[None]:
+        """Names the comparisons that are made inside, in turn. Under None they are left undecided.
+
+        Their boxes run along `axis`, after those of any samples.
+        """
+        before = self._place, self._met, self._axis
+        self._place, self._met, self._axis = place, 0, axis
         try:
             yield
         finally:
-            self._place, self._met = before
+            self._place, self._met, self._axis = before
 
     def outcome(self, key: Hashable) -> Array | None:
         """box × element: what is assumed of a switch that has been met."""
@@ -61,21 +85,26 @@ class Branches:
 
         Where it is not `ripe`, the margin says nothing yet.
         """
-        if self._place is None or margin.shape[:1] != self.empty.shape:
+        count, axis = len(self.empty), self._axis
+        if self._place is None or not -margin.ndim <= axis < margin.ndim or margin.shape[axis] != count:
             return holds, fails
-        key, self._met = (self._place, self._met), self._met + 1
-        flat = (len(self.empty), math.prod(margin.shape[1:]))
+        key, self._met, axis = (self._place, self._met), self._met + 1, axis % margin.ndim
         if key not in self.switches:
-            start = max((columns.stop for columns in self.switches.values()), default=0)
-            self.switches[key] = range(start, start + flat[1])
-        assumed = self.outcome(key)
+            self.switches[key] = range(self._count(), self._count() + margin.size // count)
+
+        def by_box(array: Any) -> Any:
+            return np.moveaxis(np.broadcast_to(array, margin.shape), axis, 0).reshape(count, -1)
+
+        assumed, open_ = self.outcome(key), by_box(~(holds | fails) & ripe)
         assert assumed is not None
-        assumed, open_ = assumed.reshape(margin.shape), ~(holds | fails) & ripe
-        self.empty |= ((holds & (assumed < 0)) | (fails & (assumed > 0))).reshape(flat).any(1)
-        free = (open_ & (assumed == 0)).reshape(flat)
-        for element in np.flatnonzero(free.any(0)):
-            self.undecided[self.switches[key][element]] = free[:, element]
-        if (binding := open_ & (assumed != 0)).any():
-            limit = (margin - np.where(assumed > 0, *tie)) * assumed
-            self.limits[key] = limit.reshape(flat), binding.reshape(flat)
-        return holds | (open_ & (assumed > 0)), fails | (open_ & (assumed < 0))
+        self.empty |= np.where(assumed > 0, by_box(fails), by_box(holds) & (assumed < 0)).any(1)
+        free, binds = open_ & (assumed == 0), open_ & (assumed != 0)
+        rows, elements = (free & (free.sum(1, keepdims=True) <= _MOST_ON_SAMPLES) if axis else free).nonzero()
+        self._undecided.append((rows, self.switches[key].start + elements))
+        if not binds.any():
+            return holds, fails
+        first = np.arange(count)[:, None], np.argsort(~binds, 1, kind="stable")[:, : binds.sum(1).max()]
+        edge = np.where(assumed > 0, by_box(tie[0]), by_box(tie[1]))[first]
+        self.limits[key] = (by_box(margin)[first] - edge) * assumed[first], binds[first]
+        outcome = np.moveaxis((assumed * binds).reshape(count, *np.delete(margin.shape, axis)), 0, axis)
+        return holds | (outcome > 0), fails | (outcome < 0)

@@ -36,6 +36,7 @@ def _expanded(
     remainder = np.nan_to_num(largest(order + 1) * radius ** (order + 1), nan=np.inf, posinf=np.inf)
     series = [np.asarray(coefficient(centre, j), float) for j in range(order + 1)]
     model = x.model.shifted(-centre).series(series, remainder)
+    x.variables.meter.add(model.terms.size * order / 2, order)
     return x.variables.tightest(model, low, high, lambda: x.model.spread)
 
 
@@ -133,7 +134,7 @@ def from_derivative(function: Callable[[Array], Any], derivative: Callable[[Any]
     """
     if not isinstance(x, Enclosure):
         return function(x)
-    alone = Variables(1, x.variables.order)
+    alone = Variables(1, x.variables.order, meter=x.variables.meter)
     slope = alone.enclose(derivative(alone.variable(0, x.low, x.high))).spanning(x.shape)
     middle, radius = x.low / 2 + x.high / 2, np.maximum(x.high / 2 - x.low / 2, 1e-300)
     series = [np.zeros(x.shape) for _ in range(alone.order + 2)]

@@ -14,6 +14,7 @@ from sdtframe.numerics.arrays import Array, Enclosed
 from sdtframe.numerics.enclosure.branches import Branches
 from sdtframe.numerics.enclosure.taylor import BASE, ROUNDING, Taylor, apportioned, either, padded, times
 
+_OPERATION_WORK = 6000  # of the Python around one operation, however small
 RULES: dict[str, Callable[..., Any]] = {}  # by the name of a NumPy or SciPy function
 
 
@@ -33,6 +34,20 @@ def rule(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     return register
 
 
+@dataclass
+class Meter:
+    """Counts work in units of about the time to compute one number. No answer hangs on a clock."""
+
+    work: float = 0.0
+    elements: float = 0.0  # the part of it that grows with the number of boxes
+
+    def add(self, elements: float, operations: int = 1) -> None:
+        self.work, self.elements = (
+            self.work + elements + _OPERATION_WORK * operations,
+            self.elements + elements,
+        )
+
+
 @dataclass(frozen=True)
 class Variables:
     """What enclosures are polynomials in: `count` variables that each run from −1 to 1, to degree `order`."""
@@ -40,6 +55,7 @@ class Variables:
     count: int
     order: int
     branches: Branches = field(default_factory=lambda: Branches({}, np.zeros((0, 0), np.int8), {}))
+    meter: Meter = field(default_factory=Meter)
 
     @property
     def terms(self) -> int:
@@ -78,6 +94,7 @@ class Variables:
     def tightest(self, model: Taylor, low: Any, high: Any, blame: Callable[[], Array]) -> Enclosure:
         """Narrows a range by a Taylor model, and drops the model wherever the range alone says more."""
         centre, reach = model.terms[0], model.reach
+        self.meter.add(centre.size * (len(model.terms) + self.count + 3))
         usable = np.isfinite(reach + centre)
         low = np.fmax(np.fmax(low, -np.inf), np.where(usable, centre - reach, -np.inf))
         high = np.fmin(np.fmin(high, np.inf), np.where(usable, centre + reach, np.inf))
@@ -96,6 +113,8 @@ class Enclosure(Enclosed, NDArrayOperatorsMixin):
         self.ndim, self.size = len(self.shape), self.low.size
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: Any, *inputs: Any, **options: Any) -> Any:
+        if ufunc is np.add and method == "reduceat" and not options:
+            return self.summed(lambda own: np.add.reduceat(own, inputs[1], 1 + sum(inputs[2:])))
         # `a += b` makes a new enclosure, and so may not write into a plain array.
         if method != "__call__" or not all(isinstance(out, Enclosure) for out in options.get("out", ())):
             raise NoEnclosure(f"{ufunc.__name__}.{method} has no rule for enclosures")

@@ -29,7 +29,7 @@ def largest_parts(nodes: Iterable[Node], wanted: Callable[[Node], Any]) -> Itera
 
 
 class EnclosedRisk:
-    """One integrand's expectation over boxes. Its `work` counts numbers computed, and so needs no clock."""
+    """One integrand's expectation over boxes."""
 
     integrals = 0  # variables that it needs after those of the state
     setup = 0.0  # the work that is still to do before the first box
@@ -40,11 +40,10 @@ class EnclosedRisk:
         self.steps = 3 + sum(not node.roles <= {"visible", "hidden"} for node in walk(roots))
         self._of_state = list(largest_parts(roots, lambda node: node.roles == {"state"} and not node.draws))
         self._benchmark_reads_sample = bool(leaves_of(self.task.inputs, "visible", "hidden"))
-        self.work = 0.0
 
     def work_per_box(self, terms: int) -> float:
         """A first guess, for polynomials of so many terms."""
-        return self.steps * terms
+        return self.steps * (terms + 6)
 
     def __call__(self, boxes: Boxes, measure: str, accuracy: Array) -> Enclosure:
         """Regret or risk in each box. An integral may stop once its own error is below `accuracy`."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable, Sequence
 
 from sdtframe.graph.boxes import Boxes
 from sdtframe.numerics.enclosure import NoEnclosure
@@ -14,21 +15,39 @@ from sdtframe.risk.enclosure.tabulated import InterpolatedRisk, SummedRisk
 from sdtframe.risk.integration import IntegrationEngine
 from sdtframe.risk.plan import Plan
 
+_TABULATING = (CountsEngine,)
 
-def enclosed_risk(plan: Plan, whole: Boxes, level: float | None) -> EnclosedRisk:
-    """`whole` covers all the states."""
+
+def company(plan: Plan) -> tuple[Hashable, float] | None:
+    """Plans that agree in the first can be enclosed together; the second is the size of each one's table."""
+    engine = plan.engine
+    if type(engine) not in _TABULATING:
+        return None
+    assert isinstance(engine, CountsEngine)
+    own = engine.own(plan.integrand)
+    if not own.separable or (engine.factors and not InterpolatedRisk.suits(engine.factors)):
+        return None
+    cells = math.prod((factor.rows + 1.0) ** min(20, len(factor.atoms) - 1) for factor in engine.factors)
+    return (id(engine), id(own.task), own.feature_shape, own.answer.kind, own.coordinates), cells
+
+
+def enclosed_risk(plans: Sequence[Plan], whole: Boxes, level: float | None) -> EnclosedRisk:
+    """For one plan, or several of one company. `whole` covers all the states."""
+    plan = plans[0]
     engine, integrand = plan.engine, plan.integrand
-    if type(engine) is CountsEngine:
-        integrand = engine.own(integrand)
+    if type(engine) in _TABULATING:
+        assert isinstance(engine, CountsEngine)
+        integrands = [engine.own(own.integrand) for own in plans]
+        integrand = integrands[0]
         if level is not None or not integrand.separable:
             if integrand is not plan.integrand:
                 raise NoEnclosure("its means and variances have no table")
             return SamplewiseRisk(integrand, engine, level)
         if InterpolatedRisk.suits(engine.factors):
-            interpolated = InterpolatedRisk(integrand, engine, whole)
-            if math.isfinite(interpolated.setup):
+            interpolated = InterpolatedRisk(integrands, engine, whole)
+            if math.isfinite(interpolated.setup) or len(plans) > 1:
                 return interpolated
-        return SummedRisk(integrand, engine)
+        return SummedRisk(integrands, engine)
     if isinstance(engine, IntegrationEngine):
         if level is not None:
             raise NoEnclosure("a quantile of the loss over continuous draws has no enclosure")

@@ -76,6 +76,8 @@ class IntegratedRisk(EnclosedRisk):
         from scipy.special import ndtr
 
         frame, everyone = self.entered(Frame(boxes), measure), np.arange(len(boxes))
+        if not self.integrals:
+            return boxes.enclose(self._over(frame, self.draws, [], False, measure))
         scores = np.broadcast_to(_EDGES[:, None, None], (len(_EDGES), len(boxes), self.integrals))
         if not self.by_value:
             return self._integral(boxes, measure, accuracy, _grid(scores, 1.0, everyone), False)
@@ -130,7 +132,6 @@ class IntegratedRisk(EnclosedRisk):
         for done in range(1, _MOST_PASSES + 1):
             parts = chunks(len(cells.box), _NUMBERS_AT_ONCE / boxes.variables.terms)
             found: Any = np.concatenate([self._on(boxes, measure, cells[part], by_value) for part in parts])
-            self.work += len(cells.box) * (self.steps + 6) * boxes.variables.terms
             blame, of_state = found.model.error[own], found.model.error[: own.start].sum(0)
             error = blame.sum(0)
             open_ = (error > _SHARE * accuracy[cells.box]) & ((error > of_state / 2) | np.isinf(error))

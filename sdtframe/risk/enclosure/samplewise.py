@@ -107,8 +107,9 @@ class SamplewiseRisk(EnclosedRisk):
                 else np.arange(len(own))[:, None]
                 for k, (own, width) in enumerate(zip(cells, count[:, rows].max(1, initial=0), strict=True))
             ]
-            parts.append(self._summed(boxes.part(rows), measure, windows, [own[rows] for own in chances]))
-            self.work += len(rows) * size[rows].max() * (self.steps + 4) * boxes.variables.terms
+            part = boxes.part(rows)
+            parts.append(self._summed(part, measure, windows, [own[rows] for own in chances]))
+            boxes.variables.branches.learn(part.variables.branches, rows)
             start += len(rows)
         total: Any = np.concatenate(parts)[np.argsort(order)]
         if self.level is not None or not left_out.any():
@@ -142,7 +143,10 @@ class SamplewiseRisk(EnclosedRisk):
             node: _each(value, functools.partial(picked, core=node.core)) for node, value in values.items()
         }
         counts = {block: picked(own, 1) for block, own in whole.counts.items()}
-        loss = self.loss(self.entered(Frame(boxes, bound, counts), measure), measure)
+        frame = self.entered(Frame(boxes, bound, counts), measure)
+        # Along one unknown a cut isolates a jump; with more, jumps are curves that no cut can follow.
+        boxes.samples = self.integrand.key if len(boxes.free) > 1 and not any(self.windowed) else None
+        loss = self.loss(frame, measure)
         weights = [cell_chances(*own) for own in zip(cells, chances, windows, strict=True)]
         if self.level is not None:
             return _quantile(loss, weights, self.level)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -27,14 +28,23 @@ _NEGLIGIBLE = {"number": 1e-12, "action": 1e-10}
 
 
 class TabulatedRisk(EnclosedRisk):
-    def __init__(self, integrand: Integrand, engine: CountsEngine) -> None:
-        super().__init__(integrand)
-        self.engine, self.factors = engine, engine.factors
-        self.setup = (
-            cost.table_seconds(self.factors, integrand)[1]
-            * WORK_PER_SECOND
-            * engine.share_untabulated(integrand)
-        )
+    """Of several integrands at once, if they differ only in their tables: each box's owner picks one."""
+
+    def __init__(self, integrands: Sequence[Integrand], engine: CountsEngine) -> None:
+        super().__init__(integrands[0])
+        self.integrands, self.engine, self.factors = integrands, engine, engine.factors
+        for own in integrands:
+            seconds = cost.table_seconds(self.factors, own)[1] * engine.share_untabulated(own)
+            self.setup += seconds * WORK_PER_SECOND
+
+    def tables(self, places: Sequence[Callable[[Cells], list[Array]]], shape: Sequence[int]) -> Array:
+        """integrand × feature × `shape`."""
+        tables = [self.engine.whole_table(own, places, shape) for own in self.integrands]
+        return np.array(tables) if len(tables) > 1 else tables[0][None]
+
+    @cached_property
+    def _centres(self) -> Array:
+        return np.array([self.engine.centre(own) for own in self.integrands])[:, None]
 
     def expected(self, boxes: Boxes) -> Enclosure | Array:
         """box × feature."""
@@ -44,16 +54,16 @@ class TabulatedRisk(EnclosedRisk):
         frame = self.entered(Frame(boxes), measure)
         expected = self.expected(boxes).reshape(len(boxes), -1, *self.integrand.feature_shape)
         features = [expected[:, k] for k in range(expected.shape[1])]
-        regret = self.task.regret_from(frame, features, self.engine.centre(self.integrand))
-        self.work += len(boxes) * self.work_per_box(boxes.variables.terms)
+        centre = self._centres[boxes.owner % len(self._centres)]
+        regret = self.task.regret_from(frame, features, centre)
         return boxes.enclose(regret + self.task.oracle_risk(frame) if measure == "risk" else regret)
 
 
 class SummedRisk(TabulatedRisk):
     """Σ probability × feature over all samples, one factor at a time."""
 
-    def __init__(self, integrand: Integrand, engine: CountsEngine) -> None:
-        super().__init__(integrand, engine)
+    def __init__(self, integrands: Sequence[Integrand], engine: CountsEngine) -> None:
+        super().__init__(integrands, engine)
         self.sizes = [math.exp(factor.log_cells) for factor in self.factors]
         self.setup += math.prod(self.sizes) if math.prod(self.sizes) <= _MOST_CELLS else math.inf
 
@@ -66,13 +76,15 @@ class SummedRisk(TabulatedRisk):
     def _table(self) -> tuple[list[Cells], Array]:
         cells = [lattice.every() for lattice in self.engine.lattices]
         places = [functools.partial(_places, own) for own in cells]
-        return cells, self.engine.whole_table(self.integrand, places, list(map(len, cells)))
+        return cells, self.tables(places, list(map(len, cells)))
 
     def expected(self, boxes: Boxes) -> Enclosure | Array:
-        cells, table = self._table
-        flat = table.reshape(len(table), -1)
+        cells, tables = self._table
         if not cells:
-            return np.tile(table, (len(boxes), 1))
+            return tables[boxes.owner]
+        (table,) = tables
+        flat = table.reshape(len(table), -1)
+        boxes.variables.meter.add(len(boxes) * boxes.variables.terms * table.size / 100)
         first, *others = (
             cell_chances(own, atom_chances(factor, boxes), np.arange(len(own))[:, None])
             for factor, own in zip(self.factors, cells, strict=True)
@@ -91,8 +103,8 @@ def _places(every: Cells, cells: Cells) -> list[Array]:
 class InterpolatedRisk(TabulatedRisk):
     """For counts of a few kinds of row: a polynomial stands in for the sum."""
 
-    def __init__(self, integrand: Integrand, engine: CountsEngine, whole: Boxes) -> None:
-        super().__init__(integrand, engine)
+    def __init__(self, integrands: Sequence[Integrand], engine: CountsEngine, whole: Boxes) -> None:
+        super().__init__(integrands, engine)
         self.orders, self.shares = [], []
         for factor in self.factors:
             chances = atom_chances(factor, whole)
@@ -105,7 +117,11 @@ class InterpolatedRisk(TabulatedRisk):
         last = self.shares[-1]
         too_large = cells > _MOST_CELLS or any(s.depth and s.rows > MOST_NESTED_ROWS for s in self.shares)
         too_large |= any((s.rows + 1) * (s.degree + 1) > _MOST_CELLS for s in self.shares)
-        self.setup += math.inf if too_large else cells * (2 + last.degree / 100) + 3 * last.rows * last.degree
+        self.setup += (
+            math.inf
+            if too_large
+            else len(integrands) * cells * (2 + last.degree / 100) + 3 * last.rows * last.degree
+        )
 
     @staticmethod
     def suits(factors: list[Factor]) -> bool:
@@ -116,15 +132,15 @@ class InterpolatedRisk(TabulatedRisk):
         places = [
             lambda cells, order=order: list(cells.counts.T[order[:-1]].astype(int)) for order in self.orders
         ]
-        table = self.engine.whole_table(self.integrand, places, [share.rows + 1 for share in self.shares])
+        table = self.tables(places, [share.rows + 1 for share in self.shares])
         return Interpolant(table, self.shares, _NEGLIGIBLE[self.integrand.answer.kind])
 
     def work_per_box(self, terms: int) -> float:
         own = self._interpolant
-        return terms * (self.steps + 4 * len(own.low) * len(self.shares) ** 2) + own.work
+        return terms * (self.steps + own.low.shape[1] * len(self.shares) ** 2) + own.work
 
     def expected(self, boxes: Boxes) -> Enclosure:
         chances = (
             atom_chances(f, boxes)[:, order] for f, order in zip(self.factors, self.orders, strict=True)
         )
-        return self._interpolant([share for own in chances for share in shares_of(own)])
+        return self._interpolant([share for own in chances for share in shares_of(own)], boxes.owner)

@@ -1,0 +1,143 @@
+"""Goals as functions on boxes of states, with the constraints that bear on them."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from sdtframe.graph.boxes import Boxes
+from sdtframe.graph.enclosures import required_outcomes
+from sdtframe.graph.frame import Frame, widen
+from sdtframe.graph.node import Node
+from sdtframe.numerics.arrays import Array, product
+from sdtframe.numerics.enclosure import Enclosure, NoEnclosure, Variables, above
+from sdtframe.numerics.rounding import TOLERANCE
+from sdtframe.optimise.parts import Parts
+from sdtframe.risk.enclosure.base import EnclosedRisk
+from sdtframe.risk.enclosure.choice import enclosed_risk
+from sdtframe.risk.engine import Effort
+from sdtframe.risk.function import Goal, RiskFunction
+from sdtframe.states.space import Space
+
+_ORDERS = {0: 1, 1: 6, 2: 5, 3: 4, 4: 3}  # of the polynomials, by the number of their variables; then 2
+_INTEGRAL_ORDERS = {1: 7, 2: 7, 3: 6, 4: 5, 5: 3}
+_MOST_VARIABLES, _MOST_COMBINATIONS = 12, 100_000
+
+
+class EnclosedGoals:
+    """One goal, or several that differ only in their tables. `points` holds a feasible state for each.
+
+    The parameters that a rival oracle tunes are further columns: against its lowest risk, the maximum is over them too.
+    """
+
+    def __init__(
+        self, space: Space, risk: RiskFunction, goals: Sequence[Goal], effort: Effort, points: Array
+    ) -> None:
+        self.space, self.risk, self.goals, self.effort, goal = space, risk, goals, effort, goals[0]
+        tuned = [rule for rule in goal.rules if rule.is_oracle and rule.intervals]
+        if tuned and (tuned != list(goal.rivals) or goal.sign < 0 or goal.rule in tuned or tuned[0].tuned_by):
+            raise NoEnclosure(
+                "an oracle's parameters are found by a search in each state", tuned[0].answer.span
+            )
+        if goal.objective.level is not None and (goal.rivals or goal.sign < 0):
+            raise NoEnclosure("only the maximum of a quantile has an enclosure")
+        self.tuned = tuned[0] if tuned else None
+        rules = [[own.rule for own in goals], *([rival] for rival in goal.rivals)]
+        self._plans = [[risk.evaluator.plan(risk.integrand(rule)) for rule in own] for own in rules]
+        read = {k for plans in self._plans for plan in plans for k in plan.integrand.coordinates}
+        self.constraints, read = _linked(space, read | set(getattr(goal.objective.within, "coordinates", ())))
+        ends = np.array([*(self.tuned.intervals.values() if self.tuned else ())]).reshape(-1, 2)
+        low, high = np.append(space.lower, ends[:, 0]), np.append(space.upper, ends[:, 1])
+        read |= set(range(len(space.lower), len(low)))
+        self.free = [k for k in sorted(read) if k not in space.values and low[k] < high[k]]
+        finite = [k for k in space.values if k in read]
+        if (
+            len(self.free) > _MOST_VARIABLES
+            or math.prod(len(space.values[k]) for k in finite) > _MOST_COMBINATIONS
+        ):
+            raise NoEnclosure("the unknowns are too many to rule out a higher peak")
+        # A box for each combination of the finite unknowns. What nothing reads stays as it is.
+        values = product([space.values[k] for k in finite])
+        lows, highs = (np.tile(self.extended(points[:1]), (len(values), 1)) for _ in range(2))
+        for own, end in ((lows, low), (highs, high)):
+            own[:, self.free], own[:, finite] = end[self.free], values
+        kept = space.satisfied(
+            lows, [node for node in self.constraints if not node.coordinates & set(self.free)]
+        )
+        self.whole = Parts.of(lows, highs, np.zeros(len(lows), int))[kept]
+        self.required: dict[Hashable, int] = {}
+        for node in self.constraints:
+            self.required |= required_outcomes(node)
+
+    def parts(self) -> Parts:
+        parts = self.whole[np.tile(np.arange(len(self.whole)), len(self.goals))]
+        parts.owner = np.repeat(np.arange(len(self.goals)), len(self.whole))
+        return parts
+
+    def extended(self, points: Array) -> Array:
+        return self.risk.with_best_parameters(points, self.tuned) if self.tuned else points
+
+    @functools.cached_property
+    def risks(self) -> list[EnclosedRisk]:
+        risks = []
+        for plans in self._plans:
+            try:
+                whole = self.whole.boxes(Variables(len(self.free), 1), self.free)
+                risks.append(enclosed_risk(plans, whole, self.goals[0].objective.level))
+            except NoEnclosure as error:
+                error.span = error.span or plans[0].integrand.answer.span
+                raise
+        return risks
+
+    @functools.cached_property
+    def variables(self) -> Variables:
+        integrals = max(own.integrals for own in self.risks)
+        count = len(self.free) + integrals
+        variables = Variables(count, (_INTEGRAL_ORDERS if integrals else _ORDERS).get(count, 2))
+        variables.meter.work += sum(own.setup for own in self.risks)
+        return variables
+
+    def work_per_box(self) -> float:
+        return sum(own.work_per_box(self.variables.terms) for own in self.risks)
+
+    def enclose(self, boxes: Boxes, accuracy: Array) -> tuple[Enclosure, list[Any]]:
+        goal, frame, branches = self.goals[0], Frame(boxes), boxes.variables.branches
+        conditions = [
+            widen(frame[node], (len(boxes), 1, *node.shape)).reshape(len(boxes), -1)
+            for node in self.constraints
+        ]
+        if goal.cell is not None:
+            events = widen(frame[goal.objective.within], (len(boxes), 1, *goal.objective.within.shape))
+            conditions.append(1.0 * (events.reshape(len(boxes), -1) == np.array(goal.cell)))
+        for unknown in self.space.regions:
+            assert unknown.region is not None
+            if set(columns := range(unknown.columns.start, unknown.columns.stop)) & set(self.free):
+                for k, margin in enumerate(unknown.region.margins(boxes.take(columns, 1))):
+                    self.required[(unknown.name, k), 0] = -1
+                    with branches.at((unknown.name, k)):
+                        conditions.append(~above(margin, TOLERANCE).reshape(len(boxes), -1))
+        # The benchmark cancels from a difference, and may be known only from a search.
+        measure = "risk" if goal.rivals else goal.objective.measure
+        value, *rivals = (own(boxes, measure, accuracy / len(self.risks)) for own in self.risks)
+        with branches.at("rivals"):
+            value = value - functools.reduce(np.minimum, rivals) if rivals else value
+        return (value if goal.sign > 0 else -value), conditions
+
+    def values(self, owner: Array, points: Array) -> tuple[Array, Array]:
+        points, values = self.space.retract(points[:, : len(self.space.lower)]), np.full(len(points), -np.inf)
+        if (rows := np.flatnonzero(self.space.feasible(points))).size:
+            values[rows] = self.risk.values(self.goals, owner[rows], points[rows], self.effort)[0]
+        return values, points
+
+
+def _linked(space: Space, read: set[int]) -> tuple[list[Node], set[int]]:
+    """The constraints that bear on some coordinates, directly or through others, and all that they read."""
+    groups = [set(node.coordinates) for node in space.problem.constraints]
+    groups += [set(range(u.columns.start, u.columns.stop)) for u in space.regions]
+    for _ in groups:
+        read = read.union(*(group for group in groups if group & read))
+    return [node for node in space.problem.constraints if node.coordinates & read], read
