@@ -59,7 +59,10 @@ def add_method(parser: argparse.ArgumentParser) -> None:
         "--method", choices=METHODS, default="auto", help="default: exact wherever that is practical"
     )
     parser.add_argument(
-        "--draws", type=int, default=2000, metavar="N", help="simulated samples in each state (default: 2000)"
+        "--draws",
+        type=int,
+        metavar="N",
+        help="simulated samples in each state (default: 2000; for learners in a run, as the ranking needs)",
     )
     parser.add_argument("--seed", type=int, default=0, metavar="S", help="of the simulation (default: 0)")
 
@@ -169,7 +172,10 @@ def connected(options: argparse.Namespace) -> Iterator[Any]:
 def run_arguments(options: argparse.Namespace, client: Any) -> dict[str, Any]:
     """The keywords that `evaluate`, `solve`, `size` and `best_design` share."""
     given = {name: getattr(options, name) for name in ("draws", "seed", "method", "workers", "checkpoint")}
-    return given | {"client": client, "progress": True}
+    return {name: value for name, value in given.items() if value is not None} | {
+        "client": client,
+        "progress": True,
+    }
 
 
 def input_files(options: argparse.Namespace) -> set[Path]:

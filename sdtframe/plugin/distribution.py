@@ -259,11 +259,21 @@ class Pick(Distribution):
 
     def transform(self, noise: Array) -> Array:
         reach = self.support()[1].cumsum(-1)
-        if reach.size == reach.shape[-1] > 32:
-            return reach.ravel()[:-1].searchsorted(noise, side="right").astype(float)
+        if reach.shape[-1] > max(32, reach.size / reach.shape[-1]):  # as with a table's rows, in a few states
+            return _searched(reach, noise)
         picked = np.zeros(
             np.broadcast_shapes(noise.shape, reach.shape[:-1]), np.min_scalar_type(reach.shape[-1])
         )
         for index in range(reach.shape[-1] - 1):
             picked += noise >= reach[..., index]
         return picked.astype(float)
+
+
+def _searched(reach: Array, levels: Array) -> Array:
+    """Where each level falls in its own table of cumulative probabilities, a table at a time."""
+    places = np.empty(np.broadcast_shapes(levels.shape, reach.shape[:-1]))
+    levels = np.broadcast_to(levels, places.shape)
+    for index in np.ndindex(reach.shape[:-1]):
+        own = (..., *(at if size > 1 else slice(None) for at, size in zip(index, reach.shape, strict=False)))
+        places[own] = reach[index][:-1].searchsorted(levels[own], side="right")
+    return places

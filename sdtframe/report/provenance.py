@@ -90,8 +90,13 @@ def method(cube: xr.Dataset) -> list[str]:
             if options["precision"]
             else ""
         )
+        count = (
+            f"{options['draws']:,} samples in each state"
+            if options["draws"]
+            else "a few samples in each state, and in the worst ones as many as the ranking needed"
+        )
         paragraphs.append(
-            f"Simulated from seed {options['seed']}, with {options['draws']:,} samples in each state{more}: "
+            f"Simulated from seed {options['seed']}, with {count}{more}: "
             f"{simulated}. The largest of noisy estimates is biased up, so a worst case is estimated again on "
             "fresh samples. Predictors whose paired difference is within about two standard errors are tied."
         )

@@ -29,6 +29,7 @@ class Effort:
     tails: bool = False  # also sample the far tails of continuous draws
     replicates: bool = False
     proof: Literal["none", "affordable", "exhaustive"] = "affordable"
+    frugal: bool = False  # `draws` are few, for a search: more follow where the ranking needs them
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ def risk_as_run(problem: Problem, cube: xr.Dataset, run: Runner) -> RiskFunction
     """With the method and the draws of the cube's run. A predictor that fails gets NaN."""
     options = json.loads(cube.attrs["options"])
     return RiskFunction(
-        Evaluator(problem, options["method"], run, {}), Effort(options["draws"], options["seed"])
+        Evaluator(problem, options["method"], run, {}), Effort(int(cube.attrs["draws"]), options["seed"])
     )
 
 

@@ -35,6 +35,7 @@ from sdtframe.states.grid import Grid, starting_grid
 from sdtframe.states.space import Space
 from sdtframe.study.failed import first_of
 from sdtframe.study.goals import stored_arguments
+from sdtframe.study.learners import starting_effort
 from sdtframe.study.study import Study
 from sdtframe.study.survey import SLAB_CELLS
 
@@ -44,7 +45,7 @@ if TYPE_CHECKING:
 
 def evaluate(
     model: Model,
-    draws: int = 2000,
+    draws: int | None = None,
     seed: int = 0,
     method: str = "auto",
     client: Any = None,
@@ -59,7 +60,8 @@ def evaluate(
 ) -> xr.Dataset:
     """The cube of risk and regret, by state × predictor × each design.
 
-    `draws` and `seed` matter only to simulated predictors; with `precision`, draws are added until
+    `draws` and `seed` matter only to simulated predictors. By default there are 2,000 draws; learners get as
+    many as decide their ranking, or bring its errors to 2%. With `precision`, draws are added until
     each criterion has at most that standard error. `method` is "auto", "exact" or "simulate".
     An exact maximum is proved where that is cheap; `prove` spends whatever a proof takes, or says what prevents one.
     `criteria` are searched for besides the model's own, each a name or (name, arguments).
@@ -69,7 +71,9 @@ def evaluate(
     to `out`; if that ends in .zarr, it is never whole in memory, and the result reads it lazily.
     If a predictor fails, the others are finished, and the `PredictorFailure` holds their results as `cube`.
     """
-    effort = checked_effort(model, draws, seed, method, workers)
+    effort = checked_effort(
+        model, Effort.draws if draws is None and precision else draws, seed, method, workers
+    )
     effort = dataclasses.replace(effort, proof="exhaustive") if prove else effort
     if precision is not None and not (isinstance(precision, numbers.Real) and precision > 0):
         raise SdtError(f"precision must be a positive number, not {precision!r}")
@@ -95,6 +99,8 @@ def evaluate(
         with running(model, effort.seed, client, workers, progress, checkpoint) as (executor, display):
             most = limits.STREAMED_CELLS if streams else limits.CUBE_CELLS
             studies = dict(plan_studies(model, method, effort, executor, display, extra, most))
+            if any(study.effort.frugal for study in studies.values()):
+                options["draws"] = None
             points, origins, findings = _Campaign(studies, executor, display, spill).run(precision)
             failures = [failure for study in studies.values() for failure in study.failures.values()]
             if failures and all(
@@ -106,6 +112,7 @@ def evaluate(
             if out is not None:
                 display.phase(f"writing {out}")
             cube = assemble(model, points, origins, findings, stored, options, streams)
+            cube.attrs["draws"] = min(study.effort.draws for study in studies.values())
             if out is not None:
                 save_cube(cube, out)
     cube = load_cube(out) if out is not None and streams else cube
@@ -186,13 +193,13 @@ class _Campaign:
         return float(left[~done].sum())
 
 
-def checked_effort(model: Model, draws: int, seed: int, method: str, workers: int | None) -> Effort:
+def checked_effort(model: Model, draws: int | None, seed: int, method: str, workers: int | None) -> Effort:
     if not isinstance(model, Model):
         raise SdtError(f"expected a model from sdtframe.load or sdtframe.parse, not {type(model).__name__}")
     if method not in METHODS:
         raise SdtError(f"unknown method {method!r}. {suggest(str(method), METHODS)}")
     check_counts(draws, seed, workers)
-    return Effort(int(draws), int(seed))
+    return Effort(seed=int(seed), frugal=True) if draws is None else Effort(int(draws), int(seed))
 
 
 def check_counts(draws: int | None, seed: int, workers: int | None) -> None:
@@ -240,7 +247,8 @@ def plan_studies(
             )
         evaluator = Evaluator(problem, method, run, failures={})
         where = assignments(problem.design) + (f" ({planned} of {total})" if total > 1 else "")
-        study = Study(space, grid, evaluator, effort, functools.partial(_announce, display, where))
+        own = starting_effort(problem, evaluator, grid.points, effort) if effort.frugal else effort
+        study = Study(space, grid, evaluator, own, functools.partial(_announce, display, where))
         for rule in problem.rules:
             evaluator.engine(study.risk.integrand(rule))
         yield position, study

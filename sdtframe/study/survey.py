@@ -15,7 +15,8 @@ from sdtframe.numerics.arrays import Array, chunks
 from sdtframe.numerics.bound import Bound, Evidence
 from sdtframe.optimise import integrate
 from sdtframe.optimise.race import confirm, find_heavy_tails
-from sdtframe.optimise.search import Searcher
+from sdtframe.optimise.ranking import unsettled
+from sdtframe.optimise.search import Peaks, Searcher
 from sdtframe.plugin.offers import Objective
 from sdtframe.risk.engine import Effort, Estimate
 from sdtframe.risk.evaluator import Evaluator
@@ -26,6 +27,7 @@ from sdtframe.states.space import Space
 from sdtframe.study import goals
 
 SLAB_CELLS = 2**22
+_LEAST_CONFIRMING = 16  # draws behind a value in a frugal run: fewer say little of its error
 
 
 class Survey:
@@ -45,6 +47,7 @@ class Survey:
         self.summaries: dict[tuple[str, str], Summary] = {}  # by objective and label
         self.confirmed: dict[str, list[tuple[Array, Estimate]]] = {}  # better estimates of single cells
         self._filled_with_tails: set[str] = set()
+        self._contenders: dict[Goal, Peaks] = {}  # of the simulated goals of the latest search
         self.priors: dict[str, tuple[Array, Array]] = {}  # nodes and weights
         self.keep: Callable[[Estimate], Estimate] = lambda estimate: estimate  # or puts it on disk
 
@@ -92,7 +95,8 @@ class Survey:
     def _look(self, rules: Sequence[Rule], effort: Effort, on_grid: dict[int, Estimate]) -> None:
         wanted = self.goals_for(self.objectives, rules)
         found = self._extremes([goal for goal in wanted if goal.objective.summary != "mean"], effort, on_grid)
-        for goal, summary in found + self.integrate(wanted, effort, self.priors):
+        found += self.integrate(wanted, _confirming(effort), self.priors)
+        for goal, summary in self._settled(dict(found), _confirming(effort)) if effort.frugal else found:
             summary.trusted &= goal.rule.label not in self.risk.untrusted
             if any(rule.label in self.risk.unsettled for rule in goal.rules):  # so no bound holds either
                 own = summary.bound
@@ -102,6 +106,24 @@ class Survey:
                     False,
                 )
             self.summaries[goals.key_of(goal, self.rules), goal.rule.label] = summary
+
+    def _settled(self, found: dict[Goal, Summary], effort: Effort) -> list[tuple[Goal, Summary]]:
+        """Adds draws, at the states that the search found, to the values whose ranking is open."""
+        rankings: dict[str, list[Summary]] = {}
+        while effort.draws < Effort.draws:
+            rankings.clear()
+            for goal, summary in found.items():
+                rankings.setdefault(goals.key_of(goal, self.rules), []).append(summary)
+            wanting = {id(summary) for ranking in rankings.values() for summary in unsettled(ranking)}
+            again = [
+                goal for goal in found if id(found[goal]) in wanting and not self.risk.is_exact(*goal.rules)
+            ]
+            if not again:
+                break
+            effort = dataclasses.replace(effort, draws=min(3 * effort.draws, Effort.draws))
+            found.update(self._confirm([goal for goal in again if goal in self._contenders], effort))
+            found.update(self.integrate(again, effort, self.priors))
+        return list(found.items())
 
     def _cells(
         self, points: Array, rules: Sequence[Rule], effort: Effort, levels: Array | None = None
@@ -149,15 +171,18 @@ class Survey:
     ) -> list[tuple[Goal, Summary]]:
         if wanted:
             self.announce("searching for the worst states")
-        results, noisy, contenders = [], [], []
+        results, self._contenders = [], {}
         for goal, peaks in zip(wanted, self.searcher.search(wanted, effort, on_grid), strict=True):
             if len(peaks.points) and self.risk.has_pole(goal, peaks.points[0]):
                 results.append((goal, Summary(Bound(np.inf, "proved", np.inf, np.inf, peaks.points[0]))))
             elif len(peaks.points) and self.risk.is_exact(*goal.rules):
                 results.append((goal, Summary(peaks.bound if goal.sign > 0 else -peaks.bound)))
             elif len(peaks.points):
-                noisy.append(goal)
-                contenders.append(peaks)
+                self._contenders[goal] = peaks
+        return results + self._confirm(list(self._contenders), _confirming(effort))
+
+    def _confirm(self, noisy: Sequence[Goal], effort: Effort) -> list[tuple[Goal, Summary]]:
+        results, contenders = [], [self._contenders[goal] for goal in noisy]
         if noisy:
             self.announce("confirming on fresh draws")
         for goal, (summary, estimate) in zip(
@@ -187,3 +212,9 @@ class Survey:
             nodes[name] = integral.points, integral.weights
             results += zip(group, integral.summaries, strict=True)
         return results
+
+
+def _confirming(effort: Effort) -> Effort:
+    return (
+        dataclasses.replace(effort, draws=max(effort.draws, _LEAST_CONFIRMING)) if effort.frugal else effort
+    )

@@ -37,6 +37,7 @@ _PYTHON_DRAWS, _LEARNER_DRAWS = 125, 8
 _JOB_SECONDS, _LONG_JOB_SECONDS = 0.03, 0.5
 _JOBS_AT_ONCE = 512
 _PROBED_LAWS = 12
+_FRUGALITY = 8  # a frugal search counts each draw as this many, so it does less of what is optional
 
 
 @dataclass
@@ -99,7 +100,8 @@ class SimulationEngine:
         )
 
     def seconds(self, integrand: Integrand, effort: Effort) -> float:
-        return effort.draws * (self._draw_seconds([integrand]) + self._loss_seconds([integrand]))
+        draws = effort.draws * (_FRUGALITY if effort.frugal else 1)
+        return draws * (self._draw_seconds([integrand]) + self._loss_seconds([integrand]))
 
     def _parts(self, effort: Effort) -> list[Part]:
         most = self.most_draws if self.python else self.batch

@@ -1,0 +1,44 @@
+"""With no draws asked for, learners get as many as their ranking needs."""
+
+import json
+
+import numpy as np
+import pytest
+
+import sdtframe
+
+TEXT = """
+state spread in [1, 2] grid 11
+sample 10 { x ~ normal(0, 1); y ~ normal(0, spread) }
+predict y given x
+"""
+
+
+def run(predictors, **options):
+    fits = []
+
+    def shrunk(features, y, weight, new):
+        fits.append(1)
+        return np.full(len(new), weight * y.mean())
+
+    model = sdtframe.parse(TEXT + predictors, plugins=[sdtframe.Predictor(shrunk, features="features")])
+    cube = sdtframe.evaluate(model, workers=1, checkpoint=False, **options)
+    return cube, sdtframe.reduce(cube), len(fits)
+
+
+def test_a_clear_ranking_takes_few_fits():
+    cube, verdict, fits = run("predictor p(w in {0.2, 1}) = shrunk(x, y, w)")
+    assert verdict["best"].values.tolist() == [True, False]
+    assert (abs(verdict["value"] - np.array([0.04, 1]) * 4 / 10) < 3.5 * verdict["se"]).all()
+    assert fits < 3000 and json.loads(cube.attrs["options"])["draws"] is None
+
+
+def test_a_learner_with_no_rival_gets_an_error_of_two_in_a_hundred():
+    _, verdict, _ = run("predictor p = shrunk(x, y, 1) + 1")
+    assert verdict["se"] <= 0.021 * verdict["value"]
+    assert verdict["value"].item() == pytest.approx(1.4, rel=0.07)
+
+
+def test_other_rules_and_draws_that_are_asked_for_are_as_they_were():
+    assert run("predictor p = median(y)")[0].attrs["draws"] == 2000
+    assert json.loads(run("predictor p = shrunk(x, y, 1)", draws=8)[0].attrs["options"])["draws"] == 8
