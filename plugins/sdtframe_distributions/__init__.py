@@ -2,6 +2,7 @@
 
 import sdtframe
 
+from . import enclosed_statistics as enclosed_statistics
 from . import enclosures as enclosures  # declares them
 from . import statistics as statistics  # declares their laws
 from .continuous import Exponential, Lognormal, MultivariateNormal, Normal, Uniform, Weibull

@@ -17,6 +17,8 @@ from .tabulated import Beta, ChiSquare, Gamma, StudentT
 Array = NDArray[Any]
 Terms = list[tuple[Expression, dict[str, Expression]]]
 
+_MOST_PRODUCTS = 4e7  # in one convolution
+
 
 class SumOfSquares(ByScore):
     """sd² times a chi-square with df degrees of freedom. Unlike a gamma, it may be 0."""
@@ -100,6 +102,52 @@ class GammaRatio(ByScore):
         return Beta(self.b, self.a).cdf(1 / (1 + np.maximum(x, 0) / self.scale))
 
 
+class Skellam(sdtframe.Distribution):
+    """A Poisson count with mean `plus`, less an independent one with mean `minus`."""
+
+    name, requirement = "a difference of counts", Poisson.requirement
+
+    def __init__(self, plus: Array, minus: Array) -> None:
+        self.plus, self.minus = Poisson(plus), Poisson(minus)
+
+    def valid(self) -> Any:
+        return self.plus.valid() & self.minus.valid()
+
+    def support_size(self) -> float:
+        one, other = self.plus.support_size(), self.minus.support_size()
+        return one + other - 1 if one * other <= _MOST_PRODUCTS else np.inf
+
+    def support(self) -> tuple[Array, Array]:
+        if "_listed" not in vars(self):
+            (high, first), (low, second) = self.plus.support(), self.minus.support()
+            table = np.vectorize(np.convolve, signature="(a),(b)->(c)")(first, second[..., ::-1])
+            self._listed = np.arange(-low[-1], high[-1] + 1), table
+        return self._listed
+
+    def can_occur(self, x: Array) -> Array:
+        return self.plus.can_occur(x) | self.minus.can_occur(-x)
+
+    def _tail(self, x: Array, upper: bool) -> Array:
+        """The tail that leads away from 0 is a noncentral chi-square's cdf."""
+        from scipy.special import chndtr
+
+        k, a, b = np.floor(sdtframe.whole(x)), 2 * self.plus.rate, 2 * self.minus.rate
+        away = chndtr(np.where(k < 0, b, a), 2 * np.where(k < 0, -k, k + 1), np.where(k < 0, a, b))
+        return np.where((k >= 0) == upper, away, 1 - away)
+
+    def cdf(self, x: Array) -> Array:
+        return self._tail(x, upper=False)
+
+    def survival(self, x: Array) -> Array:
+        return self._tail(x, upper=True)
+
+    def mean(self) -> Array:
+        return self.plus.rate - self.minus.rate
+
+    def var(self) -> Array:
+        return self.plus.rate + self.minus.rate
+
+
 def _over(above: Expression, below: Expression) -> Expression:
     """above / below for a `below` that is above 0, as a fixed number where it is one."""
     ratio = above.multiple_of(below)
@@ -136,6 +184,21 @@ def _gamma_combination(terms: Terms) -> Law | None:
 def _squares_combination(terms: Terms) -> Law | None:
     (weight, first), df = terms[0], sum(own["df"] for _, own in terms)
     return Law(SumOfSquares, first | {"df": df}, weight) if _same_scale(terms, "sd", 2) else None
+
+
+def _count_combination(terms: Terms) -> Law | None:
+    """Rates add, among the counts that are added and among those that are taken away."""
+    weight = terms[0][0]
+    signs = [own.multiple_of(weight) for own, _ in terms]
+    if not all(sign and sdtframe.difference(abs(sign), 1) == 0 for sign in signs):
+        return None
+    rates = [
+        [own["rate"] for (_, own), sign in zip(terms, signs, strict=True) if sign and sign * side > 0]
+        for side in (1, -1)
+    ]
+    if not rates[1]:
+        return Law(Poisson, {"rate": sum(rates[0])}, weight)
+    return Law(Skellam, {"plus": sum(rates[0]), "minus": sum(rates[1])}, weight)
 
 
 def _normal_ratio(
@@ -175,6 +238,12 @@ for _kind in (Normal, Lognormal, Uniform, SumOfSquares):
     declare(_kind, atom=_at_mean_if_fixed)
 for _always_spread in (Exponential, Weibull, Beta, Gamma, ChiSquare, StudentT, NoncentralT, GammaRatio):
     declare(_always_spread, atom=lambda law, x: np.zeros(()))
+declare(Poisson, law_of_combination=_count_combination)
+declare(
+    Skellam,
+    atom=lambda law, x: law.cdf(x) - law.cdf(np.ceil(sdtframe.whole(x)) - 1),
+    law_of_sum=lambda count, plus, minus: Law(Skellam, {"plus": count * plus, "minus": count * minus}),
+)
 declare(
     Normal,
     location="mean",

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-import sdtframe.graph.enclosures  # noqa: F401  (declares the rules)
 from sdtframe.experiment.statistics import Setting, equal_answers
 from sdtframe.graph.boxes import Boxes
 from sdtframe.graph.frame import Frame

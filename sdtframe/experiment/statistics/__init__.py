@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import sdtframe.experiment.statistics.enclosures  # noqa: F401  (declares the rules)
 from sdtframe.experiment.statistics import bins, combinations, formulas, ratios, recursion, rows, winners
 from sdtframe.experiment.statistics.draws import Setting, named
 from sdtframe.experiment.statistics.moments import by_moments

@@ -49,14 +49,21 @@ class Binned(Distribution):
     def _probabilities(self) -> Array:
         columns, atom = [], rules_of(type(self.whole)).atom
         assert atom is not None
-        before, at_most, above = np.asarray(-np.inf), np.zeros(()), np.ones(())  # at the cut before
-        for cut in map(np.asarray, np.moveaxis(self.cuts, -1, 0)):
+        at_most, above = np.zeros(()), np.ones(())  # at the cut before
+        for cut, repeated in zip(
+            *(np.moveaxis(x, -1, 0) for x in (self.cuts, repeats(self.cuts))), strict=True
+        ):
             lower, upper = self.whole.cdf(cut), self.whole.survival(cut)
-            tie = atom(self.whole, cut) * (difference(cut, before) > 0)
+            tie = atom(self.whole, cut) * ~repeated
             # A difference of the smaller tails keeps the more digits.
             columns += [np.where(lower < above, lower - at_most, above - upper) - tie, tie]
-            before, at_most, above = cut, lower, upper
+            at_most, above = lower, upper
         return np.maximum(np.stack(np.broadcast_arrays(*columns, above), -1), 0)
+
+
+def repeats(cuts: Array) -> Array:
+    """Which of the increasing cuts equal the one before."""
+    return np.insert(difference(cuts[..., 1:], cuts[..., :-1]) == 0, 0, False, -1)
 
 
 def _binned(frame: Frame, node: Node) -> Binned:

@@ -26,8 +26,9 @@ def centred(answer: Node, kept: frozenset[Node]) -> Node:
     return answer
 
 
-def _is_continuous(node: Node) -> bool:
-    return not all(map(is_discrete, node.draws))
+def _may_gain(node: Node) -> bool:
+    """Other discrete draws are best left as they are written, each on an axis of its own."""
+    return any(not is_discrete(draw) or declared(draw, "law_of_combination") for draw in node.draws)
 
 
 def _difference(node: Node) -> Node | None:
@@ -35,7 +36,7 @@ def _difference(node: Node) -> Node | None:
     if not (arithmetic.is_comparison(node) or actions.is_best(node)) or len(node.args) != 2:
         return None
     left, right = node.args
-    if node.shape or left.present or right.present or right.is_constant or not _is_continuous(node):
+    if node.shape or left.present or right.present or right.is_constant or not _may_gain(node):
         return None
     gap = arithmetic.add([left, right], [1, -1], node.span)
     return dataclasses.replace(node, args=(gap, arithmetic.constant(0, node.span)))
@@ -102,7 +103,7 @@ def _merge(group: list[Node], forms: list[Linear], ratios: list[float]) -> None:
 
 
 def combined(answer: Node, kept: frozenset[Node]) -> Node:
-    if not _is_continuous(answer):
+    if not _may_gain(answer):
         return answer
     answer = algebra.rewrite(answer, _difference)
     uses = {use: dataclasses.replace(form) for use, form in _uses(answer, Forms(lambda n: n.draws)).items()}

@@ -16,6 +16,7 @@ from sdtframe.experiment.statistics.draws import draw_from, free_draws
 from sdtframe.graph import actions, algebra, arithmetic
 from sdtframe.graph.algebra import Forms
 from sdtframe.graph.distributions import Family, kind_of
+from sdtframe.graph.enumeration import integrals
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Node
 from sdtframe.numerics.arrays import Array, numeric
@@ -90,7 +91,7 @@ def _as_one_draw(best: Node, free: list[Node]) -> tuple[Node, list[Node]] | None
     slopes = tuple(own.constant or 0.0 for form in forms for own in form.terms.values())
     if len(set(draws).intersection(free)) < len(draws) or not all(slopes):
         return None
-    if not all(rules_of(kind).atom and kind.integrable() for kind in map(kind_of, draws)):
+    if not all(rules_of(kind_of(draw)).atom and integrals([draw]) == 1 for draw in draws):
         return None
     args = tuple(
         arg for draw, form in zip(draws, forms, strict=True) for arg in (draw.args[0], form.offset.node)
