@@ -34,10 +34,10 @@ class Boxes(Enclosed):
     """
 
     def __init__(
-        self, variables: Variables, free: Sequence[int], low: Array, high: Array, owner: Array
+        self, variables: Variables, free: Sequence[int], low: Array, high: Array, owner: Array | None = None
     ) -> None:
         self.variables, self.free, self.low, self.high = variables, list(free), low, high
-        self.owner, self.shape = owner, low.shape
+        self.owner, self.shape = np.zeros(len(low), int) if owner is None else owner, low.shape
         # Once set, comparisons with samples are ones to branch on too. They are named by it, and by their turn.
         self.samples: Hashable = None
         self._turns: Counter[str] = Counter()
