@@ -27,7 +27,8 @@ from sdtframe.states.space import Space
 from sdtframe.study import goals
 
 SLAB_CELLS = 2**22
-_LEAST_CONFIRMING = 16  # draws behind a value in a frugal run: fewer say little of its error
+# A frugal run estimates each value on twice as many draws as these. Fewer say little of its error.
+_LEAST_CONFIRMING, _MOST_CONFIRMING = 16, 512
 
 
 class Survey:
@@ -110,7 +111,7 @@ class Survey:
     def _settled(self, found: dict[Goal, Summary], effort: Effort) -> list[tuple[Goal, Summary]]:
         """Adds draws, at the states that the search found, to the values whose ranking is open."""
         rankings: dict[str, list[Summary]] = {}
-        while effort.draws < Effort.draws:
+        while effort.draws < _MOST_CONFIRMING:
             rankings.clear()
             for goal, summary in found.items():
                 rankings.setdefault(goals.key_of(goal, self.rules), []).append(summary)
@@ -120,7 +121,7 @@ class Survey:
             ]
             if not again:
                 break
-            effort = dataclasses.replace(effort, draws=min(3 * effort.draws, Effort.draws))
+            effort = dataclasses.replace(effort, draws=min(3 * effort.draws, _MOST_CONFIRMING))
             found.update(self._confirm([goal for goal in again if goal in self._contenders], effort))
             found.update(self.integrate(again, effort, self.priors))
         return list(found.items())

@@ -34,9 +34,9 @@ def test_a_clear_ranking_takes_few_fits():
 
 
 def test_a_learner_with_no_rival_gets_an_error_of_two_in_a_hundred():
-    _, verdict, _ = run("predictor p = shrunk(x, y, 1) + 1")
+    _, verdict, _ = run("predictor p = shrunk(x, y, 1) + 5")
     assert verdict["se"] <= 0.021 * verdict["value"]
-    assert verdict["value"].item() == pytest.approx(1.4, rel=0.07)
+    assert verdict["value"].item() == pytest.approx(25.4, rel=0.07)
 
 
 def test_other_rules_and_draws_that_are_asked_for_are_as_they_were():
