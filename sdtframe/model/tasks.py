@@ -13,13 +13,14 @@ from sdtframe.errors import ModelError, describe
 from sdtframe.graph import arithmetic, vectors
 from sdtframe.graph.frame import Frame, core_shape, lift, widen
 from sdtframe.graph.node import Node, leaves_of
+from sdtframe.graph.ties import tolerance_for
 from sdtframe.graph.variables import state_words
 from sdtframe.model.population import Members, Population
 from sdtframe.numerics.arrays import Array, arraylike, numeric, sum_last, weigh
 from sdtframe.numerics.caching import cached_property
 from sdtframe.numerics.enclosure import within
 from sdtframe.numerics.quadrature import NotConverged
-from sdtframe.numerics.rounding import TOLERANCE, difference
+from sdtframe.numerics.rounding import TOLERANCE, difference, within
 from sdtframe.plugin.distribution import Certain, Distribution
 from sdtframe.plugin.loss import LossFunction
 
@@ -185,13 +186,16 @@ class Guess(Task):
 
     def regret(self, frame: Frame, answer: Node) -> Array:
         value, outcome, lowest = self._answer(frame, answer), self.outcome(frame), self._lowest(frame)
-        regret = self._guarded(lambda: frame[self.loss].regret(value, outcome, lowest))
+        regret = self._guarded(
+            lambda: within(tolerance_for(answer), frame[self.loss].regret, value, outcome, lowest)
+        )
         return self._paid(frame, self._average(frame, regret))
 
     def risk(self, frame: Frame, answer: Node) -> Array:
         """It needs no benchmark, whose answer may be known only from a search."""
         value, outcome = self._answer(frame, answer), self.outcome(frame)
-        return self._paid(frame, self._average(frame, frame[self.loss].expected(value, outcome)))
+        loss = within(tolerance_for(answer), frame[self.loss].expected, value, outcome)
+        return self._paid(frame, self._average(frame, loss))
 
     def oracle_risk(self, frame: Frame) -> Array:
         return frame.once("oracle_risk", lambda: self._average(frame, self._lowest(frame)))

@@ -1,13 +1,15 @@
 """The language's one rule on rounding.
 
-A sum or difference within 1e-12 of zero, relative to its largest operand, is zero.
+A sum or difference within 1e-12 of zero, relative to its largest operand, is zero. Where it moves with a
+continuous draw, only the last places are forgiven: see graph/ties.py.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from functools import reduce
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,19 +17,35 @@ from sdtframe.numerics import thresholds
 from sdtframe.numerics.arrays import Array, numeric
 from sdtframe.numerics.enclosure import Enclosure, above, snapped
 
+T = TypeVar("T")
+
 TOLERANCE = 1e-12
+LAST_PLACES = 2.0**-50  # four units in the last place
+
+tolerance = ContextVar("tolerance", default=TOLERANCE)  # of the operation under way
+
+
+def within(allowed: float | None, action: Callable[..., T], *arguments: Any) -> T:
+    """Runs `action` with another tolerance; None keeps the present one."""
+    if allowed is None or allowed == tolerance.get():
+        return action(*arguments)
+    token = tolerance.set(allowed)
+    try:
+        return action(*arguments)
+    finally:
+        tolerance.reset(token)
 
 
 def snap(total: Array, operands: Sequence[Array]) -> Array:
     """`total`, with exact zeros where it is negligible beside the largest operand."""
     if isinstance(total, Enclosure):
-        return snapped(total, operands, TOLERANCE)
+        return snapped(total, operands, tolerance.get())
     largest = max(max(operand.max(initial=0), -operand.min(initial=0)) for operand in operands)
     size = np.abs(total)
-    if size.min(initial=np.inf) > TOLERANCE * largest and all(np.isfinite(x.sum()) for x in operands):
+    if size.min(initial=np.inf) > tolerance.get() * largest and all(np.isfinite(x.sum()) for x in operands):
         return total
     scale = reduce(np.maximum, map(np.abs, operands))
-    return np.where((size <= TOLERANCE * scale) & (size < np.inf), 0.0, total)
+    return np.where((size <= tolerance.get() * scale) & (size < np.inf), 0.0, total)
 
 
 def signed_sum(terms: Sequence[Array], signs: Sequence[int]) -> Array:
@@ -53,7 +71,7 @@ def watch(a: Array, b: Array) -> None:
 
     def margin() -> Array:
         gap = numeric(a) - numeric(b)
-        return gap * (np.abs(gap) > TOLERANCE * np.abs(a if a.size <= b.size else b))
+        return gap * (np.abs(gap) > tolerance.get() * np.abs(a if a.size <= b.size else b))
 
     thresholds.compared(margin)
 
@@ -62,18 +80,18 @@ def exceeds(a: Any, b: Any) -> Array:
     """a > b by more than rounding."""
     a, b = numeric(a), numeric(b)
     if isinstance(a, Enclosure) or isinstance(b, Enclosure):
-        return above(a, b, TOLERANCE)
+        return above(a, b, tolerance.get())
     watch(a, b)
     # Near a tie either operand gives the scale, so only the smaller array is shifted.
     if a.size <= b.size:
-        return a * (1 - TOLERANCE * np.sign(a)) > b
-    return a > b * (1 + TOLERANCE * np.sign(b))
+        return a * (1 - tolerance.get() * np.sign(a)) > b
+    return a > b * (1 + tolerance.get() * np.sign(b))
 
 
 def whole(value: Any) -> Array:
     """`value`, moved onto a whole number where only rounding separates them."""
     value = numeric(value)
     if isinstance(value, Enclosure):
-        return value.nudged(TOLERANCE * value.magnitude, whole(value.low), whole(value.high))
+        return value.nudged(tolerance.get() * value.magnitude, whole(value.low), whole(value.high))
     nearest = np.rint(value)
-    return np.where(np.abs(value - nearest) <= TOLERANCE * np.abs(value), nearest, value)
+    return np.where(np.abs(value - nearest) <= tolerance.get() * np.abs(value), nearest, value)

@@ -13,12 +13,15 @@ from numpy.polynomial import legendre
 from sdtframe.cube.findings import Summary
 from sdtframe.numerics.arrays import Array, product, weigh
 from sdtframe.numerics.bound import Bound
-from sdtframe.optimise import divergence, jumps
+from sdtframe.optimise import divergence
+from sdtframe.optimise.breakpoints import breakpoints
 from sdtframe.optimise.race import doubtful, noise_of, standard_error
+from sdtframe.optimise.zoom import may_jump
 from sdtframe.risk.engine import MEASURES, REPLICATES, Effort
 from sdtframe.risk.function import Goal, RiskFunction
 from sdtframe.states import resolution
 from sdtframe.states.priors import PriorMap, no_weight
+from sdtframe.states.space import Space
 
 _TOLERANCE = 1e-8
 _CERTIFIED = 1e-6
@@ -28,6 +31,7 @@ _SECONDS = 6.0  # of estimated work for each rule
 _MOST_NODES = 300_000
 _APART = 1.5  # standard errors between the first nodes, so that no peak falls between them
 _GRADED = 4  # the factor by which a box may be longer than that allows, or than its neighbour
+_BOXES_FOR_JUMPS = 128  # to begin with, where the risk may have jumps that cannot be listed
 _NEAR_END = 2.0 ** -np.arange(7, 50)
 _SHARES = np.concatenate([[0], _NEAR_END[::-1], np.linspace(0, 1, 65)[1:-1], 1 - _NEAR_END, [1]])
 _DOMINANT = 0.1  # the share of the variance from one sampled state, above which its error means nothing
@@ -52,12 +56,14 @@ def integrate(
     each = max(risk.seconds(rule, integrand.effort) for goal in goals for rule in goal.rules)
     budget = min(_MOST_NODES, _SECONDS / each, 3e7 / integrand.width)
     if prior.by_quadrature:
-        typical = prior.space.problem.reference[-1]
-        found = [jumps.find_jumps(prior.space, risk, goal, effort, typical) for goal in goals]
-        if all(own.complete for own in found):
-            prior.cuts = np.unique(np.concatenate([own.places for own in found]))
-        else:  # as many nodes as can be had, so that the error shows
-            lengths = budget * np.diff(resolution.lines(prior.space)) / prior.space.width[:, None]
+        if (cuts := _jumps(prior.space, risk, goals, effort)) is not None:
+            prior.cuts = cuts
+        else:  # small boxes, in which a jump shows as an error that halving then closes in on
+            space, order = prior.space, _EXACT_ORDER[len(prior.space.free)]
+            even = (
+                _APART * order * _BOXES_FOR_JUMPS ** (1 / len(space.free)) * np.diff(resolution.lines(space))
+            )
+            lengths = np.maximum(even / space.width[:, None], 0 if lengths is None else lengths)
         points, weights, total, error = _cubature(integrand, prior, lengths, budget)
         dominated = np.zeros(len(goals), bool)
     else:
@@ -86,6 +92,17 @@ def integrate(
         bound = Bound(float(value), "simulated" if sampled else "estimated", se=se)
         summaries.append(Summary(bound, noise, trusted))
     return Integral(points, weights / weights.sum(), summaries)
+
+
+def _jumps(space: Space, risk: RiskFunction, goals: Sequence[Goal], effort: Effort) -> Array | None:
+    """Where an exact risk jumps along the state's one interval; None if it may jump, and that is not known."""
+    places = [np.zeros(0)]
+    for goal in goals if len(space.free) else ():
+        if risk.is_exact(*goal.rules) and may_jump(risk, goal):
+            if (own := breakpoints(space, risk, goal, effort, space.problem.reference[-1])) is None:
+                return None
+            places.append(own)
+    return np.unique(np.concatenate(places))
 
 
 class _Integrand:

@@ -22,7 +22,6 @@ from sdtframe.model.tasks import Integrand, Statistic
 from sdtframe.numerics.arrays import Array, product
 from sdtframe.plot import jumps
 from sdtframe.plot.quantity import Quantity
-from sdtframe.risk.engine import Unsuitable
 from sdtframe.risk.function import Goal
 from sdtframe.runtime.executor import Executor
 from sdtframe.states.grid import scatter
@@ -82,17 +81,10 @@ class Envelope:
             self.targets = product(axes)
             self.best = np.repeat(peaks[:, None], len(self.targets), 1)
             self.value, self.se = (np.full(self.best.shape[:2], np.nan) for _ in range(2))
-            try:
-                self._climb(shape, coarse, starts, peaks)
-                sharp &= (
-                    self.listed is not None and self.columns[0] in self.space.free and not self.space.regions
-                )
-                exact = [k for k, goal in enumerate(self.goals) if sharp and self.risk.is_exact(*goal.rules)]
-                curves = {
-                    k: self._curve(self.goals[k], axes[0], peaks[k], seconds / len(exact)) for k in exact
-                }
-            except Unsuitable:  # an integral that the run, too, had to simulate
-                return None
+            self._climb(shape, coarse, starts, peaks)
+            sharp &= self.listed is not None and self.columns[0] in self.space.free and not self.space.regions
+            exact = [k for k, goal in enumerate(self.goals) if sharp and self.risk.is_exact(*goal.rules)]
+            curves = {k: self._curve(self.goals[k], axes[0], peaks[k], seconds / len(exact)) for k in exact}
         if np.isnan(self.value).mean() > 0.95:  # a thin set of states, which a grid misses
             return None
         value, se = (table.T.reshape(*shape, -1) for table in (self.value, self.se))

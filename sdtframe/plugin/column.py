@@ -8,7 +8,7 @@ import numpy as np
 
 from sdtframe.numerics.arrays import Array, numeric
 from sdtframe.numerics.caching import cached_property
-from sdtframe.numerics.rounding import TOLERANCE, difference, whole
+from sdtframe.numerics.rounding import difference, tolerance, whole
 
 
 def _weighted_sum(values: Array, weights: Array) -> Array:
@@ -63,10 +63,10 @@ class Column:
         if sizes.min(initial=np.inf) > 1e-7 * max(sizes.max(initial=0), np.abs(first).max(initial=0)):
             return total
         lowest = self.values.min(initial=0)
-        if lowest >= 0 or sizes.min() > TOLERANCE * max(-lowest, self.values.max()):
+        if lowest >= 0 or sizes.min() > tolerance.get() * max(-lowest, self.values.max()):
             return total
         scale = np.abs(self._filled(0)).max(-1)
-        return np.where((sizes <= TOLERANCE * scale) & np.isfinite(total), 0.0, total)
+        return np.where((sizes <= tolerance.get() * scale) & np.isfinite(total), 0.0, total)
 
     def count(self) -> Array:
         return self._count

@@ -122,10 +122,20 @@ def cautions(verdicts: Sequence[xr.Dataset]) -> list[str]:
     outdated = any(verdict.attrs.get("schema") == 1 for verdict in verdicts)
     notes = {
         "cannot be trusted: a few rare samples carry the loss, and the true risk may be far higher or infinite. "
-        "No winner is named. If the risk is finite, more --draws may settle it.": lambda e: not e.trusted,
+        "No winner is named. If the risk is finite, more --draws may settle it.": (
+            lambda e: not e.trusted and e.method == "simulated"
+        ),
+        "cannot be trusted: an integral, or the search for its parameters, did not converge. No winner is named. "
+        "If the integral is too rough, try --method simulate.": lambda e: (
+            not e.trusted and e.method != "simulated"
+        ),
+        "is infinite. So is the risk of any ratio whose denominator can be 0, however rarely, unless it is "
+        "clipped or the loss is bounded.": lambda e: e.value == math.inf and e.trusted,
         "was not searched for, so it holds only for the states in the cube.": lambda e: not e.searched,
         "is the largest found: a higher one was not ruled out. --prove goes on, or says what prevents a proof.": (
-            lambda e: e.searched and e.evidence == "found" and e.has_state and not outdated
+            lambda e: (
+                e.searched and e.evidence == "found" and e.has_state and e.value < math.inf and not outdated
+            )
         ),
     }
     marked = {
