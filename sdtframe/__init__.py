@@ -24,6 +24,7 @@ from sdtframe.plugin.loss import LossFunction
 from sdtframe.plugin.offers import Command, Criterion, Function, Loss, Objective, Predictor, StateFamily
 from sdtframe.plugin.operation import declare, encloses
 from sdtframe.plugin.region import Region
+from sdtframe.plugin.simulator import Simulator
 from sdtframe.report.formats import FORMATS, format_rows, with_error
 from sdtframe.report.frames import tidy
 from sdtframe.report.layouts import format_wide
@@ -101,6 +102,7 @@ __all__ = [
     "PredictorFailure",
     "Region",
     "SdtError",
+    "Simulator",
     "Solution",
     "StateFamily",
     "add_workers",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,6 +16,7 @@ from sdtframe.graph.arithmetic import constant, describe_type
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Block, Draw, Node, Role, walk
 from sdtframe.language.syntax import Syntax
+from sdtframe.model import simulators
 from sdtframe.model.expressions import Scope
 from sdtframe.plugin.distribution import Mixture, Pick
 
@@ -48,7 +49,7 @@ class BlockChecker:
         rows = Rows(block, lines, outer.with_names({}))
         scope = dataclasses.replace(outer.with_names({}), in_row=True, earlier=frozenset(self._checked))
         self._checked |= {block} - {POPULATION}
-        for line in lines:
+        for line in self._written_out(rows, scope, suffix):
             hidden, name = line.children[0] is not None, line.children[1]
             if name.text in rows.variables:
                 raise name.span.error(
@@ -61,6 +62,21 @@ class BlockChecker:
             scope.names[name.text] = rows.variables[name.text] = variable
             rows.hidden += [variable] * hidden
         return rows
+
+    def _written_out(self, rows: Rows, scope: Scope, suffix: str) -> Iterator[Syntax]:
+        """The lines, with one for each variable of a simulator. The benchmark knows all that it drew."""
+        block = rows.block
+
+        def drawn(name: str, distribution: Node) -> Node:
+            span, shape = distribution.span, distribution.shape
+            draw = variables.draw(Draw(name + suffix, block, next(self.order)), distribution, shape, span)
+            role: Role = "population" if block == POPULATION else "hidden"
+            rows.hidden.append(variables.variable(name + suffix, role, block, draw, span, shape))
+            return rows.hidden[-1]
+
+        for line in rows.lines:
+            found = simulators.simulator_of(scope, line)
+            yield from [line] if found is None else simulators.as_computed(line, *found, block, scope, drawn)
 
     def line(self, line: Syntax, block: Block, role: Role, scope: Scope, label: str) -> Node:
         _, name, size, body, condition = line.children

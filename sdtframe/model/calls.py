@@ -15,7 +15,7 @@ from sdtframe.graph.calls import Call
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Node
 from sdtframe.language.syntax import Syntax
-from sdtframe.model import repeats
+from sdtframe.model import repeats, simulators
 from sdtframe.model.arguments import bind
 from sdtframe.model.builtins import BUILTINS
 from sdtframe.model.expressions import Scope
@@ -23,6 +23,7 @@ from sdtframe.model.losses import answer_shape, loss_context
 from sdtframe.plugin.column import Column
 from sdtframe.plugin.offers import Function, Predictor
 from sdtframe.plugin.repeatable import source_of
+from sdtframe.plugin.simulator import Simulator
 
 _MOST_TRIAL_ROWS = 2000
 
@@ -48,6 +49,8 @@ def _call(scope: Scope, syntax: Syntax) -> Node:
             advice = f"'{name.text}' is a variable: index it with [ ], or multiply with '*'."
         raise name.span.error(f"unknown function '{name.text}'", advice)
     offer = offers[name.text]
+    if isinstance(offer, Simulator):
+        raise syntax.span.error(f"{offer.name} cannot be used here", simulators.ADVICE)
     arguments = bind(syntax, offer.signature())
     args: dict[str | int, Node] = {}
     spread = scope.context.repeats and repeats.takes_every_block(scope, syntax)

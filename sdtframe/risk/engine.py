@@ -8,7 +8,9 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.node import Node, walk
+from sdtframe.graph.simulators import Simulated
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.arrays import Array, distinct_rows
 from sdtframe.runtime.jobs import Run
@@ -16,6 +18,7 @@ from sdtframe.runtime.jobs import Run
 MEASURES = ("regret", "risk")
 REPLICATES = 32
 LEARNER_SECONDS = 1e-3  # a guess at one fit
+_SIMULATOR_SECONDS = 2e-4  # and at one call of a user's simulator
 
 
 @dataclass(frozen=True)
@@ -116,10 +119,11 @@ def measures(regret: Array, oracle_risk: Array) -> Array:
 
 def python_seconds(answer: Node) -> float:
     """A guess at the time that plugins spend in Python on one sample."""
+    simulators = _SIMULATOR_SECONDS * sum(kind_of(draw) is Simulated for draw in answer.draws)
     if "opaque" not in answer.traits:
-        return 0.0
+        return simulators
     calls = [node for node in walk([answer]) if "opaque" in node.own_traits]
-    return sum(
+    return simulators + sum(
         LEARNER_SECONDS if "new" in node.roles else 1.5e-5 * (node.rows.count or 1 if node.rows else 1)
         for node in calls
     )
