@@ -49,4 +49,14 @@ def separated(node: Node) -> list[tuple[Node, Node]] | None:
         return arithmetic.elementwise(arithmetic.multiply_factors, factors, node.span, (1,) * len(factors))
 
     terms = None if node.core or "new" in node.roles else _terms(node)
-    return None if terms is None or len(terms) > _MOST_TERMS else [(product(g), product(h)) for g, h in terms]
+    if terms is None:
+        return None
+    # Terms with one function of the state share a mean.
+    shared: dict[tuple[Node, bool], list[Node]] = {}
+    for g, h in terms:
+        fixed = [factor for factor in g if factor.is_constant and h]
+        coefficient = product([factor for factor in g if factor not in fixed])
+        shared.setdefault((coefficient, bool(h)), []).append(product([*fixed, *h]))
+    sums = [(g, arithmetic.add(own, [1] * len(own), node.span)) for (g, _), own in shared.items()]
+    pairs = [(product([g, h]), product([])) if h.is_constant else (g, h) for g, h in sums]
+    return pairs if len(pairs) <= _MOST_TERMS else None

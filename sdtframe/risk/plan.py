@@ -162,6 +162,10 @@ class Planner:
             return f"it has about {10 ** (cells % 1):.2f}e+{int(cells)} distinct samples, which is too many"
         if {"plugin rows", "order"} <= integrand.answer.traits:
             return "it calls a plugin that does not promise order_invariant=True"
+        if all(map(enumeration.is_discrete, draws)) and len({draw.rows for draw in draws}) > 1:
+            ends = self._stages.engine(integrand, _view(integrand))  # rows that follow a single draw
+            if not isinstance(ends, str):
+                return ends
         if enumeration.integrals(draws) <= enumeration.MOST_INTEGRALS:
             engine = self._shared("integration", lambda: IntegrationEngine(self.problem.reference))
             # Discrete draws beside the integrals are summed in a Python loop.
@@ -170,10 +174,6 @@ class Planner:
                 return engine
             return "its sample has too many values to sum and integrate over"
         if all(map(enumeration.is_discrete, draws)):
-            if len({draw.rows for draw in draws}) > 1 and not isinstance(
-                ends := self._stages.engine(integrand, _view(integrand)), str
-            ):
-                return ends  # rows that follow a single draw
             return (
                 "its rows take too many values"
                 if "order" not in integrand.answer.traits

@@ -42,6 +42,7 @@ class _Bilinear(Lasting):
     matrices: list[Any]
     varying: Array
     constant: Array
+    fails: bool  # on some end, which may be impossible
 
     def expected(self, chances: Array) -> Array:
         """state × feature."""
@@ -69,8 +70,8 @@ class StageSums(CountsEngine):
         )
         ends = factors[0].atoms
         quick = len(factors) == 1 and isinstance(ends, Ends) and isinstance(ends.histories, Powers)
-        self.ends: Any = ends if quick and len(ends.order) >= _MANY_ENDS else None  # type: ignore[union-attr]
-        self._bilinear: dict[str, _Bilinear | None] = {}
+        self.ends: Any = ends if quick else None  # if their probabilities are products of powers
+        self._bilinear: dict[str, _Bilinear] = {}
         self._terms: dict[str, Any] = {}
 
     def terms(self, integrand: Integrand) -> list[tuple[Any, Integrand | None]] | None:
@@ -85,10 +86,13 @@ class StageSums(CountsEngine):
             (g, None if h.is_constant else Integrand(integrand.subject, task, h)) for g, h in pairs
         ]
 
+    def _is_quick(self, integrand: Integrand) -> bool:
+        return self.ends is not None and len(self.ends.order) >= _MANY_ENDS and integrand.separable
+
     def seconds(self, integrand: Integrand, effort: Effort) -> float:
         if terms := self.terms(integrand):
             return max(self.seconds(own, effort) if own else 1e-6 for _, own in terms)
-        if self.ends is not None and integrand.separable:
+        if self._is_quick(integrand):
             return 1e-6 + 1e-10 * len(self.ends.order)
         return super().seconds(integrand, effort)
 
@@ -101,7 +105,7 @@ class StageSums(CountsEngine):
             points = request.points[request.rows(index)]
             if self.terms(integrand):
                 values[index] = self._term_by_term(integrand, points, request.effort, run)
-            elif self.ends is not None and integrand.separable and len(request.integrands) <= _FEW_INTEGRANDS:
+            elif self._is_quick(integrand) and len(request.integrands) <= _FEW_INTEGRANDS:
                 values[index] = self._from_powers(integrand, points, run)
         # What is undefined or infinite goes the plain way, which tells whether that can occur.
         found = {k: Estimate.exact(v) for k, v in values.items() if v is not None and np.isfinite(v).all()}
@@ -118,39 +122,40 @@ class StageSums(CountsEngine):
         return measures(total, np.zeros(()))
 
     @cached_property
-    def _halves(self) -> list[tuple[Array, Array]]:
+    def halves(self) -> list[tuple[Array, Array]]:
         """For each half of the chances: its distinct powers, and which of them each history has."""
         powers = self.ends.histories.powers
-        halves = np.split(powers, [len(powers) // 4 * 2 or 1])
+        halves = np.split(powers, [len(powers) // 4 * 2 or 2])
         found = (merging.classes(numeric(half), powers.shape[1]) for half in halves)
         return [(half[:, first], own) for half, (first, own) in zip(halves, found, strict=True)]
 
-    def _prepare(self, integrand: Integrand) -> _Bilinear | None:
+    def _prepare(self, integrand: Integrand) -> _Bilinear:
         from scipy.sparse import csr_array
 
         ends, cells = self.ends, [Cells(np.arange(len(self.ends)))]
         self.survey([integrand])
         frame = integrand.task.enter(cell_frame(self.factors, cells))
         table = tabulate(frame, cells, integrand, self.centre(integrand))
-        if table.failing:
-            return None
         end = np.empty(len(ends.order), int)
         end[ends.order] = np.repeat(np.arange(len(ends)), np.diff(ends.starts, append=len(end)))
-        (left, column), (right, row) = self._halves
+        (left, column), (right, row) = self.halves
         matrices = []
         for feature in () if table.table is None else table.table:
             used = np.flatnonzero(entries := ends.histories.weight * feature[end])
             matrices.append(
                 csr_array((entries[used], (row[used], column[used])), (right.shape[1], left.shape[1]))
             )
-        return _Bilinear((left, right), matrices, table.varying, table.constant)
+        return _Bilinear((left, right), matrices, table.varying, table.constant, bool(table.failing))
 
-    def _from_powers(self, integrand: Integrand, points: Array, run: Run) -> Array | None:
+    def bilinear(self, integrand: Integrand) -> _Bilinear:
         if integrand.key not in self._bilinear:
             self._bilinear = dict(list(self._bilinear.items())[-_KEPT_TABLES:])
             self._bilinear[integrand.key] = self._prepare(integrand)
+        return self._bilinear[integrand.key]
+
+    def _from_powers(self, integrand: Integrand, points: Array, run: Run) -> Array | None:
         chances, sound = self.ends.chances.table(points)
-        if (form := self._bilinear[integrand.key]) is None or not sound.all() or not len(points):
+        if (form := self.bilinear(integrand)).fails or not sound.all() or not len(points):
             return None
         parts = chunks(len(points), _NUMBERS_AT_ONCE / max(half.shape[1] for half in form.powers))
         each = self.seconds(integrand, Effort())

@@ -217,3 +217,22 @@ def test_a_failure_names_the_end(cube_of):
     model = "state p in [0, 1]; stages 3 { carry s = 0; y ~ bernoulli(p); next s = s + y; stop when y }"
     with pytest.raises(sdtframe.PredictorFailure, match=r"(?s)s = 0.*stage = 3"):
         cube_of(model + "; estimate p; predictor a = stage / s")
+
+
+@pytest.mark.parametrize(
+    "draw, loss",
+    [
+        ("binomial(stage, p)", "estimate p"),  # a polynomial in one chance
+        ("categorical([1 - p, p / 2, p / 2])", "estimate p"),  # a sum over the ends
+        ("bernoulli(p^stage)", "estimate p; cost p * stage / 100"),  # a loss for each end
+    ],
+)
+def test_a_maximum_over_the_ends_is_proved(draw, loss, cube_of):
+    model = f"""
+        stages 4 {{ carry s = 0; y ~ {draw}; next s = s + y; stop when s >= 3 }}
+        {loss}; predictor a = s / (s + stage)
+    """
+    verdict = sdtframe.reduce(cube_of("state p in [0, 1]" + model))
+    highest = cube_of("state p in linspace(0, 1, 2001)" + model)["regret"].max().item()
+    assert verdict["evidence"].item() == "proved"
+    assert highest <= verdict["value_upper"].item() <= highest * (1 + 1e-4)

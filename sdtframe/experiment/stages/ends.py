@@ -11,7 +11,7 @@ from sdtframe.errors import Span
 from sdtframe.experiment.stages.outcomes import Chances
 from sdtframe.experiment.stages.paths import Powers, Steps
 from sdtframe.graph.node import Block, Node
-from sdtframe.numerics.arrays import Array, chunks
+from sdtframe.numerics.arrays import Array, Enclosed, chunks
 
 _NUMBERS_AT_ONCE = 2**20
 _WHOLE = 1e-9  # how far the probabilities of all ends may be from summing to 1
@@ -45,6 +45,8 @@ class Ends:
 
     def probabilities(self, points: Array) -> Array:
         """state × end."""
+        if isinstance(points, Enclosed):
+            return self.forward(self.chances.enclosed(points)).swapaxes(0, 1)
         result = np.empty((len(points), len(self)))
         for part in chunks(len(points), _NUMBERS_AT_ONCE / max(self.histories.widest, self.chances.count)):
             result[part] = self.forward(self.chances.table(points[part])[0]).T

@@ -38,6 +38,7 @@ from sdtframe.numerics.arrays import Array, distinct_rows, numeric
 
 _MOST_STEPS = 60_000_000  # between histories, in all
 _TRIED_STEPS = 1_000_000  # after these, a chain that is growing is judged by where it is heading
+_FEW_STEPS = 500_000
 _MOST_SETTINGS = 500  # of a block of rows: each is listed apart
 
 Key = Node | Block  # a block stands for the counts of its kinds of row
@@ -90,6 +91,7 @@ class _Recursion:
     def __init__(self, reference: Array) -> None:
         self.reference = reference
         self.now, self.chances, self.paths = _Histories(), Chances(), Recorder()
+        self.staged = False  # a chain is under way
         self._frontiers: dict[Any, list[Node]] = {}
 
     def _frontier(self, targets: Sequence[Node], *more: Node) -> list[Node]:
@@ -117,6 +119,10 @@ class _Recursion:
         order, opens = merging.sorted_runs(_numbers(columns.values(), 2), outcome.shape, kept)
         value = order // outcome.shape[1]
         history = order - value * outcome.shape[1]
+        if not self.staged and len(order) <= _FEW_STEPS:  # products of powers are worth a few more histories
+            leaves = history if source is None else source[history]
+            again, opens = self.paths.apart(of, leaves, outcome.take(order), opens)
+            order, value, history = order[again], value[again], history[again]
         starts = np.flatnonzero(opens)
         self.paths.move(
             of, history if source is None else source[history], outcome.take(order), opens, starts
@@ -203,6 +209,7 @@ class _Recursion:
         count = varying.checked_count(start[chain.count], chain.count, "stages", limits.STAGES)
         self.now.columns = _columns(frame, kept) | {chain.carried[k]: start[chain.start[k]] for k in live}
         ended: list[_Histories] = []
+        self.staged = True
 
         def leave(stops: Array, values: Sequence[Array], stage: int) -> bool:
             """Whether all have stopped."""
@@ -241,7 +248,7 @@ class _Recursion:
             tried = not done and self.paths.length > _TRIED_STEPS
             if tried and self.paths.length + _steps_ahead(steps, count.max()) > _MOST_STEPS:
                 raise too_many()
-        self.now = _concatenated(ended, self.now.kinds)
+        self.now, self.staged = _concatenated(ended, self.now.kinds), False
 
     def run(self, targets: Sequence[Node], parts: dict[Node, dict[int, Node]]) -> Listed:
         every = walk(targets, through_variables=True)

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from sdtframe.experiment.stages.paths import Outcomes
-from sdtframe.graph.atoms import Atoms
+from sdtframe.graph.arithmetic import constant
+from sdtframe.graph.atoms import NEGLIGIBLE, Atoms
 from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.frame import Frame, widen
+from sdtframe.graph.frontier import frontier
 from sdtframe.graph.node import Node
 from sdtframe.graph.variables import checked_distribution
-from sdtframe.numerics.arrays import Array, numeric, product
+from sdtframe.numerics.arrays import Array, distinct_rows, numeric, product
+from sdtframe.numerics.enclosure import within
+from sdtframe.plugin.distribution import Pick
+from sdtframe.plugin.enclosed import EnclosedDistribution
 
 MOST_STEPS_AT_ONCE = 12_000_000  # between the histories before one draw and those after it
 _MOST_CHANCES = 100_000
@@ -62,10 +69,32 @@ class _OfDraw:
         chance = np.abs(1 - value - law.trials()[1]) if self.as_trials else law.density(value)
         chance = widen(np.where(law.valid(), chance, 0), (len(keys), len(points), 1, *shape))
         chance = chance.reshape(len(keys), len(points), -1)[np.arange(len(keys)), :, element]
-        groups = np.unique(keys[:, :-1], axis=0, return_inverse=True)[1].ravel()
+        groups = distinct_rows(keys[:, :-1])[1]
         totals = np.zeros((groups.max() + 1, len(points)))
         np.add.at(totals, groups, chance)
         return chance, (np.abs(totals - 1) <= _WHOLE).all(0)
+
+    def enclosed(self, boxes: Any) -> Any:
+        """chance × box. It is unbounded in a box where the values that were listed may not be all that matter."""
+        keys, shape = np.array(list(self.labels)), self.draw.shape
+        law, value = (
+            self.frame(boxes, keys)[self.draw.args[0]],
+            keys[:, -1].reshape(-1, 1, 1, *[1] * len(shape)),
+        )
+        chance = law.trials()[1] * (2 * value - 1) + (1 - value) if self.as_trials else law.density(value)
+        chance = within(boxes.variables.enclose(chance), 0, 1).spanning((len(keys), len(boxes), 1, *shape))
+        chance = chance.reshape(len(keys), len(boxes), -1).swapaxes(1, 2).reshape(-1, len(boxes))
+        chance = chance[np.arange(len(keys)) * self.draw.size + keys[:, -2].astype(int)]
+        if self.as_trials or not isinstance(law, EnclosedDistribution):
+            return chance
+        groups = distinct_rows(keys[:, :-1])[1]
+        largest = np.full(groups.max() + 1, -np.inf)
+        np.maximum.at(largest, groups, keys[:, -1])
+        beyond = widen(law.beyond(largest[groups].reshape(value.shape)), (len(keys), len(boxes), 1, *shape))
+        short = (beyond > NEGLIGIBLE).reshape(len(keys), len(boxes), -1).any((0, 2))
+        return np.where(
+            short, boxes.variables.between(0.0, np.inf, np.ones(boxes.variables.count + 1)), chance
+        )
 
     def frame(self, points: Array, keys: Array) -> Frame:
         edges = np.cumsum([0, *(node.size for node in self.reads)])
@@ -78,6 +107,7 @@ class Chances:
 
     def __init__(self) -> None:
         self.count = 0
+        self.in_pairs = True  # each even chance and the next are those of a trial's two outcomes
         self.draws: dict[tuple[str, ...], _OfDraw] = {}
         self.rows: list[tuple[Atoms, Array]] = []  # the kinds of row in a block, and their labels
 
@@ -91,13 +121,28 @@ class Chances:
             table[labels] = atoms.probabilities(points).T
         return table, sound
 
+    def enclosed(self, boxes: Any) -> Any:
+        """chance × box."""
+        parts = [own.enclosed(boxes) for own in self.draws.values()]
+        for atoms, _ in self.rows:
+            table = boxes.variables.enclose(atoms.probabilities(boxes)).spanning((len(boxes), len(atoms)))
+            parts.append(within(table.swapaxes(0, 1), 0, 1))
+        labels = [*(list(own.labels.values()) for own in self.draws.values()), *(own for _, own in self.rows)]
+        return (
+            np.concatenate(parts)[np.argsort(np.concatenate(labels))] if parts else np.ones((0, len(boxes)))
+        )
+
     def refuse_invalid(self, point: Array) -> None:
         for own in self.draws.values():
             checked_distribution(own.frame(point[None], np.array(list(own.labels))), own.draw)
 
     def of_rows(self, atoms: Atoms) -> Array:
+        for known, labels in self.rows:
+            if _same_chances(known, atoms):
+                return labels
         self.rows.append((atoms, np.arange(self.count, self.count + len(atoms))))
         self.count += len(atoms)
+        self.in_pairs &= len(atoms) == 2
         return self.rows[-1][1]
 
     def _labels(
@@ -110,10 +155,14 @@ class Chances:
         if self.count + count * elements * len(values) > 2 * _MOST_CHANCES or self.count > _MOST_CHANCES:
             raise too_many()
         rows = np.hstack([np.zeros((count, 0)), *(v.reshape(count, -1) for v in settings.values())]).tolist()
-        labels = []
+        labels: list[int] = []
         for key in ((*row, k, value) for row in rows for k in range(elements) for value in values.tolist()):
             labels.append(own.labels.setdefault(key, self.count))
             self.count += labels[-1] == self.count
+        two_valued = (
+            trials or kind_of(draw).name == "bernoulli" or (kind_of(draw) is Pick and len(values) == 2)
+        )
+        self.in_pairs &= two_valued
         return np.reshape(labels, (count, elements, len(values)))
 
     def of_draw(
@@ -130,9 +179,17 @@ class Chances:
             raise Unlisted(f"'{draw.detail.name}' has no list of values")
         if count * law.support_size() > MOST_STEPS_AT_ONCE:
             raise too_many()
-        if moves and kind.offers("trials") and not draw.shape and _is_fixed(trials := law.trials()[0]):
-            labels = self._labels(draw, settings, 1, np.arange(2.0), True)[:, 0]
-            return _successes(labels, widen(np.nan_to_num(trials).clip(0), (count, 1, 1)).ravel())
+        if moves and kind.name == "binomial" and not draw.shape and _is_count(trials := law.trials()[0]):
+            # The chance of one trial, which does not change with their number.
+            one = draw.args[0]
+            args = [
+                constant(1, a.span) if n == "n" else a
+                for n, a in zip(one.detail.parameters, one.args, strict=True)
+            ]
+            trial = dataclasses.replace(draw, args=(dataclasses.replace(one, args=tuple(args)),))
+            read = {node: settings[node] for node in frontier(args, settings)}
+            labels = np.broadcast_to(self._labels(trial, read, 1, np.arange(2.0), True)[:, 0], (count, 2))
+            return _successes(labels, widen(trials, (count, 1, 1)).ravel())
         if (support := law.support()[0]).ndim != 1:
             raise Unlisted(f"the values of '{draw.detail.name}' change from sample to sample")
         values, places, powers, log_weight = _arrangements(support, draw.size, unordered)
@@ -149,9 +206,19 @@ class Chances:
         return values, Outcomes(logs.ravel(), none, none)
 
 
-def _is_fixed(trials: Array) -> bool:
-    """The state does not move the number of trials."""
-    return trials.ndim < 2 or trials.shape[-2] == 1
+def _is_count(trials: Array) -> bool:
+    """A whole number that the state does not move."""
+    return (trials.ndim < 2 or trials.shape[-2] == 1) and bool(((trials >= 0) & (trials % 1 == 0)).all())
+
+
+def _same_chances(one: Atoms, other: Atoms) -> bool:
+    """Each is the values of one draw, from the same distribution: as in a pilot and a main study."""
+    if len(one.steps) != 1 or len(other.steps) != 1:
+        return False
+    (a,), (b,) = one.steps, other.steps
+    laws = [(step.draw.args[0].detail, step.draw.args[0].args, step.draw.shape) for step in (a, b)]
+    arrays = ((a.bound[a.draw], b.bound[b.draw]), (a.setting, b.setting), (a.starts, b.starts))
+    return laws[0] == laws[1] and all(np.array_equal(*pair) for pair in arrays)
 
 
 def _successes(labels: Array, trials: Array) -> tuple[Array, Outcomes]:

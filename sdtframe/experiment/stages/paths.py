@@ -124,6 +124,23 @@ class Recorder:
         self._waiting: list[tuple[Array, Array]] = []
         self._highest = 0
 
+    def _powers(self, outcomes: Outcomes, source: Array, outcome: Array) -> Array:
+        labels = int(outcomes.labels.max(initial=-1)) + 1
+        words = _padded(self._words, -(-labels // _PER_WORD))
+        added = np.zeros((len(words), len(outcomes.labels)), np.uint64)
+        word, place = np.divmod(outcomes.labels, _PER_WORD)
+        shifted = outcomes.powers.astype(np.uint64) << (place * _POWER_BITS).astype(np.uint64)
+        np.add.at(added, (word, np.arange(len(word))[:, None]), shifted)
+        return words.take(source, 1) + added.take(outcome, 1)
+
+    def apart(self, outcomes: Outcomes, source: Array, outcome: Array, opens: Array) -> tuple[Array, Array]:
+        """An order of the steps, and where runs open, that keeps apart the equal histories whose powers differ."""
+        if self._weight is None or outcomes.labels.max(initial=0) >= _MOST_CHANCES:
+            return np.arange(len(opens)), opens
+        keys = np.vstack([self._powers(outcomes, source, outcome), opens.cumsum().astype(np.uint64)])
+        order = np.lexsort(keys)
+        return order, np.append(True, (keys[:, order[1:]] != keys[:, order[:-1]]).any(0))
+
     def move(self, outcomes: Outcomes, source: Array, outcome: Array, opens: Array, starts: Array) -> None:
         self.steps.append(_Move(outcomes, *(index.astype(np.int32) for index in (source, outcome, starts))))
         self.length, self.widest = self.length + len(source), max(self.widest, len(source))
@@ -133,12 +150,7 @@ class Recorder:
             self._weight = None
         if self._weight is None:
             return
-        words = _padded(self._words, -(-labels // _PER_WORD))
-        added = np.zeros((len(words), len(outcomes.labels)), np.uint64)
-        word, place = np.divmod(outcomes.labels, _PER_WORD)
-        shifted = outcomes.powers.astype(np.uint64) << (place * _POWER_BITS).astype(np.uint64)
-        np.add.at(added, (word, np.arange(len(word))[:, None]), shifted)
-        words = words.take(source, 1) + added.take(outcome, 1)
+        words = self._powers(outcomes, source, outcome)
         weight = self._weight.take(source)
         if outcomes.log_weight.any():
             weight *= np.exp(outcomes.log_weight).take(outcome)

@@ -11,9 +11,11 @@ from sdtframe.risk.counts.engine import CountsEngine
 from sdtframe.risk.enclosure.base import EnclosedRisk
 from sdtframe.risk.enclosure.integrated import IntegratedRisk
 from sdtframe.risk.enclosure.samplewise import SamplewiseRisk
+from sdtframe.risk.enclosure.staged import staged_risk
 from sdtframe.risk.enclosure.tabulated import InterpolatedRisk, SummedRisk
 from sdtframe.risk.integration import IntegrationEngine
 from sdtframe.risk.plan import Plan
+from sdtframe.risk.stage_sums import StageSums
 
 _TABULATING = (CountsEngine,)
 
@@ -48,6 +50,8 @@ def enclosed_risk(plans: Sequence[Plan], whole: Boxes, level: float | None) -> E
             if math.isfinite(interpolated.setup) or len(plans) > 1:
                 return interpolated
         return SummedRisk(integrands, engine)
+    if isinstance(engine, StageSums):
+        return staged_risk(integrand, engine, whole, level)
     if isinstance(engine, IntegrationEngine):
         if level is not None:
             raise NoEnclosure("a quantile of the loss over continuous draws has no enclosure")

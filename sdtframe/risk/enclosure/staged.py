@@ -1,0 +1,111 @@
+"""Risks over the ends of a forward recursion.
+
+Where every chance is that of a success or a failure, an end's probability is a multiple of Π u^s (1 − u)^f. Let
+each kind of trial go on until it has been made N times, the most that any path makes. That changes no expectation,
+and the mean of a feature given the N trials' successes is a table over binomial counts, within the feature's range.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sdtframe.experiment.interpolant import Share
+from sdtframe.experiment.stages.ends import Ends
+from sdtframe.experiment.stages.paths import Steps
+from sdtframe.graph.boxes import Boxes
+from sdtframe.graph.frame import Frame
+from sdtframe.graph.node import Node
+from sdtframe.model.tasks import Integrand
+from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.enclosure import Enclosure
+from sdtframe.risk.enclosure.base import EnclosedRisk
+from sdtframe.risk.enclosure.samplewise import SamplewiseRisk
+from sdtframe.risk.enclosure.tabulated import InterpolatedRisk, SummedRisk, TabulatedRisk
+from sdtframe.risk.stage_sums import StageSums
+
+_MOST_NUMBERS = 2**24
+_WORK_OF_A_STEP = 5e5
+
+
+class TermsRisk(EnclosedRisk):
+    """Σ g(state) × E h(sample). A term without a mean is g alone."""
+
+    def __init__(self, integrand: Integrand, terms: Sequence[tuple[Node, EnclosedRisk | None]]) -> None:
+        super().__init__(integrand)
+        self.terms, self.means = terms, [mean for _, mean in terms if mean is not None]
+        self.setup = sum(mean.setup for mean in self.means)
+
+    def work_per_box(self, terms: int) -> float:
+        return self.steps * terms + sum(mean.work_per_box(terms) for mean in self.means)
+
+    def __call__(self, boxes: Boxes, measure: str, accuracy: Array) -> Enclosure:
+        frame, total = self.entered(Frame(boxes), measure), []
+        for coefficient, mean in self.terms:
+            own = boxes.enclose(frame.filled(coefficient))
+            total.append(own if mean is None else own * mean(boxes, "regret", accuracy))
+        return sum(total[1:], total[0])
+
+
+def _given_counts(powers: Array, trials: Sequence[int]) -> Array:
+    """product × counts: the chance of one order of its successes and failures, given the counts of all trials."""
+    from scipy.special import gammaln
+
+    def log_ways(n: Any, k: Any) -> Array:
+        return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)  # −∞ outside 0 ≤ k ≤ n
+
+    table = np.ones((powers.shape[1], 1))
+    for first, second, n in zip(powers[::2, :, None], powers[1::2, :, None], trials, strict=True):
+        k = np.arange(n + 1)
+        own = np.exp(log_ways(n - first - second, k - first) - log_ways(n, k))
+        table = (table[:, :, None] * own[:, None]).reshape(len(table), -1)
+    return table
+
+
+class TrialsRisk(InterpolatedRisk):
+    engine: StageSums
+
+    def __init__(self, integrand: Integrand, engine: StageSums, whole: Boxes) -> None:
+        TabulatedRisk.__init__(self, [integrand], engine)
+        self.trials = [(half[::2] + half[1::2]).max(1, initial=1).tolist() for half, _ in engine.halves]
+        chances = engine.ends.chances.enclosed(whole)[::2]
+        ranges = zip(itertools.chain(*self.trials), chances.low.min(1), chances.high.max(1), strict=True)
+        self.orders, self.shares = [], [Share.within(n, 0, low, high) for n, low, high in ranges]
+        left, right = (math.prod(n + 1.0 for n in own) for own in self.trials)
+        held = max(
+            left * right, left * engine.halves[0][0].shape[1], max(left, right) * engine.halves[1][0].shape[1]
+        )
+        self.setup += 5 * held + len(engine.ends.order) * left / 10 if held <= _MOST_NUMBERS else math.inf
+
+    def tables(self, places: Any, shape: Sequence[int]) -> Array:
+        form = self.engine.bilinear(self.integrand)
+        a, b = map(_given_counts, form.powers, self.trials)
+        table = np.tile(form.constant[:, None, None], (1, a.shape[1], b.shape[1]))
+        for feature, matrix in zip(form.varying, form.matrices, strict=True):
+            table[feature] = (matrix @ a).T @ b
+        return table.reshape(1, len(table), *shape)
+
+    def expected(self, boxes: Boxes) -> Enclosure:
+        chances = self.engine.ends.chances.enclosed(boxes)
+        return self._interpolant([chances[label] for label in range(0, len(chances), 2)], boxes.owner * 0)
+
+
+def staged_risk(integrand: Integrand, engine: StageSums, whole: Boxes, level: float | None) -> EnclosedRisk:
+    if level is None and (terms := engine.terms(integrand)):
+        return TermsRisk(integrand, [(g, own and staged_risk(own, engine, whole, None)) for g, own in terms])
+    risk: EnclosedRisk
+    if level is not None or not integrand.separable:
+        risk = SamplewiseRisk(integrand, engine, level)
+    else:
+        in_pairs = engine.ends is not None and engine.ends.chances.in_pairs and engine.ends.chances.count
+        if in_pairs and math.isfinite((risk := TrialsRisk(integrand, engine, whole)).setup):
+            return risk
+        risk = SummedRisk([integrand], engine)
+    # Each round of a proof carries its enclosures through the whole recursion.
+    lists = (factor.atoms.histories for factor in engine.factors if isinstance(factor.atoms, Ends))
+    risk.setup += _WORK_OF_A_STEP * sum(len(own.steps) for own in lists if isinstance(own, Steps))
+    return risk
