@@ -11,7 +11,7 @@ import numpy as np
 from sdtframe.graph.node import Block, Node
 from sdtframe.graph.ties import tolerance_in
 from sdtframe.numerics.arrays import Array, Enclosed, arraylike, numeric
-from sdtframe.numerics.rounding import within
+from sdtframe.numerics.rounding import forgiving
 from sdtframe.plugin.distribution import Distribution
 
 NO_STATE = np.zeros((1, 0))
@@ -51,7 +51,7 @@ class Frame:
     def __getitem__(self, node: Node) -> Any:
         value = self.values.get(node.key)
         if value is None:
-            value = self.values[node.key] = within(tolerance_in(node), self.compute, node)
+            value = self.values[node.key] = forgiving(tolerance_in(node), self.compute, node)
         return value
 
     def compute(self, node: Node) -> Any:

@@ -20,7 +20,7 @@ from sdtframe.numerics.arrays import Array, arraylike, numeric, sum_last, weigh
 from sdtframe.numerics.caching import cached_property
 from sdtframe.numerics.enclosure import within
 from sdtframe.numerics.quadrature import NotConverged
-from sdtframe.numerics.rounding import TOLERANCE, difference, within
+from sdtframe.numerics.rounding import TOLERANCE, difference, forgiving
 from sdtframe.plugin.distribution import Certain, Distribution
 from sdtframe.plugin.loss import LossFunction
 
@@ -187,14 +187,14 @@ class Guess(Task):
     def regret(self, frame: Frame, answer: Node) -> Array:
         value, outcome, lowest = self._answer(frame, answer), self.outcome(frame), self._lowest(frame)
         regret = self._guarded(
-            lambda: within(tolerance_for(answer), frame[self.loss].regret, value, outcome, lowest)
+            lambda: forgiving(tolerance_for(answer), frame[self.loss].regret, value, outcome, lowest)
         )
         return self._paid(frame, self._average(frame, regret))
 
     def risk(self, frame: Frame, answer: Node) -> Array:
         """It needs no benchmark, whose answer may be known only from a search."""
         value, outcome = self._answer(frame, answer), self.outcome(frame)
-        loss = within(tolerance_for(answer), frame[self.loss].expected, value, outcome)
+        loss = forgiving(tolerance_for(answer), frame[self.loss].expected, value, outcome)
         return self._paid(frame, self._average(frame, loss))
 
     def oracle_risk(self, frame: Frame) -> Array:

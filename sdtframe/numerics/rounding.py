@@ -25,7 +25,7 @@ LAST_PLACES = 2.0**-50  # four units in the last place
 tolerance = ContextVar("tolerance", default=TOLERANCE)  # of the operation under way
 
 
-def within(allowed: float | None, action: Callable[..., T], *arguments: Any) -> T:
+def forgiving(allowed: float | None, action: Callable[..., T], *arguments: Any) -> T:
     """Runs `action` with another tolerance; None keeps the present one."""
     if allowed is None or allowed == tolerance.get():
         return action(*arguments)
