@@ -17,7 +17,7 @@ from sdtframe.graph.enumeration import MOST_PATHS, POSSIBLE, chance, is_discrete
 from sdtframe.graph.frame import Frame, core_shape
 from sdtframe.graph.node import Block, Draw, Node
 from sdtframe.numerics.arrays import Array, Enclosed, distinct_rows, numeric
-from sdtframe.numerics.enclosure import Enclosure, within
+from sdtframe.numerics.enclosure import Enclosure, NoEnclosure, within
 from sdtframe.plugin.enclosed import EnclosedDistribution
 
 NEGLIGIBLE = 1e-200  # a proof leaves out samples that are together no more probable than this
@@ -46,6 +46,7 @@ class Atoms:
     steps: list[Step]
     count: int
     block: Block
+    whole: bool = True  # false once some values have been left out
 
     def __len__(self) -> int:
         return self.count
@@ -53,6 +54,16 @@ class Atoms:
     @property
     def paths(self) -> int:
         return sum(len(step.source) for step in self.steps)
+
+    def only(self, kept: Array) -> Atoms:
+        """Without the atoms that are not `kept`, which must be improbable."""
+        if kept.all():
+            return self
+        *earlier, last = self.steps
+        sizes = np.diff(last.starts, append=len(last.source))
+        paths, sizes = np.repeat(kept, sizes), sizes[kept]
+        last = Step(last.draw, last.bound, last.source[paths], last.setting[paths], sizes.cumsum() - sizes)
+        return Atoms(_picked(self.values, kept), [*earlier, last], len(sizes), self.block, whole=False)
 
     def forward(self, tables: Iterable[Array]) -> Array:
         """atom × state, from the probability of each step's settings (setting × state)."""
@@ -64,6 +75,8 @@ class Atoms:
     def probabilities(self, points: Array) -> Array:
         """state × atom. What can occur has at least the probability POSSIBLE."""
         if isinstance(points, Enclosed):
+            if not self.whole:
+                raise NoEnclosure("its sample is too large unless the least probable values are left out")
             return self.forward(_enclosed_table(points, step, self.block) for step in self.steps).swapaxes(
                 0, 1
             )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from sdtframe.graph.stages import is_adaptive
 from sdtframe.model.problem import Problem
 from sdtframe.model.tasks import Integrand
 from sdtframe.risk import statistics
-from sdtframe.risk.counts import cost
+from sdtframe.risk.counts import cost, tails
 from sdtframe.risk.counts.engine import CountsEngine
 from sdtframe.risk.engine import (
     LEARNER_SECONDS,
@@ -35,6 +36,7 @@ METHODS = ("auto", "exact", "simulate")
 _MOST_SECONDS = {"auto": 60.0, "exact": 7200.0}  # of estimated work on one predictor and design
 _SEARCHED_STATES = 1000
 _CANDIDATES = 30  # searches that tuning takes, roughly
+_LONG_SECONDS = 1.0  # a sum that takes longer leaves out the values that add nothing to it
 _QUICK_SECONDS = 0.2  # a plan that takes no longer is not worth improving
 
 
@@ -45,9 +47,7 @@ class Plan:
     integrand: Integrand
     engine: Engine
     reason: str  # what the engine does, or why no exact one would
-    replaced: tuple[
-        Node, ...
-    ] = ()  # draws for which others stand in, and whose parameters must still be valid
+    replaced: tuple[Node, ...] = ()  # draws that others stand in for; their parameters must still be valid
 
 
 class Planner:
@@ -93,7 +93,11 @@ class Planner:
         if isinstance(plan.engine, MomentsEngine | StageSums):
             return plan.engine.total_seconds(plan.integrand, self._states)
         if isinstance(plan.engine, CountsEngine):
-            return cost.total_seconds(plan.engine.factors, plan.integrand, self._states)
+            factors = plan.engine.factors  # a sum that has left values out gives way to one that need not
+            whole = all(getattr(factor.atoms, "whole", True) for factor in factors)
+            return max(
+                cost.total_seconds(factors, plan.integrand, self._states), 0 if whole else _LONG_SECONDS
+            )
         return self._states * plan.engine.seconds(plan.integrand, Effort())
 
     def _through_statistics(self, integrand: Integrand, plan: Plan | None) -> Plan | None:
@@ -156,8 +160,11 @@ class Planner:
             )
             if apart and self._states * apart.seconds(integrand, Effort()) < min(seconds, most / 30):
                 return apart
-            if seconds <= most:
-                return self._shared(("counts", _view(integrand)), lambda: CountsEngine(factors))
+            if seconds > _LONG_SECONDS:
+                factors = tails.shortened(integrand, factors, self.problem.reference)
+            if cost.total_seconds(factors, integrand, self._states) <= most:
+                key = ("counts", _view(integrand), *(len(factor.atoms) for factor in factors))
+                return self._shared(key, functools.partial(CountsEngine, factors))
             cells = sum(factor.log_cells for factor in factors) / math.log(10)
             return f"it has about {10 ** (cells % 1):.2f}e+{int(cells)} distinct samples, which is too many"
         if {"plugin rows", "order"} <= integrand.answer.traits:

@@ -119,3 +119,22 @@ def test_a_loss_that_grows_in_the_far_tail(task, right, verdict_of):
 def test_a_failure_counts_however_improbable(verdict_of):
     with pytest.raises(sdtframe.PredictorFailure):
         verdict_of("state l in [900, 1000]\nsample { x ~ poisson(l) }\nestimate 1 / l\npredictor a = 1 / x")
+
+
+@pytest.mark.parametrize("growth", [0, 1.7])
+def test_rows_keep_the_values_that_their_loss_needs(growth, verdict_of):
+    """The largest of three has no declared law, and the full list of their samples is too long."""
+    loss = f"loss = (answer - outcome)^2 * exp({growth} * answer)"
+    verdict = verdict_of(
+        f"state l in [0.1, 3]\nsample 3 {{ x ~ poisson(l) }}\nestimate 0\n{loss}\npredictor a = max(x)"
+    )
+    k = np.arange(200)
+    above = stats.poisson.sf(k - 1, 3)
+    right = -np.diff(above * (3 - 3 * above + above**2), append=0) @ (k**2 * np.exp(growth * k))
+    assert (verdict.method.item(), verdict.value.item()) == ("exact", pytest.approx(right, rel=1e-9))
+
+
+def test_a_population_keeps_its_far_tail():
+    text = "state l in {20}\npopulation { k ~ poisson(l); y = 2^k }\npredict y\npredictor a = 0"
+    cube = sdtframe.evaluate(sdtframe.parse(text), workers=1)
+    assert cube["risk"].item() == pytest.approx(np.exp(60), rel=1e-9)

@@ -7,6 +7,8 @@ import pytest
 from scipy import integrate, special, stats
 
 import sdtframe
+from sdtframe.experiment.statistics import sufficient
+from sdtframe.graph.distributions import kind_of
 
 MODELS = Path(__file__).parent / "models"
 RIGHT = {  # the headers of the models say why
@@ -84,6 +86,15 @@ CLOSED_FORMS = [
     (chance(ONE, "median(y) > 0"), stats.binom.sf(4, 9, stats.norm.cdf(0.65))),
     (chance(WAITS, "mean(a) > 0.7 * mean(b)"), stats.f.sf(0.7 * (2.5 / 3) / 0.5, 12, 20)),
     (chance(WAITS, "1 / mean(a) > 3"), stats.gamma.cdf(2, 6, scale=0.5)),
+    (
+        chance("sample 900 { a ~ poisson(2) }\nsample 900 { b ~ poisson(2.1) }", "sum(a) >= sum(b) - 40"),
+        stats.skellam.sf(-41, 1800, 1890),
+    ),
+    (
+        absolute("sample 9 { a ~ poisson(2); b ~ poisson(1) }", "sum(a - b)"),
+        np.abs(np.arange(-99, 99)) @ stats.skellam.pmf(np.arange(-99, 99), 18, 9),
+    ),
+    (chance(UNIFORM, "median(u) > 0.5"), 0.5),
     (chance(WAITS, "min(a) > 0.1"), np.exp(-1.2)),
     (chance("sample 30 { y ~ negative_binomial(1.5, 0.4) }", "sum(y) > 70"), stats.nbinom.sf(70, 45, 0.4)),
     (chance("sample 300 { y ~ binomial(8, 0.4) }", "mean(y) >= 3.25"), stats.binom.sf(974, 2400, 0.4)),
@@ -147,3 +158,35 @@ def test_three_waves_against_a_plain_sum():
     weight = weight * stats.binom.pmf(c, np.where(a + b > 60, 30, 100), 0.3)
     right = (weight * stats.binom.sf(90 - (a + b + c), 40, (a + b + c) / 400)).sum()
     assert risk(chance(text, "a + b + c + d > 90")) == (pytest.approx(right, rel=1e-10), 0)
+
+
+def test_the_best_of_many_normal_arms():
+    means = np.array([0.0, 0.3, 0.1, 0.25, -0.2])
+    text = f"let mu = {means.tolist()}\n" + "".join(
+        f"sample {8 + k} {{ y{k} ~ normal(mu[{k}], 1) }}\n" for k in range(5)
+    )
+    text += "choose { a0: loss 0; a1: loss 1; a2: loss 0; a3: loss 0; a4: loss 0 }\n"
+    text += f"predictor a = best({', '.join(f'a{k} = mean(y{k})' for k in range(5))})"
+    arms = stats.norm(means, 1 / np.sqrt(8 + np.arange(5)))
+    right = integrate.quad(lambda x: arms.pdf(x)[1] * np.delete(arms.cdf(x), 1).prod(), -3, 3)[0]
+    assert risk(text) == (pytest.approx(right, rel=1e-7), 0)
+
+
+def test_scores_that_cannot_vary_share_a_tie():
+    text = "state s in {0}\n" + "".join(f"sample 4 {{ {y} ~ normal(1, s) }}\n" for y in "uvw")
+    text += "choose { a: loss 1; b: loss 0; c: loss 0 }\npredictor p = best(a = mean(u), b = mean(v), c = 2 - mean(w))"
+    assert risk(text) == (pytest.approx(1 / 3), 0)
+
+
+def test_sufficient_statistics():
+    def names(line):
+        problem = sdtframe.parse(
+            f"state a in [1, 2]\nsample 6 {{ y ~ {line} }}\nestimate a\npredictor p = 0"
+        ).first
+        found = sufficient(problem.variables[0])
+        return found and {method: kind_of(own.args[0]).__name__ for method, own in found.items()}
+
+    assert names("normal(a, 3)") == {"sum": "Normal"}
+    assert names("normal(0, a)") == {"sum": "Normal", "sum_of_squares": "SumOfSquares"}
+    assert names("exponential(a)") == {"sum": "Gamma"}
+    assert names("gamma(a, 1)") is names("uniform(0, a)") is None
