@@ -99,10 +99,6 @@ class Engine(Protocol):
         """Roughly, for one more sampling distribution."""
 
 
-class Unsuitable(Exception):
-    """Nothing raises it."""
-
-
 def distinct_laws(points: Array, coordinates: Sequence[int]) -> tuple[Array, Array]:
     """One state for each distinct value of `coordinates`, and for every state which that is."""
     first, inverse = distinct_rows(points[:, list(coordinates)])

@@ -24,12 +24,11 @@ from sdtframe.graph.frontier import Known
 from sdtframe.graph.node import Node
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.arrays import Array, chunks, distinct_rows, numeric, weigh
-from sdtframe.numerics.quadrature import NotConverged, normal_expectation
+from sdtframe.numerics.quadrature import doubting, normal_expectation
 from sdtframe.risk.engine import (
     Effort,
     Estimate,
     Request,
-    Unsuitable,
     distinct_laws,
     measures,
     python_seconds,
@@ -107,8 +106,8 @@ class StageIntegrals:
         return self._each(request, None, run)
 
     def quantiles(self, request: Request, levels: Array, run: Run) -> list[Estimate]:
-        for integrand in (own for own in request.integrands if self.steps(own) is None):
-            raise Unsuitable(integrand.key)
+        if any(self.steps(own) is None for own in request.integrands):
+            raise NotImplementedError("no plan for these quantiles names this engine")
         return self._each(request, levels, run)
 
     def _each(self, request: Request, levels: Array | None, run: Run) -> list[Estimate]:
@@ -145,14 +144,18 @@ class StageIntegrals:
             ]
         results, found = run(jobs), {}
         for indices, span, inverse in plans:
-            found.update(zip(indices, np.concatenate(results[span], 1)[:, inverse], strict=True))
-        return [Estimate.exact(found[index]) for index in range(len(request.integrands))]
+            values, unsettled = zip(*results[span], strict=True)
+            for index, value, doubt in zip(
+                indices, np.concatenate(values, 1), np.any(unsettled, 0), strict=True
+            ):
+                found[index] = Estimate(value[inverse], np.zeros(value[inverse].shape), unsettled=bool(doubt))
+        return [found[index] for index in range(len(request.integrands))]
 
 
 def _measure(
     walk: Walk, integrands: Sequence[tuple[Integrand, Turning | None]], points: Array, levels: Array | None
-) -> Array:
-    """integrand × state × measure [× level]."""
+) -> tuple[Array, list[bool]]:
+    """integrand × state × measure [× level], and for each integrand whether an integral failed to converge."""
     try:
         endings = list(
             walk.endings(points, _CUTOFF_OF_ANY_LOSS if integrands[0][1] is None else _CUTOFF, Work())
@@ -160,14 +163,16 @@ def _measure(
     except Unlisted as reason:
         problem = f"these stages cannot be integrated over: {reason}"
         raise walk.chain.stage.span.error(problem, "Run the model with the method 'simulate'.") from None
-    return np.array(
-        [
-            sum(_integrated(walk, integrand, ending, points) for ending in endings)
-            if steps is None
-            else _summed(walk, integrand, steps, endings, points, levels)
-            for integrand, steps in integrands
-        ]
-    )
+    values, unsettled = [], []
+    for integrand, steps in integrands:
+        with doubting() as doubts:
+            values.append(
+                sum(_integrated(walk, integrand, ending, points) for ending in endings)
+                if steps is None
+                else _summed(walk, integrand, steps, endings, points, levels)
+            )
+        unsettled.append(bool(doubts))
+    return np.array(values), unsettled
 
 
 def _losses(frame: Frame, integrand: Integrand, possible: Array) -> Array:
@@ -227,7 +232,4 @@ def _integrated(walk: Walk, integrand: Integrand, ending: Ending, points: Array)
         weight = ratio.reshape(z.shape) * stages.decided(frame, walk.stop)
         return weigh(weight[..., None], _losses(frame, integrand, weight > 0))
 
-    try:
-        return normal_expectation(weighted, vector=True, tolerance=1e-9)[:, 0]
-    except NotConverged:
-        raise Unsuitable(integrand.key) from None
+    return normal_expectation(weighted, vector=True, tolerance=1e-9)[:, 0]
