@@ -85,3 +85,8 @@ _ALL: dict[str, Callable[..., Any]] = {
 FUNCTIONS: dict[str, tuple[Callable[..., Any], dict[str, int]]] = {name: (f, {}) for name, f in _ALL.items()}
 
 sdtframe.declare(_ALL["sqrt"], formula=lambda x: x**0.5)
+
+for _name in ("exp", "expm1"):
+    sdtframe.declare(_ALL[_name], convex=True, increasing=True)
+for _name in ("log", "log2", "log10", "log1p", "sqrt"):
+    sdtframe.declare(_ALL[_name], concave=True, increasing=True)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import sys
-import warnings
 from pathlib import Path
 
 from sdtframe.cli import options as shared
@@ -53,19 +52,15 @@ def _check_outputs(options: argparse.Namespace) -> None:
 
 def _run(options: argparse.Namespace) -> None:
     from sdtframe.report.solutions import cautions, format_solution
-    from sdtframe.study.solve import solve
+    from sdtframe.study.single_criterion import Options
+    from sdtframe.study.solve import solution_of
 
     model = shared.load_model(options)
     _check_outputs(options)
-    with shared.connected(options) as client, warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # the cautions below say the same
-        solution = solve(
-            model,
-            options.criterion,
-            tolerance=options.tolerance,
-            prior=options.prior,
-            compare=not options.no_compare,
-            **shared.run_arguments(options, client),
+    with shared.connected(options) as client:
+        settings = Options(**shared.run_arguments(options, client))
+        solution, failures = solution_of(
+            model, options.criterion, options.tolerance, options.prior, not options.no_compare, settings
         )
     sys.stdout.write(format_solution(solution, options.format))
     if options.format != "table":
@@ -76,6 +71,8 @@ def _run(options: argparse.Namespace) -> None:
         from sdtframe.data.writing import write_table
 
         write_table(solution.rule.table(), options.table)
+    if failures:
+        raise failures[0]
 
 
 COMMAND = Command(

@@ -20,7 +20,7 @@ from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.frame import NO_STATE, Frame, widen
 from sdtframe.graph.node import Node, leaves_of
 from sdtframe.graph.variables import checked_distribution
-from sdtframe.numerics.arrays import Array, chunks, distinct_rows, numeric
+from sdtframe.numerics.arrays import Array, chunks, distinct_rows
 
 MOST_LINES = 2
 _TILE_CELLS = 2048
@@ -56,14 +56,16 @@ class Line:
         """Of the discrete draws."""
         return len(self.variable.draws) == 1
 
-    def _shift_and_scale(self, frame: Frame) -> tuple[Array, Array]:
-        if self.variable.args[0] == self.draw:
+    @property
+    def is_draw(self) -> bool:
+        return self.variable.args[0] == self.draw
+
+    def shift_and_scale(self, frame: Frame) -> tuple[Array, Array]:
+        if self.is_draw:
             return np.zeros(()), np.ones(())
-        shift, at_one = (
-            numeric(frame.child({self.draw: np.full((1,) * self.draw.core, x)})[self.variable])
-            for x in (0.0, 1.0)
-        )
-        if (at_one == shift).any():
+        ends = (frame.child({self.draw: np.full((1,) * self.draw.core, x)}) for x in (0.0, 1.0))
+        shift, at_one = (1.0 * own[self.variable] for own in ends)
+        if isinstance(frame.points, np.ndarray) and (at_one == shift).any():
             raise self.variable.span.error(f"in some states '{self.name}' does not vary with its draw")
         return shift, at_one - shift
 
@@ -77,20 +79,20 @@ class Line:
 
     def quantiles(self, frame: Frame, axes: int, scores: Array) -> Array:
         """score × samples… × state, at normal scores, in a frame with `axes` sample axes."""
-        shift, scale = self._shift_and_scale(frame)
+        shift, scale = self.shift_and_scale(frame)
         drawn = checked_distribution(frame, self.draw).from_score(self._leading(scores, axes))
         return np.sort(self._own(shift + scale * drawn, frame), axis=0)
 
     def probabilities(self, frame: Frame, axes: int, edges: Array) -> Array:
         """bin × samples… × state. An infinite edge takes in the tail."""
-        shift, scale = self._shift_and_scale(frame)
+        shift, scale = self.shift_and_scale(frame)
         x = (self._leading(edges, axes) - shift) / scale
         below = checked_distribution(frame, self.draw).cdf(np.where(np.isinf(x), 0, x))
         return np.abs(np.diff(self._own(np.where(np.isinf(x), x > 0, below), frame), axis=0))
 
     def bindings(self, frame: Frame, elements: Sequence[Array]) -> dict[Node, Array]:
         """The variable and its draw, from the values of all the elements."""
-        shift, scale = self._shift_and_scale(frame)
+        shift, scale = self.shift_and_scale(frame)
         x = np.stack(np.broadcast_arrays(*elements), -1)
         x = x.reshape(x.shape[:-1] + self.draw.full_shape)
         return {self.variable: x, self.draw: (x - shift) / scale}

@@ -21,6 +21,7 @@ from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Node, walk
 from sdtframe.numerics.arrays import Array, numeric
 from sdtframe.plugin.offers import Function
+from sdtframe.plugin.operation import rules_of
 
 _CONNECTIVES = (logic.both, logic.either, logic.negate, logic.truth)
 _CORNERED = (arithmetic.absolute, arithmetic.lowest, arithmetic.highest)
@@ -76,8 +77,14 @@ def is_elementwise(root: Node, unknown: Node) -> bool:
     """Each element of `root` reads only the same element of `unknown`."""
     between = [node for node in _moving(root, [unknown]) if node != unknown]
     return root.full_shape == unknown.full_shape and all(
-        node.variable or arithmetic.function_of(node) for node in between
+        node.variable or arithmetic.function_of(node) or _is_of_one_number(node) for node in between
     )
+
+
+def _is_of_one_number(node: Node) -> bool:
+    """A call of a function that works on each element by itself."""
+    offer = node.detail.offer if isinstance(node.detail, Call) else None
+    return isinstance(offer, Function) and offer.ranks == {} and len(node.args) == 1
 
 
 @dataclass(frozen=True)
@@ -141,9 +148,10 @@ def _composed(frame: Frame, node: Node, own: list[Curvature], moves: list[bool])
         return _shared(own[1:])
     if function is arithmetic.power and not moves[1]:
         return _power(own[0], numeric(frame[node.args[1]]))
-    if isinstance(node.detail, Call) and isinstance(offer := node.detail.offer, Function) and len(own) == 1:
-        inner = own[0] if offer.increasing or own[0].convex == own[0].concave else Curvature()
-        return Curvature(offer.convex and inner.convex, offer.concave and inner.concave)
+    if _is_of_one_number(node):
+        rules = rules_of(node.detail.offer.function)
+        inner = own[0] if rules.increasing or own[0].convex == own[0].concave else Curvature()
+        return Curvature(rules.convex and inner.convex, rules.concave and inner.concave)
     return Curvature()
 
 

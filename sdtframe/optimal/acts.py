@@ -152,9 +152,9 @@ class BayesAct:
         """Until the bounds are `wanted` apart. `last` is the outcome of a like game on the same decisions."""
         raise NotImplementedError
 
-    def finished(self, table: RuleTable, curve: bool) -> RuleTable:
-        """The rule that is handed over, from one that has an answer for each bin of one continuous number."""
-        return dataclasses.replace(table, smooth=curve)
+    def forms(self, table: RuleTable, curve: bool) -> list[RuleTable]:
+        """Of a rule with an answer for each bin of one continuous number: the tidiest first, the most faithful last."""
+        return [dataclasses.replace(table, smooth=curve)]
 
     def largest_cost(self, background: Background) -> float:
         """About what a bad answer costs, under the background prior."""
@@ -260,8 +260,8 @@ class CheapestAction(BayesAct):
         outcome.value = self.respond(matrix, outcome.prior, None, 0).value
         return outcome
 
-    def finished(self, table: RuleTable, curve: bool) -> RuleTable:
-        return table.in_few_steps()
+    def forms(self, table: RuleTable, curve: bool) -> list[RuleTable]:
+        return [table.in_few_steps(cutting) for cutting in (True, False)]
 
 
 class ConvexMinimum(BayesAct):

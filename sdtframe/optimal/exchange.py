@@ -17,7 +17,7 @@ import numpy as np
 from sdtframe.cube.eligibility import allowance
 from sdtframe.errors import SdtError
 from sdtframe.numerics.arrays import Array
-from sdtframe.numerics.bound import Bound
+from sdtframe.numerics.bound import PROVED_GAP, Bound
 from sdtframe.optimal import bins
 from sdtframe.optimal.acts import Background, Outcome, Position
 from sdtframe.optimal.game import LARGEST_MULTIPLIER, price
@@ -99,14 +99,18 @@ class _Solver:
             )
         return table
 
-    def _hand_over(self, table: RuleTable) -> RuleTable:
-        """In its last form, and as a run would judge it."""
-        if self.samples.lines:
-            if len(self.samples.lines) == 1:
-                table = self.act.finished(table, self.question.wants_curve)
+    def _hand_over(self, table: RuleTable, allowed: float = math.inf) -> RuleTable:
+        """As a run would judge it, in the tidiest form that is not much worse in the states of the game."""
+        if not self.samples.lines:
+            return table
+        for form in (
+            self.act.forms(table, self.question.wants_curve) if len(self.samples.lines) == 1 else [table]
+        ):
             for adversary in self.adversaries:
-                adversary.judge.consider(self.decisions.answer(table))
-        return table
+                adversary.judge.consider(self.decisions.answer(form))
+            if allowed == math.inf or all(own.worsening() <= allowed / 8 for own in self.adversaries):
+                break
+        return form
 
     def _allowed(self, lower: float, upper: float) -> float:
         return self.tolerance * min(abs(lower), abs(upper)) + 2 * self.rounding
@@ -114,15 +118,15 @@ class _Solver:
     def _lower(self, allowed: float) -> LowerBound:
         return LowerBound(self.act, self.decisions, self.question.most_cases, allowed, self.rounding)
 
-    def _refine(self, prior: Prior, target: float) -> float | None:
+    def _refine(self, prior: Prior, target: float, before: float = math.inf) -> float | None:
         """Cuts the bins until they hide no more than `target` from the Bayes rule of `prior`.
 
-        Gives its Bayes value on the new bins, or None if the old ones will do.
+        Gives its Bayes value on the new bins, or None if that is hardly below the value `before`.
         """
         if not self.samples.lines:
             return None
         decisions, value, _ = self._lower(target).refined(prior, target, self.question.most_cases)
-        if decisions is self.decisions:
+        if decisions is self.decisions or before - value < target / 16:
             return None
         self.decisions = decisions
         self.background = self._background(self.adversaries, self.background.size)
@@ -241,7 +245,7 @@ class _Solver:
 
     def _excess(self) -> float:
         """By how much nature's search has done better than the game, with constraints at their price."""
-        breaches = (price(own.weights) * max(0, own.top - own.level) for own in self.constraints)
+        breaches = (own.price * max(0, own.top - own.level) for own in self.constraints)
         return max(0, self.first.top - self.first.level) + sum(breaches)
 
     def minimax(self) -> Solved:
@@ -281,19 +285,22 @@ class _Solver:
             for own in playing:
                 own.scan()
             # While the scan alone shows a wide gap, a climb would tell nothing more.
-            if climbed := last or self._excess() < 0.01 * max(abs(top), size * bool(self.constraints)):
+            if (
+                climbed := last
+                or self._excess() <= 0.01 * max(abs(top), size * bool(self.constraints)) + self.rounding
+            ):
                 accuracy = max(finest / 5, (self.first.level + self._excess() - lower) / 30)
                 for own in playing:
-                    own.step(0.003 * size + wanted, accuracy / (1 if own.in_prior else price(own.weights)))
+                    own.step(0.003 * size + wanted, accuracy / own.price)
                 for own in playing if last or nearly_closed() else ():
-                    own.climb(accuracy / (1 if own.in_prior else price(own.weights)))
+                    own.climb(accuracy / own.price)
             top = max(self.first.top, self.first.level)
-            breach = sum(price(own.weights) * own.level for own in self.constraints)
+            breach = sum(own.price * own.level for own in self.constraints)
             gap = max(self.first.level + self._excess() + breach - lower, self.rounding)
             # The bins follow the gap down, so that the early rounds are quick.
             if (
                 not last
-                and (finer := self._refine(prior, max(1.5 * allowed, gap * (not nearly_closed()))))
+                and (finer := self._refine(prior, max(2 * allowed, gap * (not nearly_closed())), lower))
                 is not None
             ):
                 gap, lower, outcome, narrowest = gap + max(0, lower - finer), finer, None, np.inf
@@ -310,6 +317,9 @@ class _Solver:
                 if self.samples.lines and not self._beaten_in_game(table):
                     self.strictness /= 2
                 gap = max(gap, self.first.level + self._excess() - max(lower, self.first.level - gap))
+                if gap > size:  # the proof has found what the scan could not
+                    top, size, narrowest = self.first.top, gap, np.inf
+                    self._set_size(size)
             narrowest, waited = min(narrowest, gap), 0 if gap < 0.9 * narrowest else waited + 1
             for own in playing:
                 own.renew(min(0.3, gap / size), climbed)
@@ -334,10 +344,13 @@ class _Solver:
 
     def _verified(self, table: RuleTable, prior: Prior, accuracy: float) -> Solved | None:
         """Both bounds, for the rule in its last form; None if that breaks a constraint."""
-        table, worst = self._hand_over(table), []
+        table, worst = (
+            self._hand_over(table, self.strictness * self._allowed(self.first.top, self.first.top)),
+            [],
+        )
         for own, term in zip(self.constraints, self.act.costs.terms[1:], strict=True):
             sign = math.copysign(1, term.factor)
-            found = own.search(accuracy / price(own.weights))
+            found = own.search(accuracy / own.price, PROVED_GAP)
             if (found.upper if found.evidence == "proved" else found.value) - sign * term.bound > allowance(
                 term.bound
             ):
@@ -348,7 +361,7 @@ class _Solver:
             assert self.nodes is not None
             prior = prior.with_part(0, self.nodes)
         else:
-            value = self.first.search(accuracy)
+            value = self.first.search(accuracy, PROVED_GAP)
         allowed = self._allowed(value.value, value.value)
         tidied = self._lower(allowed).tidied(
             prior, value.value - allowed, self.adversaries, self.question.is_bayes
@@ -383,6 +396,10 @@ class _Solver:
             return None
         first.peaks = np.vstack([tops, first.peaks])
         solved = self._solved(
-            self.decisions.table(self.background.answers), prior, lower, first.search(allowed / 10), []
+            self.decisions.table(self.background.answers),
+            prior,
+            lower,
+            first.search(allowed / 10, PROVED_GAP),
+            [],
         )
         return solved if solved.closed else None

@@ -11,9 +11,11 @@ from sdtframe.graph.node import Node
 from sdtframe.model.focus import focus
 from sdtframe.model.problem import DEFAULT_PRIOR, Problem, Rule
 from sdtframe.numerics.arrays import Array, distinct_rows
+from sdtframe.numerics.enclosure import NoEnclosure
 from sdtframe.optimal.costs import Term
 from sdtframe.optimise import integrate
 from sdtframe.optimise.climb import climb
+from sdtframe.optimise.prove import Proof, prove
 from sdtframe.optimise.scan import plan_scan
 from sdtframe.optimise.search import Peaks, Searcher
 from sdtframe.plugin.offers import Objective
@@ -115,8 +117,15 @@ class Judge:
     def apart(self, points: Array, share: float) -> Array:
         return points[np.unique(self.groups(points, share))]
 
+    def proved(self, value: float, point: Array, gap: float) -> Proof:
+        """Bounds on the highest value, from the best that is known; infinite where the model prevents a proof."""
+        try:
+            return prove(self.space, self.risk, [self.goal], self.effort, [Proof(value, point)], gap)[0]
+        except NoEnclosure:
+            return Proof(value, point)
+
     def searched(self) -> Peaks:
-        return self.searcher.search([self.goal], self.effort)[0]
+        return self.searcher.search([self.goal], dataclasses.replace(self.effort, proof="none"))[0]
 
     def integrated(self, fineness: float = 1) -> integrate.Integral:
         priors, name = self.space.problem.priors, self.objective.prior or DEFAULT_PRIOR

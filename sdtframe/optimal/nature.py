@@ -6,6 +6,7 @@ import numpy as np
 
 from sdtframe.numerics.arrays import Array, distinct_rows
 from sdtframe.numerics.bound import Bound
+from sdtframe.optimal.game import price
 from sdtframe.optimal.judge import Judge
 
 _ALL_STATES = 150  # a scan no larger than this starts the game whole
@@ -34,6 +35,19 @@ class Adversary:
     def top(self) -> float:
         return float(self.heights.max(initial=-np.inf))
 
+    @property
+    def price(self) -> float:
+        """What the criterion loses when the highest state rises by 1."""
+        return 1.0 if self.in_prior else price(self.weights)
+
+    def worsening(self) -> float:
+        """What the rule that the judge considers loses against that of the game, in its states."""
+        if not len(self.states):
+            return 0.0
+        return self.price * (
+            self.scale * float(self.judge.values(self.states).max()) + self.shift - self.level
+        )
+
     def _note(self, peaks: Array, values: Array) -> None:
         self.peaks, self.heights = peaks, self.scale * values + self.shift
 
@@ -61,19 +75,25 @@ class Adversary:
         starts = self.judge.apart(self.peaks[np.argsort(-self.heights, kind="stable")], 0.05)
         self._note(*self.judge.climbed(starts, accuracy / self.scale))
 
-    def search(self, accuracy: float) -> Bound:
-        """The highest value, as for any predictor; a rough climb that may have found a higher one is finished."""
-        judge, found = self.judge, self.judge.searched()
+    def search(self, accuracy: float, gap: float) -> Bound:
+        """The highest value, proved to the share `gap`; or failing that, sought as for any predictor."""
+        judge = self.judge
         peaks = np.vstack([self.peaks, self.states[np.argsort(-self.weights, kind="stable")[:1]]])
         values = judge.values(peaks)
-        apart = judge.groups(np.vstack([found.points, peaks]), 0.2)[len(found.points) :] >= len(found.points)
-        doubtful = apart & (values > found.value.max() - 3 * accuracy / self.scale)
-        if not found.certified and doubtful.any():
-            peaks[doubtful], values[doubtful] = judge.climbed(peaks[doubtful], 0.0)
-        values = np.append(found.value, values)
-        self._note(np.vstack([found.points, peaks]), values)
-        Bound(values.max(), "found", values.max(), found.upper)  # no state may exceed a proved bound
-        return Bound.between(float(values.max()), found.lower, found.upper, self.peaks[values.argmax()])
+        contenders = np.argsort(-values, kind="stable")[:HEAVY]
+        contenders = contenders[values[contenders] >= values.max() - 3 * accuracy / self.scale]
+        fine = gap * abs(values.max()) / 100
+        peaks[contenders], values[contenders] = judge.climbed(peaks[contenders], fine)
+        proof = judge.proved(float(values.max()), peaks[values.argmax()], gap)
+        if proof.value > values.max():
+            top, height = judge.climbed(proof.point[None], fine)
+            peaks, values = np.vstack([peaks, proof.point, top]), np.append(values, [proof.value, *height])
+        if not proof.upper - values.max() <= gap * abs(values.max()):
+            found = judge.searched()
+            peaks, values = np.vstack([peaks, found.points]), np.append(values, found.value)
+        self._note(peaks, values)
+        Bound(values.max(), "found", values.max(), proof.upper)  # no state may exceed a proved bound
+        return Bound.between(float(values.max()), proof.lower, proof.upper, peaks[values.argmax()])
 
     def renew(self, share: float, climbed: bool) -> None:
         """Adds the states in which the rule does worse than in the game, with `share` of the weight among all."""

@@ -16,9 +16,12 @@ from sdtframe.optimal.acts import BayesAct, bayes_act
 from sdtframe.optimal.costs import Term
 from sdtframe.optimal.judge import focused
 from sdtframe.optimal.samples import MOST_ANSWERS, MOST_JOINT_CASES, SampleSpace, sample_space
+from sdtframe.optimal.sufficiency import reduced
 from sdtframe.plugin.offers import Objective
 from sdtframe.states.grid import Grid, starting_grid
 from sdtframe.states.space import Space
+
+_MOST_UNREDUCED = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,8 +86,14 @@ def question(whole: Problem, criterion: Objective) -> Question | None:
             raise objective.where.span.error("no state meets this condition")
         grids.append(grid)
     costs = bayes_act(problem.task, terms).costs
-    samples = sample_space(problem, costs.reads)
-    most = MOST_ANSWERS if samples.separable and not costs.needs_answers else MOST_JOINT_CASES
+    # Counts tell a reader more than their mean does, so they stay unless there are too many.
+    for discrete in (False, True):
+        summary, counts = reduced(problem, costs.reads, discrete)
+        samples = sample_space(summary, costs.reads, counts)
+        most = MOST_ANSWERS if samples.separable and not costs.needs_answers else MOST_JOINT_CASES
+        if samples.log_cases <= math.log(_MOST_UNREDUCED):
+            break
+    problem = summary
     samples.refuse_if_large(most)
     points = grids[0].points[:: 1 + len(grids[0].points) // 8]
     costs.check(problem.task.enter(samples.survey(np.column_stack([points, np.zeros(len(points))]))))

@@ -32,6 +32,10 @@ if TYPE_CHECKING:
 
 KIND, SCHEMA = "sdtframe rule", 1
 RULE_FILE = OutputKind.marked("a rule", KIND.encode())
+# What a rule's arguments may be called, since `call` writes them into a model.
+_NAME = r"[^\W\d]\w*(?:\[[0-9]+\])*"
+_KIND = rf"{_NAME} == -?[0-9.]+(?:e[-+][0-9]+)?"
+_ARGUMENT = re.compile(rf"(?:new\.)?{_NAME}|(?:mean|var|count)\({_NAME}\)|sum\({_KIND}(?: and {_KIND})*\)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,8 +165,7 @@ def _table(stored: Mapping[str, Any], actions: tuple[str, ...]) -> RuleTable:
             )
         )
     layout, answers = SampleIndex(tuple(parts), stored["own_row"]), np.array(stored["answers"], float)
-    bare = (re.sub(r"^new\.|\[[0-9]+\]\Z", "", name) for name in (*layout.names, *stored["design"]))
-    if not all(name.isidentifier() for name in bare):
+    if not all(map(_ARGUMENT.fullmatch, (*layout.names, *stored["design"]))):
         raise ValueError("a variable has no proper name")
     if (
         len(answers) != layout.size
@@ -175,11 +178,18 @@ def _table(stored: Mapping[str, Any], actions: tuple[str, ...]) -> RuleTable:
 
 
 def _sizes(table: RuleTable) -> tuple[int | None, ...]:
-    return tuple(part.rows for part in table.layout.parts)
+    return tuple(int(part.atoms[0, 0]) if _counts_rows(part) else part.rows for part in table.layout.parts)
+
+
+def _counts_rows(part: SeenPart) -> bool:
+    """It is the number of rows behind a statistic."""
+    return next(iter(part.variables)).startswith("count(")
 
 
 def _parameter(name: str) -> str:
-    return re.sub(r"[.\[\]]", "_", name) + "_" * (keyword.iskeyword(name) or name in ("rng", "actions"))
+    return re.sub(r"\W", "_", name.replace("-", "minus")) + "_" * (
+        keyword.iskeyword(name) or name in ("rng", "actions")
+    )
 
 
 class _LookUp:
@@ -216,7 +226,8 @@ class _LookUp:
                 raise SdtError(
                     f"it needs {' and '.join(part.variables)} from one sample block: {self.rule.call(self.name)}"
                 )
-            sizes.append(None if part.rows is None else counts.pop())
+            rows = None if part.rows is None else counts.pop()
+            sizes.append(int(np.max(own[0])) if _counts_rows(part) else rows)
         fitting = [
             table
             for own, table in zip(self.rule.designs, self.rule.tables, strict=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,10 +19,12 @@ from sdtframe.experiment.binned import (
     lines_of,
     sample_frame,
 )
-from sdtframe.experiment.finite import Factor, Lattice, factorise
-from sdtframe.graph import actions, calls, enumeration, reductions, variables
+from sdtframe.experiment.finite import Factor, Lattice, factorise, factorise_in_turn
+from sdtframe.experiment.stages.ends import Ends
+from sdtframe.graph import actions, arithmetic, calls, enumeration, logic, reductions, variables
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Node, draws_of, leaves_of, walk
+from sdtframe.graph.stages import is_adaptive
 from sdtframe.model.blocks import POPULATION
 from sdtframe.model.problem import Problem
 from sdtframe.model.tasks import Choose
@@ -97,13 +99,16 @@ class SampleSpace:
                 )
 
 
-def sample_space(problem: Problem, reads: Sequence[Node]) -> SampleSpace:
-    """`reads` are the expressions by which a rule is judged. A sample of the wrong kind is refused."""
+def sample_space(problem: Problem, reads: Sequence[Node], counts: Mapping[str, int]) -> SampleSpace:
+    """`reads` are the expressions by which a rule is judged. A sample of the wrong kind is refused.
+
+    `counts` are the numbers of rows behind its statistics. A rule is handed them, so that it takes no other.
+    """
     for node in (node for node in reads if "order" in node.traits):
         raise node.span.error("the best possible rule needs a loss that ignores the order of the rows")
     seen = [variable for variable in problem.variables if variable.detail.role == "visible"]
     read = leaves_of(reads, "visible", "hidden")
-    lines = _lines(seen, read)
+    lines = _lines(*([v for v in own if not is_adaptive(v)] for own in (seen, read)))
     listed = discrete_beside(lines, [*seen, *read])
     seen = [variable for variable in seen if variable in listed]
     factors = _factorised(problem, listed, lines)
@@ -115,10 +120,28 @@ def sample_space(problem: Problem, reads: Sequence[Node]) -> SampleSpace:
     target = getattr(problem.task, "target", None)
     for factor in _factorised(problem, seen, lines):
         own = [variable for variable in seen if variable in factor.atoms.values]
+        if isinstance(factor.atoms, Ends) and factor.atoms.counts:
+            if target is not None and target.rows in factor.atoms.counts:
+                raise target.span.error(
+                    "the best possible rule cannot answer each row of a sample that follows its data"
+                )
+            tallies = _tallies(factor.atoms, seen)
+            listed_own = {v.detail.name: factor.atoms.values[v] for v in own} | {
+                n: c for n, (_, c) in tallies.items()
+            }
+            table = np.unique(np.column_stack(list(listed_own.values())), axis=0)
+            parts.append(
+                SeenPart({name: values.shape[1:] for name, values in listed_own.items()}, None, table)
+            )
+            arguments += [*map(_passed, own), *(node for node, _ in tallies.values())]
+            continue
         if target is not None and target.rows == factor.block:
             own_row = len(parts)
         parts.append(_part(own, factor.atoms.values, factor.block.count))
         arguments += map(_passed, own)
+    for name, count in counts.items():
+        parts.append(SeenPart({name: ()}, None, np.array([[float(count)]])))
+        arguments.append(arithmetic.constant(count, problem.variables[0].span))
     population = problem.task.population
     if population is not None and population.drawn:
         raise population.known[0].span.error(
@@ -137,6 +160,29 @@ def sample_space(problem: Problem, reads: Sequence[Node]) -> SampleSpace:
     hidden = bool(set(listed) - {*seen, *(variable.present for variable in seen)})
     index = SampleIndex(tuple(parts), own_row)
     return SampleSpace(problem, factors, lines, index, arguments, not read and not hidden, hidden)
+
+
+def _tallies(ends: Ends, seen: Sequence[Node]) -> dict[str, tuple[Node, Array]]:
+    """How often each kind of row occurs, by how a model writes that: the expression, and its value at each end."""
+    tallies = {}
+    for block, counts in ends.counts.items():
+        own = [variable for variable in seen if variable.rows == block]
+        for variable in (variable for variable in own if variable.shape or variable.present is not None):
+            raise variable.span.error(
+                "where the number of rows follows the data, the best possible rule needs single numbers in "
+                "each, and none missing"
+            )
+        kinds = np.column_stack([np.zeros((counts.shape[1], 0)), *(ends.kinds[variable] for variable in own)])
+        for kind in np.unique(kinds, axis=0) if own else ():
+            span, pairs = own[0].span, list(zip(own, kind.tolist(), strict=True))
+            tests = [arithmetic.compare("==", v, arithmetic.constant(x, span), span) for v, x in pairs]
+            rows = reductions.column(arithmetic.connect(logic.both, tests, span), True, span)
+            name = " and ".join(f"{v.detail.name} == {x:.15g}" for v, x in pairs)
+            tallies[f"sum({name})"] = (
+                reductions.reduce("sum", rows, {}, span),
+                counts[:, (kinds == kind).all(1)].sum(1),
+            )
+    return tallies
 
 
 def _passed(variable: Node) -> Node:
@@ -168,6 +214,12 @@ def _factorised(problem: Problem, listed: Sequence[Node], lines: Sequence[Line])
     implied = {variable.present for variable in listed}
     factors = factorise([v for v in listed if v not in implied], problem.reference)
     if factors is None or any(factor.block == line.draw.rows for factor in factors for line in lines):
+        if any(map(is_adaptive, listed)) and isinstance(
+            why := factorise_in_turn(listed, problem.reference), str
+        ):
+            raise next(filter(is_adaptive, listed)).span.error(
+                f"the ends of this design cannot be listed: {why}"
+            )
         raise listed[0].span.error(
             "the samples of this model cannot be listed",
             "Each block must draw its own values, few in number and the same ones in every state.",

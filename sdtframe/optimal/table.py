@@ -67,12 +67,16 @@ class RuleTable:
             )
         return np.clip(total, self.answers.min(), self.answers.max())
 
-    def in_few_steps(self) -> RuleTable:
-        """Joins equal steps along a continuous draw. A short random stretch between two actions becomes a cut."""
+    def in_few_steps(self, cutting: bool) -> RuleTable:
+        """Joins equal steps along a continuous draw. With `cutting`, a short random stretch between two actions becomes a cut."""
         line = self.layout.parts[0]
         assert line.edges is not None
         edges, rows = line.edges.copy(), self.answers.reshape(line.size, -1).copy()
-        if line.size == self.layout.size and (self.answers.ndim == 1 or np.allclose(rows.sum(1), 1)):
+        if (
+            cutting
+            and line.size == self.layout.size
+            and (self.answers.ndim == 1 or np.allclose(rows.sum(1), 1))
+        ):
             pure = np.flatnonzero(((rows == 0) | (rows == 1)).all(1))
             for left, right in zip(pure[:-1][np.diff(pure) > 1], pure[1:][np.diff(pure) > 1], strict=True):
                 towards = rows[right] - rows[left]

@@ -73,10 +73,6 @@ class Function(Offer):
     _: KW_ONLY
     ranks: dict[str, int] | None = None
     distributions: tuple[str, ...] = ()  # the parameters that take a Distribution; it then broadcasts too
-    # Of a function of one number, wherever it is defined. They establish that a written loss is convex.
-    convex: bool = False
-    concave: bool = False
-    increasing: bool = False
 
 
 @dataclass(frozen=True)

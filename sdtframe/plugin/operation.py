@@ -21,6 +21,10 @@ class Operation:
     # Of a function of one number, written for Enclosures. It stands in for the enclosure.
     derivative: Callable[[Any], Any] | None = None
     continuous: bool = False  # it has no jumps, so no search need look for any
+    # Of a function of one number, wherever it is defined. They establish that a written loss is convex.
+    convex: bool = False
+    concave: bool = False
+    increasing: bool = False
     # Of a function or a predictor: its value, written for Expressions and for Columns with nothing missing.
     formula: Callable[..., Any] | None = None
 

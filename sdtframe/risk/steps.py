@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from sdtframe.experiment.binned import MOST_LINES, Likelihood, Line, Tiling, discrete_beside, lines_of
+from sdtframe.experiment.binned import MOST_LINES, Likelihood, Line, Region, Tiling, discrete_beside, lines_of
 from sdtframe.experiment.finite import factorise
 from sdtframe.experiment.joint import Experiment
-from sdtframe.graph import enumeration
+from sdtframe.graph import enumeration, variables
 from sdtframe.graph.calls import Call
 from sdtframe.graph.frame import Frame, widen
-from sdtframe.graph.node import Node, walk
+from sdtframe.graph.node import Node, draws_of, walk
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.arrays import Array, chunks, weigh
 from sdtframe.risk.engine import Effort, Estimate, Request, measures
@@ -36,25 +36,24 @@ class StepsEngine:
     description = "sums over the steps of the rule"
 
     def __init__(self, tiling: Tiling, integrand: Integrand, reference: Array) -> None:
-        self.tiling, self.integrand, task = tiling, integrand, integrand.task
+        self.tiling, self.integrand, self.reference = tiling, integrand, reference
         self.answers: list[Any] = []  # by region, unless the answer reads the state
-        self.features: list[tuple[Array, Array]] = []  # by region: a centre, and feature × samples…
+        self.features: list[tuple[Array, Array]] = []
         self.usable = True
         for region in tiling.regions if "state" not in integrand.answer.roles else ():
-            frame = task.enter(tiling.frame(region, reference))
-            self.usable &= not task.unusable(frame, integrand.answer).any()
+            frame = integrand.task.enter(tiling.frame(region, reference))
+            self.usable &= not integrand.task.unusable(frame, integrand.answer).any()
             self.answers.append(frame[integrand.answer])
             if integrand.separable:
-                numbers = integrand.answer.kind == "number"
-                centre = np.mean(self.answers[-1]) if numbers else np.zeros(())
-                shape = (*region.sizes, 1, *integrand.feature_shape)
-                own = [
-                    widen(f, shape).reshape(*region.sizes, -1)
-                    for f in task.features(frame, integrand.answer, centre)
-                ]
-                self.features.append(
-                    (centre, np.moveaxis(np.concatenate(own, -1), -1, 0).astype(float, order="C"))
-                )
+                self.features.append(self.tabulated(frame, region))
+
+    def tabulated(self, frame: Frame, region: Region) -> tuple[Array, Array]:
+        """A typical answer, and the features about it as feature × samples…"""
+        answer, shape = self.integrand.answer, (*region.sizes, 1, *self.integrand.feature_shape)
+        centre = np.mean(frame[answer]) if answer.kind == "number" else np.zeros(())
+        features = self.integrand.task.features(frame, answer, centre)
+        table = np.concatenate([widen(own, shape).reshape(*region.sizes, -1) for own in features], -1)
+        return centre, np.moveaxis(table, -1, 0).astype(float, order="C")
 
     def seconds(self, integrand: Integrand, effort: Effort) -> float:
         sizes = self.tiling.regions[0].sizes
@@ -117,31 +116,32 @@ def steps_engine(integrand: Integrand, reference: Array) -> StepsEngine | None:
     """None unless the continuous numbers are read only by predictors that declare their steps."""
     nodes = walk([integrand.answer, *integrand.task.inputs])
     calls = [n for n in nodes if isinstance(n.detail, Call) and getattr(n.detail.offer, "steps", None)]
-    lines: list[Line] = []
-    for variable in integrand.variables if calls else ():
-        if not all(map(enumeration.is_discrete, variable.draws)):
-            if isinstance(found := lines_of(variable), str):
-                return None
-            lines += found
-    cuts: dict[Node, list[Array]] = {line.argument: [] for line in lines}
-    stepped = {
-        (call, arg): call.detail.offer.steps[slot]
-        for call in calls
-        for slot, arg in zip(call.detail.slots, call.args, strict=True)
-        if slot in call.detail.offer.steps and arg in cuts
-    }
-    for (_, arg), own in stepped.items():
-        cuts[arg].append(own)
-    continuous = {line.draw for line in lines}
-    if (
-        not 0 < len(lines) <= MOST_LINES
-        or not all(cuts.values())
-        or len(set(lines)) > sum(d.size for d in continuous)
-    ):
+    cuts: dict[Node, list[Array]] = {}  # by the argument
+    for call in calls:
+        for slot, arg in zip(call.detail.slots, call.args, strict=True):
+            if slot in call.detail.offer.steps and not all(map(enumeration.is_discrete, arg.draws)):
+                cuts.setdefault(arg, []).append(call.detail.offer.steps[slot])
+    found = [_line(arg, integrand) for arg in cuts]
+    lines = [line for line in found if line is not None]
+    continuous = {draw for draw in draws_of(integrand.variables) if not enumeration.is_discrete(draw)}
+    # Every continuous number is one argument, and is read in no other way.
+    if not 0 < len(lines) == len(found) == sum(draw.size for draw in continuous) <= MOST_LINES:
         return None
-    if _reaches([integrand.answer, *integrand.task.inputs], continuous, lambda *edge: edge in stepped):
+    if len({(line.draw, line.element) for line in lines}) < len(lines):
         return None
-    edges = [_padded(np.unique(np.concatenate(own))) for own in cuts.values()]
+
+    def barred(node: Node, arg: Node) -> bool:
+        places = zip(node.detail.slots, node.args, strict=True) if node in calls else ()
+        return (
+            arg in cuts
+            and node in calls
+            and all(s in node.detail.offer.steps for s, own in places if own == arg)
+        )
+
+    if _reaches([integrand.answer, *integrand.task.inputs], continuous, barred):
+        return None
+    pairs = sorted(zip(lines, cuts.values(), strict=True), key=lambda pair: pair[0].element)
+    lines, edges = [line for line, _ in pairs], [_padded(np.unique(np.concatenate(own))) for _, own in pairs]
     beside = discrete_beside(lines, integrand.variables)
     factors = factorise([v for v in beside if v not in {other.present for other in beside}], reference)
     if factors is None or any(factor.block == line.draw.rows for factor in factors for line in lines):
@@ -151,6 +151,20 @@ def steps_engine(integrand: Integrand, reference: Array) -> StepsEngine | None:
         return None
     engine = StepsEngine(Tiling(factors, lines, edges), integrand, reference[:1])
     return engine if engine.usable else None
+
+
+def _line(argument: Node, integrand: Integrand) -> Line | None:
+    """The line that an argument is: one of a variable's own, or one that shifts and scales a single draw."""
+    candidates = [variable for variable in integrand.variables if variable.draws == argument.draws]
+    if argument.kind == "number" and not argument.core and argument.present is None and candidates:
+        block = candidates[0].detail.block
+        if block.count is None:
+            candidates.append(variables.variable("it", "visible", block, argument, argument.span, ()))
+    for variable in candidates:
+        for line in () if isinstance(lines := lines_of(variable), str) else lines:
+            if argument in (line.argument, variable.args[0]):
+                return line
+    return None
 
 
 def _reaches(nodes: list[Node], draws: set[Node], barred: Callable[[Node, Node], bool]) -> bool:

@@ -14,7 +14,6 @@ from sdtframe.cube.reduction import EXACT_TIE, title_of
 from sdtframe.errors import PredictorFailure, SdtError, suggest
 from sdtframe.model.model import Model
 from sdtframe.model.problem import CriterionUse
-from sdtframe.numerics.bound import Bound
 from sdtframe.optimal.optima import Optimum
 from sdtframe.runtime.checkpoints import Setting
 from sdtframe.runtime.context import running
@@ -115,9 +114,10 @@ def ranked_designs(
 
 
 def _best_possible(optimum: Optimum) -> Entry:
-    bound = Bound.between(optimum.upper, optimum.lower, optimum.upper if optimum.certified else math.inf)
-    grounds = (True, True, bound.evidence == "proved", bound.evidence, bound.lower, bound.upper)
-    return Entry(optimum.design, BEST_POSSIBLE, optimum.upper, 0.0, False, False, "exact", *grounds, {}, {})
+    grounds = (True, True, optimum.certified, optimum.evidence, optimum.lower, optimum.value_upper)
+    return Entry(
+        optimum.design, BEST_POSSIBLE, optimum.upper, 0.0, False, False, optimum.method, *grounds, {}, {}
+    )
 
 
 def _entries(

@@ -12,7 +12,7 @@ import numpy as np
 
 from sdtframe.cube.entries import Entry
 from sdtframe.cube.reduction import criterion_use, title_of
-from sdtframe.errors import ModelError, SdtError
+from sdtframe.errors import ModelError, PredictorFailure, SdtError
 from sdtframe.graph.variables import assignments
 from sdtframe.model.model import Model
 from sdtframe.model.problem import CriterionUse, Problem
@@ -59,16 +59,37 @@ def solve(
     `subject to`, `where` or `measure`. `prior` names the prior of a Bayes criterion.
     With `compare`, the model's predictors are judged too; `draws`, `seed` and `method` apply to them.
     """
-    checked_effort(model, draws, seed, method, workers)
+    options = Options(draws, seed, method, client, workers, progress, checkpoint)
+    solution, failures = solution_of(model, criterion, tolerance, prior, compare, options)
+    if failures:
+        raise failures[0]
+    for caution in cautions(solution):
+        warnings.warn(caution, stacklevel=2)
+    return solution
+
+
+def solution_of(
+    model: Model, criterion: str | None, tolerance: float, prior: str | None, compare: bool, options: Options
+) -> tuple[Solution, list[PredictorFailure]]:
+    """What `solve` gives, and the failures of the model's predictors that are left out of it."""
+    checked_effort(model, options.draws, options.seed, options.method, options.workers)
     if not (isinstance(tolerance, numbers.Real) and 1e-8 <= tolerance <= 0.5):
         raise SdtError(f"the tolerance must be a number from 1e-08 to 0.5, not {tolerance!r}")
     use = _criterion(model, criterion, prior)
     with array_settings():
         jobs = _jobs(model, use, float(tolerance))
     rivals = compare and any(not rule.is_oracle for rule in model.first.rules)
-    options = Options(draws, seed, method, client, workers, progress, checkpoint)
-    entries = judged(model, use, options) if rivals else []
-    with running(model, seed, client, workers, progress, checkpoint) as (executor, display):
+    failures: list[PredictorFailure] = []
+    try:
+        entries = (
+            [own for own in judged(model, use, options, failures=failures) if not own.failed]
+            if rivals
+            else []
+        )
+    except PredictorFailure as failure:  # of them all
+        entries, failures = [], [failure]
+    where = options.client, options.workers, options.progress, options.checkpoint
+    with running(model, options.seed, *where) as (executor, display):
         display.phase("solving")
         results: list[Solved] = executor(jobs)
     problems: list[Problem] = [job.arguments[0].problem for job in jobs]
@@ -87,10 +108,7 @@ def solve(
     rule = OptimalRule(
         [problem.design for problem in problems], [found.table for found in results], actions, about
     )
-    solution = Solution(use.label, title_of(use), float(tolerance), model.designs, optima, rule)
-    for caution in cautions(solution):
-        warnings.warn(caution, stacklevel=2)
-    return solution
+    return Solution(use.label, title_of(use), float(tolerance), model.designs, optima, rule), failures
 
 
 def _criterion(model: Model, name: str | None, prior: str | None) -> CriterionUse:

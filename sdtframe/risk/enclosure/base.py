@@ -28,6 +28,11 @@ def largest_parts(nodes: Iterable[Node], wanted: Callable[[Node], Any]) -> Itera
                 pending += node.parts
 
 
+def each_share(value: Any, change: Callable[[Array], Any]) -> Any:
+    """Changes a number, or the probability of each action."""
+    return tuple(map(change, value)) if isinstance(value, tuple) else change(value)
+
+
 class EnclosedRisk:
     """One integrand's expectation over boxes."""
 

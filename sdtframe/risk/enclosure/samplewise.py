@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,16 +20,12 @@ from sdtframe.numerics.caching import cached_property
 from sdtframe.numerics.enclosure import Enclosure, within
 from sdtframe.risk.counts import cost
 from sdtframe.risk.counts.engine import CountsEngine
-from sdtframe.risk.enclosure.base import EnclosedRisk, largest_parts
+from sdtframe.risk.enclosure.base import EnclosedRisk, each_share, largest_parts
 from sdtframe.risk.enclosure.tabulated import WORK_PER_SECOND
 
 _NUMBERS_AT_ONCE = 2**18
 _MOST_CELLS = 2**24
 _WINDOWED_ROWS = 80  # with fewer, a window would hold most counts anyway
-
-
-def _each(value: Any, change: Callable[[Array], Any]) -> Any:
-    return tuple(map(change, value)) if isinstance(value, tuple) else change(value)
 
 
 class SamplewiseRisk(EnclosedRisk):
@@ -124,7 +119,7 @@ class SamplewiseRisk(EnclosedRisk):
             axes = tuple(range(max(0, own.ndim - node.core - 2)))
             return boxes.variables.between(1.0 * np.fmin.reduce(own, axes), 1.0 * np.fmax.reduce(own, axes))
 
-        return _each(value, hull)
+        return each_share(value, hull)
 
     def _summed(
         self, boxes: Boxes, measure: str, windows: list[Array], chances: list[Enclosure]
@@ -140,7 +135,8 @@ class SamplewiseRisk(EnclosedRisk):
             ]
 
         bound = {
-            node: _each(value, functools.partial(picked, core=node.core)) for node, value in values.items()
+            node: each_share(value, functools.partial(picked, core=node.core))
+            for node, value in values.items()
         }
         counts = {block: picked(own, 1) for block, own in whole.counts.items()}
         frame = self.entered(Frame(boxes, bound, counts), measure)
