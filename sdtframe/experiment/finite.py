@@ -94,7 +94,7 @@ def factorise_in_turn(
     """The same where blocks follow earlier ones: all that are connected make one factor. Else, why there is none."""
     factors, others = [], []
     for group in _groups(variables, lambda one, other: bool(_sources(one) & _sources(other))):
-        if not any(is_adaptive(v) or (v.rows and len(_sources(v)) > 1) for v in group):
+        if not any(is_adaptive(v) or follows_a_draw(v) for v in group):
             others += group
             continue
         if isinstance(ends := list_ends(group, reference), str):
@@ -105,6 +105,13 @@ def factorise_in_turn(
     return (
         "its sample follows its own data, and part of it cannot be listed" if rest is None else factors + rest
     )
+
+
+def follows_a_draw(variable: Node) -> bool:
+    """Its rows, or its distribution, depend on a single draw."""
+    if variable.rows:
+        return len(_sources(variable)) > 1
+    return any(draw.args[0].draws for draw in variable.draws)
 
 
 def _sources(variable: Node) -> set[Node | Block]:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sdtframe import limits
-from sdtframe.experiment.finite import Factor, factorise
+from sdtframe.experiment.finite import Factor, factorise, follows_a_draw
 from sdtframe.graph import enumeration
 from sdtframe.graph.node import Node, draws_of
 from sdtframe.graph.stages import is_adaptive
@@ -160,6 +160,12 @@ class Planner:
             )
             if apart and self._states * apart.seconds(integrand, Effort()) < min(seconds, most / 30):
                 return apart
+            if seconds > _QUICK_SECONDS and any(map(follows_a_draw, integrand.variables)):
+                ends = self._stages.engine(
+                    integrand, _view(integrand)
+                )  # counts its paths once for all states
+                if not isinstance(ends, str) and self._seconds(Plan(integrand, ends, "")) < seconds:
+                    return ends
             if seconds > _LONG_SECONDS:
                 factors = tails.shortened(integrand, factors, self.problem.reference)
             if cost.total_seconds(factors, integrand, self._states) <= most:
