@@ -69,6 +69,17 @@ class Space:
             points[:, unknown.columns] = unknown.region.project(points[:, unknown.columns])
         return np.clip(points, self.lower, self.upper)
 
+    def _onto_face(self, points: Array, frozen: Array | None) -> Array:
+        """As `retract`, but `frozen` coordinates are pressed against their bound, from which a family would lift them."""
+        inside = self.retract(points)
+        if frozen is None or not self.regions:
+            return inside
+        lift = np.zeros(points.shape)
+        lift[:, self.free] = frozen * (inside - points)[:, self.free]
+        if (rows := lift.any(1)).any():
+            inside[rows] = self.retract(points[rows] - len(self.free) * lift[rows])
+        return inside
+
     def equalities(self, piece: Piece) -> Array:
         return np.concatenate([np.full(int(np.prod(margin.shape)), margin.equality) for margin in piece])
 
@@ -112,7 +123,7 @@ class Space:
         Margins that are `held` are brought to 0 from either side, and `frozen` coordinates stay.
         `slopes` of a state nearby save computing them anew in many dimensions.
         """
-        points = self.retract(points)
+        points = self._onto_face(points, frozen)
         if not piece or not len(points) or not len(self.free):
             return points
         rows = np.arange(len(points))
@@ -144,7 +155,7 @@ class Space:
                 jacobian = slopes[rows]
             move = self._newton(points[rows], jacobian, error, binding[rows], frozen[rows])
             points[rows[:, None], self.free] += move * self.width
-            points[rows] = self.retract(points[rows])
+            points[rows] = self._onto_face(points[rows], frozen[rows])
             # A kink may lie exactly where the margin is 0, so differences must stay on this side of it.
             step[rows] = (
                 np.clip(np.abs(move).max(1) ** 2 / 100, 1e-14, 1e-7) if kinked(scale[going], total) else 1e-7
