@@ -31,7 +31,7 @@ class Classes:
     def one_against_the_rest(self, fit: Callable[[np.ndarray], np.ndarray], y: np.ndarray) -> np.ndarray:
         """For a learner of means: it fits the indicator of each class in turn."""
         labels = np.unique(y[~np.isnan(y)]) if self.labels is None else self.labels
-        indicators = (np.where(np.isnan(y), np.nan, y == label) for label in labels)
+        indicators = (np.where(y != y, np.nan, y == label) for label in labels)
         return self.answer(labels, np.stack(list(map(fit, indicators)), -1))
 
 

@@ -43,8 +43,13 @@ class Cycle:
     def samples(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """The training rows of each, in random order, and the other rows."""
         order = np.random.default_rng([self.seed, self.n, self.number]).permutation(self.rows)
-        turned = (np.roll(order, -draw * (self.rows - self.n)) for draw in range(self.draws))
-        return [(own[-self.n :], np.sort(own[: -self.n])) for own in turned]
+        samples = []
+        for draw in range(self.draws):
+            training = order[np.arange(self.n) - (draw + 1) * self.n % self.rows]
+            unseen = np.ones(self.rows, bool)
+            unseen[training] = False
+            samples.append((training, np.flatnonzero(unseen)))
+        return samples
 
 
 @dataclass

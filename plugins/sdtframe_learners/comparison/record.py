@@ -10,7 +10,7 @@ from sdtframe import Objective
 from .favoured import Favoured
 from .fits import SPLITS, Tally
 from .table import Table
-from .worst import Estimates, Risks, WorstCases
+from .worst import Estimates, Risks, WorstCases, widening
 
 STANDS_IN = (
     "The table stands in for the population. Standard errors cover the choice of training samples, "
@@ -68,7 +68,7 @@ def _of_size(tally: Tally) -> dict[str, Any]:
         "table_risk": risk,
         "table_risk_se": se,
         "kfold_claim": risk + [own.mean() for own in excess],
-        "kfold_claim_se": np.hypot(se, [own.std(ddof=1) / np.sqrt(len(own)) for own in excess]),
+        "kfold_claim_se": np.hypot(se, [widening(len(own)) * own.std(ddof=1) / np.sqrt(len(own)) for own in excess]),
     }
     return {name: np.where(tally.working, own, np.nan) for name, own in numbers.items()} | {
         "row_risk": np.where(tally.working[:, None], risks.whole, np.nan),

@@ -19,12 +19,19 @@ from typing import Any
 
 import numpy as np
 
-from .fits import Tally
+from .fits import GROUPS, Tally
 from .shifts import Grouping, Shift
 
 FOLDS = 4
 _CORRECTION, _DOUBT = (FOLDS - 1) / (2 * FOLDS - 1), 1 / 4  # shares of the gap
 _NUMBERS_AT_ONCE = 2**16
+
+
+def widening(terms: int) -> float:
+    """An error from few terms is itself uncertain. Widened by this, two of them cover as often as with GROUPS."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(terms - 1, 0.975) / stdtrit(GROUPS - 1, 0.975))
 
 
 @dataclass(frozen=True)
@@ -44,7 +51,7 @@ class Risks:
         total, count = (own.sum(0) for own in by_fold)
         errors = counts * (-total / count)
         errors += sums
-        errors *= np.sqrt(len(sums) / (len(sums) - 1)) / count
+        errors *= widening(len(sums)) * np.sqrt(len(sums) / (len(sums) - 1)) / count
         rest, shares = (total - by_fold[0]) / (count - by_fold[1]), by_fold[1].sum((1, 2)) / count.sum()
         return cls(total / count, by_fold[0] / by_fold[1], rest, errors, shares)
 
