@@ -12,6 +12,6 @@ import sdtframe
 if __name__ == "__main__":
     patients = load_diabetes(as_frame=True, scaled=False).frame
     model = sdtframe.load(Path(__file__).with_suffix(".sdt"), data={"patients": patients})
-    cube = sdtframe.evaluate(model, draws=50)
+    cube = sdtframe.evaluate(model)
     verdicts = [sdtframe.reduce(cube, name) for name in ("minimax", "minimax_regret")]
     print(sdtframe.format_verdicts(verdicts))

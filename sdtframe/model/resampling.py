@@ -113,9 +113,12 @@ class HeldOut(Task):
 def _lookups(node: Node) -> Iterator[tuple[Array, Node]]:
     """Each constant table that `node` reads at a random row, with its rows first, and that row."""
     for part in walk([node], through_variables=True):
-        if vectors.is_selection(part) and part.args[0].is_constant and part.args[-1].draws:
-            table = np.moveaxis(part.args[0].detail.value, part.detail, 0)
-            yield table.reshape(len(table), -1), part.args[-1]
+        if vectors.is_selection(part) and not part.args[0].draws and part.args[-1].draws:
+            (source, row), axis = part.args, part.detail
+            # The state may have entered the table first, as in (d.y + shift)[row].
+            for own in (own for own in walk([source]) if own.is_constant and source.shape[axis] in own.shape):
+                rows = axis if own.shape == source.shape else own.shape.index(source.shape[axis])
+                yield np.moveaxis(own.detail.value, rows, 0).reshape(source.shape[axis], -1), row
 
 
 def _share_a_column(table: Array, other: Array) -> bool:

@@ -79,6 +79,15 @@ def test_every_predictor_keeps_the_benchmark_that_does_not_know_the_row():
     np.testing.assert_allclose(cube["risk"] - cube["regret"], frame.groupby("x")["y"].var(ddof=0).mean())
 
 
+def test_a_table_that_the_state_has_entered_is_known_too():
+    plain = TEXT.format(tilt=1, n=8, hidden="hidden", chances="repeat(1 / rows, rows)", index="row")
+    risks = [
+        sdtframe.evaluate(sdtframe.parse(text, data={"d": table(8)}), draws=20, workers=1)["risk"]
+        for text in (plain, plain.replace("d.y[row]", "(tilt * d.y)[row]"))
+    ]
+    np.testing.assert_allclose(*risks)
+
+
 def test_a_sample_that_leaves_no_row_unseen_is_refused():
     with pytest.raises(sdtframe.ModelError, match="rows that it has not seen"):
         run(table(6), 40)

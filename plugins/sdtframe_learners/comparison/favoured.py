@@ -8,6 +8,7 @@ from .shifts import Shift
 from .table import Table
 
 RANKS = 3
+_LEAST_MOVE = 0.1  # of a column's mean, in standard deviations, that is worth a mention
 
 
 class Favoured:
@@ -50,5 +51,7 @@ class Favoured:
             "favoured_share": np.pad(shares[most], (0, spare), constant_values=np.nan),
             "favoured_weight": np.pad(weights[most], (0, spare), constant_values=np.nan),
             "favoured_risk": np.pad(risks[most], (0, spare), constant_values=np.nan),
-            "moved": f"{self.columns[column]} {moves[column]:+.2f} sd" if moves.any() else "",
+            "moved": f"{self.columns[column]} {moves[column]:+.2f} sd"
+            if abs(moves[column]) >= _LEAST_MOVE
+            else "",
         }

@@ -68,7 +68,9 @@ def _of_size(tally: Tally) -> dict[str, Any]:
         "table_risk": risk,
         "table_risk_se": se,
         "kfold_claim": risk + [own.mean() for own in excess],
-        "kfold_claim_se": np.hypot(se, [widening(len(own)) * own.std(ddof=1) / np.sqrt(len(own)) for own in excess]),
+        "kfold_claim_se": np.hypot(
+            se, [widening(len(own)) * own.std(ddof=1) / np.sqrt(len(own)) for own in excess]
+        ),
     }
     return {name: np.where(tally.working, own, np.nan) for name, own in numbers.items()} | {
         "row_risk": np.where(tally.working[:, None], risks.whole, np.nan),
