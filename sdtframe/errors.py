@@ -32,6 +32,10 @@ class PredictorFailure(SdtError):
     cube: Any = None  # with the results of the predictors that did not fail, if there are any
 
 
+class BatchFailure(PredictorFailure, ModelError):
+    """A predictor that takes whole batches of Columns raised, so no one sample is to blame."""
+
+
 @dataclass(frozen=True)
 class Span:
     """A stretch of one line of a model file. Lines and columns count from 1."""

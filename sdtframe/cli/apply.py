@@ -21,8 +21,9 @@ from sdtframe.numerics.arrays import Array, distinct_rows
 from sdtframe.plugin.distribution import Distribution
 from sdtframe.plugin.offers import Command
 from sdtframe.report.formats import format_rows, with_error
-from sdtframe.report.verdicts import Entry, cautions, entries
+from sdtframe.report.verdicts import Entry, cautions, entries, how_computed
 from sdtframe.risk.failures import failure
+from sdtframe.study.failed import despite_failure
 from sdtframe.study.run import evaluate
 from sdtframe.study.verdict import reduce
 
@@ -140,9 +141,11 @@ def _print(results: list[tuple[Entry, Answers]], criterion: str, style: str) -> 
         if style in ("csv", "json"):
             label = entry.label
             verdict: dict[str, Any] = {"max_regret": entry.value, "se": entry.se, "best": entry.best}
+            verdict |= entry.grounds
         else:
             label = entry.label + "".join(f" [{name} = {value:.6g}]" for name, value in entry.tuned.items())
             verdict = {criterion: with_error(entry.value, entry.se), "best": "yes" * entry.best}
+            verdict["computed"] = how_computed(entry)
         rows += [
             {"predictor": label, **entry.design, **where, "answer": answer, **verdict}
             for where, answer in answers
@@ -174,9 +177,8 @@ def _run(options: argparse.Namespace) -> None:
 
     stated = [use for use in model.first.criteria if use.offer.name == CRITERION]
     with shared.connected(options) as client:
-        cube = evaluate(
-            model, criteria=[] if stated else [CRITERION], **shared.run_arguments(options, client)
-        )
+        arguments = shared.run_arguments(options, client) | {"criteria": [] if stated else [CRITERION]}
+        cube, failed = despite_failure(lambda: evaluate(model, **arguments))
     verdict = reduce(cube, CRITERION, plugins=options.plugin)
 
     results = []
@@ -196,6 +198,8 @@ def _run(options: argparse.Namespace) -> None:
     _print(results, "maximum regret" + f" against {against}" * bool(against), options.format)
     print(sample.summary(), file=sys.stderr)
     shared.print_warnings([*sample.cautions.values(), *cautions([verdict])])
+    if failed is not None:
+        raise failed
 
 
 COMMAND = Command(

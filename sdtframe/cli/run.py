@@ -40,9 +40,9 @@ def _run(options: argparse.Namespace) -> None:
     model = shared.load_model(options)
     checked_output(options)
     if options.out is not None:
-        check_cube_path(options.out)
         if Path(options.out).resolve() in shared.input_files(options) or options.out.endswith(".sdt"):
             raise SdtError(f"--out {options.out} would overwrite an input. Name a .nc file.")
+        check_cube_path(options.out)
     streams = options.out is not None and is_zarr(options.out)
     with shared.connected(options) as client:
         run = functools.partial(

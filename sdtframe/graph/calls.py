@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from sdtframe.errors import SdtError, Span, describe
+from sdtframe.errors import BatchFailure, ModelError, SdtError, Span, describe
 from sdtframe.graph.distributions import defined_where_valid
 from sdtframe.graph.frame import Frame, core_shape, lift, widen
 from sdtframe.graph.node import Node
@@ -110,7 +110,8 @@ def broadcasting(frame: Frame, node: Node) -> Array:
             result = call.invoke(values)
             return call.probabilities(result) if call.actions else np.asarray(result)
         except Exception as error:
-            raise node.span.error(f"{offer.name} failed: {describe(error)}") from error
+            kind = BatchFailure if isinstance(offer, Predictor) else ModelError
+            raise kind(node.span.message(f"{offer.name} failed: {describe(error)}")) from error
 
     result = answer() if call.is_bundled else call.repeatably(answer, answer, node.span)
     laws = [value for value, arg in zip(values, node.args, strict=True) if arg.kind == "distribution"]

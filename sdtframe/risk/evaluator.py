@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sdtframe.errors import PredictorFailure, SdtError
+from sdtframe.errors import BatchFailure, PredictorFailure, SdtError
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import walk
 from sdtframe.graph.variables import checked_distribution
@@ -132,7 +132,7 @@ class Evaluator:
                 self.asked += sum(job.seconds for job in jobs) + jobs[0].later
             return self.run(jobs)
 
-        def share(indices: list[int]) -> Sequence[Estimate | Failed]:
+        def share(indices: list[int]) -> Sequence[Estimate | PredictorFailure]:
             engine, part = plans[indices[0]].engine, request.only(indices)
             try:
                 if levels is not None:
@@ -143,7 +143,14 @@ class Evaluator:
                 if self.failures is None or label_of(failed.args[0].subject) is None:
                     raise
                 if len(indices) == 1:
-                    return [failed]
+                    return [failed.for_user(self.problem)]
+            except BatchFailure as failure:
+                if self.failures is None or (label := label_of(integrands[indices[0]].subject)) is None:
+                    raise
+                if len(indices) == 1:
+                    failure.predictor, failure.design = label, self.problem.design
+                    failure.state, failure.sample = {}, {}
+                    return [failure]
             # A failure ends the jobs that it shares with others. Halving parts them, however many fail.
             return [*share(indices[: len(indices) // 2]), *share(indices[len(indices) // 2 :])]
 
@@ -154,8 +161,7 @@ class Evaluator:
                     if isinstance(own, Estimate):
                         results[index] = own
                     elif self.failures is not None:
-                        failure = own.for_user(self.problem)
-                        self.failures.setdefault(failure.predictor, failure)
+                        self.failures.setdefault(own.predictor, own)
         except Failed as failed:
             raise failed.for_user(self.problem) from None
         except NotConverged:

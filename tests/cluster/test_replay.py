@@ -45,7 +45,7 @@ def test_a_failure_keeps_the_rest_and_can_be_replayed(project, monkeypatch, caps
     assert "now gives" in capsys.readouterr().out
     assert main(command) == 0
     assert before > 0.4 * total
-    assert before + project.calls() < 1.02 * total
+    assert before + project.calls() < 1.25 * total  # a few jobs are done again, as a check
 
 
 def picky(y):

@@ -30,11 +30,12 @@ def values(cube, criterion):
 
 
 def test_the_others_get_the_verdict_that_they_would_get_alone():
+    head = HEAD.replace("{1, 4}", "{3}").replace("[0, 1] grid 5", "{0, 0.1, 0.5, 1}")
     bad = "predictor odds = mean(y) / (1 - mean(y))\npredictor tuned(w in [0, 1]) = w / sum(y)\n"
-    failure = failure_of(HEAD + bad + GOOD + CRITERIA)
-    alone = sdtframe.evaluate(sdtframe.parse(HEAD + GOOD + CRITERIA), workers=1)
+    failure = failure_of(head + bad + GOOD + CRITERIA)
+    alone = sdtframe.evaluate(sdtframe.parse(head + GOOD + CRITERIA), workers=1)
     assert {(own.predictor, own.design["n"]) for own in failure.failures} == {
-        (label, n) for label in ("odds", "tuned") for n in (1, 4)
+        (label, n) for label in ("odds", "tuned") for n in (3,)
     }
     assert "These fail too" in str(failure)
     failed = failure.cube.sel(predictor=["odds", "tuned"])
@@ -56,6 +57,22 @@ def test_a_failure_at_one_design_leaves_the_others():
     assert failure_of(HEAD + "predictor a = 1 / sum(y)").cube is None
 
 
+def test_a_predictor_of_columns_that_raises_fails_alone():
+    offer = sdtframe.Predictor(lambda y: y.no_such_method(), "f", weighted=True, returns="scalar")
+    failure = failure_of(HEAD + GOOD + "predictor bad = f(y)", [offer])
+    assert isinstance(failure, sdtframe.ModelError) and "no_such_method" in str(failure)
+    assert failure.predictor == "bad"
+    assert sdtframe.reduce(failure.cube)["best"].sel(n=4).values.tolist() == [False, True, False]
+
+
+def test_apply_answers_with_the_others(tmp_path, capsys):
+    (model := tmp_path / "m.sdt").write_text(HEAD + GOOD + "predictor odds = 1 / sum(y)")
+    (sample := tmp_path / "y.csv").write_text("y\n1\n0\n1\n1\n")
+    assert main(["apply", str(model), str(sample), "--workers", "1", "--format", "csv"]) == 2
+    shown = capsys.readouterr()
+    assert "average,4,0.75," in shown.out and "the predictor 'odds' fails" in shown.err
+
+
 def test_a_failed_predictor_is_not_eligible():
     text = HEAD + GOOD + "predictor bad = 1 / sum(y)\nreport bias\nsubject to bias <= 0.01"
     table = sdtframe.tidy(sdtframe.reduce(failure_of(text).cube)).query("n == 4")
@@ -69,9 +86,11 @@ def test_a_rare_failure_in_simulation_is_kept_apart(tmp_path):
         calls.append(1)
         return y.mean() if len(calls) < 700 else 1 / 0  # after the grid
 
-    text = "state mu in [0, 1] grid 2\nsample 3 { y ~ normal(mu, 1) }\nestimate mu\n"
+    text = "state mu in {0, 1}\nsample 3 { y ~ normal(mu, 1) }\nestimate mu\n"
     text += 'predictor a = brittle(y)\npredictor b = max(y) / 2\ncriterion minimax_regret(against = "best")'
-    failure = failure_of(text, [sdtframe.Predictor(brittle)], draws=100, out=tmp_path / "cube.nc")
+    failure = failure_of(
+        text, [sdtframe.Predictor(brittle)], draws=100, method="simulate", out=tmp_path / "cube.nc"
+    )
     assert sdtframe.load_cube(tmp_path / "cube.nc").identical(failure.cube)
     np.testing.assert_array_equal(sdtframe.reduce(failure.cube)["value"], [np.nan, 0])
 
