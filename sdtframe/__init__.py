@@ -11,7 +11,7 @@ from sdtframe.errors import ModelError, PredictorFailure, SdtError
 from sdtframe.graph.algebra import Expression, Law
 from sdtframe.model.model import Model, load, parse
 from sdtframe.numerics.caching import cached_property
-from sdtframe.numerics.enclosure import Enclosure, NoEnclosure, monotone, ranges, within
+from sdtframe.numerics.enclosure import Enclosure, NoEnclosure, from_derivative, monotone, ranges, within
 from sdtframe.numerics.kernels import compiled
 from sdtframe.numerics.quadrature import normal_expectation
 from sdtframe.numerics.rounding import difference, exceeds, whole
@@ -132,6 +132,7 @@ __all__ = [
     "load",
     "load_cube",
     "load_rule",
+    "from_derivative",
     "monotone",
     "normal_expectation",
     "numeric_columns",

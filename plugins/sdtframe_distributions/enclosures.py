@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import sdtframe
-from sdtframe import EnclosedDistribution, encloses, monotone, ranges, within
+from sdtframe import EnclosedDistribution, encloses, from_derivative, monotone, ranges, within
 
 from . import continuous, discrete, distances, tabulated
 
@@ -22,6 +22,14 @@ def _fixed(value: Any) -> Any:
     if isinstance(value, sdtframe.Enclosure):
         raise sdtframe.NoEnclosure("a count must not vary continuously")
     return sdtframe.whole(value)
+
+
+def _cdf(function: Any, standard: Any, x: Any, *shapes: Any) -> Any:
+    """function(*shapes, x), the distribution function of standard(*shapes). Fixed shapes give a polynomial."""
+    if any(isinstance(shape, sdtframe.Enclosure) for shape in shapes):
+        return monotone(function, *shapes, x)
+    x = x * np.ones(np.broadcast(*shapes, 0).shape)
+    return from_derivative(lambda y: function(*shapes, y), standard(*shapes).density, x)
 
 
 class _ByLogs(EnclosedDistribution):
@@ -224,7 +232,12 @@ class _Gamma(_ByLogs):
         )
 
     def cdf(self, x: Any) -> Any:
-        return monotone(lambda a, y: _special("gammainc", a, np.maximum(y, 0)), self.power, self.rate * x)
+        return _cdf(
+            lambda a, y: _special("gammainc", a, np.maximum(y, 0)),
+            lambda a: _Gamma(a, np.ones(())),
+            np.maximum(self.rate * x, 0),
+            self.power,
+        )
 
     def mean(self) -> Any:
         return self.power / self.rate
@@ -263,7 +276,7 @@ class _Beta(_ByLogs):
         )
 
     def cdf(self, x: Any) -> Any:
-        return monotone(lambda a, b, y: tabulated.Beta(a, b).cdf(y), self.a, self.b, x)
+        return _cdf(lambda a, b, y: tabulated.Beta(a, b).cdf(y), _Beta, np.clip(x, 0, 1), self.a, self.b)
 
     def log_affinity(self, other: _Beta) -> Any:
         return tabulated.Beta.log_affinity(self, other)  # type: ignore[arg-type]
@@ -284,7 +297,7 @@ class _StudentT(_ByLogs):
         return -(df + 1) / 2 * np.log1p(x * x / df) - _special("betaln", 0.5, df / 2) - np.log(df) / 2
 
     def cdf(self, x: Any) -> Any:
-        return monotone(lambda df, y: _special("stdtr", df, y), self.df, x)
+        return _cdf(lambda df, y: _special("stdtr", df, y), _StudentT, x, self.df)
 
     def mean(self) -> Any:
         return 0.0 * self.df

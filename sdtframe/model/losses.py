@@ -13,6 +13,7 @@ import numpy as np
 
 from sdtframe.errors import ModelError, describe, suggest
 from sdtframe.graph import arithmetic, variables
+from sdtframe.graph.curvature import curvature
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Node, walk
 from sdtframe.graph.signs import never_negative
@@ -21,7 +22,9 @@ from sdtframe.model.arguments import bind_named, split_call
 from sdtframe.model.classes import classes_of
 from sdtframe.model.expressions import Scope
 from sdtframe.numerics.arrays import Array, numeric
-from sdtframe.numerics.enclosure import NoEnclosure
+from sdtframe.numerics.enclosure import NoEnclosure, within
+from sdtframe.numerics.enclosure.convex import convex_minimum
+from sdtframe.numerics.rounding import TOLERANCE
 from sdtframe.plugin.distribution import Certain, Distribution
 from sdtframe.plugin.enclosed import EnclosedLoss, EnclosedPlainLoss
 from sdtframe.plugin.loss import LossFunction, PlainLoss
@@ -131,6 +134,34 @@ class _EnclosedWritten(EnclosedLoss):
 
     def __call__(self, answer: Any, outcome: Any) -> Any:
         return self.written(answer, outcome)
+
+    def lowest(self, outcome: Distribution) -> Any:
+        loose = super().lowest(outcome)
+        if (
+            (loose.high - loose.low <= TOLERANCE**2).all()
+            or self.written.joint
+            or not self._is_convex(outcome)
+        ):
+            return loose
+        shape = np.broadcast_shapes(loose.shape, (len(self.written.frame.points), 1, *self.shape))
+        start = self.variables.enclose(outcome.mean()).spanning(shape)
+        return within(
+            convex_minimum(lambda answer: self.expected(answer, outcome), start), loose.low, loose.high
+        )
+
+    def _is_convex(self, outcome: Distribution) -> bool:
+        """In the answer, for every outcome."""
+        (body, answer, leaf), found = self.written.node.args, []
+
+        def note(value: Any) -> float:
+            found.append(curvature(self.written.frame.child({leaf: numeric(value)}), body, answer).convex)
+            return 0.0
+
+        try:
+            outcome.expect(note)
+        except NoEnclosure:  # the signs of its parts vary over the box
+            return False
+        return all(found)
 
 
 def loss_name(statement: Syntax) -> str:

@@ -29,6 +29,7 @@ class Functions(Protocol):
 
     free: list[int]  # the columns that vary
     variables: Variables
+    work_per_state: float  # of a true value
     required: dict[Hashable, int]  # outcomes of comparisons, without which no state is feasible
 
     def enclose(self, boxes: Boxes, accuracy: Array) -> tuple[Enclosure, list[Any]]:
@@ -77,7 +78,7 @@ class Search:
         return upper
 
     def _round(self, parts: Parts, worthwhile: float) -> Parts:
-        self._rounds += 1
+        self._rounds, before = self._rounds + 1, self.meter.elements
         self.meter.add(_BOX_WORK * len(parts), operations=20)
         boxes, size, count = self.boxes(parts), np.abs(self.value)[parts.owner] + 1e-300, len(self.free)
         finest = self.gap * size / 8
@@ -94,7 +95,7 @@ class Search:
         upper = np.where(possible, np.fmin(bounds.upper, parts.upper), -np.inf)
         if not (upper > self.threshold[parts.owner]).any():
             return parts[:0]
-        self._try(parts, bounds, upper)
+        self._try(parts, bounds, upper, self.meter.elements - before)
         threshold = self.threshold[parts.owner]
         low, high = bounds.kept(threshold)
         alive = (upper > threshold) & (low <= high).all(0)
@@ -107,7 +108,8 @@ class Search:
         # Where no cut and no finer integral could close the gap, the bound stands.
         curable = 30 * blame.sum(0) + np.where(accuracy > finest, 2 * value.model.error[count:-1].sum(0), 0)
         shrunk = ((high - low < 1) & (width > 0)).any(0)
-        stuck = alive & ~(curable > excess) & ~undecided.any(1) & ~shrunk
+        hopeless = (curable == 0) | (~(curable > excess) & (4 * value.model.error[-1] > excess))
+        stuck = alive & hopeless & ~undecided.any(1) & ~shrunk
         np.maximum.at(self.settled, parts.owner[stuck], upper[stuck])
         rows = np.flatnonzero(alive & ~stuck)
         parts, source = parts[rows].knowing(undecided.shape[1]).branched(undecided[rows])
@@ -116,17 +118,17 @@ class Search:
         halvings = np.minimum(np.ceil(needed), int(math.log2(max(2, worthwhile / max(1, len(parts))))))
         return parts.cut(self.free, blame[:, rows[source]], halvings)
 
-    def _try(self, parts: Parts, bounds: BoxBounds, upper: Array) -> None:
-        """Measures states that promise more than the best so far, and now and then those that merely might."""
+    def _try(self, parts: Parts, bounds: BoxBounds, upper: Array, spent: float) -> None:
+        """Measures states that promise more than the best so far, and those that merely might where that is cheap."""
         value, open_ = self.value[parts.owner], upper > self.threshold[parts.owner]
         peak, size = bounds.feasible_peak(), np.abs(value) + 1e-300
         promise = np.where(open_, (np.minimum(bounds.assured(peak), upper) - value) / size, -np.inf)
         rows = np.argsort(-promise, kind="stable")[: _TRIED + len(self.value)]
         rows = rows[promise[rows] > self.gap / 4]
-        if self._rounds % 5 == 0:
-            rows = np.append(
-                rows, np.argsort((value - upper) / size, kind="stable")[: min(_TRIED, open_.sum())]
-            )
+        spare = int(spent / 20 / self.functions.work_per_state) if self._rounds > 3 else 0
+        if self._rounds % 5 == 0 or spare > 10 * _TRIED:
+            highest = np.argsort((value - upper) / size, kind="stable")
+            rows = np.append(rows, highest[: min(max(_TRIED, spare), open_.sum())])
         if len(rows):
             own, owner = parts[rows], np.tile(parts.owner[rows], 2)
             at_zero = np.where((own.low <= 0) & (own.high >= 0), 0, own.low / 2 + own.high / 2)

@@ -19,6 +19,7 @@ from sdtframe.numerics.rounding import TOLERANCE
 from sdtframe.optimise.parts import Parts
 from sdtframe.risk.enclosure.base import EnclosedRisk
 from sdtframe.risk.enclosure.choice import enclosed_risk
+from sdtframe.risk.enclosure.tabulated import WORK_PER_SECOND
 from sdtframe.risk.engine import Effort
 from sdtframe.risk.function import Goal, RiskFunction
 from sdtframe.states.space import Space
@@ -69,6 +70,8 @@ class EnclosedGoals:
             lows, [node for node in self.constraints if not node.coordinates & set(self.free)]
         )
         self.whole = Parts.of(lows, highs, np.zeros(len(lows), int))[kept]
+        seconds = sum(risk.seconds(rule, effort) for rule in goal.rules) * goal.passes
+        self.work_per_state = seconds * WORK_PER_SECOND
         self.required: dict[Hashable, int] = {}
         for node in self.constraints:
             self.required |= required_outcomes(node)

@@ -30,6 +30,7 @@ from sdtframe.graph.node import Draw, Node, draws_of, leaves_of, walk
 from sdtframe.model.problem import Problem
 from sdtframe.model.tasks import Guess, Integrand, Task
 from sdtframe.numerics.arrays import Array, chunks, numeric, weigh
+from sdtframe.numerics.enclosure import within
 from sdtframe.risk.counts import cost
 from sdtframe.risk.counts.engine import CountsEngine
 from sdtframe.risk.engine import Effort, Estimate, Request
@@ -147,7 +148,7 @@ class _Moments(Task):
         flat = (
             a.reshape(*a.shape[: a.ndim - len(s)], *tail, -1) for a, s in zip(wide, self.shapes, strict=True)
         )
-        return [one for array in flat for one in np.moveaxis(array, -1, 0)]
+        return [array[..., k] for array in flat for k in range(array.shape[-1])]
 
     def _rows(self, frame: Frame) -> list[Array]:
         """C_k, or 1 where that is 0 and G_k with it."""
@@ -161,6 +162,8 @@ class _Moments(Task):
     def _moments(self, frame: Frame) -> tuple[list[Array], list[Array]]:
         laws = [variables.checked_distribution(frame, draw) for draw in self.parts.affine]
         means, spreads = [law.mean() for law in laws], [law.var() for law in laws]
+        if frame.encloses:  # an infinite variance is then an unbounded range
+            return self._by_slope(means), self._by_slope(spreads)
         finite = [np.isfinite(mean + spread) for mean, spread in zip(means, spreads, strict=True)]
         return (
             self._by_slope([np.where(ok, mean, 0) for ok, mean in zip(finite, means, strict=True)]),
@@ -205,9 +208,11 @@ class _Moments(Task):
         products = (
             table[..., 2 * count - 1 :] * weights[..., left] * weights[..., right] * (1 + (left < right))
         )
-        spread = np.maximum(products.sum(-1) - first**2, 0)
+        spread = within(products.sum(-1) - first**2, 0, np.inf)
         for weight, own in zip(expected[count:], spreads, strict=False):
             spread = spread + weigh(weight, own)
+        if frame.encloses:
+            return self.task.regret_from(frame, [np.zeros(()), spread], centre + first)
         # Where the variance cancelled nearly all its digits, NaN asks for a direct sum instead.
         noise = np.abs(products).sum(-1) if self.factors else np.zeros(())
         regret, blurred = (
@@ -224,7 +229,7 @@ class MomentsEngine(CountsEngine):
         self.description = "uses means and variances" + f", and {self.description}" * bool(factors)
         self._integrands: dict[tuple[str, str], Integrand] = {}
 
-    def _own(self, integrand: Integrand) -> Integrand:
+    def own(self, integrand: Integrand) -> Integrand:
         if integrand.task is self.task:
             return integrand
         if (key := (integrand.subject, integrand.key)) not in self._integrands:
@@ -236,18 +241,18 @@ class MomentsEngine(CountsEngine):
 
     def _passes(self, integrand: Integrand) -> float:
         """How many times the work of an ordinary table one of its own is."""
-        return (self.task.slopes + 2) ** 2 / 4 if self._own(integrand).separable else 2 * self.task.slopes + 2
+        return (self.task.slopes + 2) ** 2 / 4 if self.own(integrand).separable else 2 * self.task.slopes + 2
 
     def total_seconds(self, integrand: Integrand, states: float) -> float:
-        return self._passes(integrand) * cost.total_seconds(self.factors, self._own(integrand), states)
+        return self._passes(integrand) * cost.total_seconds(self.factors, self.own(integrand), states)
 
     def seconds(self, integrand: Integrand, effort: Effort) -> float:
-        each = super().seconds(self._own(integrand), effort)
+        each = super().seconds(self.own(integrand), effort)
         return each + self._passes(integrand) * max(each - 1e-6, 5e-8)
 
     def estimate(self, request: Request, run: Run) -> list[Estimate]:
         return super().estimate(
-            dataclasses.replace(request, integrands=list(map(self._own, request.integrands))), run
+            dataclasses.replace(request, integrands=list(map(self.own, request.integrands))), run
         )
 
     def quantiles(self, request: Request, levels: Array, run: Run) -> list[Estimate]:

@@ -14,10 +14,11 @@ from sdtframe.risk.enclosure.samplewise import SamplewiseRisk
 from sdtframe.risk.enclosure.staged import staged_risk
 from sdtframe.risk.enclosure.tabulated import InterpolatedRisk, SummedRisk
 from sdtframe.risk.integration import IntegrationEngine
+from sdtframe.risk.moments import MomentsEngine
 from sdtframe.risk.plan import Plan
 from sdtframe.risk.stage_sums import StageSums
 
-_TABULATING = (CountsEngine,)
+_TABULATING = (CountsEngine, MomentsEngine)
 
 
 def company(plan: Plan) -> tuple[Hashable, float] | None:

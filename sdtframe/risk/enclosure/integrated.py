@@ -10,8 +10,9 @@ boxes are no trouble. In the draws' own values, a threshold of the rule stays pu
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,12 +27,13 @@ from sdtframe.graph.node import Node, draws_of
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.arrays import Array, chunks, product
 from sdtframe.numerics.enclosure import Enclosure, NoEnclosure, ranges, stack, within
-from sdtframe.numerics.enclosure.taylor import either, times
+from sdtframe.numerics.enclosure.taylor import either, exponents, times
 from sdtframe.risk.enclosure.base import EnclosedRisk
 
 # The first cells, in normal scores. Beyond 37 lies a probability of 1e-299, which a proof leaves out.
 _HALF = np.array([0.6, 1.2, 1.8, 2.4, 3, 3.7, 4.5, 5.5, 7, 10, 16, 26, 37])
 _EDGES = np.concatenate([-_HALF[::-1], [0], _HALF])
+_FEW_EDGES = np.flatnonzero(np.isin(np.abs(_EDGES), [0, 2.4, 7, 37]))
 _SHARE = 1 / 32  # of the accuracy, for one cell
 _MOST_PASSES, _MOST_CELLS = 24, 2**13  # of one box
 _NUMBERS_AT_ONCE = 2**18
@@ -66,11 +68,12 @@ class IntegratedRisk(EnclosedRisk):
         self.draws = draws_of(integrand.variables)
         self.continuous = [draw for draw in self.draws if not enumeration.is_discrete(draw)]
         self.integrals = int(enumeration.integrals(self.draws))
+        self.stepwise: bool | None = None  # between its jumps, the loss does not move with the draws
         self.by_score = True  # is worth trying on narrow boxes; and likewise:
         self.by_value = not any(draw.args[0].draws or kind_of(draw).multivariate for draw in self.continuous)
 
     def work_per_box(self, terms: int) -> float:
-        return 3 * (self.steps + 6) * terms * len(_EDGES) ** self.integrals
+        return 3 * (self.steps + 6) * terms * len(_FEW_EDGES if self.stepwise else _EDGES) ** self.integrals
 
     def __call__(self, boxes: Boxes, measure: str, accuracy: Array) -> Enclosure:
         from scipy.special import ndtr
@@ -78,7 +81,15 @@ class IntegratedRisk(EnclosedRisk):
         frame, everyone = self.entered(Frame(boxes), measure), np.arange(len(boxes))
         if not self.integrals:
             return boxes.enclose(self._over(frame, self.draws, [], False, measure))
-        scores = np.broadcast_to(_EDGES[:, None, None], (len(_EDGES), len(boxes), self.integrals))
+        if self.stepwise is None:
+            self.stepwise = self._is_stepwise(
+                self._loss(boxes, measure, _grid(np.zeros((2, 1, self.integrals)), 1.0, everyone[:1]), False)[
+                    0
+                ]
+            )
+        used = _FEW_EDGES if self.stepwise else np.arange(len(_EDGES))
+        edges = _EDGES[used]
+        scores = np.broadcast_to(edges[:, None, None], (len(edges), len(boxes), self.integrals))
         if not self.by_value:
             return self._integral(boxes, measure, accuracy, _grid(scores, 1.0, everyone), False)
         low, high = self._quantiles(frame)
@@ -89,8 +100,9 @@ class IntegratedRisk(EnclosedRisk):
         total = self._integral(boxes, measure, accuracy, _grid(scores, 1.0, everyone), False, passes)
         if not (rows := np.flatnonzero(narrow & (total.model.slack > 2 * accuracy))).size:
             return total
+        low, high = low[used], high[used]
         values = np.where(scores < 0, low, np.where(scores > 0, high, low / 2 + high / 2))
-        tails = ndtr(-np.minimum(np.abs(_EDGES[:-1]), np.abs(_EDGES[1:])))
+        tails = ndtr(-np.minimum(np.abs(edges[:-1]), np.abs(edges[1:])))
         try:
             cells = _grid(
                 values[:, rows], np.where(tails < 0.5, tails, 1)[:, None, None], np.arange(len(rows))
@@ -151,24 +163,59 @@ class IntegratedRisk(EnclosedRisk):
         total = np.concatenate(kept)[order].summed(lambda array: np.add.reduceat(array, starts, 1))
         return Enclosure(boxes.variables, total.model, total.low, total.high)
 
+    def _loss(
+        self, boxes: Boxes, measure: str, cells: _Cells, by_value: bool
+    ) -> tuple[Enclosure, Frame, list[Enclosure]]:
+        """On each cell, with its frame and its variables of integration."""
+        part = boxes.part(cells.box)
+        first = part.variables.count - self.integrals
+        runs = [
+            part.variables.variable(first + k, cells.low[:, k], cells.high[:, k])
+            for k in range(self.integrals)
+        ]
+        frame = self.entered(Frame(part), measure)
+        return part.enclose(self._over(frame, self.draws, runs, by_value, measure)), frame, runs
+
+    def _is_stepwise(self, loss: Enclosure) -> bool:
+        return not exponents(loss.model.monomials, loss.model.count)[:, -self.integrals :].any()
+
+    def _product(self, frame: Frame, each: Callable[..., Any], *values: list[Any]) -> Any:
+        """Over all continuous numbers, of each(its distribution, its own of `values`)."""
+        result: Any = 1.0
+        for draw, *own in zip(self.continuous, *(_values(self.continuous, v) for v in values), strict=True):
+            factor = widen(each(enclosed_distribution(frame, draw.args[0]), *own), draw.full_shape)
+            result = factor.prod(tuple(range(-draw.core, 0)))[..., 0] * result
+        return result
+
+    def _chances(self, frame: Frame, cells: _Cells, by_value: bool) -> Any:
+        """Of the cells, from distribution functions; None where those have no polynomial."""
+        from scipy.special import ndtr
+
+        if not by_value:
+            side = np.where(cells.low > 0, -1, 1)
+            return np.abs(ndtr(side * cells.high) - ndtr(side * cells.low)).prod(1)
+        with contextlib.suppress(NoEnclosure):
+            chance = self._product(
+                frame, lambda law, a, b: law.cdf(b) - law.cdf(a), list(cells.low.T), list(cells.high.T)
+            )
+            if not isinstance(chance, Enclosure) or len(chance.model.monomials) > 1:
+                return within(chance, 0, cells.most)
+        return None
+
     def _on(self, boxes: Boxes, measure: str, cells: _Cells, by_value: bool) -> Enclosure:
         """The integral over each cell."""
-        part = boxes.part(cells.box)
-        indices = range(part.variables.count - self.integrals, part.variables.count)
-        runs = [part.variables.variable(k, cells.low[:, j], cells.high[:, j]) for j, k in enumerate(indices)]
-        frame = self.entered(Frame(part), measure)
-        loss = part.enclose(self._over(frame, self.draws, runs, by_value, measure))
+        loss, frame, runs = self._loss(boxes, measure, cells, by_value)
+        if self._is_stepwise(loss) and (chance := self._chances(frame, cells, by_value)) is not None:
+            return loss * chance
         if by_value:
-            weight: Any = 1.0
-            for draw, value in zip(self.continuous, _values(self.continuous, runs), strict=True):
-                density = enclosed_distribution(frame, draw.args[0]).density(value)
-                weight = widen(density, draw.full_shape).prod(tuple(range(-draw.core, 0)))[..., 0] * weight
+            weight = self._product(frame, lambda law, x: law.density(x), runs)
         else:
             weight = np.exp(-0.5 * sum(run * run for run in runs)) / (2 * math.pi) ** (len(runs) / 2)
         both = loss * (weight * (cells.high - cells.low).prod(1))
+        indices = range(loss.model.count - self.integrals, loss.model.count)
         low = np.maximum(both.low, times(cells.most, np.minimum(loss.low, 0)))
         high = np.minimum(both.high, times(cells.most, np.maximum(loss.high, 0)))
-        return part.variables.tightest(both.model.averaged(indices), low, high, lambda: both.model.spread)
+        return loss.variables.tightest(both.model.averaged(indices), low, high, lambda: both.model.spread)
 
     def _over(
         self, frame: Frame, draws: Sequence[Node], runs: list[Enclosure], by_value: bool, measure: str
@@ -188,7 +235,7 @@ class IntegratedRisk(EnclosedRisk):
         )
 
 
-def _values(draws: Sequence[Node], runs: list[Enclosure]) -> list[Any]:
+def _values(draws: Sequence[Node], runs: list[Any]) -> list[Any]:
     """The variables of integration, laid out like the draws."""
     edges = np.cumsum([0, *(math.prod(draw.full_shape) for draw in draws)])
     return [
