@@ -27,13 +27,14 @@ _PARTS, _LEVELS = 8, 12  # each level is so many times closer than the last
 
 def may_jump(risk: RiskFunction, goal: Goal) -> bool:
     """False where the state acts through arithmetic alone, or is compared only with itself, as a climb follows."""
-    if goal.objective.level is not None:
-        return True
+    quantile = goal.objective.level is not None  # jumps wherever the loss has gaps between its values
     for integrand in (risk.evaluator.plan(risk.integrand(rule)).integrand for rule in goal.rules):
         discrete = any(map(is_discrete, draws_of(integrand.variables)))
+        if quantile and discrete:
+            return True
         roots = [integrand.answer, *integrand.task.inputs, *integrand.variables]
         for node in walk(roots, through_variables=True):
-            moves = bool(node.roles & {"state", "placeholder"})
+            moves = quantile or bool(node.roles & {"state", "placeholder"})
             if node.kind == "loss" and node.detail.kind is PlainLoss:
                 return True
             if (
@@ -42,7 +43,12 @@ def may_jump(risk: RiskFunction, goal: Goal) -> bool:
                 and not rules_of(node.detail.offer.function).continuous
             ):
                 return True
-            if moves and discrete and (is_comparison(node) or is_best(node)) and node.roles != {"state"}:
+            if (
+                moves
+                and (discrete or quantile)
+                and (is_comparison(node) or is_best(node))
+                and node.roles != {"state"}
+            ):
                 return True
     return False
 
