@@ -126,7 +126,7 @@ class Label(Reweighting):
         return self.ends[1 * (values[:, 1] > values[:, 0])]
 
     def holds(self, points: Array) -> Array:
-        return ~sdtframe.exceeds(self.lower, points).any(1)
+        return np.all(~sdtframe.exceeds(self.lower, points), axis=1)
 
     def neighbours(self, point: Array) -> Array:
         return self.ends

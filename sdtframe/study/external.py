@@ -20,10 +20,10 @@ from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.bound import Bound
 from sdtframe.plugin.offers import Objective
 from sdtframe.risk.engine import MEASURES, REPLICATES, Estimate
+from sdtframe.runtime import jobs
 from sdtframe.runtime.checkpoints import Setting, named_checkpoint
 from sdtframe.runtime.content import Opaque
 from sdtframe.runtime.context import working
-from sdtframe.runtime.jobs import Job
 from sdtframe.study.run import check_counts
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class ExternalStudy:
     The keywords are those of `evaluate`. States are known by their position in `states`, which names them.
     """
 
-    Job = Job
+    Job = jobs.Job
 
     def __init__(
         self,
@@ -80,10 +80,10 @@ class ExternalStudy:
             with suppress(Opaque):
                 self._executor.checkpoint.content(work)
 
-    def run(self, jobs: list[Job], phase: str) -> list[Any]:
+    def run(self, work: list[jobs.Job], phase: str) -> list[Any]:
         """The results, in order. `phase` says what is being done, in the line of progress."""
         self._display.phase(phase)
-        return self._executor(jobs)
+        return self._executor(work)
 
     def record(
         self, design: tuple[int, ...], cells: dict[str, tuple[Array, Array]], failed: Sequence[str] = ()

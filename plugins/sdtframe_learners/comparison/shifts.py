@@ -56,8 +56,8 @@ class ShiftReader:
         self._groupings: dict[Any, Grouping] = {}
 
     def __call__(self, text: str) -> Shift:
-        name, *given = parse_call(text, "shift", _FORMS)
-        arguments = bound(text, _FORMS[name], *given)
+        name, positional, named = parse_call(text, "shift", _FORMS)
+        arguments = bound(text, _FORMS[name], positional, named)
         by, of = arguments.pop("by", None), arguments.pop("of", None)
         if name == "none":
             return Shift(text, self.whole, REWEIGHTINGS["groups"](1))

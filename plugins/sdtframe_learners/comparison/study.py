@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import numbers
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -65,7 +64,7 @@ def compare(
     read = list(map(ShiftReader([table.features, _more_columns(groups, rows)], table.y, outcome), typed))
     states, labels = States(len(estimators)), list(estimators)
     options = {"client": client, "workers": workers, "progress": progress, "checkpoint": checkpoint}
-    designs = {"n": sizes, "shift": typed}
+    designs: dict[str, list[Any]] = {"n": sizes, "shift": typed}
     with sdtframe.ExternalStudy(
         "compare", labels, designs, states.names(labels), draws=draws, seed=seed, **options
     ) as study:
@@ -118,7 +117,7 @@ def _estimators(learners: Any) -> dict[str, Any]:
 def _sizes(n: Any, rows: int) -> list[int]:
     sizes = [rows * 4 // 5] if n is None else np.atleast_1d(n).tolist()
     if not sizes or not all(
-        isinstance(size, numbers.Real) and 2 <= size < rows and size % 1 == 0 for size in sizes
+        isinstance(size, int | float) and 2 <= size < rows and size % 1 == 0 for size in sizes
     ):
         raise sdtframe.SdtError(
             f"n must be a whole number from 2 to {rows - 1:,}, so that some of the table's {rows:,} rows are left "
