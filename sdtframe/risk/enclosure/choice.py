@@ -12,11 +12,13 @@ from sdtframe.risk.enclosure.base import EnclosedRisk
 from sdtframe.risk.enclosure.integrated import IntegratedRisk
 from sdtframe.risk.enclosure.samplewise import SamplewiseRisk
 from sdtframe.risk.enclosure.staged import staged_risk
+from sdtframe.risk.enclosure.stepped import SteppedRisk
 from sdtframe.risk.enclosure.tabulated import InterpolatedRisk, SummedRisk
 from sdtframe.risk.integration import IntegrationEngine
 from sdtframe.risk.moments import MomentsEngine
 from sdtframe.risk.plan import Plan
 from sdtframe.risk.stage_sums import StageSums
+from sdtframe.risk.steps import StepsEngine
 
 _TABULATING = (CountsEngine, MomentsEngine)
 
@@ -53,6 +55,8 @@ def enclosed_risk(plans: Sequence[Plan], whole: Boxes, level: float | None) -> E
         return SummedRisk(integrands, engine)
     if isinstance(engine, StageSums):
         return staged_risk(integrand, engine, whole, level)
+    if isinstance(engine, StepsEngine) and level is None:
+        return SteppedRisk(engine)
     if isinstance(engine, IntegrationEngine):
         if level is not None:
             raise NoEnclosure("a quantile of the loss over continuous draws has no enclosure")
