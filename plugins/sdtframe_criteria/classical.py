@@ -92,8 +92,8 @@ def _quantile_needs(level: float = 0.5, measure: Any = "risk") -> list[Objective
     return [Objective("max", checked_measure(measure), level=level)]
 
 
-def _criterion(function: Any, needs: Any, title: str) -> Criterion:
-    return Criterion(function, needs=needs, title=title, bounded=True)
+def _criterion(function: Any, needs: Any, title: str, worst_case: bool = False) -> Criterion:
+    return Criterion(function, needs=needs, title=title, bounded=True, worst_case=worst_case)
 
 
 CRITERIA = [
@@ -101,9 +101,13 @@ CRITERIA = [
         minimax_regret,
         lambda against=None, where=None: [Objective("max", "regret", against=against, where=where)],
         "maximum regret",
+        worst_case=True,
     ),
     _criterion(
-        minimax, lambda measure="risk", where=None: [Objective("max", measure, where=where)], "maximum risk"
+        minimax,
+        lambda measure="risk", where=None: [Objective("max", measure, where=where)],
+        "maximum risk",
+        worst_case=True,
     ),
     _criterion(
         bayes,
@@ -116,5 +120,5 @@ CRITERIA = [
         "Bayes regret",
     ),
     _criterion(hurwicz, _hurwicz_needs, "Hurwicz value"),
-    _criterion(quantile_loss, _quantile_needs, "maximum quantile"),
+    _criterion(quantile_loss, _quantile_needs, "maximum quantile", worst_case=True),
 ]

@@ -4,11 +4,28 @@ from __future__ import annotations
 
 import argparse
 import sys
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 from sdtframe.cli import options as shared
+from sdtframe.errors import SdtError
+from sdtframe.graph.variables import shown
 from sdtframe.plugin.offers import Command
+from sdtframe.report.constraints import constraint_cells
 from sdtframe.report.formats import format_rows, with_error
+from sdtframe.report.verdicts import how_computed
+
+if TYPE_CHECKING:
+    from sdtframe.study.size import Question, Row
+
+_NUMBER_WIDTH = 12
+
+
+def _targets(text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected numbers such as 0.05,0.01, and found {text!r}") from None
 
 
 def _configure(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +34,11 @@ def _configure(parser: argparse.ArgumentParser) -> None:
         "--over", default="n", metavar="NAME", help="the design or constant to vary (default: n)"
     )
     parser.add_argument(
-        "--below", type=float, required=True, metavar="TARGET", help="the highest value allowed"
+        "--below",
+        action="extend",
+        type=_targets,
+        metavar="TARGET[,…]",
+        help="the highest value allowed; optional under constraints",
     )
     parser.add_argument("--criterion", help="default: the model's first")
     parser.add_argument(
@@ -31,44 +52,81 @@ def _configure(parser: argparse.ArgumentParser) -> None:
     shared.add_format(parser)
 
 
-def _readable(row: dict[str, Any], over: str, title: str) -> dict[str, Any]:
-    n, value, se, stays, low, high = (
-        row.pop(k) for k in (over, "value", "se", "stays", "checked_from", "checked_to")
+def _readable(row: Row, question: Question) -> dict[str, str]:
+    answer, entry, over = row.answer, row.answer.entry, row.over
+    cells = {"predictor": entry.label} | {name: shown(value) for name, value in row.design.items()}
+    cells |= {"target": shown(row.target)} if len(question.targets) > 1 else {}
+    value, about = with_error(entry.value, entry.se), "about " * answer.approximate
+    met, swept = answer.size is not None, answer.size is not None and not answer.approximate
+    cells[f"first {over}"] = f"{about}{answer.size}" if met else "not met"
+    cells[question.title or "value"] = value if met else f"{value} at {over} = {answer.checked_to}"
+    cells["stays met from"] = str("not found" if answer.stays is None else answer.stays) * swept
+    cells["all sizes tried"] = f"{answer.checked_from} to {answer.checked_to}" * swept
+    return cells | constraint_cells(entry) | {"computed": how_computed(entry)}
+
+
+def _table_lines(question: Question) -> Iterator[str]:
+    """Later rows are not known yet, so the columns are as wide as what they may hold."""
+    known = {"predictor": question.labels} | {
+        name: list(map(shown, own)) for name, own in question.others.items()
+    }
+    widths = {name: max(map(len, own)) for name, own in known.items()}
+    for count, row in enumerate(question.rows()):
+        cells = _readable(row, question)
+        if not count:
+            widths = {
+                name: max(len(name), len(cell), widths.get(name, _NUMBER_WIDTH))
+                for name, cell in cells.items()
+            }
+            yield _heading(question)
+        padded = {name.ljust(widths.get(name, 0)): cell for name, cell in cells.items()}
+        yield "".join(format_rows([padded]).splitlines(keepends=True)[bool(count) :])
+
+
+def _heading(question: Question) -> str:
+    first, *others = question.targets
+    target = (
+        []
+        if first is None
+        else [f"{question.title or 'value'} of at most {'the target' if others else shown(first)}"]
     )
-    if n is None:
-        return row | {f"first {over}": "not met", title: f"{with_error(value, se)} at {over} = {high}"}
-    row |= {f"first {over}": f"about {n}" if se else n, title: with_error(value, se)}
-    return (
-        row
-        if se
-        else row
-        | {"stays met from": "not found" if stays is None else stays, "all sizes tried": f"{low} to {high}"}
-    )
+    kept = ["the constraints kept"] * bool(question.model.first.subject_to)
+    return f"{question.use.label}: the smallest {question.over} with {' and '.join(target + kept)}\n\n"
+
+
+def _lines(question: Question, style: str) -> Iterator[str]:
+    """Each row as soon as it is known; JSON and LaTeX have to be closed, and so come whole."""
+    rows: list[dict[str, Any]] = []
+    whole, written = style in ("json", "latex"), 0
+    try:
+        for row in question.rows():
+            rows.append(row.columns if style in ("csv", "json") else _readable(row, question))
+            lines = [] if whole else format_rows(rows, style).splitlines(keepends=True)
+            yield "".join(lines[written:])
+            written = len(lines)
+    except (SdtError, KeyboardInterrupt):
+        yield format_rows(rows, style) * (whole and bool(rows))
+        raise
+    yield format_rows(rows, style) * whole
 
 
 def _run(options: argparse.Namespace) -> None:
-    from sdtframe.study.size import size
+    from sdtframe.study.single_criterion import Options
+    from sdtframe.study.size import Question
 
     model = shared.load_model(options)
+    if options.below is None and not model.first.subject_to:
+        raise SdtError(
+            "give a target, as in --below 0.01, or put a constraint in the model with 'subject to'"
+        )
     with shared.connected(options) as client:
-        table = size(
-            model,
-            options.over,
-            options.below,
-            criterion=options.criterion,
-            start=options.start,
-            up_to=options.up_to,
-            **shared.run_arguments(options, client),
+        settings = Options(**shared.run_arguments(options, client))
+        question = Question(
+            model, options.over, options.below, options.criterion, options.start, options.up_to, settings
         )
-    rows: list[Any] = table.to_dict("records")
-    title = table.attrs["title"] or "value"
-    if options.format not in ("csv", "json"):
-        rows = [_readable(row, options.over, title) for row in rows]
-    if options.format == "table":
-        print(
-            f"{table.attrs['criterion']}: the smallest {options.over} with {title} of at most {options.below:g}\n"
-        )
-    sys.stdout.write(format_rows(rows, options.format))
+        for text in _table_lines(question) if options.format == "table" else _lines(question, options.format):
+            sys.stdout.write(text)
+            sys.stdout.flush()
 
 
 COMMAND = Command(

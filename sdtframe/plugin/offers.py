@@ -125,6 +125,9 @@ class Criterion(Offer):
     needs: Callable[..., list[Objective]] | None = None
     title: str = ""  # what the value is, as a heading
     bounded: bool = False  # its `value_lower` and `value_upper` are true bounds on its `value`
+    worst_case: bool = (
+        False  # its value is the maximum that it `needs` first, so any one state bounds it from below
+    )
 
     def supplied(self) -> tuple[str, ...]:
         return tuple(inspect.signature(self.function).parameters)[:1]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import math
 import shutil
 import sys
 import time
@@ -37,7 +38,9 @@ class Progress:
         self.started = time.monotonic()
         self.next_time = self.started + _QUIET_SECONDS
         self.executor: Executor | None = None
-        self.unasked: Callable[[], float] = lambda: 0.0  # guessed seconds of the jobs still to be asked for
+        self.unasked: Callable[[], float] = lambda: (
+            0.0
+        )  # guessed seconds of the jobs still to be asked for, if known
         self._width = 0
         self._work_began = self.started
 
@@ -69,7 +72,11 @@ class Progress:
         resumed = " (resumed)" if executor.recalled else ""
         left, spent = executor.waiting + self.unasked(), now - self._work_began
         # The first sliver of work says little of the pace.
-        if not executor.computed or (executor.computed < left / 50 and spent < _LOG_SECONDS):
+        if (
+            not executor.computed
+            or math.isinf(left)
+            or (executor.computed < left / 50 and spent < _LOG_SECONDS)
+        ):
             return resumed
         return f", about {duration(spent / executor.computed * left)} left{resumed}"
 

@@ -37,7 +37,6 @@ from sdtframe.states.space import Space
 from sdtframe.study import goals
 from sdtframe.study.parts import objective_of, plain, spread_rows, states_of
 
-_MAXIMA = ("minimax", "minimax_regret")  # the criteria whose value is that of their one objective
 _MOST_STATES = 128  # of a grid, in which each design is tried
 _SUSPECTS = 2  # states in which the last designs failed, for each constraint
 _VIOLATED = STANDINGS.index("violated")
@@ -91,7 +90,9 @@ class Screen:
     def __init__(self, model: Model, use: CriterionUse, method: str, run: Runner) -> None:
         self.model, self.method, self.run = model, method, run
         first = goals.objectives(model.first, [use])[0]
-        self.objective = first if use.offer.name in _MAXIMA and first.against is None else None
+        self.objective = (
+            first if use.offer.worst_case and first.against is None and first.level is None else None
+        )
         self._grids: dict[object, Array | None] = {}
         self._suspects: dict[str, Array] = {}
         self.open: list[str] = []

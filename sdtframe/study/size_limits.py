@@ -1,0 +1,248 @@
+"""What a sample size must keep within: the target, and each constraint. Each is a maximum over states.
+
+One state shows that a maximum is too high, and neighbouring sizes fail in much the same states. So a size is
+tried first in those *witnesses*, and searched only if they do not rule it out.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from sdtframe.errors import ModelError, SdtError
+from sdtframe.model.focus import focus
+from sdtframe.model.model import Model
+from sdtframe.model.problem import Problem, Rule
+from sdtframe.numerics.arrays import Array, distinct_rows
+from sdtframe.numerics.caching import cached_property
+from sdtframe.optimise.search import Searcher
+from sdtframe.plugin.offers import Objective
+from sdtframe.risk.across_sizes import AcrossSizes, OpenSize
+from sdtframe.risk.engine import Effort
+from sdtframe.risk.evaluator import Evaluator
+from sdtframe.risk.function import Goal, RiskFunction
+from sdtframe.runtime.jobs import Runner
+from sdtframe.states.grid import starting_grid
+from sdtframe.states.space import Space
+from sdtframe.study.parts import plain
+
+LONGEST_GAP = 200  # between two sizes that the model allows
+_KEPT_PROBLEMS, _SIZES_AT_ONCE = 256, 1024
+_WITNESSES, _NEIGHBOURS = 2, 2  # kept from each search; and the nearest searches whose witnesses a size meets
+_FEW_STATES = 16  # are all witnesses, and then no size needs a search
+_NEAR = 1e-8  # of a bound: a quick sum that comes so close leaves the matter to an engine
+_PASS_SECONDS, _SEARCHED_STATES = 5e-3, 300  # for guessing work
+
+
+class Sizes:
+    """The sizes that make a model, with the other designs fixed."""
+
+    def __init__(self, model: Model, over: str, design: dict[str, Any], start: int, up_to: int) -> None:
+        self.model, self.over, self.design, self.start, self.up_to = model, over, design, start, up_to
+        self.fault: ModelError | None = None
+        self.opened: OpenSize | None = None
+        self._problems: dict[int, Problem | None] = {}
+        self._allows: dict[int, bool] = {}
+        own = sorted(int(n) for n in model.designs[over] if start <= n <= up_to)
+        self.smallest = next(
+            self.allowed(range(start, max([start + LONGEST_GAP, *own[:1]]) + 1), gaps=False), None
+        )
+        if self.smallest is not None:
+            with contextlib.suppress(SdtError):  # then each size is checked apart
+                self.opened = OpenSize(model, design | {over: self.smallest}, over)
+
+    def problem(self, n: int) -> Problem | None:
+        if n not in self._problems:
+            self._problems = dict(list(self._problems.items())[-_KEPT_PROBLEMS:])
+            try:
+                self._problems[n] = self.model.problem(self.design | {self.over: n})
+            except ModelError as error:  # such as an odd n, where each arm has n / 2 rows
+                self._problems[n], self.fault = None, error
+        return self._problems[n]
+
+    def allows(self, n: int) -> bool:
+        if n not in self._allows and self.opened is not None:
+            near = n - n % _SIZES_AT_ONCE + np.arange(_SIZES_AT_ONCE)
+            self._allows = (
+                dict(zip(near.tolist(), self.opened.allows(near).tolist(), strict=True)) | self._allows
+            )
+        elif n not in self._allows:
+            self._allows[n] = self.problem(n) is not None
+        return self._allows[n]
+
+    def same_conditions(self) -> bool:
+        """No constraint changes with the size."""
+        parts = [s for s in self.model.statements if s.kind == "subject"]
+        derived = {self.over}
+        for statement in (s for s in self.model.statements if s.kind in ("const", "let")):
+            if any(part.text in derived for part in statement.children[1].walk()):
+                derived.add(statement.children[0].text)
+        return not any(part.kind == "NAME" and part.text in derived for s in parts for part in s.walk())
+
+    def allowed(self, candidates: Iterable[int], gaps: bool = True) -> Iterator[int]:
+        """With `gaps`, it ends at a long run that is not allowed."""
+        missed = 0
+        for n in candidates:
+            if not self.start <= n <= self.up_to or gaps and missed > LONGEST_GAP:
+                return
+            missed += 1
+            if self.allows(n):
+                missed = 0
+                yield n
+
+    def between(self, low: int, high: int, near: int) -> int | None:
+        """A size above `low` and below `high`, close to `near`."""
+        near = min(near, self.up_to)
+        upwards, downwards = (
+            self.allowed(range(near, high)),
+            self.allowed(range(near - 1, low, -1), gaps=False),
+        )
+        return next((n for own in (upwards, downwards) for n in own if n > low), None)
+
+
+class Limit:
+    """One maximum of one predictor, at any size. A minimum is negated, so that higher is always worse."""
+
+    def __init__(
+        self, sizes: Sizes, label: str, objective: Objective, method: str, effort: Effort, run: Runner
+    ) -> None:
+        self.sizes, self.label, self.objective = sizes, label, objective
+        self.method, self.effort, self.run = method, effort, run
+        self.sign = -1 if objective.summary == "min" else 1
+        self.at_least: dict[int, float] = {}  # by size, from its witnesses
+        self.maxima: dict[int, float] = {}  # by size, from a search
+        self._witnesses: dict[int, Array] = {}  # by the size at which they were the worst
+        self._tried: set[tuple[int, int]] = set()
+        self._everywhere: dict[int, float] = {}
+
+    def _rule(self, problem: Problem) -> tuple[Problem, Rule]:
+        where = self.objective.where
+        problem = focus(problem, self.objective.measure, where)
+        for rule in (rule for rule in problem.rules if rule.label == self.label):
+            return problem, rule
+        raise SdtError(
+            f"{self.sizes.model.file}: the members of a family of predictors cannot vary with the design"
+        )
+
+    def _at(self, n: int) -> tuple[Space, RiskFunction, Goal]:
+        if (whole := self.sizes.problem(n)) is None:
+            raise self.sizes.fault or SdtError(f"the model does not allow {self.sizes.over} = {n}")
+        problem, rule = self._rule(whole)
+        risk = RiskFunction(Evaluator(problem, self.method, self.run), self.effort)
+        return Space(problem), risk, Goal(rule, plain(self.objective))
+
+    @cached_property
+    def _across(self) -> AcrossSizes | None:
+        if (
+            (opened := self.sizes.opened) is None
+            or self.method == "simulate"
+            or self.objective.level is not None
+        ):
+            return None
+        problem, rule = self._rule(opened.problem)
+        return AcrossSizes.of(opened, problem.integrand(rule))
+
+    @cached_property
+    def _space(self) -> Space:
+        """Where the size is open, every size has the same."""
+        assert self.sizes.opened is not None
+        return Space(self._rule(self.sizes.opened.problem)[0])
+
+    @cached_property
+    def _all_states(self) -> Array | None:
+        """If they are few, and the quick sums serve."""
+        if self._across is None:
+            return None
+        space = self._space
+        grid = None if len(space.free) or space.regions else starting_grid(space)
+        few = grid is not None and grid.axes is not None and len(grid.points) <= _FEW_STATES
+        return grid.points if grid is not None and few else None
+
+    @property
+    def needs_search(self) -> bool:
+        return self._all_states is None
+
+    @property
+    def is_quick(self) -> bool:
+        return self._across is not None
+
+    def learn(self, n: int, states: Array) -> None:
+        if self._across is not None:  # a supremum may have been approached at a state that does not count
+            states = states[self._space.contains(states)]
+        states = np.vstack([states, *self._witnesses.get(n, ())])
+        self._witnesses[n] = states[distinct_rows(states.round(9))[0]][:_WITNESSES]
+
+    def fails(self, n: int, bound: float) -> bool:
+        return self.at_least.get(n, -math.inf) > bound + _NEAR * abs(bound) + 1e-12
+
+    def passes(self, n: int, bound: float) -> bool:
+        return self._everywhere.get(n, math.inf) < bound - _NEAR * abs(bound) - 1e-12
+
+    def glance(self, sizes: Sequence[int], bound: float) -> None:
+        """Tries `sizes`, which are neighbours, in the witnesses that they have not met."""
+        if self._all_states is not None:
+            if fresh := [n for n in sizes if n not in self._everywhere]:
+                highest = np.max([self._quickly(state, fresh) for state in self._all_states], 0).tolist()
+                self._everywhere.update(zip(fresh, highest, strict=True))
+                self._note(fresh, highest)
+            return
+        middle = sizes[len(sizes) // 2] + 0.5
+        for source in sorted(self._witnesses, key=lambda n: abs(math.log((n + 0.5) / middle)))[:_NEIGHBOURS]:
+            fresh = [n for n in sizes if (n, source) not in self._tried and n not in self.maxima]
+            for state in self._witnesses[source] if self._across is not None else ():
+                if open_ := [n for n in fresh if not self.fails(n, bound)]:
+                    self._note(open_, self._quickly(state, open_).tolist())
+            for n in (n for n in fresh if self._across is None and not self.fails(n, bound)):
+                self._note([n], [self._by_engine(n, self._witnesses[source])])
+            self._tried.update((n, source) for n in fresh if not self.fails(n, bound))
+
+    def _note(self, sizes: Sequence[int], values: Sequence[float]) -> None:
+        for n, value in zip(sizes, values, strict=True):
+            if value > self.at_least.get(n, -math.inf):
+                self.at_least[n] = value
+
+    def _quickly(self, state: Array, sizes: Sequence[int]) -> Array:
+        assert self._across is not None
+        with np.errstate(all="ignore"):
+            return self.sign * self._across.values(state, np.array(sizes), plain(self.objective).measure)
+
+    def _by_engine(self, n: int, states: Array) -> float:
+        space, risk, goal = self._at(n)
+        if not len(states := states[space.contains(states)]):
+            return -math.inf
+        value, se = risk.values([goal], np.zeros(len(states), int), states, self.effort)
+        return float((value - 4 * se).max())
+
+    def search(self, n: int) -> float | None:
+        """None where only a whole run can tell."""
+        if n not in self.maxima:
+            space, risk, goal = self._at(n)
+            if not risk.is_exact(goal.rule) or (grid := starting_grid(space)) is None:
+                return None
+            (peaks,) = Searcher(space, grid, risk).search([goal], self.effort)
+            if risk.unsettled or not len(peaks.points):
+                return None
+            self.learn(n, peaks.points)
+            self.maxima[n] = math.inf if risk.has_pole(goal, peaks.points[0]) else float(peaks.value[0])
+            self._note([n], [self.maxima[n]])
+        return self.maxima[n]
+
+    def seconds(self, n: int) -> tuple[float, float]:
+        """Guesses at the work of a glance at one size near `n`, and of a search."""
+        _, risk, goal = self._at(n)
+        integrand = risk.integrand(goal.rule)
+        tables = risk.evaluator.table_seconds(integrand) + min(
+            1, risk.evaluator.spreading_seconds(integrand)[1]
+        )
+        each = risk.seconds(goal.rule, self.effort)
+        states = (
+            self._all_states if self._all_states is not None else next(iter(self._witnesses.values()), ())
+        )
+        glance = _NEIGHBOURS * (_PASS_SECONDS + tables + _WITNESSES * each)
+        if self._across is not None:
+            glance = _NEIGHBOURS * sum(self._across.seconds(state, n) for state in states)
+        return glance, (6 * _PASS_SECONDS + tables + _SEARCHED_STATES * each) * self.needs_search
