@@ -234,7 +234,7 @@ def test_a_cluster_gives_the_same_digits():
             "state p in [0, 1]; sample 9 { y ~ bernoulli(p) }; estimate p; loss = min((answer - outcome)^2, 9)",
             "loss",
         ),
-        ("state p in [0, 1]; sample 9 { y ~ student_t(3, p, 1) }; estimate p", "9 continuous numbers"),
+        ("state p in [0, 1]; sample 9 { y ~ beta(1 + p, 2) }; estimate p", "9 continuous numbers"),
         (
             "state p in [0, 1]; sample { hidden e ~ normal(p, 1); x = abs(e) }; estimate p",
             "shifted and scaled",
