@@ -31,6 +31,9 @@ def _configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-compare", action="store_true", help="do not judge the model's own predictors")
     parser.add_argument("--out", metavar="RULE.json", help="save the rule, for --rule")
     parser.add_argument("--table", metavar="FILE.csv", help="write the rule's answer to every sample")
+    parser.add_argument(
+        "--plot", metavar="FILE.pdf|svg|png", help="draw the rule beside the predictors, with its prior"
+    )
     shared.add_method(parser)
     shared.add_workers(parser)
     shared.add_format(parser)
@@ -48,6 +51,10 @@ def _check_outputs(options: argparse.Namespace) -> None:
         if Path(path).resolve() in shared.input_files(options):
             raise SdtError(f"{option} {path} would overwrite an input")
         check_writable(path, RULE_FILE if option == "--out" else None)
+    if options.plot is not None:
+        from sdtframe import plot
+
+        plot.check_path(options.plot)
 
 
 def _run(options: argparse.Namespace) -> None:
@@ -71,6 +78,11 @@ def _run(options: argparse.Namespace) -> None:
         from sdtframe.data.writing import write_table
 
         write_table(solution.rule.table(), options.table)
+    if options.plot is not None:
+        from sdtframe import plot
+
+        plot.save(figure := plot.rule(solution), options.plot)
+        print(vars(figure)["caption"], file=sys.stderr)
     if failures:
         raise failures[0]
 

@@ -25,8 +25,13 @@ _SCORES = np.linspace(-7, 7, 29)
 _HIDDEN_SHARE = 0.25
 
 
+def uncut(samples: SampleSpace) -> Tiling:
+    """With one bin for each continuous number."""
+    return Tiling(samples.factors, samples.lines, [np.array([0.0, 1.0])] * len(samples.lines), whole=True)
+
+
 def first_edges(samples: SampleSpace, points: Array) -> list[Array]:
-    whole = Tiling(samples.factors, samples.lines, [np.array([0.0, 1.0])] * len(samples.lines), whole=True)
+    whole = uncut(samples)
     edges = [_resolving(np.zeros(0), whole.quantiles(line, points, _SCORES)) for line in samples.lines]
     for line, own in zip(samples.lines, edges, strict=True):
         if len(own) < 6:

@@ -23,7 +23,7 @@ from sdtframe.experiment.finite import Factor, Lattice, factorise, factorise_in_
 from sdtframe.experiment.stages.ends import Ends
 from sdtframe.graph import actions, arithmetic, calls, enumeration, logic, reductions, variables
 from sdtframe.graph.frame import Frame
-from sdtframe.graph.node import Node, draws_of, leaves_of, walk
+from sdtframe.graph.node import Block, Node, draws_of, leaves_of, walk
 from sdtframe.graph.stages import is_adaptive
 from sdtframe.model.blocks import POPULATION
 from sdtframe.model.problem import Problem
@@ -63,7 +63,7 @@ class SampleSpace:
         return getattr(getattr(self.problem.task, "target", None), "shape", ())
 
     @property
-    def target_rows(self) -> object:
+    def target_rows(self) -> Block | None:
         return getattr(getattr(self.problem.task, "target", None), "rows", None)
 
     @property
@@ -266,7 +266,7 @@ class Decisions:
         rows = self.samples.target_rows
         if rows is not None and self.index.own_row is None:
             cases = cases[..., None]
-        shape = (*region.sizes, 1, members, *([] if rows is None else [frame.height(rows)]))  # type: ignore[arg-type]
+        shape = (*region.sizes, 1, members, *([] if rows is None else [frame.height(rows)]))
         return np.broadcast_to(cases, shape).reshape(math.prod(region.sizes), -1)
 
     def table(self, answers: Array) -> RuleTable:
@@ -281,7 +281,7 @@ class Decisions:
         rows = None if self.index.own_row is None else self.samples.target_rows
         arguments, span = tuple(self.samples.arguments), self.task.inputs[0].span
         call = calls.Call(offer, tuple(range(len(arguments))))
-        node = Node(calls.broadcasting, arguments, span, call, table.answers.shape[1:], rows)  # type: ignore[arg-type]
+        node = Node(calls.broadcasting, arguments, span, call, table.answers.shape[1:], rows)
         return actions.from_vector(node) if isinstance(self.task, Choose) else node
 
 

@@ -93,6 +93,10 @@ class RuleTable:
 
     def columns(self, actions: Sequence[str]) -> dict[str, Array]:
         """One entry a case: what is seen, then the answer."""
+        seen, answers = self.sides(actions)
+        return seen | answers
+
+    def sides(self, actions: Sequence[str]) -> tuple[dict[str, Array], dict[str, Array]]:
         layout = self.layout
         columns: dict[str, Array] = {}
         positions = np.unravel_index(np.arange(layout.size), layout.shape) if layout.shape else ()
@@ -109,8 +113,8 @@ class RuleTable:
         names = [f"P({action})" for action in actions] or [
             "answer" + "".join(f"[{k}]" for k in position) for position in np.ndindex(shape)
         ]
-        columns |= dict(zip(names, self.answers.reshape(layout.size, -1).T, strict=True))
-        return {name: values[kept] for name, values in columns.items()}
+        answers = dict(zip(names, self.answers.reshape(layout.size, -1)[kept].T, strict=True))
+        return {name: values[kept] for name, values in columns.items()}, answers
 
     def _seen(self, part: SeenPart, chooses: bool) -> dict[str, Array]:
         if part.edges is not None:

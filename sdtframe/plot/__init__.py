@@ -13,6 +13,7 @@ from sdtframe.plot.canvas import adjust, check_path, finish, line_styles, panels
 from sdtframe.plot.criteria import criterion
 from sdtframe.plot.priors import prior
 from sdtframe.plot.regret import along, heatmap
+from sdtframe.plot.rules import rule
 from sdtframe.plot.winning import winners
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "line_styles",
     "panels",
     "prior",
+    "rule",
     "save",
     "winners",
 ]

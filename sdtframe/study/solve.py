@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+import time
 import warnings
 from pathlib import PurePath
 from typing import Any
@@ -15,18 +16,20 @@ from sdtframe.cube.reduction import criterion_use, title_of
 from sdtframe.errors import ModelError, PredictorFailure, SdtError
 from sdtframe.graph.variables import assignments
 from sdtframe.model.model import Model
-from sdtframe.model.problem import CriterionUse, Problem
+from sdtframe.model.problem import CriterionUse, Problem, Rule
 from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.bound import Bound
+from sdtframe.optimal.beside import Rivals
 from sdtframe.optimal.exchange import Solved, solve_question
 from sdtframe.optimal.optima import Binding, Optimum, Standing
-from sdtframe.optimal.question import question
+from sdtframe.optimal.question import Question, question
 from sdtframe.optimal.rule import OptimalRule
 from sdtframe.report.solutions import cautions
 from sdtframe.runtime.checkpoints import Setting
 from sdtframe.runtime.context import running
 from sdtframe.runtime.jobs import Job
 from sdtframe.runtime.shipping import array_settings
+from sdtframe.runtime.ticking import ticking
 from sdtframe.study import goals
 from sdtframe.study.run import checked_effort
 from sdtframe.study.single_criterion import Options, judged, stated_criterion
@@ -75,9 +78,18 @@ def solution_of(
     checked_effort(model, options.draws, options.seed, options.method, options.workers)
     if not (isinstance(tolerance, numbers.Real) and 1e-8 <= tolerance <= 0.5):
         raise SdtError(f"the tolerance must be a number from 1e-08 to 0.5, not {tolerance!r}")
-    use = _criterion(model, criterion, prior)
+    use, started = _criterion(model, criterion, prior), time.monotonic()
     with array_settings():
-        jobs = _jobs(model, use, float(tolerance))
+        questions, rules = zip(*_questions(model, use), strict=True)
+    jobs = [
+        Job(
+            solve_question,
+            (own, float(tolerance)),
+            0.3 + 1e-4 * math.exp(own.samples.log_cases),
+            holds_gil=True,
+        )
+        for own in questions
+    ]
     rivals = compare and any(not rule.is_oracle for rule in model.first.rules)
     failures: list[PredictorFailure] = []
     try:
@@ -91,9 +103,11 @@ def solution_of(
     where = options.client, options.workers, options.progress, options.checkpoint
     with running(model, options.seed, *where) as (executor, display):
         display.phase("solving")
-        results: list[Solved] = executor(jobs)
-    problems: list[Problem] = [job.arguments[0].problem for job in jobs]
+        with ticking(display, started):
+            results: list[Solved] = executor(jobs)
+    problems = [own.problem for own in questions]
     optima = [_optimum(problem, found, entries) for problem, found in zip(problems, results, strict=True)]
+    beside = [_rivals(*own, entries) for own in zip(questions, rules, results, strict=True)]
     about = {
         "file": PurePath(model.file).name,
         "model": model.text,
@@ -108,7 +122,7 @@ def solution_of(
     rule = OptimalRule(
         [problem.design for problem in problems], [found.table for found in results], actions, about
     )
-    return Solution(use.label, title_of(use), float(tolerance), model.designs, optima, rule), failures
+    return Solution(use.label, title_of(use), float(tolerance), model.designs, optima, rule, beside), failures
 
 
 def _criterion(model: Model, name: str | None, prior: str | None) -> CriterionUse:
@@ -136,9 +150,9 @@ def _criterion(model: Model, name: str | None, prior: str | None) -> CriterionUs
     return criterion_use(model.registry, use.offer.name, {"prior": prior})
 
 
-def _jobs(model: Model, use: CriterionUse, tolerance: float) -> list[Job]:
-    """Any design that cannot be solved is refused here, before the work on the others."""
-    jobs = []
+def _questions(model: Model, use: CriterionUse) -> list[tuple[Question, list[Rule]]]:
+    """With each design's predictors. Any design that cannot be solved is refused here, before the work on the others."""
+    questions = []
     for _, problem in model.problems():
         # A condition may read the design.
         own = next((stated for stated in problem.criteria if stated.label == use.label), use)
@@ -151,14 +165,27 @@ def _jobs(model: Model, use: CriterionUse, tolerance: float) -> list[Job]:
             where = f"at {assignments(problem.design)}, " * bool(problem.design)
             raise SdtError(f"{model.file}: {where}{error}") from None
         if asked is not None:
-            seconds = 0.3 + 1e-4 * math.exp(asked.samples.log_cases)
-            jobs.append(Job(solve_question, (asked, tolerance), seconds, holds_gil=True))
-    if not jobs:
+            questions.append((asked, problem.rules))
+    if not questions:
         raise model.first.constraints[-1].span.error(
             "no state meets the requirements: the set of states is empty",
             "Loosen a require, or widen a state's range.",
         )
-    return jobs
+    return questions
+
+
+def _rivals(asked: Question, rules: list[Rule], solved: Solved, entries: list[Entry]) -> Rivals:
+    """A predictor that is tuned has an answer only once it has been judged."""
+    tuned = {entry.label: entry.tuned for entry in entries if entry.design == asked.problem.design}
+    answers = {
+        rule.label: rule.member({key: tuned[rule.label][key] for key in rule.intervals})
+        if rule.member and rule.intervals
+        else rule.answer
+        for rule in rules
+        if not rule.is_oracle and (rule.label in tuned or not rule.intervals)
+    }
+    heavy = [states[weights >= 0.02 * weights.max(initial=0)] for states, weights in solved.prior]
+    return Rivals(asked.samples, answers, np.vstack(heavy))
 
 
 def _columns(problem: Problem, states: Array, weights: Array, heading: str) -> dict[str, Array]:
