@@ -32,7 +32,12 @@ DISCRETE = [
     "hidden z{y} ~ binomial(2, m); {y} ~ binomial(z{y} + 1, 0.6)",
 ]
 SUMS = ["mean({y})", "sum(2 * {y} - 1) / 20", "mean({y} > 0.8)", "hodges_lehmann({y})"]
-FUNCTIONS = ["mean(min({y}, 2))", "mean(abs({y} - 1))", "mean({y}^2) / 3"]
+FUNCTIONS = [
+    "mean(min({y}, 2))",
+    "mean(abs({y} - 1))",
+    "mean({y}^2) / 3",
+    "midpoint(min({y}, 1) when {y} > 0.3)",
+]
 SPREADS = [
     "sd({y})",
     "var(3 - {y})",

@@ -111,6 +111,11 @@ CLOSED_FORMS = [
     (absolute(UNIFORM, "quantile(1 - 2 * u, 0.8) + 1"), 2 * 8.2 / 11),
     (absolute(ONE, "sd(y)"), 2 * np.sqrt(2 / 8) * special.gamma(4.5) / special.gamma(4)),
     (squared(ONE, "mean(exp(y / 2))"), np.exp(2.3) * (1 + np.expm1(1) / 9)),
+    (
+        squared("sample 6 { y ~ exponential(1) }", "mean(y when y > 1, default = 2) - 2"),
+        stats.binom.pmf(np.arange(1, 7), 6, np.exp(-1)) @ (1 / np.arange(1, 7)),
+    ),
+    (squared(ONE, "mean(y) + sd(y) - 1.3"), 4 / 9 + 4),
     (squared(MIXED, "mean(clip(y, -2, 2))"), (0.9 * clipped(1) + 0.1 * clipped(5)) / 50),
 ]
 

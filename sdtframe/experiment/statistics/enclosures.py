@@ -131,17 +131,22 @@ def _chances(frame: Frame, node: Node) -> Any:
     return (_mapped(chances, moves) if isinstance(chances, Enclosure) else chances @ moves)[:, None]
 
 
+@encloses(moments.KnownMoments)
 class _KnownMoments(moments.KnownMoments, EnclosedDistribution):
     pass
 
 
 @encloses(moments._moments)
-def _moments(frame: Frame, node: Node) -> _KnownMoments:
-    function, count = node.detail.function, node.detail.count
-    mean, second = (
-        enumeration.expect_over(
-            Frame(frame.points), draws_of([function]), lambda own, k=k: numeric(own[function]) ** k
-        )  # type: ignore[misc]
-        for k in (1, 2)
-    )
-    return _KnownMoments(count * mean, count * within(second - mean * mean, 0, np.inf))
+def _moments(frame: Frame, node: Node) -> Any:
+    function: Node = node.detail.function
+    if function.present is not None:
+        raise NoEnclosure("the moments of rows that may be missing have no rule for ranges of states")
+
+    def moment(order: int) -> Any:
+        start = Frame(frame.points)
+        return enumeration.expect_over(
+            start, draws_of([function]), lambda own: numeric(own[function]) ** order
+        )
+
+    mean = moment(1)
+    return stack([np.ones(()), mean, within(moment(2) - mean * mean, 0, np.inf)], -1)

@@ -11,7 +11,6 @@ import numpy as np
 from sdtframe.errors import ModelError
 from sdtframe.experiment.statistics.draws import (
     Setting,
-    draw_from,
     drawn,
     free_draws,
     is_draw,
@@ -20,14 +19,23 @@ from sdtframe.experiment.statistics.draws import (
 )
 from sdtframe.experiment.statistics.order import OrderedScore
 from sdtframe.experiment.statistics.rows import free_blocks
-from sdtframe.graph import algebra, arithmetic, distributions, enumeration, logic, reductions
+from sdtframe.graph import (
+    algebra,
+    arithmetic,
+    distributions,
+    enumeration,
+    logic,
+    reductions,
+    variables,
+    vectors,
+)
 from sdtframe.graph.algebra import Expression, Forms, Law, Linear
-from sdtframe.graph.distributions import Family
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Block, Node, draws_of, leaves_of, walk
 from sdtframe.numerics.arrays import Array, chunks, numeric
 from sdtframe.numerics.quadrature import NotConverged
-from sdtframe.plugin.distribution import Distribution
+from sdtframe.numerics.rounding import whole
+from sdtframe.plugin.distribution import Distribution, Pick
 
 _CANCELLED = 1e-3  # a variance below this share of the second moment is computed again, about the mean
 _NODES = (1, 600, 60_000)  # in a quadrature, by the number of nested integrals
@@ -51,49 +59,53 @@ class KnownMoments(Distribution):
 
 
 @dataclass(frozen=True)
-class _Row(Family):
-    function: Node = dataclasses.field(kw_only=True)  # of one row
-    count: int = 1
+class _Row:
+    """A function of one row, which may be missing."""
+
+    function: Node
 
     @property
     def token(self) -> str:
-        return f"{self.count} of {self.function.key}"
+        return self.function.key
 
 
-def _mean_and_variance(function: Node, points: Array) -> Array:
-    """state × 1 × 2. NotConverged stands also for a function that is not finite on a row that can occur."""
-    start = Frame(points)
+def _chance_mean_and_variance(function: Node, points: Array) -> Array:
+    """state × 1 × 3: the chance that it is not missing, and its moments given that.
+
+    NotConverged stands also for a function that is not finite on a row that can occur.
+    """
 
     def about(centre: Array) -> Array:
         def powers(frame: Frame) -> Array:
-            value = np.where(frame.possible, numeric(frame[function]) - centre, 0)
+            there = numeric(1 if function.present is None else frame[function.present])
+            value = np.where(frame.possible & (there != 0), there * (numeric(frame[function]) - centre), 0)
             if not np.isfinite(value).all():
                 raise NotConverged(np.ones((), bool))
-            return np.stack([value, value * value], -1)
+            return np.stack(np.broadcast_arrays(np.nan_to_num(there), value, value * value), -1)
 
-        return widen(enumeration.expect_over(start, draws_of([function]), powers, True), (len(points), 1, 2))
+        sums = enumeration.expect_over(Frame(points), draws_of([function]), powers, vector=True)
+        chance, *moments = np.moveaxis(widen(sums, (len(points), 1, 3)), -1, 0)
+        return np.array([whole(chance), *(own / np.where(chance > 0, chance, 1) for own in moments)])
 
-    mean, second = np.moveaxis(about(np.zeros(())), -1, 0)
+    chance, mean, second = about(np.zeros(()))
     variance = second - mean**2
     if (variance < _CANCELLED * second).any():
-        variance = about(np.nan_to_num(mean, posinf=0, neginf=0))[..., 1]
-    return np.stack([mean, variance], -1)
+        variance = about(np.nan_to_num(mean, posinf=0, neginf=0))[2]
+    return np.stack([np.minimum(chance, 1), mean, variance], -1)
 
 
-def _moments(frame: Frame, node: Node) -> KnownMoments:
+def _moments(frame: Frame, node: Node) -> Array:
     function = node.detail.function
     nodes = _NODES[int(enumeration.integrals(draws_of([function])))]
     parts = chunks(len(frame.points), _NUMBERS_AT_ONCE / nodes)
     try:
-        both = node.detail.count * np.concatenate(
-            [_mean_and_variance(function, frame.points[p]) for p in parts]
-        )
+        found = np.concatenate([_chance_mean_and_variance(function, frame.points[part]) for part in parts])
     except NotConverged:
         raise node.span.error(
             "in some states this is not finite on a row that can occur, or its mean cannot be worked out",
             "Run it with the method 'simulate'.",
         ) from None
-    return KnownMoments(both[..., 0], both[..., 1])
+    return found if node.args else found[0, 0]
 
 
 def _of_one_row(function: Node) -> Node:
@@ -133,21 +145,43 @@ def _is_affordable(function: Node, setting: Setting) -> bool:
     return branches <= (enumeration.MOST_PATHS if not integrals else 100) and work <= _MOST_EVALUATIONS
 
 
-def _in_place_of(function: Node, count: int, setting: Setting) -> Node | None:
-    """A draw with the mean and variance of the sum of `count` independent copies of `function`."""
+def _moments_of(function: Node, setting: Setting) -> list[Expression] | None:
+    """The chance that a function of single draws is not missing, and then its mean and its variance."""
     if not _is_affordable(function := _one_score(function), setting):
         return None
     try:
         with np.errstate(all="ignore"):
-            _mean_and_variance(function, setting.reference[:3])
+            _chance_mean_and_variance(function, setting.reference[:3])
     except NotConverged:  # simulation says which, and shows the sample
         return None
     except ModelError:  # some reference states may be ruled out
         pass
     read = leaves_of([node for node in walk([function], through_variables=True) if node.variable], "state")
-    detail = _Row(KnownMoments, function=function, count=count)
-    law = Node(_moments, tuple(read), function.span, detail, kind="distribution")
-    return draw_from(law, "a sum over rows", draws_of([function]))
+    vector = arithmetic.fold(Node(_moments, tuple(read), function.span, _Row(function), (3,)))
+    return list(map(algebra.of, algebra.elements_of(vector)))
+
+
+def _reads_only(function: Node, block: Block) -> bool:
+    return not any(node.draws and node.rows != block for node in walk([function], through_variables=True))
+
+
+def _with_like_rows(answer: Node, block: Block, setting: Setting) -> Node:
+    """Where the answer reads one column of a block, rows that are missing as often and have the same two moments."""
+    columns = [node for node in algebra.above_draws(answer) if reductions.rows_reduced(node) == block]
+    if len(columns) != 1 or (source := columns[0].args[0]).shape or not _reads_only(source, block):
+        return answer
+    if (found := _moments_of(_of_one_row(source), setting)) is None:
+        return answer
+    (chance, mean, variance), draws, span = found, draws_of([source]), source.span
+    value = drawn(Law(KnownMoments, {"mean": mean, "var": variance}), "a row", draws, block).node
+    if source.present is not None:
+        shares = vectors.stack([(1 - chance).node, chance.node], span)
+        there = drawn(Law(Pick, {"probs": shares}), "whether a row is there", draws, block)
+        value = arithmetic.only_when(value, there.node, span)
+    name = source.variable.name if source.variable else "the column"
+    like = reductions.column(variables.variable(name, "visible", block, value, span, ()), True, span)
+    new = replaced(answer, {columns[0]: like})
+    return new if new.draws.isdisjoint(draws) else answer
 
 
 def _row_function(group: dict[Node, Expression], block: Block) -> Node | None:
@@ -159,9 +193,7 @@ def _row_function(group: dict[Node, Expression], block: Block) -> Node | None:
             return None
         parts.append(own / (block.count if reductions.method_of(term) == "mean" else 1) * row)
     function = sum(parts[1:], parts[0]).node
-    if any(node.draws and node.rows != block for node in walk([function], through_variables=True)):
-        return None  # it reads more of the sample than its own row
-    return _of_one_row(function)
+    return _of_one_row(function) if _reads_only(function, block) else None
 
 
 def by_moments(answer: Node, setting: Setting) -> Node | None:
@@ -176,6 +208,11 @@ def by_moments(answer: Node, setting: Setting) -> Node | None:
         elif rows == {None} and setting.kept.isdisjoint(draws) and enumeration.integrals(draws):
             alone = len(group) == len(form.terms) or all(map(is_draw, group))  # nothing is gained then
             function = None if alone else Linear(form.offset.like(0), group).expression().node
-        total = function and _in_place_of(function, count, setting)
-        terms |= {total: form.offset.like(1)} if total else group
-    return None if terms.keys() <= form.terms.keys() else Linear(form.offset, terms).expression().node
+        if function is not None and (found := _moments_of(function, setting)):
+            law = Law(KnownMoments, {"mean": found[1] * count, "var": found[2] * count})
+            group = {drawn(law, "a sum over rows", draws).node: form.offset.like(1)}
+        terms |= group
+    new = answer if terms.keys() <= form.terms.keys() else Linear(form.offset, terms).expression().node
+    for block in free_blocks(new, setting.kept):
+        new = _with_like_rows(new, block, setting)
+    return None if new is answer else new
