@@ -19,6 +19,8 @@ from sdtframe.plugin import sources
 _EVENTS = frozenset(["open", "os.listdir", "os.scandir", "sqlite3.connect", "subprocess.Popen"])
 _CACHES = (".pyc", ".nbi", ".nbc")  # of Python and Numba
 _READ_FOR_OTHERS = ("os", "collections.abc", "posixpath", "ntpath")
+# The search for code, and what a library reads as it loads, are no inputs of the plugin that imports it.
+_IMPORTING = ("importlib._bootstrap", "_frozen_importlib", "importlib.metadata", "importlib_metadata")
 _ABSENT = "absent"
 
 
@@ -93,7 +95,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _note(is_variable: bool, name: str, frame: FrameType) -> None:
-    if getattr(_busy, "now", False) or frame.f_code.co_filename.startswith("<frozen importlib"):
+    if getattr(_busy, "now", False):
         return
     if not is_variable and (name.startswith(_installed()) or name.endswith(_CACHES)):
         return
@@ -124,8 +126,10 @@ def _plugins_at_work(frame: FrameType | None) -> set[str]:
     """The top-level modules of the plugins on the stack. A script that called sdtframe is not one."""
     inside, called = set(), set[str]()
     while frame is not None:
-        module = sources.top(str(frame.f_globals.get("__name__")))
-        if module == "sdtframe":
+        name = str(frame.f_globals.get("__name__"))
+        if not inside and name.startswith(_IMPORTING):
+            break
+        if (module := sources.top(name)) == "sdtframe":
             called |= inside
         elif _is_plugin(frame):
             inside.add(module)

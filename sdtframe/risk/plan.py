@@ -139,6 +139,8 @@ class Planner:
         """An engine, or why there is none."""
         if "rng" in integrand.answer.traits:
             return "it is random"
+        if integrand.task.population is not None and integrand.task.population.outcome_draws:
+            return "the outcome's distribution can only be sampled"
         if integrand.draws_members:
             return "the members of the population are too many to list"
         if any(map(is_adaptive, integrand.variables)):

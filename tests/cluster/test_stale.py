@@ -67,6 +67,29 @@ def test_what_a_worker_read_counts_and_no_secret_is_stored(project, same, monkey
     same(project.run(250), project.fresh(250))
 
 
+def test_a_plugins_imports_logs_and_scratch_files_are_no_inputs(project, monkeypatch, capsys):
+    project.add(
+        project.plugin,
+        """
+        def other(y):
+            import importlib.metadata, tempfile
+            if count("other") == 20:
+                importlib.metadata.version("numpy")
+                with tempfile.TemporaryDirectory() as folder:
+                    np.save(folder + "/y.npy", y)
+                    np.load(folder + "/y.npy")
+            return y[0]
+        """,
+    )
+    project.edit(project.model, "= slow(y)", "= other(y)")
+    monkeypatch.syspath_prepend(project.folder)
+    project.run(50)
+    (project.folder / "new.log").touch()
+    project.run(50)
+    error = capsys.readouterr().err
+    assert "reused" in error and "changed" not in error
+
+
 def test_only_a_few_jobs_are_done_again(project):
     project.run(1000)
     whole = project.calls()
