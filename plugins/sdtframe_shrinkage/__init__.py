@@ -25,6 +25,7 @@ from .many_means import (
     shrink,
 )
 from .nonparametric_prior import DiscretePrior
+from .recommendation import Recommendation, recommend
 from .restrictions import Theory
 from .theories import (
     capm,
@@ -42,6 +43,7 @@ from .to_theory import TheoryFit, fit_theory, shrink_to_theory
 __all__ = [
     "DiscretePrior",
     "METHODS",
+    "Recommendation",
     "Shrunk",
     "Theory",
     "TheoryFit",
@@ -61,6 +63,7 @@ __all__ = [
     "optimal_risk",
     "oracle_lambda",
     "pretest",
+    "recommend",
     "revealed_preference",
     "ridge",
     "shrink",

@@ -23,18 +23,23 @@ LARGEST_Z = 1e100
 
 @dataclass(frozen=True)
 class Fits:
-    """One fit a sample. The divergence costs more than some fits do, so it waits to be asked for."""
+    """One fit a sample. `slopes` gives ∂value/∂x by unit. It costs more than some fits do, so it waits to be asked."""
 
     estimates: Array
     se: Array
     values: Array
     lam: Array | None
-    divergence: Callable[[], Array]
+    slopes: Callable[[], Array]
 
     @sdtframe.cached_property
     def risk(self) -> Array:
         """Stein's unbiased estimate of mean ((value − μ)/se)²."""
-        return np.mean(((self.values - self.estimates) / self.se) ** 2, axis=1) + 2 * self.divergence() - 1
+        return stein_terms(self.estimates, self.se, self.values, self.slopes()).mean(axis=1)
+
+
+def stein_terms(x: Array, se: Array, values: Array, slopes: Array) -> Array:
+    """For each unit, Stein's unbiased estimate of ((value − μ)/se)²."""
+    return ((values - x) / se) ** 2 + 2 * slopes - 1
 
 
 def _per_unit(values: Array, name: str, x: Array) -> Array:
@@ -109,16 +114,18 @@ def penalised(
     values, estimates = penalty.apply(z, chosen), z
     if entries is not x:
         values, estimates = origin + scale * values, origin + scale * z if panel else x
-    return Fits(estimates, scale, values, chosen[:, 0], lambda: penalty.divergence(z, chosen))
+    return Fits(estimates, scale, values, chosen[:, 0], lambda: penalty.slopes(z, chosen))
 
 
 def james_stein(x: Array, se: ArrayLike, center: ArrayLike) -> Fits:
     _single_estimates(x, "james_stein")
     z, scale, origin = _studentised(x, se, center)
     n = x.shape[1]
-    cut = (n - 2) / np.maximum(np.vecdot(z, z), n - 2) if n > 2 else np.zeros(len(x))
-    values = origin + scale * (1 - cut[:, None]) * z
-    return Fits(x, scale, values, ridge_lambda(1 - cut), lambda: np.where(cut < 1, 1 - cut + 2 * cut / n, 0))
+    total = np.maximum(np.vecdot(z, z), max(n - 2, 1))[:, None]
+    cut = max(n - 2, 0) / total
+    values = origin + scale * (1 - cut) * z
+    lam = ridge_lambda(1 - cut[:, 0])
+    return Fits(x, scale, values, lam, lambda: np.where(cut < 1, 1 - cut + 2 * cut * z**2 / total, 0))
 
 
 def empirical_bayes(x: Array, se: ArrayLike) -> Fits:
@@ -127,11 +134,11 @@ def empirical_bayes(x: Array, se: ArrayLike) -> Fits:
     y, variance = x / unit, (scale / unit) ** 2
     tau2 = normal_prior.prior_variance(y, variance)
     values = unit * normal_prior.posterior_mean(y, variance, tau2)
-    return Fits(x, scale, values, None, lambda: normal_prior.divergence(y, variance, tau2))
+    return Fits(x, scale, values, None, lambda: normal_prior.slopes(y, variance, tau2))
 
 
 def npeb(x: Array, se: ArrayLike, atoms: ArrayLike = DEFAULT_ATOMS) -> Fits:
     scale = standard_errors(x, se, "npeb")
     fitted = [(fit_prior(row, errors, atoms), row, errors) for row, errors in zip(x, scale, strict=True)]
     values = np.array([prior.posterior_mean(row, errors) for prior, row, errors in fitted])
-    return Fits(x, scale, values, None, lambda: np.array([p.divergence(row, e) for p, row, e in fitted]))
+    return Fits(x, scale, values, None, lambda: np.array([p.slopes(row, e) for p, row, e in fitted]))

@@ -6,7 +6,7 @@ import argparse
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,28 +14,35 @@ import sdtframe
 
 from . import plots
 from .checks import Array
-from .many_means import METHODS, shrink
+from .recommendation import ALL_METHODS, AVERAGED, Recommendation, recommend
 from .restrictions import Theory
 from .theory_files import read_covariance, read_restrictions
 from .to_theory import TUNINGS, fit_theory
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    from pandas import DataFrame, Series
 
 THEORY_METHODS = ("restricted", *TUNINGS)
-# With fewer, npeb's SURE is so noisy that following it can lose to not shrinking at all.
-FEWEST_FOR_NPEB = 200
+_SHOWN_PRIORS = 0.05  # the probability from which a prior is printed
 
 
 @dataclass(frozen=True)
 class _Comparison:
-    """`fits` maps a method to its tuning parameter, its estimated risk and its values on `rows`."""
+    """--out adds each method's values, `estimators`, and then the `details`, on the `rows` that could be shrunk."""
 
-    parameter: str
-    fits: dict[str, tuple[float | None, float, Array]]
+    table: list[dict[str, Any]]
+    chosen: str
     rows: np.ndarray
-    recommended: str
+    estimators: dict[str, Array]
+    details: dict[str, Array]
     explanation: str
+
+
+def _center(text: str) -> float | str:
+    try:
+        return text if text == "mean" else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"give a number or mean, not {text!r}") from None
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -43,20 +50,27 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("file", metavar="FILE", help="CSV, TSV, Excel, Stata or Parquet, with one estimate a row")
     add("--estimate", required=True, metavar="COLUMN")
     add("--se", metavar="COLUMN", help="the standard errors")
-    add(
-        "--center",
-        type=float,
-        metavar="X",
-        help="what ridge, lasso, pretest and James–Stein shrink toward (0)",
-    )
+    add("--covariates", metavar="A,B", help="columns in the prior's mean; one of words gets indicators")
+    add("--interval", type=float, metavar="LEVEL", help="such as 0.9: intervals with this average coverage")
+    add("--center", type=_center, metavar="X", help="where effects may be null: a number, or mean (0)")
     add(
         "--skip-invalid",
         action="store_true",
         help="leave rows with an unusable number unshrunk, and list them",
     )
     add("--out", metavar="FILE", help="write the rows with their shrunk values: .csv, .tsv, .dta or .parquet")
-    add("--method", choices=(*METHODS, *THEORY_METHODS), help="what --out calls shrunk (the recommended one)")
+    add(
+        "--method",
+        choices=(*ALL_METHODS, *THEORY_METHODS),
+        help="what --out calls shrunk (the recommended one)",
+    )
     add("--plot", metavar="FILE", help="draw the shrinkage functions: .pdf, .svg or .png")
+    add("--plot-caterpillar", metavar="FILE", help="draw the units in order, with their intervals")
+    add(
+        "--plot-funnel",
+        metavar="FILE",
+        help="draw the estimates and shrunk values against the standard errors",
+    )
     add("--plot-sure", metavar="FILE", help="draw SURE against the tuning parameter")
     add("--format", choices=sdtframe.FORMATS, default="table")
     add(
@@ -75,16 +89,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _check_options(args: argparse.Namespace) -> None:
     to_theory = args.restrictions is not None
-    misplaced = (
-        ("center", "skip_invalid", "plot") if to_theory else ("covariance", "prior_covariance", "name")
+    many_means = (
+        "center",
+        "covariates",
+        "interval",
+        "skip_invalid",
+        "plot",
+        "plot_caterpillar",
+        "plot_funnel",
     )
+    misplaced = many_means if to_theory else ("covariance", "prior_covariance", "name")
     for option in misplaced:
         if getattr(args, option) is not None and getattr(args, option) is not False:
             relation = "does not go with" if to_theory else "needs"
             raise sdtframe.SdtError(f"--{option.replace('_', '-')} {relation} --restrictions")
     if args.se is None and args.covariance is None:
         raise sdtframe.SdtError("give --se COLUMN" + " or --covariance FILE" * to_theory)
-    if args.method and args.method not in (methods := THEORY_METHODS if to_theory else METHODS):
+    if args.method and args.method not in (methods := THEORY_METHODS if to_theory else ALL_METHODS):
         raise sdtframe.SdtError(f"here --method is one of {', '.join(methods)}")
     if args.out and Path(args.out).exists():
         for given in filter(None, (args.file, args.restrictions, args.covariance, args.prior_covariance)):
@@ -98,11 +119,29 @@ def _read(path: str, args: argparse.Namespace, *columns: str | None) -> DataFram
     )
 
 
+def _covariate_names(args: argparse.Namespace) -> list[str]:
+    return [name.strip() for name in (args.covariates or "").split(",") if name.strip()]
+
+
+def _covariate(table: DataFrame, name: str) -> tuple[Any, Series]:
+    """The column, as numbers or as words, and its faults by row."""
+    values, faults = sdtframe.column_faults(table, name)
+    unreadable = sdtframe.column_faults(table, name, missing=True)[1].index
+    if len(unreadable) <= np.isfinite(values).sum():
+        return values, faults
+    words = table[sdtframe.find_column(table, name)].astype(str).to_numpy(dtype=object)
+    return words, faults.drop(unreadable)
+
+
 def _many_means(table: DataFrame, args: argparse.Namespace) -> _Comparison:
     x, unusable_x = sdtframe.column_faults(table, args.estimate)
     se, unusable_se = sdtframe.column_faults(table, args.se, positive=True)
-    rows = np.isfinite(x) & np.isfinite(se)
-    if faults := sdtframe.describe_faults(table, [unusable_x, unusable_se]):
+    covariates = {
+        sdtframe.find_column(table, name): _covariate(table, name) for name in _covariate_names(args)
+    }
+    unusable = [unusable_x, unusable_se, *(faults for _, faults in covariates.values())]
+    rows = ~table.index.isin(np.concatenate([faults.index for faults in unusable]))
+    if faults := sdtframe.describe_faults(table, unusable):
         if not rows.any():
             raise sdtframe.SdtError(faults)
         if not args.skip_invalid:
@@ -110,34 +149,81 @@ def _many_means(table: DataFrame, args: argparse.Namespace) -> _Comparison:
                 f"{faults}\nCorrect these rows, or pass --skip-invalid to shrink the others."
             )
         print(f"{faults}\n{np.sum(~rows):,} of {len(rows):,} rows are left unshrunk.", file=sys.stderr)
-    x, se = x[rows], se[rows]
-    fits: dict[str, tuple[float | None, float, Array]] = {"unregularized": (0.0, 1.0, x)}
-    for method in METHODS:
-        center = 0.0 if method in ("empirical_bayes", "npeb") else args.center or 0.0
-        try:
-            fit = shrink(x, method, se=se, center=center)
-        except sdtframe.SdtError as error:
-            if method != "npeb" or args.method == "npeb":
-                raise
-            print(f"npeb is left out: {error}", file=sys.stderr)
-        else:
-            assert fit.risk is not None
-            fits[method] = fit.lam, fit.risk, fit.values
-    if args.plot:
-        figure = plots.shrinkage_functions(x, se, args.center or 0.0, list(fits)[1:])
-        sdtframe.plot.save(figure, args.plot)
-    if args.plot_sure:
-        sdtframe.plot.save(plots.sure_curves(x, se, args.center or 0.0), args.plot_sure)
-    lowest = sorted(fits, key=lambda method: round(fits[method][1], 12))
-    passed_over = lowest[0] == "npeb" and len(x) < FEWEST_FOR_NPEB
-    best = lowest[passed_over]
-    aside = f",\nbesides npeb, which is not reliable with fewer than {FEWEST_FOR_NPEB}" * passed_over
-    explanation = (
-        f"Recommended: {best}, whose estimated risk is the lowest for these {len(x):,} estimates{aside}.\n"
-        "Risk is the mean of ((shrunk − true) / se)², by SURE. For ridge, lasso and pretest it is the\n"
-        "minimum over λ, which flatters them when there are few estimates, and pretest most."
+    result = recommend(
+        x[rows],
+        se[rows],
+        {name: values[rows] for name, (values, _) in covariates.items()},
+        args.interval,
+        center=args.center or 0.0,
+        method=args.method or AVERAGED,
     )
-    return _Comparison("lambda", fits, rows, best, explanation)
+    for note in result.notes:
+        print(note, file=sys.stderr)
+    _draw(result, table[rows], args)
+    details = {name: getattr(result, name) for name in ("weight", "sd", "lower", "upper")}
+    return _Comparison(
+        [
+            {"method": method, "lambda": None if np.isnan(lam) else lam, "risk": risk, "mse": mse}
+            for method, lam, risk, mse in result.table.itertuples(index=False)
+        ],
+        result.method,
+        rows,
+        {method: values for method, values in result.by_method.items() if method != "unregularized"},
+        {name: values for name, values in details.items() if values is not None},
+        _explanation(result),
+    )
+
+
+def _draw(result: Recommendation, table: DataFrame, args: argparse.Namespace) -> None:
+    figures = {
+        args.plot: lambda: plots.shrinkage_functions(result, methods=list(result.by_method)[1:]),
+        args.plot_caterpillar: lambda: plots.caterpillar(result, sdtframe.row_labels(table)),
+        args.plot_funnel: lambda: plots.funnel(result),
+        args.plot_sure: lambda: plots.sure_curves(result.estimates, result.se, result.center),
+    }
+    for path in filter(None, figures):
+        sdtframe.plot.save(figures[path](), path)
+
+
+def _explanation(result: Recommendation) -> str:
+    prior, errors = result.prior, result.prior.standard_errors
+    lines = [
+        f"Recommended: {AVERAGED}, which for these {len(result.values):,} estimates is empirical Bayes with"
+    ]
+    shown = result.priors[result.priors["probability"] >= _SHOWN_PRIORS]
+    lines += [f"  {probability:4.0%}  {formula}" for formula, probability in shown.itertuples(index=False)]
+    if (rest := 1 - shown["probability"].sum()) >= 0.005:
+        lines.append(f"  {rest:4.0%}  other priors")
+    if result.method == AVERAGED:
+        rms = [np.sqrt(np.mean(each**2)) for each in (result.sd, result.se)]
+        lines.append(
+            f"By this prior the root mean squared error is {rms[0]:.3g}, and unshrunk it is {rms[1]:.3g}."
+        )
+    lines += ["", "The normal prior of empirical_bayes, by maximum likelihood:"]
+    figures = {name: f"{value: .7g}  (se {errors[name]:.3g})" for name, value in prior.coefficients.items()}
+    figures = (
+        {"mean": figures["intercept"]} if len(figures) == 1 else {**figures, "mean": f"{prior.mean: .7g}"}
+    )
+    figures["τ"] = f"{prior.tau: .6g}  (τ² = {prior.tau2:.6g})"
+    lines += [f"  {name:{max(map(len, figures))}}  {text}" for name, text in figures.items()]
+    if result.interval is not None:
+        from scipy.special import ndtri
+
+        half, plain = (
+            np.mean(result.upper - result.lower) / 2,
+            ndtri((1 + result.interval) / 2) * result.se.mean(),
+        )
+        lines += [
+            "",
+            f"The {100 * result.interval:g}% intervals have a mean half-length of {half:.3g}, and the unshrunk ones "
+            f"{plain:.3g}.\nThey cover on average over the units, and not for each one.",
+        ]
+    lines += [
+        "",
+        "risk is the mean of ((shrunk − true) / se)², and mse that of (shrunk − true)². Both are SURE: noisy,",
+        "and at times negative. For ridge, lasso and pretest they leave out the tuning of λ, which flatters them.",
+    ]
+    return "\n".join(lines)
 
 
 def _names(table: DataFrame, args: argparse.Namespace) -> list[str] | None:
@@ -178,31 +264,29 @@ def _to_theory(table: DataFrame, args: argparse.Namespace) -> _Comparison:
         f"Recommended for these restrictions: {best}, since {reason}.\n"
         "Risk is the sum of squared errors, by SURE at the τ² shown, over that of the unrestricted estimates."
     )
-    return _Comparison("tau2", fits, np.ones(size, bool), best, explanation)
+    rows = [{"method": method, "tau2": tau2, "risk": risk} for method, (tau2, risk, _) in fits.items()]
+    estimators = {method: fits[method][2] for method in THEORY_METHODS}
+    return _Comparison(rows, args.method or best, np.ones(size, bool), estimators, {}, explanation)
 
 
 def _write_rows(table: DataFrame, comparison: _Comparison, args: argparse.Namespace) -> None:
-    chosen = args.method or comparison.recommended
-    methods = {"shrunk": chosen} | {method: method for method in list(comparison.fits)[1:]}
-    estimates = sdtframe.column_faults(table, args.estimate)[0]  # which a row that was skipped keeps
-    added = {suffix: estimates.copy() for suffix in methods}
-    for suffix, method in methods.items():
-        added[suffix][comparison.rows] = comparison.fits[method][2]
+    chosen, estimates = comparison.chosen, sdtframe.column_faults(table, args.estimate)[0]
+    columns = {"shrunk": comparison.estimators[chosen], **comparison.estimators, **comparison.details}
+    added = {}
+    for suffix, values in columns.items():  # a row that was skipped keeps its estimate
+        added[suffix] = np.full(len(table), np.nan) if suffix in comparison.details else estimates.copy()
+        added[suffix][comparison.rows] = values
     stem = sdtframe.write_beside(table, args.estimate, added, args.out)
     print(f"Wrote {len(table):,} rows to {args.out}; {stem}_shrunk is by {chosen}.", file=sys.stderr)
 
 
 def run(args: argparse.Namespace) -> None:
     _check_options(args)
-    table = _read(args.file, args, args.estimate, args.se)
+    table = _read(args.file, args, args.estimate, args.se, *_covariate_names(args))
     comparison = _many_means(table, args) if args.restrictions is None else _to_theory(table, args)
     if args.out:
         _write_rows(table, comparison, args)
-    rows = [
-        {"method": method, comparison.parameter: tuning, "risk": risk}
-        for method, (tuning, risk, _) in comparison.fits.items()
-    ]
-    print(sdtframe.format_rows(rows, args.format), end="")
+    print(sdtframe.format_rows(comparison.table, args.format), end="")
     if args.format == "table":
         print(f"\n{comparison.explanation}")
     else:

@@ -50,8 +50,8 @@ class DiscretePrior:
         tiles = self._posteriors(np.atleast_1d(checks.finite(x, "x")), checks.positive(se, "se"))
         return float(sum(log_density.sum() for _, log_density, *_ in tiles))
 
-    def divergence(self, x: Array, se: Array) -> float:
-        """The mean of ∂(posterior mean)/∂x, for the x that the prior was fitted to.
+    def slopes(self, x: Array, se: Array) -> Array:
+        """∂(posterior mean)/∂x for each unit, for the x that the prior was fitted to.
 
         The first part, the posterior variance over se², holds the prior fixed. The second is the response
         of its weights and atoms to x, from differentiating their first-order conditions; without it SURE
@@ -59,26 +59,27 @@ class DiscretePrior:
         """
         prior = self._off_grid(x, se)
         atoms, count = prior.atoms[:, None], len(prior.atoms)
-        fixed, (bend, precision) = 0.0, np.zeros((2, count))
-        information, response = np.zeros((2, 2 * count, 2 * count))
+        (bend, precision), information = np.zeros((2, count)), np.zeros((2 * count, 2 * count))
         for posterior, _, scale, own in prior._posteriors(x, se):
-            deviation, pull = (atoms - prior.atoms @ posterior) / scale, (own - atoms) / scale**2
-            tilt = posterior * deviation
-            fixed += np.vdot(tilt, deviation)
+            pull = (own - atoms) / scale**2
             precision += posterior @ scale**-2
             bend += (posterior * (scale**-2 - pull**2)).sum(axis=1)
             scores = np.vstack([posterior, posterior * pull])
             information += scores @ scores.T
-            tilt = np.vstack([tilt, tilt * pull + posterior / scale])
-            response += tilt @ tilt.T
         # Where atoms are about to part or meet, the response is unbounded. A little stiffness caps it.
         mass = prior.weights * len(x)
         share = STIFFNESS * np.minimum(mass, 1)
         information += np.diag(np.r_[share / 10, np.maximum(bend, share * precision / mass)])
         norms = np.sqrt(np.diag(information))
         unit = np.outer(norms, norms)
-        refit = np.vdot(np.linalg.pinv(information / unit, rcond=1e-13, hermitian=True), response / unit)
-        return float(fixed + refit) / len(x)
+        inverse = np.linalg.pinv(information / unit, rcond=1e-13, hermitian=True) / unit
+        slopes = []
+        for posterior, _, scale, own in prior._posteriors(x, se):
+            deviation = (atoms - prior.atoms @ posterior) / scale
+            tilt = posterior * deviation
+            response = np.vstack([tilt, tilt * (own - atoms) / scale**2 + posterior / scale])
+            slopes.append((tilt * deviation).sum(axis=0) + (response * (inverse @ response)).sum(axis=0))
+        return np.concatenate(slopes)
 
     def _off_grid(self, x: Array, se: Array) -> DiscretePrior:
         """The prior that this one stands for: EM steps free the atoms, and those that meet become one."""

@@ -60,13 +60,13 @@ def posterior_mean(x: Array, variance: Array, tau2: Array) -> Array:
     return x - variance * precision * residual
 
 
-def divergence(x: Array, variance: Array, tau2: Array) -> Array:
-    """The mean of ∂(posterior mean)/∂x, counting the response of m and τ² to x."""
+def slopes(x: Array, variance: Array, tau2: Array) -> Array:
+    """∂(posterior mean)/∂x for each unit, counting the response of m and τ² to x."""
     precision, residual, _ = _profile(x, variance, tau2)
     total = precision.sum(axis=1, keepdims=True)
     fixed = 1 - variance * precision * (1 - precision / total)
     score = precision * residual
     tilt = precision * (score - np.vecdot(precision, score)[:, None] / total)
     curvature = np.vecdot(tilt, score) - 0.5 * np.vecdot(precision, precision)
-    refit = np.divide(np.mean(variance * tilt**2, axis=1), curvature, out=np.zeros(len(x)), where=tau2 > 0)
-    return fixed.mean(axis=1) + refit
+    response = np.divide(1, curvature, out=np.zeros(len(x)), where=tau2 > 0)
+    return fixed + variance * tilt**2 * response[:, None]

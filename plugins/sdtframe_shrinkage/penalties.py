@@ -21,12 +21,12 @@ class Penalty(ABC):
         """The componentwise estimate m(z, λ)."""
 
     @abstractmethod
-    def divergence(self, z: Array, lam: Array) -> Array:
-        """An estimate of the mean of ∂m/∂z in each sample, jumps included."""
+    def slopes(self, z: Array, lam: Array) -> Array:
+        """An estimate of ∂m/∂z for each unit, jumps included."""
 
     @abstractmethod
     def by_sure(self, z: Array) -> Array:
-        """The λ that minimises mean (m − z)² + 2·divergence − 1 in each sample."""
+        """The λ that minimises mean (m − z)² + 2·mean slope − 1 in each sample."""
 
     @abstractmethod
     def by_cross_validation(self, panel: Array) -> Array:
@@ -43,8 +43,8 @@ class Ridge(Penalty):
     def apply(self, z: Array, lam: Array) -> Array:
         return z / (1 + lam)
 
-    def divergence(self, z: Array, lam: Array) -> Array:
-        return 1 / (1 + lam[:, 0])
+    def slopes(self, z: Array, lam: Array) -> Array:
+        return np.broadcast_to(1 / (1 + lam), z.shape)
 
     def by_sure(self, z: Array) -> Array:
         return ridge_lambda(1 - 1 / np.maximum(np.vecdot(z, z) / z.shape[1], 1))
@@ -61,8 +61,8 @@ class Lasso(Penalty):
     def apply(self, z: Array, lam: Array) -> Array:
         return z - np.clip(z, -lam, lam)
 
-    def divergence(self, z: Array, lam: Array) -> Array:
-        return np.mean((np.abs(z) > lam) | (lam == 0), axis=1)
+    def slopes(self, z: Array, lam: Array) -> Array:
+        return ((np.abs(z) > lam) | (lam == 0)).astype(float)
 
     def by_sure(self, z: Array) -> Array:
         # SURE rises between the |z| and drops at each, so its minimum is at one of them or at 0.
@@ -97,11 +97,11 @@ class Pretest(Penalty):
     def apply(self, z: Array, lam: Array) -> Array:
         return z * (np.abs(z) > lam) + 0.0  # adding 0 clears the sign of a zero
 
-    def divergence(self, z: Array, lam: Array) -> Array:
+    def slopes(self, z: Array, lam: Array) -> Array:
         width = _bandwidth(z)[:, None]
         kernels = np.exp(-0.5 * ((z - lam) / width) ** 2) + np.exp(-0.5 * ((z + lam) / width) ** 2)
         jumps = np.where(np.isinf(lam), 0.0, lam) * kernels / (width * np.sqrt(2 * np.pi))
-        return Lasso().divergence(z, lam) + jumps.mean(axis=1)
+        return Lasso().slopes(z, lam) + jumps
 
     def by_sure(self, z: Array) -> Array:
         from .threshold_kernels import pretest_sure_thresholds

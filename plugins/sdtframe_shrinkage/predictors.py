@@ -14,6 +14,7 @@ import sdtframe
 from . import analytic, batched, checks, many_means, theories
 from .checks import Array
 from .penalties import PENALTIES
+from .recommendation import averaged
 from .to_theory import shrink_to_theory
 
 Names = tuple[str, ...]
@@ -73,9 +74,26 @@ def npeb(
     return _on_batch(partial(batched.npeb, atoms=atoms), constants, x, se=se)
 
 
+def recommend(
+    x: ArrayLike,
+    se: ArrayLike = 1.0,
+    covariates: ArrayLike | None = None,
+    center: Any = 0.0,
+    *,
+    constants: Names,
+) -> Array:
+    """What `sdt shrink` recommends: empirical Bayes, averaged over priors by the evidence for each."""
+    for name, value in (("covariates", covariates), ("center", center)):
+        if np.ndim(value) and name not in constants:
+            raise sdtframe.SdtError(f"{name} must be a constant")
+    return _on_batch(partial(averaged, covariates=covariates, center=center), constants, x, se=se)
+
+
 def predictors() -> list[sdtframe.Predictor]:
     on_batches = {method: _penalised(method) for method in PENALTIES}
-    on_batches.update(james_stein=james_stein, empirical_bayes=empirical_bayes, npeb=npeb)
+    on_batches.update(
+        james_stein=james_stein, empirical_bayes=empirical_bayes, npeb=npeb, recommend=recommend
+    )
     on_vectors: list[Callable[..., Array]] = [
         shrink_to_theory,
         theories.shrink_to_demand,

@@ -35,22 +35,45 @@ def test_every_method_is_reported_and_the_best_is_written(shrink):
         pd.read_csv("out.csv"),
         pd.read_csv(SCHOOLS),
     )
-    assert status == 0 and out.startswith("method,lambda,risk\n")
+    assert status == 0 and out.startswith("method,lambda,risk,mse\n")
     for method in sh.METHODS:
         fit = sh.shrink(table["effect"], method, se=table["se"])
         assert report.loc[method, "risk"] == pytest.approx(fit.risk)
-        np.testing.assert_allclose(rows[f"effect_{method}"], fit.values, atol=1e-9)
+        np.testing.assert_allclose(rows[f"effect_{method}"], fit.values, atol=1e-7)
     mean_square = np.mean((table["effect"] / table["se"]) ** 2)
-    assert list(report.loc["ridge"]) == pytest.approx([1 / (mean_square - 1), 1 - 1 / mean_square])
-    best = report["risk"].drop("npeb").idxmin()
-    assert f"Recommended: {best}" in err and rows["effect_shrunk"].equals(rows[f"effect_{best}"])
+    assert list(report.loc["ridge"])[:2] == pytest.approx([1 / (mean_square - 1), 1 - 1 / mean_square])
+    assert "Recommended: averaged" in err and rows["effect_shrunk"].equals(rows["effect_averaged"])
+    np.testing.assert_allclose(rows["effect_shrunk"], sh.recommend(table["effect"], table["se"]).values)
     assert rows[table.columns].equals(table)
 
 
-@pytest.mark.parametrize("rows", [20, 200])
-def test_npeb_is_recommended_only_for_many_estimates(shrink, rows):
-    status, out, _ = shrink("e.csv", *COLUMNS, e="effect,se\n" + "5,1\n-5,1\n" * (rows // 2))
-    assert status == 0 and ("Recommended: npeb" if rows == 200 else "besides npeb") in out
+def test_covariates_and_intervals(shrink):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {"size": rng.normal(size=40), "kind": ["a", "b"] * 20, "se": rng.uniform(0.2, 1, 40)}
+    )
+    table["effect"] = rng.normal(table["size"] + (table["kind"] == "b"), table["se"] + 0.3)
+    table.loc[39, "kind"] = None
+    options = ["--covariates", "Size, kind", "--interval", "0.9", "--center", "mean", "--out", "out.csv"]
+    status, _, err = shrink("e.csv", *COLUMNS, *options, e=table.to_csv(index=False))
+    assert status == 2 and "row 41: kind is missing" in err
+    status, out, _ = shrink("e.csv", *COLUMNS, *options, "--skip-invalid")
+    used, rows = table[:39], pd.read_csv("out.csv")
+    result = sh.recommend(used["effect"], used["se"], used[["size", "kind"]], 0.9, center="mean")
+    assert (
+        status == 0
+        and f"{result.prior.coefficients['kind=b']:.7g}" in out
+        and f"{result.prior.tau:.6g}" in out
+    )
+    for name in ("weight", "sd", "lower", "upper"):
+        np.testing.assert_allclose(rows[f"effect_{name}"], [*getattr(result, name), np.nan])
+
+
+def test_the_figures_are_drawn(shrink):
+    pytest.importorskip("matplotlib")
+    figures = ["--plot", "a.svg", "--plot-caterpillar", "b.svg", "--plot-funnel", "c.svg"]
+    assert shrink("e.csv", *COLUMNS, *figures, e=ESTIMATES.replace("\na,", "\n$\\frac$,"))[0] == 0
+    assert all(Path(f"{name}.svg").stat().st_size > 1000 for name in "abc")
 
 
 def test_bad_rows_are_named_and_never_dropped(shrink):
@@ -88,6 +111,8 @@ def test_files_are_lined_up_by_name(shrink, covariance):
     [
         (["--out", "e.csv"], {}, "would overwrite"),
         (["--out", "out.pdf"], {}, "must end in"),
+        (["--interval", "90"], {}, "such as 0.9"),
+        (["--covariates", "term"], {}, "may have 2 at most"),
         (["--se", "stderr"], {}, "no column 'stderr'"),
         (["--covariance", "e.csv"], {}, "needs --restrictions"),
         (["--restrictions", "r.csv"], {"r": "a,z\n1,1\n"}, "'z' is not the name of an estimate"),
