@@ -2,6 +2,7 @@
 
 import importlib.util
 import itertools
+import os
 import shutil
 import subprocess
 import sys
@@ -28,6 +29,13 @@ for (i in c(1, seq_len(nrow(x)))) {
   cat(seconds, sprintf("%.12f", sum(log(L %*% (fit$x / sum(fit$x))))), "\\n")
 }
 """
+METAFOR = """
+suppressMessages(library(metafor))
+d <- read.csv(commandArgs(TRUE)[1])
+work <- function() { fit <- rma(effect, sei = se, mods = ~stayers, data = d, method = "ML"); blup(fit, level = 90); fit }
+fit <- work()
+cat(median(replicate(9, system.time(work())[["elapsed"]])), sprintf("%.10f", c(coef(fit), fit$tau2)))
+"""
 
 
 def means(rng, shape, p, mu0, sigma0):
@@ -52,6 +60,36 @@ def npeb():
     for x, (_, prior), theirs in zip(samples, ours, likelihoods, strict=True):
         assert prior.log_likelihood(x) >= theirs - 1e-7
     row("NPEB fit, n = 1,000, 300 atoms", "R's mixsqp", seconds.mean(), np.mean([t for t, _ in ours]), "100×")
+
+
+def metafor():
+    """On the file that LOCATION_EFFECTS names, with the columns effect, se and stayers, or else on one like it."""
+    rscript = shutil.which("Rscript")
+    if not rscript or subprocess.run([rscript, "-e", "library(metafor)"], capture_output=True).returncode:
+        print("Skipped the recommendation: it needs Rscript on PATH, with metafor.")
+        return
+    if path := os.environ.get("LOCATION_EFFECTS"):
+        table = pd.read_csv(path)
+    else:
+        rng = np.random.default_rng(0)
+        table = pd.DataFrame({"se": rng.lognormal(-1, 0.75, 595), "stayers": rng.normal(46, 5, 595)})
+        table["effect"] = rng.normal(0.035 * table["stayers"] - 1.5, np.hypot(table["se"], 0.09))
+    with tempfile.TemporaryDirectory() as folder:
+        table.to_csv(data := Path(folder, "effects.csv"))
+        (script := Path(folder, "fit.R")).write_text(METAFOR)
+        output = subprocess.run([rscript, script, data], capture_output=True, text=True, check=True).stdout
+    theirs, *fitted = map(float, output.split())
+    work = partial(shrinkage.recommend, table["effect"], table["se"], table[["stayers"]], 0.9)
+    prior = work().prior
+    np.testing.assert_allclose([*prior.coefficients.values(), prior.tau2], fitted, rtol=1e-3, atol=1e-5)
+    ours = in_turns(work)[0]
+    row(
+        "`recommend` with a covariate and intervals, 595 units",
+        "R's metafor: rma and blup",
+        theirs,
+        ours,
+        "10×",
+    )
 
 
 def take(array, places):
@@ -216,6 +254,6 @@ def theory():
 
 if __name__ == "__main__":
     heading()
-    parts = {part.__name__: part for part in (npeb, table, command, theory)}
+    parts = {part.__name__: part for part in (npeb, metafor, table, command, theory)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -41,7 +41,7 @@ NONPARAMETRIC_COST, COST_OF_ATOMS = 5.5, 0.55
 # The likelihood listens to the precise units, and a wrong prior harms the noisy ones. So a prior also costs these
 # multiples of the logarithm of its exposure: the factor by which noise in its fit could swell the unweighted loss.
 EXPOSURE_COST, MIXTURE_EXPOSURE_COST = 1.4, 0.3
-NEGLIGIBLE = 1e-12  # a prior with less probability is left out
+NEGLIGIBLE = 1e-9  # a prior with less probability is left out
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,7 @@ class Average:
         return cost + MIXTURE_EXPOSURE_COST * self._spread_exposure(sample.level)
 
     def _spread_exposure(self, level: Array) -> float:
-        return math.log(np.mean(np.exp(2 * level)) * np.mean(1 / self.sample.variance))
+        return math.log(np.exp(2 * level).sum() * (1 / self.sample.variance).sum() / len(level) ** 2)
 
     def _mean_noise(self, fit: Fit) -> float:
         """The mean variance of the fitted prior mean, if the effects do not vary around it."""

@@ -30,7 +30,7 @@ COLLINEAR = 1e-7  # a regressor adds nothing if the others leave less than this 
 CAPPED = "capped se"
 TERMS: dict[str, Callable[[Sample], Array]] = {
     "se": lambda sample: sample.se,
-    CAPPED: lambda sample: np.minimum(sample.se, np.quantile(sample.se, LINE_HOLDS_TO, method="lower")),
+    CAPPED: lambda sample: np.minimum(sample.se, _quantile(sample.se, LINE_HOLDS_TO)),
     "log(se)": lambda sample: np.log(sample.se),
     "rank(se)": lambda sample: sample.rank,
     "(rank(se) − ¼)₊": lambda sample: np.maximum(sample.rank - 0.25, 0),
@@ -60,6 +60,12 @@ class Form:
         return bool(self.terms) or self.power != 0
 
 
+def _quantile(values: Array, share: float) -> float:
+    """Rounded down, so that even among a few units the largest is above it."""
+    place = int(share * (len(values) - 1))
+    return float(np.partition(values, place)[place])
+
+
 def orthogonal(columns: Array) -> Array | None:
     """A basis for the columns' span, whose first k columns span their first k. None if they are collinear."""
     if columns.shape[1] > len(columns):
@@ -83,7 +89,7 @@ class Sample:
 
     @sdtframe.cached_property
     def _capped_level(self) -> Array:
-        return np.minimum(self.level, np.quantile(self.level, POWER_HOLDS_TO, method="lower"))
+        return np.minimum(self.level, _quantile(self.level, POWER_HOLDS_TO))
 
     def level_for(self, form: Form) -> Array:
         return self._capped_level if form.power is None else self.level

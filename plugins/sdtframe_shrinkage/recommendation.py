@@ -23,15 +23,16 @@ if TYPE_CHECKING:
 
 AVERAGED = "averaged"
 ALL_METHODS = (*METHODS, AVERAGED)
+LISTED = 0.001  # the probability from which a prior is listed
 WIDEST_RATIO = 1e30  # of the largest standard error, or the estimates' range, to the smallest standard error
 
 
 @dataclass(frozen=True)
 class Recommendation:
-    """What is given by unit is a Series if the estimates were one, and otherwise an array.
+    """Except in `by_method` and `center`, what is given by unit is a Series if the estimates were one, and otherwise an array.
 
     `risk` and `mse` are Stein's estimates of mean ((value − μ)/se)² and of mean (value − μ)². `prior` is the plain
-    normal prior, and `priors` are all that were averaged. `weight` is τ²/(τ² + se²), for the prior's variance τ² at
+    normal prior, and `priors` are those that were averaged. `weight` is τ²/(τ² + se²), for the prior's variance τ² at
     that unit, and `sd` is the posterior standard deviation. Methods that have no prior have neither.
     """
 
@@ -51,7 +52,7 @@ class Recommendation:
     estimates: Any
     se: Any
     center: Array
-    by_method: dict[str, Any]
+    by_method: dict[str, Array]
     notes: list[str]
 
 
@@ -190,7 +191,7 @@ def recommend(
             else pd.Series(values, index, name=getattr(x, "name", None))
         )
 
-    ranked = sorted(average.members, key=lambda member: -member[1])
+    ranked = sorted((each for each in average.members if each[1] >= LISTED), key=lambda member: -member[1])
     return Recommendation(
         method=method,
         values=labelled(chosen.values),
@@ -210,6 +211,6 @@ def recommend(
         estimates=labelled(estimates),
         se=labelled(scale),
         center=centers,
-        by_method={name: labelled(each.values) for name, each in methods.items()},
+        by_method={name: each.values for name, each in methods.items()},
         notes=[f"npeb is left out: {average.why_not_nonparametric}"] * ("npeb" not in methods),
     )

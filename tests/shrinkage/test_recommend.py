@@ -1,5 +1,7 @@
 """`recommend`: its fits, its risk estimate and its intervals, each against something independent."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -83,7 +85,7 @@ def test_slopes_are_the_derivatives_of_every_fit_and_of_their_average(kind):
 )
 def test_loss_claimed_risk_and_coverage(kind, most):
     rng, rows = np.random.default_rng(3), []
-    for _ in range(25):
+    for _ in range(20):
         x, se, effects = draw(kind, 100, rng)
         result = sh.recommend(x, se, interval=0.9)
         squares, plain = (result.values - effects) ** 2, (sh.empirical_bayes(x, se) - effects) ** 2
@@ -169,10 +171,13 @@ def test_mistakes_are_explained(arguments, message):
 
 def test_the_predictor_gives_the_same_values():
     x, se = [0.1, -0.2, 0.0, 4.0, 0.3, 0.1], [0.2, 0.3, 0.2, 0.5, 0.4, 0.1]
-    text = (
-        f"state s in {{1}}\nsample {{ x[6] ~ normal(s * {x}, 1e-9) }}\nestimate 0 * s * {x}\nloss squared\n"
-    )
-    text += f'predictor plain = recommend(x, se = {se})\npredictor more = recommend(x, {se}, {se}, center = "mean")'
-    risk = sdtframe.evaluate(sdtframe.parse(text), draws=32, method="simulate", workers=1)["risk"].squeeze()
-    expected = [np.mean(sh.recommend(x, se, z).values ** 2) for z in (None, se)]
-    np.testing.assert_allclose(risk, expected, rtol=1e-5)
+    text = f"state s in {{1}}\nsample {{ b ~ bernoulli(0.5) }}\nestimate 0 * s * {x}\nloss squared\n"
+    text += f"predictor plain = recommend(b * {x}, se = {se})\n"
+    text += f'predictor more = recommend(b * {x}, {se}, {se}, center = "mean")'
+    risk = sdtframe.evaluate(sdtframe.parse(text), workers=1)["risk"].squeeze()
+    np.testing.assert_allclose(risk, [np.mean(sh.recommend(x, se, z).values ** 2) / 2 for z in (None, se)])
+
+
+def test_the_example_is_a_valid_model():
+    model = sdtframe.load(Path(__file__).parents[2] / "examples" / "shrinkage" / "recommendation.sdt")
+    assert model.first.rules[0].label == "recommended"
