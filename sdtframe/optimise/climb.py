@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sdtframe.numerics.arrays import Array, distinct_rows
+from sdtframe.optimise import planes
 from sdtframe.optimise.scan import Scan
 from sdtframe.states import constraints
 from sdtframe.states.constraints import Piece
@@ -44,6 +45,32 @@ def climb(
     noisy: bool,
     rounds: int = 80,
     referee: Values | None = None,
+) -> Climbers:
+    """From each start to a peak. On a set with edges, the highest climber of each owner then tries to cross it."""
+    found = _ascend(space, piece, scan, values, owner, starts, noisy, rounds, referee)
+    for own in np.unique(owner) if not noisy and planes.suits(space, piece) else ():
+        row = np.where(owner == own, found.value, -np.inf).argmax()
+
+        def heights(points: Array, own: int = own) -> Array:
+            return values(np.full(len(points), own), points)[0]
+
+        state = planes.crossed(space, piece, heights, found.points[row], scan.points)
+        if (state != found.points[row]).any():
+            top = _ascend(space, piece, scan, values, owner[[row]], state[None], noisy, rounds, referee)
+            found.points[row], found.value[row] = top.points[0], top.value[0]
+    return found
+
+
+def _ascend(
+    space: Space,
+    piece: Piece,
+    scan: Scan,
+    values: Values,
+    owner: Array,
+    starts: Array,
+    noisy: bool,
+    rounds: int,
+    referee: Values | None,
 ) -> Climbers:
     """Radii are multiples of the scan's spacing. Climbers with one owner compete, and laggards stop early.
 

@@ -1,0 +1,106 @@
+"""Risks that are infinite because something is divided by 0, and their finite neighbours."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import integrate, stats
+
+import sdtframe
+
+TRAPS = Path(__file__).parent / "traps"
+ONE_DRAW = "state m in {2}\nsample { x ~ normal(m, 1) }\nestimate 1 / m\n"
+WEIGHTED = "state p in [0, 1]\nsample 10 { y ~ bernoulli(p) }\nestimate p\npredictor a = (sum(y) + 1) / 12\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [
+        ("pole_inverse", "auto"),
+        ("pole_simulated", "auto"),
+        ("pole_simulated", "simulate"),
+        ("pole_bayes_five", "auto"),
+    ],
+)
+def test_models(name, method):
+    verdict = sdtframe.reduce(
+        sdtframe.evaluate(sdtframe.load(TRAPS / f"{name}.sdt"), method=method, workers=1)
+    )
+    assert (verdict["value"].item(), verdict["trusted"].item()) == (np.inf, True)
+    assert "is infinite" in sdtframe.format_verdicts([verdict])
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "predictor a = max(1 / x, 0)",
+        "predictor a = (x - 400)^-2",
+        "predictor a = exp(x) / (2 * abs(x + 30))\nloss absolute",
+        "predictor a = x + 40\nloss = abs(answer - outcome) / abs(answer)",
+    ],
+)
+def test_infinite(value_of, rest):
+    assert value_of(ONE_DRAW + rest) == np.inf
+
+
+@pytest.mark.parametrize(
+    ("rest", "loss"),
+    [
+        ("predictor a = clip(1 / x, -5, 5)", lambda x: (np.clip(1 / x, -5, 5) - 0.5) ** 2),
+        ("predictor a = min(max(1 / x, -5), 5)", lambda x: (np.clip(1 / x, -5, 5) - 0.5) ** 2),
+        ("predictor a = if abs(x) > 0.2 then 1 / x else 0", lambda x: ((abs(x) > 0.2) / x - 0.5) ** 2),
+        ("predictor a = sin(x) / x", lambda x: (np.sin(x) / x - 0.5) ** 2),
+        ("predictor a = (x^2 - 1) / (x - 1)", lambda x: (x + 0.5) ** 2),
+        ("predictor a = 1 / x\nloss = min(abs(answer - outcome), 3)", lambda x: min(abs(1 / x - 0.5), 3)),
+    ],
+)
+def test_finite(value_of, rest, loss):
+    right = integrate.quad(
+        lambda x: loss(x) * stats.norm.pdf(x, 2), -9, 13, points=[-0.4, -0.2, 0, 0.2, 2 / 7, 2]
+    )[0]
+    assert value_of(ONE_DRAW + rest) == pytest.approx(right, rel=1e-7)
+
+
+def test_only_the_states_that_reach_the_pole_are_infinite(cube_of):
+    cube = cube_of(
+        "state m in {-2, -0.5, 1}\nsample { x ~ uniform(m, m + 1) }\nestimate 0\npredictor a = 1 / x"
+    )
+    assert cube["risk"].values.ravel() == pytest.approx([0.5, np.inf, 0.5])
+
+
+def test_a_just_identified_instrument_has_no_moments(verdict_of):
+    verdict = verdict_of(
+        """
+        state b in {1}
+        sample 200 { z ~ normal(0, 1); hidden u ~ normal(0, 1); x = z + u; y = b * x + u }
+        estimate b
+        predictor instrumented = sum(z * y) / sum(z * x)
+        predictor least_squares = sum(x * y) / sum(x * x)
+        """,
+        draws=200,
+    )
+    assert verdict["value"].values == pytest.approx([np.inf, 0.25], rel=0.05)
+
+
+def test_a_quantile_of_a_ratio_is_finite(value_of):
+    value = value_of(
+        "state m in {0}\nsample { x ~ normal(m, 1) }\nestimate 0\npredictor a = 1 / x\ncriterion quantile_loss(level = 0.5)"
+    )
+    assert value == pytest.approx(1 / stats.chi2.median(1), rel=1e-6)
+
+
+def test_an_integral_that_does_not_converge_is_not_trusted(verdict_of):
+    verdict = verdict_of(f"{ONE_DRAW}predictor a = 1 / sqrt(abs(x))", method="exact")
+    assert (verdict["method"].item(), verdict["trusted"].item()) == ("exact", False)
+
+
+def test_a_weight_with_a_pole(value_of):
+    text = f"{WEIGHTED}loss squared(weight = 1 / p)\n"
+    assert value_of(text + "criterion minimax") == value_of(text + "criterion bayes") == np.inf
+    right = integrate.quad(lambda p: (10 * p * (1 - p) + (1 - 2 * p) ** 2) / 144 * 6 * (1 - p), 0, 1)[0]
+    assert value_of(text + "prior p ~ beta(2, 2)\ncriterion bayes") == pytest.approx(right, rel=1e-7)
+
+
+def test_a_pole_on_the_face_of_a_simplex(value_of):
+    text = "state w[3] in simplex()\nestimate w\nloss squared(weight = 1 / w)\npredictor a = [0.2, 0.3, 0.5]\ncriterion bayes"
+    assert value_of(text) == np.inf
