@@ -160,6 +160,7 @@ class Searcher:
             for k, goal in enumerate(goals)
             if len(peaks[k].points)
             and not any(risk.evaluator.has_failed(risk.integrand(rule)) for rule in goal.rules)
+            and not any(rule.label in risk.unsettled for rule in goal.rules)
             and (exhaustive or risk.is_exact(*goal.rules))
             and (effort.proof != "none" or (len(self.space.free) and may_jump(risk, goal)))
         ]

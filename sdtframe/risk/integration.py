@@ -26,6 +26,7 @@ from sdtframe.risk.engine import (
 from sdtframe.risk.failures import Failed, failure
 from sdtframe.runtime.jobs import Job, Run
 
+_ROOT = 16
 _NODES = (1, 600, 60_000)  # by the number of nested integrals
 
 
@@ -117,7 +118,11 @@ def _integrate(integrand: Integrand, points: Array, levels: Array | None) -> tup
 
     value, unsettled = expect(losses)
     if levels is not None:
-        width, unsettled = 2 if oracle_risk is None else 1, False  # the mean is only a first guess
+        if (
+            unsettled
+        ):  # the mean is only a first guess, and near a pole a low root of the loss gives a better one
+            value = expect(lambda frame: np.abs(losses(frame)) ** (1 / _ROOT))[0] ** _ROOT
+        width, unsettled = 2 if oracle_risk is None else 1, False
 
         def reached(bound: Array) -> Array:
             nonlocal unsettled

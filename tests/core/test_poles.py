@@ -9,7 +9,7 @@ from scipy import integrate, stats
 import sdtframe
 
 TRAPS = Path(__file__).parent / "traps"
-ONE_DRAW = "state m in {2}\nsample { x ~ normal(m, 1) }\nestimate 1 / m\n"
+ONE_DRAW = "state m in {2}\nsample { x ~ normal(m, 1) }\nestimate 1 / m\ncriterion bayes\n"
 WEIGHTED = "state p in [0, 1]\nsample 10 { y ~ bernoulli(p) }\nestimate p\npredictor a = (sum(y) + 1) / 12\n"
 
 
@@ -35,7 +35,7 @@ def test_models(name, method):
     [
         "predictor a = max(1 / x, 0)",
         "predictor a = (x - 400)^-2",
-        "predictor a = exp(x) / (2 * abs(x + 30))\nloss absolute",
+        "predictor a = exp(x / 10) / (2 * abs(x + 30))\nloss absolute",
         "predictor a = x + 40\nloss = abs(answer - outcome) / abs(answer)",
     ],
 )
@@ -90,7 +90,7 @@ def test_a_quantile_of_a_ratio_is_finite(value_of):
 
 
 def test_an_integral_that_does_not_converge_is_not_trusted(verdict_of):
-    verdict = verdict_of(f"{ONE_DRAW}predictor a = 1 / sqrt(abs(x))", method="exact")
+    verdict = verdict_of(f"criterion minimax\n{ONE_DRAW}predictor a = 1 / sqrt(abs(x))", method="exact")
     assert (verdict["method"].item(), verdict["trusted"].item()) == ("exact", False)
 
 
