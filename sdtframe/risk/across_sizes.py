@@ -31,7 +31,7 @@ from sdtframe.numerics.rounding import whole
 
 _CUTOFF = 25.0  # tails of probability below exp(−cutoff) are dropped
 _CELLS_AT_ONCE, _MOST_CELLS = 2**16, 2**23
-_CELL_SECONDS = 1e-8
+_CELL_SECONDS = 1.5e-8
 
 
 class _Checker(Checker):

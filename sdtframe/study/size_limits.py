@@ -35,7 +35,7 @@ _KEPT_PROBLEMS, _SIZES_AT_ONCE = 256, 1024
 _WITNESSES, _NEIGHBOURS = 2, 2  # kept from each search; and the nearest searches whose witnesses a size meets
 _FEW_STATES = 16  # are all witnesses, and then no size needs a search
 _NEAR = 1e-8  # of a bound: a quick sum that comes so close leaves the matter to an engine
-_PASS_SECONDS, _SEARCHED_STATES = 5e-3, 300  # for guessing work
+_PASS_SECONDS, _SEARCH_SECONDS, _SEARCHED_STATES = 5e-3, 0.06, 300  # for guessing work
 
 
 class Sizes:
@@ -174,7 +174,7 @@ class Limit:
         if self._across is not None:  # a supremum may have been approached at a state that does not count
             states = states[self._space.contains(states)]
         states = np.vstack([states, *self._witnesses.get(n, ())])
-        self._witnesses[n] = states[distinct_rows(states.round(9))[0]][:_WITNESSES]
+        self._witnesses[n] = states[distinct_rows(states.round(5))[0]][:_WITNESSES]
 
     def fails(self, n: int, bound: float) -> bool:
         return self.at_least.get(n, -math.inf) > bound + _NEAR * abs(bound) + 1e-12
@@ -240,9 +240,9 @@ class Limit:
         )
         each = risk.seconds(goal.rule, self.effort)
         states = (
-            self._all_states if self._all_states is not None else next(iter(self._witnesses.values()), ())
+            self._all_states if self._all_states is not None else next(reversed(self._witnesses.values()), ())
         )
         glance = _NEIGHBOURS * (_PASS_SECONDS + tables + _WITNESSES * each)
         if self._across is not None:
             glance = _NEIGHBOURS * sum(self._across.seconds(state, n) for state in states)
-        return glance, (6 * _PASS_SECONDS + tables + _SEARCHED_STATES * each) * self.needs_search
+        return glance, (_SEARCH_SECONDS + tables + _SEARCHED_STATES * each) * self.needs_search

@@ -27,8 +27,8 @@ from sdtframe.study.size_limits import Limit, Sizes
 
 _ALL_BELOW = 2000  # every size is tried up to here, where one state can show that it fails
 _SMALL = 40  # tried one by one before any doubling: a rule may meet the target only when the sample is small
-_SHORTEST_STRETCH = 10
-_STRETCH_SECONDS = 3.0  # of guessed work, on the sizes to either side of an answer
+_SHORTEST_STRETCH = 4
+_STRETCH_SECONDS = 1.5  # of guessed work, on the sizes to either side of an answer
 _SIZES_AT_ONCE = 64
 
 
@@ -48,7 +48,7 @@ def _is_noisy(entry: Entry) -> bool:
 
 def _teeth(n: int) -> int:
     """A run of sizes long enough to span several teeth of the saw that a test's regret draws."""
-    return _SHORTEST_STRETCH + min(n // 4, int(4 * math.sqrt(n)))
+    return 10 + min(n // 4, int(4 * math.sqrt(n)))
 
 
 class SizeSearch:
@@ -246,13 +246,14 @@ class SizeSearch:
                 break
             ahead = list(self._in_runs(sizes.allowed(range(seen + 1, stays + glanced + 1))))
             seen, run = max([seen, *ahead]), list(sizes.allowed(range(stays, stays + searched + 1)))
-            farther = (sizes.between(seen, sizes.up_to + 1, int(seen * times)) for times in (1.5, 2))
+            farther, farthest = (sizes.between(seen, sizes.up_to + 1, int(seen * k)) for k in (1.5, 2))
             # From the top down, since only the last failure matters.
             misses = itertools.chain(
                 (n for n in reversed(range(stays, seen + 1)) if sizes.allows(n) and self._known_to_fail(n)),
                 (n for n in reversed(run) if not self._met(n)),
                 (n for n in [stays] if not self._confirmed(n)),
-                (n for n in farther if n is not None and not self._met(n)),
+                (n for n in [farthest] if n is not None and not self._met(n)),
+                (n for n in [farther] if n is not None and self._ruled_out([n])),
             )
             if (miss := next(misses, None)) is None:
                 return stays, run[-1]

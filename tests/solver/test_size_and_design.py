@@ -11,6 +11,7 @@ from scipy import stats
 
 import sdtframe
 from sdtframe.cli import main
+from sdtframe.study import size_search
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 MEAN = "state p in [0, 1]\nconst n = 10\nsample n { y ~ bernoulli(p) }\nestimate p\n"
@@ -74,7 +75,64 @@ def test_another_criterion():
 def test_a_simulated_size_comes_with_its_error():
     text = "state t in {0}\ndesign n in {5}\nsample n { y ~ normal(t, 1) }\nestimate t\npredictor average = mean(y)"
     row = sizes(text, 0.105, draws=20_000, start=4, method="simulate").loc["average"]
-    assert row["n"] == 10 and 0 < row["se"] < 0.002
+    assert row["n"] == 10 and 0 < row["se"] < 0.002 and row["approximate"] and row["evidence"] == "simulated"
+
+
+def test_a_saw_of_thousands_of_sizes():
+    text = """state p in {0.0415}
+    design n in {1000}
+    sample n { buys ~ bernoulli(p) }
+    choose { stay: loss 1; launch: loss 0 }
+    predictor test = if mean(buys) > 0.04 + normal_quantile(0.95) * sqrt(0.04 * 0.96 / n) then launch else stay"""
+    n = np.arange(1, 130_000)
+    missed = stats.binom.cdf(np.floor(n * 0.04 + stats.norm.ppf(0.95) * np.sqrt(0.04 * 0.96 * n)), n, 0.0415)
+    found = sizes(text, [0.5, 0.2], up_to=10**6, start=1000)
+    for target, (_, row) in zip((0.5, 0.2), found.iterrows(), strict=True):
+        met = (missed <= target) & (n >= 1000)
+        assert (row["below"], row["n"], row["stays"]) == (target, n[met][0], n[~met][-1] + 1)
+        assert row["value_lower"] <= missed[row["n"] - 1] <= row["value_upper"] and not row["approximate"]
+
+
+@pytest.mark.parametrize(
+    "rows", ["sample n { y ~ bernoulli(p) }; let s = sum(y)", "sample { s ~ binomial(n, p) }"]
+)
+@pytest.mark.parametrize("cutoff", ["let", "const"])  # a constant needs each size checked apart
+def test_constraints_alone_set_a_size(rows, cutoff):
+    text = f"""state p in [0, 1]; design n in {{10}}; {rows}
+    {cutoff} c = 0.2 * n + 0.6 * sqrt(n)
+    choose {{ drop: loss 0; promote: loss 0 }}
+    predictor test = if s > c then promote else drop
+    report promoted = answer[1]
+    subject to promoted <= 0.06 where p <= 0.2
+    subject to promoted >= 0.8 where p >= 0.5"""
+    n = np.arange(1, 20)
+    size, power = (stats.binom.sf(np.floor(0.2 * n + 0.6 * np.sqrt(n) + 1e-9), n, p) for p in (0.2, 0.5))
+    first = n[(size <= 0.06) & (power >= 0.8)][0]
+    row = sizes(text, None, up_to=first + 1).loc["test"]
+    assert row["n"] == first and row["eligible"] and row["worst_promoted"] == pytest.approx(size[first - 1])
+
+
+def test_a_plugin_criterion_says_that_it_is_a_worst_case(monkeypatch):
+    runs, judged = [], size_search.judged
+    monkeypatch.setattr(size_search, "judged", lambda *given: runs.append(given) or judged(*given))
+    own = sdtframe.Criterion(
+        sdtframe.worst, "cautious", needs=lambda: [sdtframe.Objective()], worst_case=True
+    )
+    model = sdtframe.parse(MEAN + "predictor average = mean(y); criterion cautious", plugins=[own])
+    assert sdtframe.size(model, "n", 0.03, up_to=12, workers=1)["n"].item() == 9
+    assert len(runs) == 1
+
+
+@pytest.mark.parametrize("style", ["table", "csv", "json", "markdown", "latex"])
+def test_every_format_says_that_a_simulated_size_is_approximate(style, tmp_path, capsys):
+    path = tmp_path / "mean.sdt"
+    path.write_text(MEAN.replace("[0, 1]", "{0.5}") + "predictor average = mean(y)")
+    options = ["--below", "0.2,0.1", "--method", "simulate", "--format", style, "--workers", "1"]
+    assert main(["size", str(path), *options]) == 0
+    printed = capsys.readouterr().out
+    assert printed.count("simulated") >= 2
+    marks = {"csv": ["0.2,True", "0.1,True"], "json": ['"approximate": true']}
+    assert all(mark in printed for mark in marks.get(style, ["about 2", "about 3"]))
 
 
 @pytest.mark.parametrize("arguments", [("m", 0.1), ("n", None), ("n", float("nan"))])
