@@ -177,7 +177,8 @@ def _run(options: argparse.Namespace) -> None:
 
     stated = [use for use in model.first.criteria if use.offer.name == CRITERION]
     with shared.connected(options) as client:
-        arguments = shared.run_arguments(options, client) | {"criteria": [] if stated else [CRITERION]}
+        arguments = shared.run_arguments(options, client)
+        arguments["criteria"] = [] if stated else [CRITERION]
         cube, failed = despite_failure(lambda: evaluate(model, **arguments))
     verdict = reduce(cube, CRITERION, plugins=options.plugin)
 

@@ -218,7 +218,7 @@ class _Samples:
         rows = {}
         for block, counts in self.counts.items():
             kinds = np.tile(np.arange(counts.shape[-1]), len(samples))
-            order = np.repeat(kinds, chosen(counts, 1).astype(int).ravel())
+            order: Array = np.repeat(kinds, chosen(counts, 1).astype(int).ravel())
             order = order.reshape(len(samples), len(order) // len(samples))
             rows[block] = order if shuffle is None else shuffle.permuted(order, axis=1)
         arguments = {place: chosen(array, self.cores[place]) for place, array in self.arrays.items()}

@@ -78,4 +78,4 @@ def drawn_outcome(frame: Frame, outcome: Node, known: Mapping[Node, Any], member
             "Give it support() or quantile().",
         )
     randomness = _Repeated(frame.randomness, draws_for(members), members)
-    return Empirical(Frame(frame.points, known, None, randomness).filled(outcome))  # type: ignore[arg-type]
+    return Empirical(Frame(frame.points, known, None, randomness).filled(outcome))

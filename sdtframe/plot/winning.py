@@ -105,7 +105,11 @@ def leaders(surface: Surface) -> Array:
     lowest, error = (np.take_along_axis(table, first, -1) for table in (value, surface.se))
     rounding = 1e-10 * np.abs(value[np.isfinite(value)]).max(initial=0)
     close = value <= lowest + surface.tolerance * np.abs(lowest) + rounding + 2 * np.hypot(surface.se, error)
-    return np.where(np.isnan(surface.value).any(-1), np.nan, np.where(close.sum(-1) > 1, _TIE, first[..., 0]))
+    missing = np.isnan(surface.value)
+    failed = missing.reshape(-1, missing.shape[-1]).all(0)
+    return np.where(
+        (missing & ~failed).any(-1) | failed.all(), np.nan, np.where(close.sum(-1) > 1, _TIE, first[..., 0])
+    )
 
 
 def _fills(styles: dict[str, dict[str, Any]], labels: list[str]) -> list[Any]:

@@ -124,7 +124,7 @@ def _is_plugin(frame: FrameType) -> bool:
 
 def _plugins_at_work(frame: FrameType | None) -> set[str]:
     """The top-level modules of the plugins on the stack. A script that called sdtframe is not one."""
-    inside, called = set(), set[str]()
+    inside, called = set[str](), set[str]()
     while frame is not None:
         name = str(frame.f_globals.get("__name__"))
         if not inside and name.startswith(_IMPORTING):

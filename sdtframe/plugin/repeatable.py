@@ -66,7 +66,7 @@ _drawing: set[Hashable] = set()  # code that has used a global generator
 _repeated: set[Hashable] = set()  # code that gave the same answer twice
 
 
-def _code(owner: Any) -> Hashable:
+def _code(owner: Any) -> Any:
     """The same for each copy that a worker is sent."""
     if isinstance(owner, functools.partial):
         return _code(owner.func)

@@ -23,7 +23,8 @@ def unshadowed(distribution: Distribution) -> Distribution:
     names = ("noise", *_MEMBERS.intersection(vars(distribution)))
     if all(_fits(name, getattr(distribution, name)) for name in names):
         return distribution
-    view = object.__new__(_view_of(type(distribution)))
+    kind: Any = type(distribution)
+    view = object.__new__(_view_of(kind))
     view.inner = distribution  # type: ignore[attr-defined]
     return view
 

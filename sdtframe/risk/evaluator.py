@@ -168,7 +168,7 @@ class Evaluator:
             raise SdtError(
                 "an integral over the population does not converge: the risk may be infinite"
             ) from None
-        shape = (len(MEASURES), *np.shape(levels))
+        shape = (len(MEASURES),) if levels is None else (len(MEASURES), len(levels))
         return [
             results.get(index) or Estimate.exact(np.zeros((len(request.rows(index)), *shape)))
             for index in range(len(integrands))
