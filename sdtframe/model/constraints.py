@@ -65,7 +65,8 @@ def check_interval(scope: Scope, statement: Syntax) -> tuple[Node, Report, Const
 
 def named(constraints: Sequence[Constraint], reports: Sequence[Report]) -> list[Constraint]:
     """With the name under which the worst value of each is shown."""
-    known, seen, result = ["risk", "regret", *(report.name for report in reports)], Counter[str](), []
+    known, seen = ["risk", "regret", *(report.name for report in reports)], Counter[str]()
+    result: list[Constraint] = []
     for constraint in constraints:
         if (measure := constraint.measure) not in known:
             advice = suggest(measure, known, f"Add a line such as: report {measure} = …")

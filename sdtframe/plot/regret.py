@@ -57,16 +57,13 @@ def along(
             style, value, se = styles[label], surface.value[:, k], surface.se[:, k]
             dots: dict[str, Any] = {"markersize": 2.5} if len(places) <= _FEW_POINTS else {"marker": ""}
             curve = surface.curves.get(k, (places, value))
-            thinner = {"linewidth": 1.0} if len(curve[0]) > _JAGGED else {}
+            thinner: dict[str, Any] = {"linewidth": 1.0} if len(curve[0]) > _JAGGED else {}
             axes.plot(*curve, **style | dots | thinner, label=plain(label))
             draw_band(axes, places, value, se, style["color"])
             peak: dict[str, Any] = style | {"linestyle": "", "markersize": 6.5, "mec": "white", "mew": 0.6}
             if marked:
-                every = (
-                    np.append(*pair)
-                    for pair in zip((states[k, surfaces.columns[0]], peaks[k]), curve, strict=True)
-                )
-                axes.plot(*_extreme(*every, sign=quantity.sign), **peak, zorder=3)
+                every = np.append(states[k, surfaces.columns[0]], curve[0]), np.append(peaks[k], curve[1])
+                axes.plot(*_extreme(*every, quantity.sign), **peak, zorder=3)
         for constraint in quantity.constraints(cube):
             axes.axhline(
                 surfaces.cube["summary_bound"].sel(design).sel(constraint=constraint["name"]).item(),

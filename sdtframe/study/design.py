@@ -155,8 +155,8 @@ def _due(waiting: list[Screened], studied: list[Entry], every: bool) -> int:
     values = sorted(entry.value for entry in studied if entry.eligible)
     promises = np.array([own.promise for own in waiting])
     if every or len(values) < LEADERS:
-        count = np.count_nonzero(promises < math.inf)
-        return int(count if every else min(count, max(LEADERS, np.count_nonzero(promises == -math.inf))))
+        count, unknown = int((promises < math.inf).sum()), int((promises == -math.inf).sum())
+        return count if every else min(count, max(LEADERS, unknown))
     return int(np.count_nonzero((promises < values[LEADERS - 1]) | _ties(promises, values[0])))
 
 

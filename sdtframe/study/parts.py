@@ -80,7 +80,7 @@ class Parts:
         rules = self.whole.rules
         wanted = [(constraint_key(c.name), objective_of(c)) for c in self.whole.problem.subject_to]
         wanted += [(goals.key_of(Goal(rules[0], o), rules), o) for o in self.objectives if o.search]
-        found = {}
+        found: dict[tuple[str, str], Summary] = {}
         for study in dict.fromkeys(self.study(objective) for _, objective in wanted):
             own = [(key, objective) for key, objective in wanted if self.study(objective) is study]
             study.rules = self.rules(own[0][1], rules)
@@ -133,7 +133,7 @@ class Parts:
         # miss them. So the best that seems eligible is searched, until one is.
         jumps = any(self._jumps(constraint, members[0]) for constraint in self.whole.problem.subject_to)
         while jumps and len(hopeful := np.flatnonzero((excess == 0) & ~np.isnan(values))):
-            if _identity(leader := members[hopeful[values[hopeful].argmin()]]) in self._learnt:
+            if _identity(leader := members[int(hopeful[values[hopeful].argmin()])]) in self._learnt:
                 break
             self.learn_constraints(leader, effort)
             excess[hopeful] = self._excess([members[k] for k in hopeful], effort)

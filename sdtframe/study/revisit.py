@@ -87,7 +87,8 @@ def state_rows(cube: xr.Dataset, state: Mapping[str, Any], plugins: Iterable[Any
             "or a plugin is not the same. Pass the run's --plugin files, or run the model again."
         )
     names = [dim for dim in cube["regret"].dims if dim not in ("state", "predictor")]
-    point, rows = np.concatenate([np.zeros(0), *map(np.ravel, values.values())])[None], []
+    point = np.concatenate([np.zeros(0), *map(np.ravel, values.values())])[None]
+    rows: list[dict[str, Any]] = []
     for index in np.argwhere(cube["regret"].notnull().any(["state", "predictor"]).transpose(*names).values):
         own = cube.isel(dict(zip(names, index, strict=True)))
         design = {str(name): own[name].item() for name in names}

@@ -108,16 +108,19 @@ class Screen:
             raise SdtError("the design is text, or may say who is in the population")
         opened = open_problem(self.model, {k: v for k, v in first.design.items() if k not in names}, names)
         assert opened is not None
-        for constraint in first.subject_to:
-            _Group(opened, np.zeros(0), self.method, self.run).risk(constraint.measure)
+        group = _Group(
+            opened, np.array([[first.design[name] for name in names]], float), self.method, self.run
+        )
+        for constraint in opened.problem.subject_to:  # a plugin may take a design only as a fixed number
+            if (states := self._states(opened.states, constraint.where)) is not None:
+                group.highest(objective_of(constraint), states[:1], np.zeros(1, int))
 
     def all(self, display: Progress) -> Iterator[Screened]:
         """Each design that `require` allows."""
         designs = self.model.designs
         fixed = [name for name in designs if name not in self.open]
-        rows = [
-            dict(zip(self.open, row, strict=True)) for row in itertools.product(*map(designs.get, self.open))
-        ]  # type: ignore[arg-type]
+        every = itertools.product(*(designs[name] for name in self.open))
+        rows = [dict(zip(self.open, row, strict=True)) for row in every]
         for values in itertools.product(*(designs[name] for name in fixed)):
             shared = dict(zip(fixed, values, strict=True))
             display.phase(f"looking for violations at {assignments(shared)}")

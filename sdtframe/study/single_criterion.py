@@ -57,12 +57,9 @@ class _Narrowed(Model):
         if (problem := super().problem(design)) is None:
             return None
         rules = [rule for rule in problem.rules if self._label in (None, rule.label)]
-        asked = [*problem.subject_to, *objectives_of(self._use.offer, self._use.arguments)]
-        reports = [
-            report
-            for report in problem.reports
-            if any(own.measure.partition("[")[0] == report.name for own in asked)
-        ]
+        asked = {own.measure.partition("[")[0] for own in objectives_of(self._use.offer, self._use.arguments)}
+        asked |= {constraint.measure for constraint in problem.subject_to}
+        reports = [report for report in problem.reports if report.name in asked]
         return dataclasses.replace(problem, rules=rules, reports=reports, criteria=[self._use])
 
 
