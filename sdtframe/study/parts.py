@@ -136,7 +136,7 @@ class Parts:
             if _identity(leader := members[int(hopeful[values[hopeful].argmin()])]) in self._learnt:
                 break
             self.learn_constraints(leader, effort)
-            excess[hopeful] = self._excess([members[k] for k in hopeful], effort)
+            excess[hopeful] = self._excess([members[k] for k in hopeful.tolist()], effort)
         return np.where(excess > 0, _INELIGIBLE * (1 + np.minimum(excess, _INELIGIBLE)), values)
 
     def _jumps(self, constraint: Constraint, member: Rule) -> bool:

@@ -80,7 +80,11 @@ def risks(model, rule, states, nodes=801, w=None):
     losses, lowest = _losses(model, names, formula(model.predictors[rule], names))
     losses, weights = np.broadcast_arrays(losses, weights, names["t0"])[:2]
     terms = losses * weights
-    result = {"risk": terms.sum(1), "regret": (terms - lowest * weights).sum(1), "error": np.zeros(len(states))}
+    result = {
+        "risk": terms.sum(1),
+        "regret": (terms - lowest * weights).sum(1),
+        "error": np.zeros(len(states)),
+    }
     if not model.is_discrete:
         result["error"] = np.abs(np.diff(terms, 2)).sum(1)
     elif model.criterion == "quantile_loss":

@@ -12,7 +12,9 @@ class Model:
     ranges: dict = field(default_factory=dict)  # each unknown's interval, or its list of values
     lets: dict = field(default_factory=dict)
     either: list = field(default_factory=list)  # a state must meet one of these
-    blocks: dict = field(default_factory=dict)  # statistic -> (its law given the state, its values or None, divisor)
+    blocks: dict = field(
+        default_factory=dict
+    )  # statistic -> (its law given the state, its values or None, divisor)
     actions: list = field(default_factory=list)  # their losses
     target: str = ""
     predicts: bool = False
@@ -128,7 +130,12 @@ class Writer:
                 self.block(k, f"t{k}", ["bernoulli", "binomial", "bernoulli", "poisson"][: 4 - k], 20)
             return self.pick("(m0 + m1) / 2", "m0 * m1", "max(m0, m1)", "0.8 * m0 + 0.2 * m1")
         share = self.pick("t0", "t0 ** 2", "0.1 + 0.8 * t0", *["t0 * t1", "(t0 + t1) / 2"] * (count > 1))
-        self.block(0, share, ["bernoulli"] * 3 + ["binomial", "poisson", "normal", "normal", "exponential", "uniform"], 150)
+        self.block(
+            0,
+            share,
+            ["bernoulli"] * 3 + ["binomial", "poisson", "normal", "normal", "exponential", "uniform"],
+            150,
+        )
         return "m0"
 
     def rule(self, m, w):
@@ -172,10 +179,14 @@ class Writer:
 
     def choice(self, goal, m):
         level = self.between(0.2, 0.8)
-        rival = self.pick(str(level), f"{level} * (1 - t0 / 2)", f"{level} + 0.1 * (t0 > {self.between(0.2, 0.8)})")
+        rival = self.pick(
+            str(level), f"{level} * (1 - t0 / 2)", f"{level} + 0.1 * (t0 > {self.between(0.2, 0.8)})"
+        )
         self.model.actions = [f"{self.unit!r} * ({rival})", f"{self.unit!r} * ({goal})"]
         self.say("choose {{ wait: loss {}; act: loss {} }}".format(*self.model.actions))
-        return lambda w: self.pick(f"1 * ({m} < 2 * {w} * {level})", f"clip(0.5 - 4 * {w} * ({m} - {level}), 0, 1)")
+        return lambda w: self.pick(
+            f"1 * ({m} < 2 * {w} * {level})", f"clip(0.5 - 4 * {w} * ({m} - {level}), 0, 1)"
+        )
 
     def predictors(self, rule, count):
         model = self.model

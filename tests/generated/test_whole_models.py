@@ -14,7 +14,9 @@ FINE = 40001
 
 
 def states_of(model, data):
-    columns = [data["u"].values[..., int(name[2])] if "[" in name else data[name].values for name in model.ranges]
+    columns = [
+        data["u"].values[..., int(name[2])] if "[" in name else data[name].values for name in model.ranges
+    ]
     return np.stack(columns, -1)
 
 
@@ -42,7 +44,9 @@ def averaged(model, rule, w=None):
     for prior in model.priors[-2:]:
         weights = prior.pdf(states[:, 0]) * np.r_[0.5, np.ones(len(states) - 2), 0.5]
         weights /= weights.sum()
-        results.append((values @ weights, errors @ weights + np.abs(np.diff(values, 2)).sum() * weights.max()))
+        results.append(
+            (values @ weights, errors @ weights + np.abs(np.diff(values, 2)).sum() * weights.max())
+        )
     return max(value for value, _ in results), max(error for _, error in results)
 
 
@@ -53,7 +57,9 @@ def check_cells(model, rule, cube, w):
     size = np.nanmax(np.abs(cube.risk.values))
     for measure in ("risk", "regret"):
         gap = np.abs(cube[measure].values[rows] - expected[measure])
-        assert (gap <= expected["error"] + 1e-6 * size).all(), f"{measure} of {rule} is off by {gap.max() / size}"
+        assert (gap <= expected["error"] + 1e-6 * size).all(), (
+            f"{measure} of {rule} is off by {gap.max() / size}"
+        )
     return size
 
 
@@ -95,8 +101,12 @@ def check(seed):
             expected, error = averaged(model, rule, w)
             assert abs(value - expected) <= error + slack, f"{rule}: {value} for {expected} ± {error}"
         elif model.criterion == "hurwicz":
-            high, low = (cube.summary_value.isel(predictor=k).sel(objective=f"{e} risk") for e in ("max", "min"))
-            assert scanned(model, rule) <= high + slack and -scanned(model, rule, -1) >= low - slack, "extremes"
+            high, low = (
+                cube.summary_value.isel(predictor=k).sel(objective=f"{e} risk") for e in ("max", "min")
+            )
+            assert scanned(model, rule) <= high + slack and -scanned(model, rule, -1) >= low - slack, (
+                "extremes"
+            )
             assert value == pytest.approx(float(model.level * high + (1 - model.level) * low))
         else:
             check_maximum(model, rule, verdict, w, slack)
