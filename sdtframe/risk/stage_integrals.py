@@ -76,16 +76,16 @@ class StageIntegrals:
 
     @classmethod
     def of(
-        cls, end: Node, variables: Sequence[Node], reference: Array, most_seconds: float
+        cls, end: Node, live: Sequence[int], reference: Array, most_seconds: float
     ) -> StageIntegrals | str:
         """Or why there is none."""
         points, work = reference[distinct_rows(reference[:, sorted(end.coordinates)])[0]], Work(most_seconds)
         try:
             with np.errstate(all="ignore"):
-                walk = Walk(end, variables)
+                walk = Walk(end, live)
                 for some in (points, *points[:, None]):
                     with contextlib.suppress(ModelError):  # a reference state need not be feasible
-                        return cls(walk, work, len(list(walk.endings(some, _CUTOFF, work))))
+                        return cls(walk, work, len(walk.endings(some, _CUTOFF, work)))
         except Unlisted as reason:
             return str(reason)
         return cls(walk, work, 1)
@@ -157,9 +157,7 @@ def _measure(
 ) -> tuple[Array, list[bool]]:
     """integrand × state × measure [× level], and for each integrand whether an integral failed to converge."""
     try:
-        endings = list(
-            walk.endings(points, _CUTOFF_OF_ANY_LOSS if integrands[0][1] is None else _CUTOFF, Work())
-        )
+        endings = walk.endings(points, _CUTOFF_OF_ANY_LOSS if integrands[0][1] is None else _CUTOFF, Work())
     except Unlisted as reason:
         problem = f"these stages cannot be integrated over: {reason}"
         raise walk.chain.stage.span.error(problem, "Run the model with the method 'simulate'.") from None

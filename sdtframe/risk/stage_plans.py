@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from sdtframe.experiment.finite import factorise_in_turn
 from sdtframe.graph.enumeration import is_discrete
 from sdtframe.graph.node import Node, draws_of
-from sdtframe.graph.stages import chain_of
+from sdtframe.graph.stages import chain_of, parts_read
 from sdtframe.model.problem import Problem
 from sdtframe.model.tasks import Integrand
 from sdtframe.risk.engine import Effort, Engine
@@ -21,6 +23,9 @@ class StagePlans:
     def __init__(self, problem: Problem, states: float, seconds: float) -> None:
         self.problem, self.states, self.seconds = problem, states, seconds
         self._engines: dict[View, StageSums | StageIntegrals | str] = {}
+        self._walks: dict[
+            Any, StageIntegrals | str
+        ] = {}  # by the chain's end, and the carried values that matter
 
     def engine(self, integrand: Integrand, view: View) -> Engine | str:
         """Or why there is none. `view` holds the variables that the integrand reads."""
@@ -45,6 +50,8 @@ class StagePlans:
         end = next((draw for draw in reversed(draws_of(view)) if chain_of(draw)), None)
         if end is None or any(variable.args[0].args != (end,) for variable in view):
             return factors
-        if all(map(is_discrete, end.args[0].detail.chain.draws)):
+        if all(map(is_discrete, (chain := end.args[0].detail.chain).draws)):
             return factors
-        return StageIntegrals.of(end, view, reference, self.seconds)
+        if (key := (end, *chain.needed(parts_read(end, view)))) not in self._walks:
+            self._walks[key] = StageIntegrals.of(end, key[1:], reference, self.seconds)
+        return self._walks[key]

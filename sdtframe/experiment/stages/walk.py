@@ -127,12 +127,13 @@ def _linear(
 class Walk(Lasting):
     """Building one raises Unlisted unless the chain is of this kind."""
 
-    def __init__(self, end: Node, variables: Sequence[Node]) -> None:
+    def __init__(self, end: Node, live: Sequence[int]) -> None:
+        """`live` holds the places of the carried values that matter."""
         chain = self.chain = end.args[0].detail.chain
-        live = chain.needed(parts := stages.parts_read(end, variables))
         self.stop, self.values = _one_exit(chain, live)
-        self.ends = {
-            part: chain.stage if k not in live else self.values[live.index(k)] for k, part in parts.items()
+        parts = stages.parts_of(end)
+        self.ends = {parts[k]: value for k, value in zip(live, self.values, strict=True)} | {
+            parts[-1]: chain.stage
         }
         roots, carried = [self.stop, *self.values], [chain.carried[k] for k in live]
         if not chain.count.is_constant or not chain.count.value or any(node.draws for node in chain.inputs):
@@ -202,6 +203,20 @@ class Walk(Lasting):
     def memory(self) -> dict[Any, Any]:
         """Of what no state changes."""
         return {}
+
+    @cached_property
+    def _latest(self) -> dict[Any, list[Ending]]:
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_latest"}
+
+    def endings(self, points: Array, cutoff: float, work: Work) -> list[Ending]:
+        """Mass below exp(−cutoff) is dropped. The reports of a run are asked for at the states of its risk."""
+        if (found := self._latest.get(key := (points.tobytes(), cutoff))) is None:
+            found = list(self._endings(points, cutoff, work))
+            self._latest = {key: found}
+        return found
 
     def frame(self, place: Place, z: Array, points: Array | None = None) -> Frame:
         """With the values that the chain would end with. `z` is laid out for the frame."""
@@ -282,8 +297,7 @@ class Walk(Lasting):
                 for own, rest in self._branches(points, bound | {draw: value}, done + 1):
                     yield own, chance[:, 0] * rest
 
-    def endings(self, points: Array, cutoff: float, work: Work) -> Iterator[Ending]:
-        """Mass below exp(−cutoff) is dropped."""
+    def _endings(self, points: Array, cutoff: float, work: Work) -> Iterator[Ending]:
         going = [self._first(points)]
         for stage in itertools.count(1):
             arriving: dict[Values, list[Normals]] = {}
