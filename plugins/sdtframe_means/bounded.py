@@ -41,7 +41,7 @@ def midpoint(y: sdtframe.Column, bounds: Any = (0, 1), response: Any = None) -> 
     """
     middle = _middle(y, bounds)
     if response is None:  # the count cancels, which saves passes over large tables
-        return middle + (y.sum() - middle * y.count()) / max(y.rows, 1)
+        return middle + (y.sum() - middle * y.count()) / np.maximum(y.rows, 1)
     return _filled(y, middle, _rate(y, response))
 
 

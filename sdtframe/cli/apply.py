@@ -172,7 +172,9 @@ def _run(options: argparse.Namespace) -> None:
             bound = sample.bindings(problem) | {leaf: values[None] for leaf, values in members.items()}
             frames[tuple(problem.design[name] for name in model.designs)] = (
                 problem,
-                Frame(problem.reference[:1], bound, None, _Seeded(abs(options.seed))),
+                Frame(
+                    problem.reference[:1], bound, sample.counts(problem, bound), _Seeded(abs(options.seed))
+                ),
             )
 
     stated = [use for use in model.first.criteria if use.offer.name == CRITERION]

@@ -18,9 +18,11 @@ from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Block, Draw, Node, draws_of, leaves_of, walk
 from sdtframe.graph.variables import shown
+from sdtframe.graph.varying import varies
 from sdtframe.model.model import Model
 from sdtframe.model.problem import Problem
 from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.rounding import whole
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -126,8 +128,24 @@ class ObservedSample:
         return f"In {self.source}, {'; '.join(parts) or 'no predictor reads a column'}."
 
     def fits(self, problem: Problem) -> bool:
-        counts = {variable.detail.block.name: variable.detail.block.count for variable in problem.variables}
-        return all(counts[block] == rows for block, rows in self.rows.items())
+        blocks = {variable.detail.block.name: variable.detail.block for variable in problem.variables}
+        return all(varies(blocks[name]) or blocks[name].count == rows for name, rows in self.rows.items())
+
+    def counts(self, problem: Problem, bound: Mapping[Node, Array]) -> dict[Block, Array]:
+        """For a Frame: the rows of each block whose number follows the data, which must be as many as they call for."""
+        read = [v for v in problem.variables if v in bound and varies(v.rows)]
+        counts = {v.detail.block: np.ones(self.rows[v.detail.block.name]) for v in read}
+        for variable in (v for v in read if v.args[1].leaves <= bound.keys()):
+            due, found = (
+                Frame(bound=bound, counts=counts)[variable.args[1]].item(),
+                len(counts[variable.detail.block]),
+            )
+            if whole(due) != found:
+                raise SdtError(
+                    f"{self.source} has {found} rows of {variable.detail.name}, and after these earlier data "
+                    f"the model takes {shown(due)}"
+                )
+        return counts
 
     def resized(self, model: Model) -> Model:
         """The model, with whatever sets its sample sizes overridden to give those of the table."""

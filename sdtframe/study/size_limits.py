@@ -144,7 +144,15 @@ class Limit:
         ):
             return None
         problem, rule = self._rule(opened.problem)
-        return AcrossSizes.of(opened, problem.integrand(rule))
+        across = AcrossSizes.of(opened, problem.integrand(rule))
+        if across is None or (grid := starting_grid(self._space)) is None:
+            return None
+        try:
+            with np.errstate(all="ignore"):
+                across.values(grid.points[0], np.full(2, self.sizes.smallest), "regret")
+        except ModelError:  # a plugin may need the size as a plain number
+            return None
+        return across
 
     @cached_property
     def _space(self) -> Space:

@@ -5,6 +5,7 @@ import pytest
 from scipy import integrate, stats
 
 import sdtframe
+from sdtframe.cli import main
 
 SECOND_STAGE = """
     state p in [0, 1]
@@ -236,3 +237,18 @@ def test_a_maximum_over_the_ends_is_proved(draw, loss, cube_of):
     highest = cube_of("state p in linspace(0, 1, 2001)" + model)["regret"].max().item()
     assert verdict["evidence"].item() == "proved"
     assert highest <= verdict["value_upper"].item() <= highest * (1 + 1e-4)
+
+
+@pytest.mark.parametrize(
+    "ones, second, status, words", [(5, 20, 0, "novel"), (1, 0, 0, "old"), (5, 12, 2, "takes 20")]
+)
+def test_a_rule_is_applied_to_as_many_rows_as_the_pilot_called_for(
+    ones, second, status, words, tmp_path, capsys
+):
+    (tmp_path / "model.sdt").write_text(SECOND_STAGE)
+    rows = (f"{int(k < ones) if k < 10 else ''},{1 if k < second else ''}" for k in range(max(10, second)))
+    (tmp_path / "data.csv").write_text("\n".join(["first,second", *rows]))
+    assert (
+        main(["apply", str(tmp_path / "model.sdt"), str(tmp_path / "data.csv"), "--workers", "1"]) == status
+    )
+    assert words in "".join(capsys.readouterr())
