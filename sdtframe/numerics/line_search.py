@@ -116,7 +116,7 @@ class Line:
             x, f = _at(x, rows), _at(f, rows)
         x, f = x[2].reshape(going.shape), f[2].reshape(going.shape)
         best = f.argmin(0)[None]
-        return _at(x, best)[0], _at(f, best)[0], ~going.any(0)
+        return _at(x, best)[0], _at(f, best)[0], np.asarray(~going.any(0))
 
 
 def _at(table: Array, rows: Array) -> Array:

@@ -31,7 +31,7 @@ def newton(trials: Trials, step: Array, wanted: Array) -> tuple[Array, Array]:
     for _ in range(_NEWTON_ROUNDS):
         centre = np.clip(trials.point, trials.low + step, trials.high - step)
         values = trials.visit(np.clip(centre + stencil * step, trials.low, trials.high), going)
-        finite = np.isfinite(values).all(0)
+        finite = np.asarray(np.isfinite(values).all(0))
         rise = np.where(finite, values[:-1] - values[-1], 0).T
         ahead, behind = np.split(rise, 2, 1)
         bends, slope = ahead + behind, (ahead - behind)[:, :count] / 2

@@ -11,9 +11,9 @@ from sdtframe.numerics.arrays import Array, distinct_rows, product
 from sdtframe.numerics.roots import bisect
 from sdtframe.states import resolution
 from sdtframe.states.grid import Grid, into_pieces, scatter
+from sdtframe.states.resolution import STEP
 from sdtframe.states.space import Space
 
-_STEP = 1.5  # standard errors between neighbours: the narrowest possible peak still shows 3/4 of its height
 _FINEST = 0.5  # where that is cheap, which also tells close peaks apart
 _AT_LEAST = {1: 101, 2: 33, 3: 13, 4: 9, 5: 6}  # points on an axis, by the number of intervals
 _MOST_POINTS = 600_000
@@ -169,7 +169,7 @@ def _axes(
     def counts(step: float) -> list[int]:
         return [resolution.count(space, index, own, step, at_least) for index, own in enumerate(lengths)]
 
-    at_least, step = _AT_LEAST.get(len(free), 4), _STEP
+    at_least, step = _AT_LEAST.get(len(free), 4), STEP
     while at_least > 5 and cost([at_least] * len(free)) > plentiful:
         at_least = int(at_least * 0.8)
     while step > _FINEST and cost(counts(step / 1.2)) <= plentiful:
@@ -177,12 +177,12 @@ def _axes(
     while cost(counts(step)) > max(affordable, plentiful) and step < 1e9:
         step *= 1.2
     own = [len(grid[column]) for column in free]
-    if step > _STEP and math.prod(counts(step)) <= 1.5 ** len(free) * math.prod(own):
+    if step > STEP and math.prod(counts(step)) <= 1.5 ** len(free) * math.prod(own):
         return _mended(space, grid, lengths), False
     axes = list(grid)
     for index, column in enumerate(free):
         axes[column] = resolution.axis(space, index, lengths[index], step, at_least)
-    return axes, step <= _STEP and resolution.is_measurable(space)
+    return axes, step <= STEP and resolution.is_measurable(space)
 
 
 def _mended(space: Space, grid: list[Array], lengths: Array) -> list[Array]:
@@ -191,7 +191,7 @@ def _mended(space: Space, grid: list[Array], lengths: Array) -> list[Array]:
     for index, column in enumerate(space.free):
         line, total, cells = resolution.lines(space)[index], lengths[index].sum(), len(grid[column]) - 1
         steps = resolution.reach(
-            space, index, lengths[index], max(_STEP, total / max(cells, 1)), cells, even=False
+            space, index, lengths[index], max(STEP, total / max(cells, 1)), cells, even=False
         )
         if cells > 2 and np.diff(np.interp(grid[column], line, steps)).max() > max(steps[-1] / 3, 3):
             more = np.interp(np.arange(0.5, steps[-1]), steps, line)

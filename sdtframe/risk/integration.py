@@ -71,9 +71,9 @@ class IntegrationEngine:
             ]
         results = run(jobs)
         estimates = []
-        for parts, inverse in plans:
-            estimates.append(Estimate.exact(np.concatenate([value for value, _ in results[parts]])[inverse]))
-            estimates[-1].unsettled = any(unsettled for _, unsettled in results[parts])
+        for own, inverse in plans:
+            estimates.append(Estimate.exact(np.concatenate([value for value, _ in results[own]])[inverse]))
+            estimates[-1].unsettled = any(unsettled for _, unsettled in results[own])
         return estimates
 
 

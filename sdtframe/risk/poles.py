@@ -21,7 +21,7 @@ import numpy as np
 from sdtframe.graph import arithmetic, enumeration, reductions, vectors
 from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.frame import Frame, core_shape, widen
-from sdtframe.graph.node import Node, draws_of, walk
+from sdtframe.graph.node import Block, Node, draws_of, walk
 from sdtframe.graph.quotients import denominators, divisors
 from sdtframe.graph.signs import never_negative
 from sdtframe.model.tasks import Integrand
@@ -151,7 +151,7 @@ def _is_algebraic(node: Node) -> bool:
     )
 
 
-def _counts(integrand: Integrand) -> dict[object, Array]:
+def _counts(integrand: Integrand) -> dict[Block, Array]:
     """For each long block, how often each of a few rows occurs."""
     nodes = walk([integrand.answer, *integrand.task.inputs], through_variables=True)
     if any("order" in node.own_traits for node in nodes):
@@ -174,7 +174,7 @@ class _Paths:
 
     def __init__(self, integrand: Integrand, denominator: Node, states: Array, paths: slice) -> None:
         self.integrand, self.denominator, self.states = integrand, denominator, states
-        self.counts: dict = _counts(integrand)  # type: ignore[type-arg]
+        self.counts = _counts(integrand)
         self.lines: dict[Node, tuple[Array, Array]] = {}
         draws, rng = draws_of(integrand.variables), np.random.default_rng(0)
         for draw in draws:

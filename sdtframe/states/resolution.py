@@ -26,6 +26,7 @@ from sdtframe.states.space import Space
 _ARCSINE = (1 - np.cos(np.linspace(0, np.pi, 65))) / 2
 _NEAR_END = _ARCSINE[1] / 4.0 ** np.arange(1, 6)
 _SMALLEST = 1e-6  # magnitude that is told from 0, relative to 1 or to the range if that is smaller
+STEP = 1.5  # standard errors between neighbours: the narrowest possible peak still shows 3/4 of its height
 _PILOT_ROWS = 24
 _LONGEST_DRAW = 2000
 
@@ -165,7 +166,7 @@ def reach(space: Space, index: int, lengths: Array, step: float, cells: int, eve
     needs = [
         lengths / step,
         even * cells * shares,
-        np.minimum(lengths, cells * magnitudes / magnitudes.sum()),
+        np.minimum(lengths / STEP, cells * magnitudes / magnitudes.sum()),
     ]
     return np.append(0, np.cumsum(np.max(needs, 0)))
 
