@@ -6,16 +6,18 @@ experiment, and the risk of a rule that is constant on each bin is an exact sum 
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from sdtframe.experiment.finite import Cells, Factor, Lattice
 from sdtframe.experiment.joint import Laws, cell_frame, touched_tiles
-from sdtframe.graph import curvature, enumeration, reductions, vectors
+from sdtframe.graph import curvature, enumeration, reductions, variables, vectors
 from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.frame import NO_STATE, Frame, widen
 from sdtframe.graph.node import Node, leaves_of
@@ -55,6 +57,18 @@ class Line:
     def independent(self) -> bool:
         """Of the discrete draws."""
         return len(self.variable.draws) == 1
+
+    @cached_property
+    def marginal(self) -> Line:
+        """With the same distribution, and reading no more of the state than this element does, where that is plain."""
+        law, detail, span = self.draw.args[0], self.variable.detail, self.draw.span
+        if not self.is_draw or not law.shape or law.rows or kind_of(law).ranks or law.present is not None:
+            return self
+        if any(arg.kind != "number" or arg.shape not in ((), law.shape) for arg in law.args):
+            return self
+        args = tuple(vectors.elements(a, law.size, "")[self.element] if a.shape else a for a in law.args)
+        draw = variables.draw(self.draw.detail, dataclasses.replace(law, args=args, shape=()), (), span)
+        return Line(variables.variable(self.name, detail.role, detail.block, draw, span, ()), draw, 0)
 
     @property
     def is_draw(self) -> bool:
@@ -113,11 +127,11 @@ def lines_of(variable: Node) -> list[Line] | str:
     return [Line(variable, draw, element) for element in range(variable.size)]
 
 
-def discrete_beside(lines: Sequence[Line], variables: Sequence[Node]) -> list[Node]:
-    """The discrete variables that `variables` are, or that those on the lines are made from."""
+def discrete_beside(lines: Sequence[Line], read: Sequence[Node]) -> list[Node]:
+    """The discrete variables that `read` are, or that those on the lines are made from."""
     continuous = {line.draw for line in lines}
-    found = [variable for variable in variables if not continuous & variable.draws]
-    for variable in (variable for variable in variables if continuous & variable.draws):
+    found = [variable for variable in read if not continuous & variable.draws]
+    for variable in (variable for variable in read if continuous & variable.draws):
         found += discrete_beside(lines, leaves_of(variable.args, "visible", "hidden"))
     return list(dict.fromkeys(found))
 
@@ -169,6 +183,7 @@ class Tiling:
         self, factors: Sequence[Factor], lines: Sequence[Line], edges: Sequence[Array], whole: bool = False
     ) -> None:
         self.factors, self.lines, self.edges = factors, lines, edges
+        self.marginals = [line.marginal for line in lines]
         self.lattices, room = [], math.log(_TILE_CELLS)
         for factor in factors:
             share = factor.log_cells / max(room, sum(f.log_cells for f in factors))
@@ -190,6 +205,7 @@ class Tiling:
 
     def quantiles(self, line: Line, points: Array, scores: Array) -> Array:
         """score × case, where a case is a state with values of the discrete draws that the line depends on."""
+        line = line.marginal
         points = points[distinct_rows(points[:, sorted(line.variable.coordinates)])[0]]
         frame = cell_frame(self.factors, self.regions[0].cells, points)
         return line.quantiles(frame, len(self.factors), scores).reshape(len(scores), -1)
@@ -205,7 +221,7 @@ class Tiling:
                     yield Likelihood(index, rows, self.regions[index].cells, laws[rows])
             return
         touching = [np.ones((1, len(points)), bool)] * len(self.lines)
-        for axis, (line, edges, runs) in enumerate(zip(self.lines, self.edges, self._runs, strict=True)):
+        for axis, (line, edges, runs) in enumerate(zip(self.marginals, self.edges, self._runs, strict=True)):
             if len(runs) > 1:
                 frame = cell_frame(self.factors, self.regions[0].cells, points)
                 ends = line.quantiles(frame, len(self.factors), np.array([-_FARTHEST, _FARTHEST]))
@@ -219,7 +235,7 @@ class Tiling:
         """`laws` are those of the factors in the states `rows`."""
         region, axes = self.regions[index], len(self.factors)
         tables, kinds = [], []
-        for line, edges, run in zip(self.lines, self.edges, region.bins, strict=True):
+        for line, edges, run in zip(self.marginals, self.edges, region.bins, strict=True):
             first, kind = distinct_rows(laws.points[:, sorted(line.variable.coordinates)])
             frame = cell_frame(self.factors, region.cells, laws.points[first])
             ends = np.concatenate([[-np.inf], edges[1:-1], [np.inf]])[run.start : run.stop + 1]

@@ -22,8 +22,8 @@ from sdtframe.numerics.enclosure.taylor import Taylor, apportioned
 MOST_NESTED_ROWS = (
     1900  # with more than two kinds of row; beyond it the scaled binomial coefficients overflow
 )
-_ERROR = 1e-13  # of each interpolation, and allowed for its rounding, relative to the table
-_ELLIPSES = np.geomspace(1e-4, 12, 120)  # log ρ
+ERROR = 1e-13  # of each interpolation, and allowed for its rounding, relative to the table
+ELLIPSES = np.geomspace(1e-4, 12, 120)  # log ρ
 _NUMBERS_AT_ONCE = 2**20
 
 
@@ -41,13 +41,16 @@ class Share:
     def within(cls, rows: int, depth: int, low: float, high: float) -> Share:
         """Over that range, or over all of [0, 1] if that takes a lower degree."""
         low, high = max(0, low - 1e-9), min(1, high + 1e-9)
-        across, up = (high - low) / 2 * np.cosh(_ELLIPSES), (high - low) / 2 * np.sinh(_ELLIPSES)
+        across, up = (high - low) / 2 * np.cosh(ELLIPSES), (high - low) / 2 * np.sinh(ELLIPSES)
         corners = (low + high) / 2 + np.array([[-1], [1]]) * across + 1j * up  # the bound is convex in u
         part = chebyshev.degree_for(
-            rows * np.log(np.abs(corners) + np.abs(1 - corners)).max(0), _ELLIPSES, _ERROR
+            rows * np.log(np.abs(corners) + np.abs(1 - corners)).max(0), ELLIPSES, ERROR
         )
-        whole = min(rows, chebyshev.degree_for(rows * np.log(np.cosh(_ELLIPSES)), _ELLIPSES, _ERROR))
+        whole = min(rows, chebyshev.degree_for(rows * np.log(np.cosh(ELLIPSES)), ELLIPSES, ERROR))
         return cls(rows, depth, low, high, part) if part < whole else cls(rows, depth, 0, 1, whole)
+
+    def means(self, table: Array) -> Array:
+        return _binomial_means(table, self)
 
 
 def shares_of(chances: Enclosure) -> list[Enclosure]:
@@ -96,10 +99,10 @@ class Interpolant:
         flat = table.reshape(len(table), -1)
         self.low, self.high = flat.min(1).astype(float), flat.max(1).astype(float)
         size = np.maximum(-self.low, self.high)
-        self.error = 2 * _ERROR * size * len(shares)
+        self.error = 2 * ERROR * size * len(shares)
         series = table.astype(float, copy=False)
         for done, share in enumerate(reversed(shares)):
-            series = _binomial_means(series, share)
+            series = share.means(series)
             series = (series.reshape(-1, share.degree + 1) @ chebyshev.fit(share.degree)).reshape(
                 series.shape
             )

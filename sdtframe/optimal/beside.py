@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,6 +28,7 @@ class Rivals:
     samples: SampleSpace
     answers: Mapping[str, Node]
     states: Array
+    arguments: Sequence[Node]  # of the best rule
 
     def tables(self, best: RuleTable) -> dict[str, RuleTable]:
         """By label. A predictor that is random, or reads more than the best rule sees, has none."""
@@ -35,7 +36,7 @@ class Rivals:
         ends = (whole.quantiles(line, self.states, _SHOWN_SCORES) for line in samples.lines)
         count = _SHOWN_POINTS[len(samples.lines) - 1]
         decisions = Decisions(samples, [np.linspace(own.min(), own.max(), count + 1) for own in ends])
-        answers = {BEST_POSSIBLE: decisions.answer(best)}
+        answers = {BEST_POSSIBLE: decisions.answer(best, self.arguments)}
         for label, answer in self.answers.items():
             answer = self._of_statistics(answer)
             seen = {*samples.problem.variables, *(variable.present for variable in samples.problem.variables)}

@@ -84,10 +84,12 @@ def refined(edges: Sequence[Array], hidden: Sequence[Array], target: float, most
     """
     roots = [np.cbrt(np.maximum(own, 0)) for own in hidden]
     scale = np.sqrt(sum(own.sum() for own in roots) / target)
-    result = []
-    for own, root in zip(edges, roots, strict=True):
-        parts = np.clip(np.ceil(scale * root - 0.2), 1, most).astype(int)
-        within = np.arange(parts.sum()) - np.repeat(parts.cumsum() - parts, parts)
-        starts = own[:-1].repeat(parts) + within * (np.diff(own) / parts).repeat(parts)
-        result.append(np.unique(np.append(starts, own[-1])))
-    return result
+    parts = (np.clip(np.ceil(scale * root - 0.2), 1, most).astype(int) for root in roots)
+    return list(map(divided, edges, parts))
+
+
+def divided(edges: Array, parts: Array) -> Array:
+    """With each bin cut into so many equal parts."""
+    within = np.arange(parts.sum()) - np.repeat(parts.cumsum() - parts, parts)
+    starts = edges[:-1].repeat(parts) + within * (np.diff(edges) / parts).repeat(parts)
+    return np.unique(np.append(starts, edges[-1]))

@@ -16,7 +16,8 @@ import numpy as np
 
 from sdtframe.cube.eligibility import allowance
 from sdtframe.errors import SdtError
-from sdtframe.numerics.arrays import Array
+from sdtframe.graph.node import Node
+from sdtframe.numerics.arrays import Array, distinct_rows
 from sdtframe.numerics.bound import PROVED_GAP, Bound
 from sdtframe.optimal import bins
 from sdtframe.optimal.acts import Background, Outcome, Position
@@ -25,9 +26,11 @@ from sdtframe.optimal.judge import Judge
 from sdtframe.optimal.lower import LowerBound, Prior
 from sdtframe.optimal.matrix import RiskMatrix
 from sdtframe.optimal.nature import HEAVY, Adversary
+from sdtframe.optimal.projection import Projection, projection
 from sdtframe.optimal.question import Question
 from sdtframe.optimal.samples import Decisions
 from sdtframe.optimal.table import RuleTable
+from sdtframe.states.space import Space
 
 _MOST_ROUNDS = 80
 _PATIENCE = 12  # rounds in which the gap does not narrow
@@ -43,6 +46,7 @@ class Solved:
     """The best possible value is at least `lower`, and at most the rule's own, which is `value`."""
 
     table: RuleTable
+    arguments: list[Node]  # that the table is looked up with
     lower: float
     value: Bound
     closed: bool
@@ -50,12 +54,37 @@ class Solved:
     worst: list[Bound]  # the rule's worst value under each constraint
 
 
-def solve_question(question: Question, tolerance: float) -> Solved:
+def solve_question(question: Question, tolerance: float) -> Solved | None:
+    """None if it is proved that no rule keeps the constraints."""
+    if (smaller := projection(question)) is not None and (solved := _through(smaller, tolerance)) is not None:
+        return solved
     solver = _Solver(question, tolerance)
     solved = solver.bayes() if question.is_bayes and len(question.terms) == 1 else solver.minimax()
     if any(adversary.judge.risk.unsettled for adversary in solver.adversaries):
         raise SdtError("the integral for the risk of the best possible rule does not converge")
     return solved
+
+
+def _through(smaller: Projection, tolerance: float) -> Solved | None:
+    """The best rule that reads one combination of two numbers, if a prior shows that no other rule is better."""
+    whole, solved = smaller.whole, solve_question(smaller.question, tolerance / 2)
+    if solved is None or not solved.closed:
+        return None
+    (states, weights), upper, space = solved.prior[0], solved.value.value, Space(whole.problem)
+    allowed = tolerance * min(abs(solved.lower), abs(upper))
+    for through in ((space.lower + space.upper) / 2, weights @ states):
+        lifted = smaller.lifted(states, through)
+        # States that differed only across the line have come together.
+        first, group = distinct_rows(np.round(lifted / np.maximum(space.upper - space.lower, 1e-300), 9))
+        prior = Prior.over(space.retract(lifted[first]), np.bincount(group, weights))
+        if space.contains(lifted).all() and space.feasible(prior.points[:, :-1]).all():
+            decisions = Decisions(whole.samples, bins.first_edges(whole.samples, prior.points))
+            lower = LowerBound(whole.act(), decisions, whole.most_cases, 2 * allowed, 0.0).of(prior)
+            Bound(upper, "found", lower, upper)  # crossed bounds are an error
+            if upper - lower <= allowed:
+                arguments = [smaller.argument, *solved.arguments[1:]]
+                return dataclasses.replace(solved, lower=lower, prior=[prior.part(0)], arguments=arguments)
+    return None
 
 
 class _Solver:
@@ -70,7 +99,7 @@ class _Solver:
         overview = np.vstack([adversary.judge.scan.points for adversary in self.adversaries])
         self.decisions = Decisions(self.samples, bins.first_edges(self.samples, overview))
         self.background = self._background(self.adversaries[:1], 1.0)
-        self.rounding = 0.0
+        self.rounding, self.gap = 0.0, PROVED_GAP  # of a proof
         self.strictness = (
             1.0  # falls where bins, or the rule's last form, turn out to cost more than was allowed
         )
@@ -135,9 +164,7 @@ class _Solver:
     def _integrated(self, fineness: float) -> Bound:
         """The Bayes value of the rule that is considered, which also gives the nodes of the prior."""
         integral = self.first.judge.integrated(fineness)
-        self.nodes = Prior(
-            np.column_stack([integral.points, np.zeros(len(integral.points))]), integral.weights
-        )
+        self.nodes = Prior.over(integral.points, integral.weights)
         return integral.summaries[0].bound
 
     def bayes(self) -> Solved:
@@ -173,7 +200,15 @@ class _Solver:
         )
         Bound(upper, "found", lower, upper)  # crossed bounds are an error
         parts = [(prior.part(k)[0], prior.part(k)[1] * abs(term.factor)) for k, term in enumerate(terms)]
-        return Solved(table, lower, value, bool(upper - lower <= self._allowed(lower, upper)), parts, worst)
+        return Solved(
+            table,
+            self.samples.arguments,
+            lower,
+            value,
+            bool(upper - lower <= self._allowed(lower, upper)),
+            parts,
+            worst,
+        )
 
     def _start(self) -> float:
         """Sets the scales and the first states from the background's rule, and gives that rule's value."""
@@ -248,7 +283,7 @@ class _Solver:
         breaches = (own.price * max(0, own.top - own.level) for own in self.constraints)
         return max(0, self.first.top - self.first.level) + sum(breaches)
 
-    def minimax(self) -> Solved:
+    def minimax(self) -> Solved | None:
         top = self._start()
         if (solved := self._by_symmetry()) is not None:
             return solved
@@ -268,7 +303,8 @@ class _Solver:
             self._share_out(outcome)
             if outcome.value > lower or round_ == 0:
                 lower, prior = outcome.value, Prior(*position.prior(outcome.prior)).without(0)
-            self._refuse_if_impossible(Prior(*position.prior(outcome.weights)))
+            if self._is_impossible(Prior(*position.prior(outcome.weights))):
+                return None
             work += outcome.work
             last = work > _MOST_WORK or outcome.numbers > _MOST_NUMBERS or len(weights) > _MOST_STATES
             last |= round_ == _MOST_ROUNDS - 1 or waited >= _PATIENCE
@@ -361,21 +397,20 @@ class _Solver:
             assert self.nodes is not None
             prior = prior.with_part(0, self.nodes)
         else:
-            value = self.first.search(accuracy, PROVED_GAP)
+            value = self.first.search(accuracy, self.gap)
         allowed = self._allowed(value.value, value.value)
         tidied = self._lower(allowed).tidied(
             prior, value.value - allowed, self.adversaries, self.question.is_bayes
         )
         return self._solved(table, *tidied, value, worst)
 
-    def _refuse_if_impossible(self, prior: Prior) -> None:
+    def _is_impossible(self, prior: Prior) -> bool:
         """If the multipliers alone give a positive value, every rule breaks a constraint."""
         if prior.weights.max() < math.sqrt(LARGEST_MULTIPLIER):
-            return
+            return False
         own = prior.points[:, -1] > 0
         alone = Prior(prior.points[own], prior.weights[own] / prior.weights[own].sum())
-        if self._lower(self.tolerance * self.background.size).of(alone) > 0:
-            raise self.question.impossible()
+        return self._lower(self.tolerance * self.background.size).of(alone) > 0
 
     def _by_symmetry(self) -> Solved | None:
         """The background's own rule, if equal weights on its equal peaks prove it the best.
@@ -385,21 +420,15 @@ class _Solver:
         first, judge = self.first, self.first.judge
         if self.constraints or self.samples.lines or not self.act.has_ties:
             return None
-        if (highest := first.heights >= first.top - 1e-6 * abs(first.top)).sum() < 2:
+        if (highest := first.heights >= first.top - PROVED_GAP * abs(first.top)).sum() < 2:
             return None
         tops, values = judge.climbed(first.peaks[highest][:HEAVY], 0.0)
         top, order = float(values.max()), np.argsort(-values, kind="stable")
         allowed = self._allowed(top, top)
         states = judge.apart(tops[order][values[order] >= top - allowed], 0.5)
-        prior = Prior(np.column_stack([states, np.zeros(len(states))]), np.full(len(states), 1 / len(states)))
+        prior = Prior.over(states, np.full(len(states), 1 / len(states)))
         if top - (lower := self._lower(allowed).of(prior)) > allowed:
             return None
-        first.peaks = np.vstack([tops, first.peaks])
-        solved = self._solved(
-            self.decisions.table(self.background.answers),
-            prior,
-            lower,
-            first.search(allowed / 10, PROVED_GAP),
-            [],
-        )
+        first.peaks, table = np.vstack([tops, first.peaks]), self.decisions.table(self.background.answers)
+        solved = self._solved(table, prior, lower, first.search(allowed / 10, self.gap), [])
         return solved if solved.closed else None

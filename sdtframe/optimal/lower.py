@@ -27,6 +27,10 @@ class Prior:
     points: Array
     weights: Array
 
+    @classmethod
+    def over(cls, states: Array, weights: Array, label: int = 0) -> Prior:
+        return cls(np.column_stack([states, np.full(len(states), label)]), weights)
+
     def part(self, label: int) -> tuple[Array, Array]:
         own = self.points[:, -1] == label
         return self.points[own, :-1], self.weights[own]
@@ -95,10 +99,8 @@ class LowerBound:
         for share in (0.8, 0.3, 0.1):
             merged = prior
             for label, adversary in list(enumerate(adversaries))[given:]:
-                states, weights = adversary.merged(*prior.part(label), share)
-                merged = merged.with_part(
-                    label, Prior(np.column_stack([states, np.full(len(states), label)]), weights)
-                )
+                own = Prior.over(*adversary.merged(*prior.part(label), share), label)
+                merged = merged.with_part(label, own)
             if len(merged.weights) < len(prior.weights) and (value := self.of(merged)) >= least:
                 prior, lower = merged, value
                 break

@@ -11,6 +11,7 @@ from sdtframe.optimal.judge import Judge
 
 _ALL_STATES = 150  # a scan no larger than this starts the game whole
 _SPREAD = 40  # states from all over the scan that start the game otherwise
+_LEVEL, _MOST_AT_FIRST = 0.7, 1400
 HEAVY = 12
 
 
@@ -53,12 +54,13 @@ class Adversary:
 
     def start(self) -> None:
         """From the last scan."""
-        scan = self.judge.scan.points
-        states = (
-            scan
-            if len(scan) <= _ALL_STATES
-            else np.vstack([self.peaks, self.judge.spread_above(-np.inf, _SPREAD)])
-        )
+        scan, surface = self.judge.scan.points, self.judge.surface
+        # Along one unknown, a level risk foretells a prior that is spread all over.
+        level = len(self.space.free) == 1 and np.median(surface) > _LEVEL * surface.max() > 0
+        if len(scan) <= _ALL_STATES or level:
+            states = np.vstack([scan[:: 1 + len(scan) // _MOST_AT_FIRST], self.peaks[:2]])
+        else:
+            states = np.vstack([self.peaks, self.judge.spread_above(-np.inf, _SPREAD)])
         self.states = states[distinct_rows(states)[0]]
         self.weights = np.full(len(self.states), 1 / len(self.states))
 

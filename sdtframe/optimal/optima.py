@@ -110,3 +110,4 @@ class Optima:
     tolerance: float
     designs: dict[str, list[Any]]
     optima: list[Optimum]
+    impossible: list[dict[str, Any]]  # the designs at which no rule keeps the constraints

@@ -34,8 +34,12 @@ KIND, SCHEMA = "sdtframe rule", 1
 RULE_FILE = OutputKind.marked("a rule", KIND.encode())
 # What a rule's arguments may be called, since `call` writes them into a model.
 _NAME = r"[^\W\d]\w*(?:\[[0-9]+\])*"
-_KIND = rf"{_NAME} == -?[0-9.]+(?:e[-+][0-9]+)?"
-_ARGUMENT = re.compile(rf"(?:new\.)?{_NAME}|(?:mean|var|count)\({_NAME}\)|sum\({_KIND}(?: and {_KIND})*\)")
+_NUMBER = r"-?[0-9.]+(?:e[-+][0-9]+)?"
+_KIND = rf"{_NAME} == {_NUMBER}"
+_SEEN = rf"(?:{_NAME}|(?:mean|var|count)\({_NAME}\))"
+_ARGUMENT = re.compile(
+    rf"new\.{_NAME}|{_SEEN}(?: [-+] (?:{_NUMBER} \* )?{_SEEN})?|sum\({_KIND}(?: and {_KIND})*\)"
+)
 
 
 @dataclass(frozen=True, eq=False)

@@ -57,6 +57,7 @@ class SampleSpace:
     arguments: list[Node]
     separable: bool
     hidden: bool  # some of the factors' values are not seen
+    counts: Mapping[str, int]
 
     @property
     def answer_shape(self) -> tuple[int, ...]:
@@ -159,7 +160,7 @@ def sample_space(problem: Problem, reads: Sequence[Node], counts: Mapping[str, i
         arguments += map(_passed, members)
     hidden = bool(set(listed) - {*seen, *(variable.present for variable in seen)})
     index = SampleIndex(tuple(parts), own_row)
-    return SampleSpace(problem, factors, lines, index, arguments, not read and not hidden, hidden)
+    return SampleSpace(problem, factors, lines, index, arguments, not read and not hidden, hidden, counts)
 
 
 def _tallies(ends: Ends, seen: Sequence[Node]) -> dict[str, tuple[Node, Array]]:
@@ -275,11 +276,11 @@ class Decisions:
             return RuleTable(self.index, np.ascontiguousarray(answers.T))
         return RuleTable(self.index, answers[-1].reshape(-1, *self.samples.answer_shape))
 
-    def answer(self, table: RuleTable) -> Node:
+    def answer(self, table: RuleTable, arguments: Sequence[Node] | None = None) -> Node:
         """The table as an expression, for the engines to judge like any predictor."""
         offer = Predictor(table.look_up, f"the table {table.digest}", weighted=True, steps=table.steps)
         rows = None if self.index.own_row is None else self.samples.target_rows
-        arguments, span = tuple(self.samples.arguments), self.task.inputs[0].span
+        arguments, span = tuple(arguments or self.samples.arguments), self.task.inputs[0].span
         call = calls.Call(offer, tuple(range(len(arguments))))
         node = Node(calls.broadcasting, arguments, span, call, table.answers.shape[1:], rows)
         return actions.from_vector(node) if isinstance(self.task, Choose) else node

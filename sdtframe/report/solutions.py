@@ -47,7 +47,7 @@ def _distance(standing: Standing, optimum: Optimum, tolerance: float) -> str:
 
 def cautions(solution: Optima) -> list[str]:
     """What a reader must know before quoting the numbers."""
-    notes = []
+    notes = [f"No rule can keep the constraints at {assignments(design)}." for design in solution.impossible]
     for optimum in solution.optima:
         where = f" at {assignments(optimum.design)}" * bool(optimum.design)
         if not optimum.closed:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import numbers
 import time
@@ -104,7 +105,11 @@ def solution_of(
     with running(model, options.seed, *where) as (executor, display):
         display.phase("solving")
         with ticking(display, started):
-            results: list[Solved] = executor(jobs)
+            every: list[Solved | None] = executor(jobs)
+    if not (results := [solved for solved in every if solved]):
+        raise questions[0].impossible()
+    impossible = [own.problem.design for own, solved in zip(questions, every, strict=True) if not solved]
+    questions, rules = (tuple(itertools.compress(own, every)) for own in (questions, rules))
     problems = [own.problem for own in questions]
     optima = [_optimum(problem, found, entries) for problem, found in zip(problems, results, strict=True)]
     beside = [_rivals(*own, entries) for own in zip(questions, rules, results, strict=True)]
@@ -122,7 +127,9 @@ def solution_of(
     rule = OptimalRule(
         [problem.design for problem in problems], [found.table for found in results], actions, about
     )
-    return Solution(use.label, title_of(use), float(tolerance), model.designs, optima, rule, beside), failures
+    return Solution(
+        use.label, title_of(use), float(tolerance), model.designs, optima, impossible, rule, beside
+    ), failures
 
 
 def _criterion(model: Model, name: str | None, prior: str | None) -> CriterionUse:
@@ -185,7 +192,7 @@ def _rivals(asked: Question, rules: list[Rule], solved: Solved, entries: list[En
         if not rule.is_oracle and (rule.label in tuned or not rule.intervals)
     }
     heavy = [states[weights >= 0.02 * weights.max(initial=0)] for states, weights in solved.prior]
-    return Rivals(asked.samples, answers, np.vstack(heavy))
+    return Rivals(asked.samples, answers, np.vstack(heavy), solved.arguments)
 
 
 def _columns(problem: Problem, states: Array, weights: Array, heading: str) -> dict[str, Array]:

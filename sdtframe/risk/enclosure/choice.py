@@ -56,7 +56,7 @@ def enclosed_risk(plans: Sequence[Plan], whole: Boxes, level: float | None) -> E
     if isinstance(engine, StageSums):
         return staged_risk(integrand, engine, whole, level)
     if isinstance(engine, StepsEngine) and level is None:
-        return SteppedRisk(engine)
+        return SteppedRisk(engine, whole)
     if isinstance(engine, IntegrationEngine):
         if level is not None:
             raise NoEnclosure("a quantile of the loss over continuous draws has no enclosure")

@@ -1,7 +1,8 @@
 """Where the rule is a step function of continuous numbers: a finite sum of distribution functions, each enclosed.
 
 For a feature f of the answer, summing by parts gives E f = f(last) − Σ jump × cdf(edge). The error of
-that is the error of one cdf times the total of the jumps, however many there are.
+that is the error of one cdf times the total of the jumps, however many there are. Where the state only
+shifts the draws, and not far, a polynomial stands in for the whole sum.
 """
 
 from __future__ import annotations
@@ -15,7 +16,9 @@ import numpy as np
 
 from sdtframe.experiment.binned import Region
 from sdtframe.experiment.enclosed import atom_chances, cell_chances
+from sdtframe.experiment.interpolant import Interpolant
 from sdtframe.experiment.joint import cell_frame
+from sdtframe.experiment.locations import location
 from sdtframe.graph.boxes import Boxes
 from sdtframe.graph.enclosures import enclosed_distribution
 from sdtframe.graph.frame import Frame, widen
@@ -27,27 +30,36 @@ from sdtframe.risk.steps import StepsEngine
 _FARTHEST = 9.0  # normal scores: the bins beyond are taken together,
 _BEYOND = 2.3e-19  # and this is the most that their probability can be
 _NUMBERS_AT_ONCE = 2**18
+_NEGLIGIBLE = 1e-12  # of a feature's largest value: a Chebyshev coefficient that joins the error
 _TYPICAL_BINS = 1500  # that matter in one box, for a first guess at the work
 
 
 class SteppedRisk(EnclosedRisk):
-    def __init__(self, engine: StepsEngine) -> None:
+    def __init__(self, engine: StepsEngine, whole: Boxes) -> None:
         super().__init__(engine.integrand)
         tiling, integrand = engine.tiling, engine.integrand
-        self.tiling, self.lines, self.cells = tiling, tiling.lines, tiling.regions[0].cells
+        self.tiling, self.lines, self.cells = tiling, tiling.marginals, tiling.regions[0].cells
         if not all(line.independent for line in self.lines):
             raise NoEnclosure("its continuous number depends on other draws")
         self.whole = Region(tuple(slice(0, len(own) - 1) for own in tiling.edges), self.cells)
         frame = self.task.enter(tiling.frame(self.whole, engine.reference))
-        continuous = {line.draw for line in self.lines}
+        continuous = {line.draw for line in tiling.lines}
         parts = list(largest_parts([integrand.answer], lambda node: "state" not in node.roles))
         if any(node.variable and node.draws & continuous for node in parts):
             raise NoEnclosure("a step function that reads the state has no enclosure")
         self.values = {node: frame[node] for node in parts if node.draws & continuous}
+        self.interpolant: Any = None
         if integrand.separable:
             self.centre, self.table = engine.tabulated(frame, self.whole)
+            found = [
+                location(line, edges, whole) for line, edges in zip(self.lines, tiling.edges, strict=True)
+            ]
+            self.locations = [] if tiling.factors or None in found else [own for own in found if own]
+            self.interpolant = self.locations and Interpolant(self.table[None], self.locations, _NEGLIGIBLE)
 
     def work_per_box(self, terms: int) -> float:
+        if self.interpolant:
+            return terms * (self.steps + len(self.table) * len(self.lines) ** 2) + self.interpolant.work
         sizes = [min(size, _TYPICAL_BINS) for size in self.whole.sizes]
         cells = math.prod(sizes) * (1 / 100 if self.integrand.separable else self.steps)
         return terms * (self.steps + 4 * sum(sizes) + cells)
@@ -105,6 +117,11 @@ class SteppedRisk(EnclosedRisk):
 
     def __call__(self, boxes: Boxes, measure: str, accuracy: Array) -> Enclosure:
         frame = self.entered(Frame(boxes), measure)
+        if self.interpolant:
+            expected: Any = self.interpolant(
+                [own.of(boxes) for own in self.locations], np.zeros(len(boxes), int)
+            )
+            return self._from_features(frame, expected, measure)
         groups = list(_grouped(self._windows(boxes), _NUMBERS_AT_ONCE / boxes.variables.terms))
         back = np.argsort(np.concatenate([rows for rows, _ in groups]))
         if not self.integrand.separable:
@@ -112,9 +129,12 @@ class SteppedRisk(EnclosedRisk):
                 [self._summed(boxes.part(rows), runs, measure) for rows, runs in groups]
             )
             return total[back] + self._beyond(boxes, measure)
-        expected: Any = np.concatenate([self._expected(boxes.part(rows), runs) for rows, runs in groups])
+        expected = np.concatenate([self._expected(boxes.part(rows), runs) for rows, runs in groups])
         spread = len(self.lines) * _BEYOND * np.ptp(self.table.reshape(len(self.table), -1), axis=1)
-        expected = expected[back] + boxes.variables.between(-spread, spread)
+        return self._from_features(frame, expected[back] + boxes.variables.between(-spread, spread), measure)
+
+    def _from_features(self, frame: Frame, expected: Enclosure, measure: str) -> Enclosure:
+        boxes: Boxes = frame.points
         expected = expected.reshape(len(boxes), -1, *self.integrand.feature_shape)
         regret = self.task.regret_from(frame, [expected[:, k] for k in range(expected.shape[1])], self.centre)
         return boxes.enclose(regret + self.task.oracle_risk(frame) if measure == "risk" else regret)
