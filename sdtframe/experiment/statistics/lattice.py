@@ -17,11 +17,12 @@ from sdtframe.graph.atoms import Atoms, list_atoms
 from sdtframe.graph.enumeration import MOST_PATHS, POSSIBLE
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Node, draws_of, leaves_of, walk
-from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.arrays import Array, distinct_rows
 from sdtframe.numerics.rounding import TOLERANCE
 from sdtframe.plugin.distribution import Distribution, Pick
 
-_MOST_PRODUCTS = 2e11  # in the convolutions of all states: about a minute
+_MOST_PRODUCTS = 1e11  # in the convolutions of all states: about half a minute
+_FEWEST_STATES = 100  # a plan and a proof convolve too
 _WINDOW = 38  # × a row's range × √rows: by Hoeffding's inequality, what lies outside is too small for a float
 _SHORT = 1000  # the longest vector of probabilities that is written out as a formula
 
@@ -70,7 +71,11 @@ class Total(Distribution):
 
     def support(self) -> tuple[Array, Array]:
         if "_table" not in vars(self):
-            self._table = np.apply_along_axis(self._convolved, -1, self.row.support()[1])
+            rows = self.row.support()[1]
+            first, same = distinct_rows(flat := rows.reshape(-1, rows.shape[-1]))
+            self._table = np.array(list(map(self._convolved, flat[first])))[same].reshape(
+                *rows.shape[:-1], -1
+            )
         return np.arange(float(self.support_size())), self._table
 
 
@@ -141,7 +146,8 @@ def total(function: Node, name: str, setting: Setting) -> Expression | None:
     reach = int(places.max())
     if (
         reach > 1
-        and setting.states * (reach * min(count, _WINDOW * math.sqrt(count))) ** 2 / 3 > _MOST_PRODUCTS
+        and max(setting.states, _FEWEST_STATES) * (reach * min(count, _WINDOW * math.sqrt(count))) ** 2 / 3
+        > _MOST_PRODUCTS
     ):
         return None
     arguments = {"probs": _row_chances(row, atoms, places), "count": arithmetic.constant(count, row.span)}
