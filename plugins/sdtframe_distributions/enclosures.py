@@ -32,6 +32,19 @@ def _cdf(function: Any, standard: Any, x: Any, *shapes: Any) -> Any:
     return from_derivative(lambda y: function(*shapes, y), standard(*shapes).density, x)
 
 
+def _evenly(score: Any, function: Any) -> tuple[Any, Any]:
+    """What runs evenly between the values of an increasing function at the ends of `score`, and its slope."""
+    low, high = function(score.low), function(score.high)
+    slope = (high - low) / np.maximum(score.high - score.low, 1e-300)
+    return within(low + (score - score.low) * slope, low, high), slope
+
+
+def _log_quantile(direct: Any, score: Any, power: Any, log_constant: Any) -> Any:
+    """Of a law whose cdf near 0 is xᵖᵒʷᵉʳ / (power × constant), which serves where the quantile underflows."""
+    near_zero = (_special("log_ndtr", score) + np.log(power) + log_constant) / power
+    return np.where(near_zero < -50, near_zero, direct)
+
+
 class _ByLogs(EnclosedDistribution):
     """Its density is the exponential of terms that are each monotone, and is 0 outside `ends`."""
 
@@ -221,6 +234,14 @@ class _Gamma(_ByLogs):
     def from_score(self, score: Any) -> Any:
         standard = monotone(lambda a, z: tabulated.Gamma(a, np.ones(())).from_score(z), self.power, score)
         return standard / self.rate
+
+    def on_cell(self, score: Any) -> tuple[Any, Any] | None:
+        if isinstance(a := self.power, sdtframe.Enclosure):
+            return None
+        standard, constant = tabulated.Gamma(a, np.ones(())), _special("gammaln", a)
+        logs, slope = _evenly(score, lambda z: _log_quantile(standard.straightened(z), z, a, constant))
+        value = np.exp(logs)
+        return value / self.rate, np.exp(a * logs - value - constant) * slope
 
     def log_density(self, x: Any) -> Any:
         scaled = self.rate * x

@@ -63,7 +63,8 @@ def prove(
     value, point = np.array([own.value for own in found]), np.array([own.point for own in found])
     enclosed = EnclosedGoals(space, risk, goals, effort, point)
     most = _AFFORDABLE_WORK.get(len(enclosed.free), 0) * math.sqrt(len(goals))
-    most *= _FOR_ZERO if not value.any() else _FOR_JUMPS if may_jump(risk, goals[0]) else 1
+    noise = _noise(risk, goals[0], point[:1], effort)
+    most *= _FOR_ZERO if (np.abs(value) <= noise).all() else _FOR_JUMPS if may_jump(risk, goals[0]) else 1
     most = math.inf if effort.proof == "exhaustive" else most
     if not most:
         raise NoEnclosure("the unknowns are too many")
@@ -78,18 +79,31 @@ def prove(
     )
     lower = value * (1 - _ROUNDING * np.sign(value))
     # An engine's integral is only estimated, and a benchmark that was searched for may not be the best.
-    if any(own.integrals for own in enclosed.risks) or goals[0].sign < 0 or not value.all():
-        lower, finite = np.where(np.isfinite(value), _least(enclosed, search), -np.inf), np.isfinite(value)
+    if any(own.integrals for own in enclosed.risks) or noise or goals[0].sign < 0 or not value.all():
+        lower, finite = (
+            np.where(np.isfinite(value), _least(enclosed, search, noise), -np.inf),
+            np.isfinite(value),
+        )
         upper = np.where(finite, upper, np.inf)
     return [Proof(*own) for own in zip(value.tolist(), point, lower.tolist(), upper.tolist(), strict=True)]
 
 
-def _least(enclosed: EnclosedGoals, search: Search) -> Array:
+def _noise(risk: RiskFunction, goal: Goal, point: Array, effort: Effort) -> float:
+    """The error that a difference of two risks inherits from them."""
+    if not goal.rivals or not risk.is_exact(*goal.rules):
+        return 0.0
+    (own,) = risk.at_level(point, [goal.rule], None, effort, None)
+    return _ROUNDING * float(np.abs(own.value).max())
+
+
+def _least(enclosed: EnclosedGoals, search: Search, noise: float) -> Array:
     """The least that each goal can be at its best state."""
     value, points = search.value, enclosed.extended(search.point)
     boxes = search.boxes(Parts.of(points, points, np.arange(len(points))))
     found = enclosed.enclose(boxes, _ROUNDING * np.abs(value) + 1e-300)[0]
     distance = np.maximum(found.low - value, value - found.high)
-    for k in np.flatnonzero(np.isfinite(value) & (distance > _MOST_DISAGREEMENT * np.abs(value) + 1e-13)):
+    for k in np.flatnonzero(
+        np.isfinite(value) & (distance > _MOST_DISAGREEMENT * np.abs(value) + noise + 1e-13)
+    ):
         raise CrossedBounds.of(value[k], found.low[k], found.high[k])
     return np.minimum(found.low, value)

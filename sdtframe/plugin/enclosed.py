@@ -46,6 +46,11 @@ class EnclosedDistribution(Distribution, Enclosed):
     def from_score(self, score: Any) -> Any:
         raise self._lacks("quantiles")
 
+    def on_cell(self, score: Any) -> tuple[Any, Any] | None:
+        """Where the quantile function has no formula: any smooth way through the same values as `score` runs through
+        its range, and the probability for each unit of `score` along that way."""
+        return None
+
     def expect(self, function: Callable[[Any], Any]) -> Any:
         return sum(self.density(np.asarray(x)) * function(np.asarray(x)) for x in self.values())
 

@@ -9,7 +9,7 @@ import sdtframe.graph.enclosures  # noqa: F401  (declares the rules)
 from sdtframe.graph.boxes import Boxes
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Node, leaves_of, walk
-from sdtframe.model.tasks import Integrand
+from sdtframe.model.tasks import Guess, Integrand
 from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.enclosure import Enclosure
 
@@ -45,6 +45,10 @@ class EnclosedRisk:
         self.steps = 3 + sum(not node.roles <= {"visible", "hidden"} for node in walk(roots))
         self._of_state = list(largest_parts(roots, lambda node: node.roles == {"state"} and not node.draws))
         self._benchmark_reads_sample = bool(leaves_of(self.task.inputs, "visible", "hidden"))
+        # Then regret is computed as risk less the benchmark's, and risk needs no benchmark.
+        self.by_difference = isinstance(self.task, Guess) and not (
+            self.task.has_features or self._benchmark_reads_sample
+        )
 
     def work_per_box(self, terms: int) -> float:
         """A first guess, for polynomials of so many terms."""
@@ -59,7 +63,7 @@ class EnclosedRisk:
         frame = self.task.enter(frame)
         for node in self._of_state:
             frame[node]
-        if not self._benchmark_reads_sample:
+        if not (self._benchmark_reads_sample or (self.by_difference and measure == "risk")):
             with frame.points.variables.branches.at("benchmark"):
                 self.task.oracle_risk(frame)
         return frame

@@ -28,6 +28,7 @@ from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.arrays import Array, chunks, product
 from sdtframe.numerics.enclosure import Enclosure, NoEnclosure, ranges, stack, within
 from sdtframe.numerics.enclosure.taylor import either, exponents, times
+from sdtframe.plugin.enclosed import EnclosedDistribution
 from sdtframe.risk.enclosure.base import EnclosedRisk
 
 # The first cells, in normal scores. Beyond 37 lies a probability of 1e-299, which a proof leaves out.
@@ -71,6 +72,7 @@ class IntegratedRisk(EnclosedRisk):
         self.stepwise: bool | None = None  # between its jumps, the loss does not move with the draws
         self.by_score = True  # is worth trying on narrow boxes; and likewise:
         self.by_value = not any(draw.args[0].draws or kind_of(draw).multivariate for draw in self.continuous)
+        self.independent = self.by_value
 
     def work_per_box(self, terms: int) -> float:
         return 3 * (self.steps + 6) * terms * len(_FEW_EDGES if self.stepwise else _EDGES) ** self.integrals
@@ -79,6 +81,10 @@ class IntegratedRisk(EnclosedRisk):
         from scipy.special import ndtr
 
         frame, everyone = self.entered(Frame(boxes), measure), np.arange(len(boxes))
+        if (
+            self.by_difference and measure == "regret"
+        ):  # so the benchmark is enclosed once, and not on each cell
+            return self(boxes, "risk", accuracy) - boxes.enclose(self.task.oracle_risk(frame))
         if not self.integrals:
             return boxes.enclose(self._over(frame, self.draws, [], False, measure))
         if self.stepwise is None:
@@ -209,6 +215,8 @@ class IntegratedRisk(EnclosedRisk):
             return loss * chance
         if by_value:
             weight = self._product(frame, lambda law, x: law.density(x), runs)
+        elif self.independent:
+            weight = self._product(frame, lambda law, score: _on_cell(law, score)[1], runs)
         else:
             weight = np.exp(-0.5 * sum(run * run for run in runs)) / (2 * math.pi) ** (len(runs) / 2)
         both = loss * (weight * (cells.high - cells.low).prod(1))
@@ -229,10 +237,16 @@ class IntegratedRisk(EnclosedRisk):
             )
         (value,) = _values([draw], runs)
         if not by_value:
-            value = enclosed_distribution(frame, draw.args[0]).from_score(value)
+            law = enclosed_distribution(frame, draw.args[0])
+            value = _on_cell(law, value)[0] if self.independent else law.from_score(value)
         return self._over(
             frame.child({draw: value}), rest, runs[math.prod(draw.full_shape) :], by_value, measure
         )
+
+
+def _on_cell(law: Any, score: Enclosure) -> tuple[Any, Any]:
+    own = law.on_cell(score) if isinstance(law, EnclosedDistribution) else None
+    return own or (law.from_score(score), np.exp(-0.5 * (score * score)) / math.sqrt(2 * math.pi))
 
 
 def _values(draws: Sequence[Node], runs: list[Any]) -> list[Any]:

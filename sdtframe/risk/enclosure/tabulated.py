@@ -120,7 +120,10 @@ class InterpolatedRisk(TabulatedRisk):
         self.setup += (
             math.inf
             if too_large
-            else len(integrands) * cells * (2 + last.degree / 100) + 3 * last.rows * last.degree
+            else len(integrands)
+            * cells
+            * (2 + 8 * sum(share.depth > 0 for share in self.shares) + last.degree / 100)
+            + 3 * last.rows * last.degree
         )
 
     @staticmethod
