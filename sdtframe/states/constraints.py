@@ -12,7 +12,7 @@ from functools import reduce
 
 import numpy as np
 
-from sdtframe.graph import arithmetic, logic, reductions
+from sdtframe.graph import arithmetic, logic, reductions, vectors
 from sdtframe.graph.arithmetic import function_of, signed_terms
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Node, walk
@@ -67,13 +67,19 @@ def measure(piece: Sequence[Margin], points: Array) -> tuple[Array, Array]:
 def pieces(constraints: Sequence[Node], switches: Sequence[Node]) -> list[Piece]:
     """The feasible set, cut where `switches` change, since the loss may jump there."""
     required = _all_of(_pieces(node, True) for node in constraints)
-    return _all_of([required, *(_pieces(node, True) + _pieces(node, False) for node in switches)])
+    # The elements of a vector may also disagree.
+    cuts = (_pieces(node, True) + _pieces(node, False) + [()] * bool(node.shape) for node in switches)
+    return _all_of([required, *cuts])
 
 
 def switches(nodes: Iterable[Node]) -> list[Node]:
-    """The comparisons of states within `nodes`."""
-    found = filter(arithmetic.is_comparison, walk(nodes, through_variables=True))
-    return [node for node in found if node.roles == {"state"} and not node.shape and not node.draws]
+    """The comparisons of states within `nodes`; those of a short vector element by element."""
+    found: list[Node] = []
+    for node in filter(arithmetic.is_comparison, walk(nodes, through_variables=True)):
+        if node.roles == {"state"} and not node.draws:
+            short = len(node.shape) == 1 and 3**node.size <= _MOST_PIECES
+            found += vectors.elements(node, node.size, "comparison") if short else [node]
+    return found
 
 
 def _all_of(conditions: Iterable[list[Piece]]) -> list[Piece]:

@@ -20,6 +20,7 @@ from sdtframe.risk.plan import Plan
 from sdtframe.risk.stage_sums import StageSums
 from sdtframe.risk.steps import StepsEngine
 
+_FEWEST_BOXES = 500  # that a proof takes, over which the work of interpolating must pay
 _TABULATING = (CountsEngine, MomentsEngine)
 
 
@@ -48,11 +49,14 @@ def enclosed_risk(plans: Sequence[Plan], whole: Boxes, level: float | None) -> E
             if integrand is not plan.integrand:
                 raise NoEnclosure("its means and variances have no table")
             return SamplewiseRisk(integrand, engine, level)
+        summed = SummedRisk(integrands, engine)
         if InterpolatedRisk.suits(engine.factors):
             interpolated = InterpolatedRisk(integrands, engine, whole)
-            if math.isfinite(interpolated.setup) or len(plans) > 1:
+            if len(plans) > 1 or interpolated.setup < summed.setup + _FEWEST_BOXES * summed.work_per_box(
+                whole.variables.terms
+            ):
                 return interpolated
-        return SummedRisk(integrands, engine)
+        return summed
     if isinstance(engine, StageSums):
         return staged_risk(integrand, engine, whole, level)
     if isinstance(engine, StepsEngine) and level is None:
@@ -60,7 +64,7 @@ def enclosed_risk(plans: Sequence[Plan], whole: Boxes, level: float | None) -> E
     if isinstance(engine, IntegrationEngine):
         if level is not None:
             raise NoEnclosure("a quantile of the loss over continuous draws has no enclosure")
-        return IntegratedRisk(integrand)
+        return IntegratedRisk(integrand, whole)
     if engine.method == "simulated":
         raise NoEnclosure(f"it is simulated, since {plan.reason}")
     raise NoEnclosure(f"its engine, which {plan.reason}, gives no bounds")

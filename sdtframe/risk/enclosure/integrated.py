@@ -11,6 +11,7 @@ boxes are no trouble. In the draws' own values, a threshold of the rule stays pu
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -64,15 +65,24 @@ class _Cells:
 
 
 class IntegratedRisk(EnclosedRisk):
-    def __init__(self, integrand: Integrand) -> None:
+    def __init__(self, integrand: Integrand, whole: Boxes) -> None:
         super().__init__(integrand)
         self.draws = draws_of(integrand.variables)
         self.continuous = [draw for draw in self.draws if not enumeration.is_discrete(draw)]
         self.integrals = int(enumeration.integrals(self.draws))
-        self.stepwise: bool | None = None  # between its jumps, the loss does not move with the draws
         self.by_score = True  # is worth trying on narrow boxes; and likewise:
         self.by_value = not any(draw.args[0].draws or kind_of(draw).multivariate for draw in self.continuous)
         self.independent = self.by_value
+        # Between its jumps, the loss does not move with the draws.
+        self.stepwise = bool(self.integrals) and self._is_stepwise(self._anywhere(whole))
+
+    def _anywhere(self, whole: Boxes) -> Enclosure:
+        """The loss on one cell. Which variables its polynomial has follows from the operations, and not from the cell."""
+        variables = dataclasses.replace(whole.variables, count=whole.variables.count + self.integrals)
+        boxes = Boxes(variables, whole.free, whole.low, whole.high)
+        return self._loss(
+            boxes, "risk", _grid(np.zeros((2, 1, self.integrals)), 1.0, np.zeros(1, int)), False
+        )[0]
 
     def work_per_box(self, terms: int) -> float:
         return 3 * (self.steps + 6) * terms * len(_FEW_EDGES if self.stepwise else _EDGES) ** self.integrals
@@ -87,12 +97,6 @@ class IntegratedRisk(EnclosedRisk):
             return self(boxes, "risk", accuracy) - boxes.enclose(self.task.oracle_risk(frame))
         if not self.integrals:
             return boxes.enclose(self._over(frame, self.draws, [], False, measure))
-        if self.stepwise is None:
-            self.stepwise = self._is_stepwise(
-                self._loss(boxes, measure, _grid(np.zeros((2, 1, self.integrals)), 1.0, everyone[:1]), False)[
-                    0
-                ]
-            )
         used = _FEW_EDGES if self.stepwise else np.arange(len(_EDGES))
         edges = _EDGES[used]
         scores = np.broadcast_to(edges[:, None, None], (len(edges), len(boxes), self.integrals))
