@@ -28,7 +28,7 @@ estimate p
 loss absolute
 predictor counted = median(y)
 predictor integrated = x / 2
-predictor simulated = median(z)
+predictor simulated = (median(z) + mean(z)) / 2
 """
 
 
@@ -53,7 +53,7 @@ def test_threads_and_processes_give_the_same_cube(cluster, project, same, monkey
 
 def test_long_vectorised_work_moves_from_threads_to_processes(same, monkeypatch):
     model, sent = sdtframe.parse(MIXED), []
-    expected = sdtframe.evaluate(model, 20_000, workers=1)
+    expected = sdtframe.evaluate(model, 20_000, workers=1, checkpoint=False)
     submit = executor.Processes.submit
     monkeypatch.setattr(executor.Processes, "submit", lambda *given: sent.append(1) or submit(*given))
     monkeypatch.setattr(executor, "_PROCESS_SECONDS", 0)
