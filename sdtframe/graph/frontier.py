@@ -35,10 +35,10 @@ def frontier(targets: Iterable[Node], nodes: Collection[Node], beyond: Iterable[
         seen.add(node)
         if node in nodes or (node.kind == "number" and node.rows is None and node in known):
             found.append(node)
-            parts = () if node.present is None else (node.present,)
-        else:
-            parts = node.parts
-        for part in parts:
+            if node.present is not None:
+                visit(node.present)
+            return
+        for part in node.parts:
             visit(part)
 
     for target in targets:

@@ -70,7 +70,7 @@ class Chain:
     @cached_property
     def inputs(self) -> list[Node]:
         """What a stage reads of the state and of earlier blocks."""
-        body, found = set(self.body), []
+        body, found = set(self.body), list[Node]()
 
         def visit(node: Node) -> None:
             if node.kind != "number":

@@ -108,7 +108,7 @@ def _row_draw(frame: Frame, node: Node) -> Array:
         return np.asarray(distribution.sample(rng, (*batch, *core_shape(frame, node))))
     height = frame.height(block)
     stretches = [randomness.draw(own, _Noise(distribution.noise), 1) for own in _stretches(node, height)]
-    noise = np.concatenate(stretches, -node.core)[(..., slice(height), *[slice(None)] * len(node.shape))]
+    noise = np.concatenate(stretches, -node.core).take(range(height), -node.core)
     return distribution.transform(distribution.prepare(noise))
 
 

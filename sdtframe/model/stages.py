@@ -61,7 +61,7 @@ def check_stages(
     carried = {
         name: stages.at_start(name, v.detail.role, block, v.shape, v.span) for name, v in start.items()
     }
-    scope, exits = outer.with_names(carried | {STAGE: stage}), []
+    scope, exits = outer.with_names(carried | {STAGE: stage}), list[Exit]()
 
     def leave(condition: Node) -> None:
         values = tuple(scope.names[name] for name in carried)

@@ -144,7 +144,7 @@ class AcrossSizes:
 
     def _windows(self, point: Array, sizes: Array) -> list[tuple[Array, float, Array]]:
         """For each block: its rows at each size, the chance of a success, and how far their count may stray."""
-        pairs = [(self.opened.at(own.count, sizes), own.chance(point)) for own in self.trials]
+        pairs: list[Any] = [(self.opened.at(own.count, sizes), own.chance(point)) for own in self.trials]
         return [
             (rows, chance, np.minimum(count_reach(rows, chance, _CUTOFF), rows)) for rows, chance in pairs
         ]

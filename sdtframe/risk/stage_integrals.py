@@ -38,7 +38,7 @@ from sdtframe.risk.failures import failure
 from sdtframe.runtime.jobs import Job, Run
 
 # Mass below exp(−cutoff) is dropped: far less where the loss is not constant in the tails, and may grow there.
-_CUTOFF, _CUTOFF_OF_ANY_LOSS = 40.0, 120.0
+CUTOFF, _CUTOFF_OF_ANY_LOSS = 40.0, 120.0
 _QUADRATURE_NODES = 700  # a guess, for one ending
 _JOB_SECONDS, _MOST_STATES = 0.1, 256
 
@@ -85,7 +85,7 @@ class StageIntegrals:
                 walk = Walk(end, live)
                 for some in (points, *points[:, None]):
                     with contextlib.suppress(ModelError):  # a reference state need not be feasible
-                        return cls(walk, work, len(walk.endings(some, _CUTOFF, work)))
+                        return cls(walk, work, len(walk.endings(some, CUTOFF, work)))
         except Unlisted as reason:
             return str(reason)
         return cls(walk, work, 1)
@@ -121,12 +121,7 @@ class StageIntegrals:
         plans = []
         for indices in together.values():
             own = [(request.integrands[k], self.steps(request.integrands[k])) for k in indices]
-            read = {
-                k
-                for integrand, _ in own
-                for node in (integrand, *integrand.variables)
-                for k in node.coordinates
-            }
+            read = self.walk.coordinates.union(*(integrand.coordinates for integrand, _ in own))
             points, inverse = distinct_laws(request.points[request.rows(indices[0])], sorted(read))
             each = sum(self.seconds(integrand, request.effort) for integrand, _ in own)
             parts = chunks(len(points), np.clip(_JOB_SECONDS / each, 32, _MOST_STATES))
@@ -157,7 +152,7 @@ def _measure(
 ) -> tuple[Array, list[bool]]:
     """integrand × state × measure [× level], and for each integrand whether an integral failed to converge."""
     try:
-        endings = walk.endings(points, _CUTOFF_OF_ANY_LOSS if integrands[0][1] is None else _CUTOFF, Work())
+        endings = walk.endings(points, _CUTOFF_OF_ANY_LOSS if integrands[0][1] is None else CUTOFF, Work())
     except Unlisted as reason:
         problem = f"these stages cannot be integrated over: {reason}"
         raise walk.chain.stage.span.error(problem, "Run the model with the method 'simulate'.") from None
@@ -195,6 +190,16 @@ def _cells(walk: Walk, steps: Turning, ending: Ending) -> tuple[Array, Array, li
     return found
 
 
+def ends_of(walk: Walk, steps: Turning, endings: Sequence[Ending]) -> tuple[Array, dict[Node, Array]]:
+    """The probability of each piece on which the chain stops (piece × state), and values that it ends with there."""
+    cells = [_cells(walk, steps, ending) for ending in endings]
+    chances = np.vstack(
+        [e.normals.between(cuts)[stops] for e, (cuts, stops, _) in zip(endings, cells, strict=True)]
+    )
+    values = map(np.concatenate, zip(*(values for _, _, values in cells), strict=True))
+    return chances, dict(zip(walk.ends, values, strict=True))
+
+
 def _summed(
     walk: Walk,
     integrand: Integrand,
@@ -203,12 +208,8 @@ def _summed(
     points: Array,
     levels: Array | None,
 ) -> Array:
-    cells = [_cells(walk, steps, ending) for ending in endings]
-    chances = np.vstack(
-        [e.normals.between(cuts)[stops] for e, (cuts, stops, _) in zip(endings, cells, strict=True)]
-    )
-    values = map(np.concatenate, zip(*(values for _, _, values in cells), strict=True))
-    frame = Frame(points, dict(zip(walk.ends, values, strict=True)))
+    chances, values = ends_of(walk, steps, endings)
+    frame = Frame(points, values)
     losses = widen(_losses(frame, integrand, chances[..., None] > 0), (*chances.shape, 1, 2))[:, :, 0]
     if levels is None:
         # Dividing by the mass cancels the error that all the probabilities of a state share.

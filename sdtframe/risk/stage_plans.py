@@ -52,6 +52,6 @@ class StagePlans:
             return factors
         if all(map(is_discrete, (chain := end.args[0].detail.chain).draws)):
             return factors
-        if (key := (end, *chain.needed(parts_read(end, view)))) not in self._walks:
-            self._walks[key] = StageIntegrals.of(end, key[1:], reference, self.seconds)
+        if (key := (end, tuple(chain.needed(parts_read(end, view))))) not in self._walks:
+            self._walks[key] = StageIntegrals.of(end, key[1], reference, self.seconds)
         return self._walks[key]

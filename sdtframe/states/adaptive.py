@@ -40,7 +40,7 @@ def _data(draw: Node) -> list[Node]:
 def _first_row(value: Array, node: Node) -> Array:
     if node.rows is None or value.ndim < node.core:
         return value
-    return value[(..., slice(1), *[slice(None)] * len(node.shape))]
+    return value.take([0], -node.core)
 
 
 def _within(chain: Chain, pilot: Frame) -> Iterator[Setting]:

@@ -29,43 +29,6 @@ if TYPE_CHECKING:
 _COLUMNS = ("stays", "checked_from", "checked_to")
 
 
-def size(
-    model: Model,
-    over: str = "n",
-    below: float | Sequence[float] | None = None,
-    *,
-    criterion: str | None = None,
-    start: int = 1,
-    up_to: int = 100_000,
-    draws: int = 2000,
-    seed: int = 0,
-    method: str = "auto",
-    client: Any = None,
-    workers: int | None = None,
-    progress: bool = False,
-    checkpoint: Setting = None,
-) -> pd.DataFrame:
-    """For each predictor, each other design and each target in `below`, the first whole value of `over` at which
-    the predictor keeps the model's constraints and its value is at most the target. Constraints need no target.
-
-    The columns are `predictor`, the other designs, `over`, its `value` and `se`; `stays`, from which no larger
-    size that was tried fails; and `checked_from` and `checked_to`, between which every size was tried. Where
-    the target is never met, the size is missing and `value` is that at `checked_to`, the largest size tried.
-    Then come the evidence for the value, the target `below`, whether simulation makes the size `approximate`, and
-    each constraint's worst value. `criterion` is by default the model's first. The other arguments are those of `evaluate`.
-    """
-    import pandas as pd
-
-    options = Options(draws, seed, method, client, workers, progress, checkpoint)
-    question = Question(model, over, below, criterion, start, up_to, options)
-    table = pd.DataFrame([row.columns for row in question.rows()]).astype(
-        dict.fromkeys([over, *_COLUMNS], "Int64")
-    )
-    table.attrs = {"criterion": question.use.label, "title": question.title, "over": over}
-    table.attrs["below"] = question.targets if np.ndim(below) else question.targets[0]
-    return table
-
-
 @dataclass(frozen=True)
 class Row:
     over: str
@@ -112,12 +75,9 @@ class Question:
             raise SdtError(
                 f"the sizes to try must be whole numbers in order, from 0 to {limits.ROWS:,}, not {start} to {up_to}"
             )
-        self.model, self.over, self.ends, self.options = (
-            _sweeping(model, over),
-            over,
-            (int(start), int(up_to)),
-            options,
-        )
+        self.model: Model = _sweeping(model, over)
+        self.over = over
+        self.ends, self.options = (int(start), int(up_to)), options
         self.use = stated_criterion(self.model, criterion)
         self.title = title_of(self.use)
         self.labels = [rule.label for rule in self.model.first.rules if not rule.is_oracle]
@@ -150,6 +110,45 @@ class Question:
             raise sizes.fault or SdtError(
                 f"{model.file}: the model allows no value of {self.over} from {self.ends[0]} on"
             )
+
+
+def size(
+    model: Model,
+    over: str = "n",
+    below: float | Sequence[float] | None = None,
+    *,
+    criterion: str | None = None,
+    start: int = 1,
+    up_to: int = 100_000,
+    draws: int = 2000,
+    seed: int = 0,
+    method: str = "auto",
+    client: Any = None,
+    workers: int | None = None,
+    progress: bool = False,
+    checkpoint: Setting = None,
+) -> pd.DataFrame:
+    """For each predictor, each other design and each target in `below`, the first whole value of `over` at which
+    the predictor keeps the model's constraints and its value is at most the target. Constraints need no target.
+
+    The columns are `predictor`, the other designs, `over`, its `value` and `se`; `stays`, from which no larger
+    size that was tried fails; and `checked_from` and `checked_to`, between which every size was tried. Where
+    the target is never met, the size is missing and `value` is that at `checked_to`, the largest size tried.
+    Then come the evidence for the value, the target `below`, whether simulation makes the size `approximate`, and
+    each constraint's worst value. `criterion` is by default the model's first. The other arguments are those of `evaluate`.
+    """
+    import pandas as pd
+
+    options = Options(draws, seed, method, client, workers, progress, checkpoint)
+    question = Question(model, over, below, criterion, start, up_to, options)
+    table = pd.DataFrame([row.columns for row in question.rows()]).astype(
+        dict.fromkeys([over, *_COLUMNS], "Int64")
+    )
+    table.attrs = {"criterion": question.use.label, "title": question.title, "over": over}
+    table.attrs["below"] = (
+        question.targets if isinstance(below, Sequence | np.ndarray) else question.targets[0]
+    )
+    return table
 
 
 def _targets(below: Any, constrained: bool) -> list[float | None]:

@@ -252,3 +252,20 @@ def test_a_rule_is_applied_to_as_many_rows_as_the_pilot_called_for(
         main(["apply", str(tmp_path / "model.sdt"), str(tmp_path / "data.csv"), "--workers", "1"]) == status
     )
     assert words in "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize(
+    "draw, evidence", [("normal(mu * stage, 1)", "proved"), ("normal(mu, 2 + mu / 2)", "found")]
+)
+def test_a_maximum_over_a_continuous_total_is_proved_where_the_state_only_shifts_it(draw, evidence, cube_of):
+    model = f"""
+        stages 3 {{ carry total = 0; x ~ {draw}; next total = total + x; stop when total > 2 * sqrt(stage) }}
+        choose {{ old: welfare 0; novel: welfare mu }}; cost 0.01 * stage
+        predictor a = if total > 2 * sqrt(stage) then novel else old
+    """
+    verdict = sdtframe.reduce(cube_of("state mu in [-1, 2]" + model))
+    highest = cube_of("state mu in linspace(-1, 2, 1001)" + model)["regret"].max().item()
+    assert verdict["evidence"].item() == evidence and verdict["value"].item() == pytest.approx(
+        highest, rel=1e-4
+    )
+    assert highest <= verdict["value_upper"].item()

@@ -104,7 +104,7 @@ def _bare(node: Node) -> Node | None:
 
 def _sides(node: Node) -> list[Node]:
     """What `node` tells the highest of, by its position."""
-    if (order := _LOSER_FIRST.get(arithmetic.function_of(node))) and not node.core:  # type: ignore[call-overload]
+    if (order := _LOSER_FIRST.get(arithmetic.function_of(node))) and not node.core:
         return [node.args[k] for k in order]
     if isinstance(node.detail, Call) and node.detail.offer.name == "argmax" and not node.core:
         return list(node.args[0].args) if vectors.is_list(node.args[0]) else [node.args[0]]

@@ -261,7 +261,7 @@ class _Recursion:
             elif isinstance(step, Block):
                 self.rows(block, targets)
             else:
-                self.draw(*step, targets)
+                self.draw(step[0], step[1], step[2], targets)
         return self.now, self.chances, self.paths.result(self.chances.count, self.now.size)
 
 
@@ -355,8 +355,8 @@ def list_ends(variables: Sequence[Node], reference: Array) -> Ends | str:
             columns = now.read(frame := now.frame(), shown)
         except Unlisted as reason:
             return str(reason)
-        for variable in (v for v in variables if v.present is not None and v.rows is None):
-            there = frame.lifted(variable.present, None, len(variable.shape)) == 1
+        for variable, present in ((v, v.present) for v in variables if v.present and v.rows is None):
+            there = frame.lifted(present, None, len(variable.shape)) == 1
             columns[variable] = np.where(there, columns[variable], 0)  # all missing values are one
         order, opens = merging.sorted_runs(_numbers(columns.values()), (now.size,))
     ends = _Histories(now.size, columns)[order[opens]]

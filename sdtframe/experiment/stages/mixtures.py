@@ -13,6 +13,7 @@ from sdtframe.numerics.arrays import Array, chunks
 
 # Gauss–Legendre integrates a normal curve to 1e-11 with so many nodes a standard deviation, and so many more.
 _NODES_PER_SD, _SPARE_NODES = 1.75, 7
+_ELLIPSES = np.geomspace(0.02, 8, 40)[:, None]  # log ρ
 _NUMBERS_AT_ONCE = 2**15
 
 
@@ -60,6 +61,19 @@ class Normals:
         spare = cutoff + np.log(self.mass / self.mass.sum(0))
         widths = np.where(spare > 0, np.sqrt(2 * spare) * self.sd, -np.inf)
         return (self.mean - widths).min(0), (self.mean + widths).max(0)
+
+    def error(self, width: Array, sharpness: Array, nodes: int) -> float:
+        """A bound for Gauss–Legendre on this density times a normal average of what is at most 1 in size.
+
+        Off the real line by y the product grows by at most exp((sharpness × y)² / 2). On the Bernstein ellipse ρ, a bound
+        M gives an error of at most 64 M ρ^(2 − 2 nodes) / 15 (ρ² − 1) (Trefethen, Approximation Theory and
+        Approximation Practice, theorem 19.3).
+        """
+        peak = (self.mass / self.sd).sum(0) / math.sqrt(2 * math.pi)
+        logs = (sharpness * width / 2 * np.sinh(_ELLIPSES)) ** 2 / 2 - (2 * nodes - 2) * _ELLIPSES
+        return float(
+            (64 / 15 * width / 2 * peak * np.exp((logs - np.log(np.expm1(2 * _ELLIPSES))).min(0))).max()
+        )
 
     def moments(self) -> tuple[Array, Array]:
         """By state: the mean and standard deviation."""

@@ -127,7 +127,10 @@ class Chances:
         for atoms, _ in self.rows:
             table = boxes.variables.enclose(atoms.probabilities(boxes)).spanning((len(boxes), len(atoms)))
             parts.append(within(table.swapaxes(0, 1), 0, 1))
-        labels = [*(list(own.labels.values()) for own in self.draws.values()), *(own for _, own in self.rows)]
+        labels: list[Any] = [
+            *(list(own.labels.values()) for own in self.draws.values()),
+            *(own for _, own in self.rows),
+        ]
         return (
             np.concatenate(parts)[np.argsort(np.concatenate(labels))] if parts else np.ones((0, len(boxes)))
         )

@@ -24,7 +24,7 @@ from sdtframe.experiment.stages.pieces import Form
 from sdtframe.graph import arithmetic, enumeration, logic, stages
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.frontier import Known, frontier, reached
-from sdtframe.graph.node import Block, Node, draws_of
+from sdtframe.graph.node import Block, Node, draws_of, walk
 from sdtframe.graph.stages import Chain
 from sdtframe.graph.variables import checked_distribution
 from sdtframe.graph.varying import varies
@@ -33,6 +33,7 @@ from sdtframe.numerics.caching import cached_property
 from sdtframe.runtime.jobs import Lasting
 
 _MOST_NODES = 1500  # on one piece
+_ROUNDING = 1e-13  # allowed to each pass, in a proof
 _MOST_OUTCOMES = 64  # of a discrete draw
 _SEVERAL = "its stages carry or compare more than one continuous number"
 
@@ -75,6 +76,15 @@ class Work:
     most_seconds: float = math.inf
     passes: int = 0  # of the interpreter
     densities: int = 0  # in one state
+    bounded: bool = False  # it follows every branch however improbable, and keeps the next two
+    error: float = 0.0  # a bound on that of the mean of a function that is at most 1 in size
+    # By stage: the largest squared distance between the means in the first state and the last, in standard deviations.
+    separation: dict[int, float] = dataclasses.field(default_factory=dict)
+
+    def note(self, stage: int, mean: Array, sd: Array) -> None:
+        if self.bounded:
+            self.separation[stage] = max(self.separation.get(stage, 0), ((mean[-1] - mean[0]) / sd[0]) ** 2)
+            self.error += _ROUNDING
 
     def seconds(self, states: float) -> float:
         return 3e-4 * self.passes * (1 + states / 30) + 5e-9 * self.densities * states
@@ -130,6 +140,7 @@ class Walk(Lasting):
     def __init__(self, end: Node, live: Sequence[int]) -> None:
         """`live` holds the places of the carried values that matter."""
         chain = self.chain = end.args[0].detail.chain
+        self.coordinates = end.coordinates
         self.stop, self.values = _one_exit(chain, live)
         parts = stages.parts_of(end)
         self.ends = {parts[k]: value for k, value in zip(live, self.values, strict=True)} | {
@@ -199,6 +210,24 @@ class Walk(Lasting):
             if found[start] != Form.AFFINE or not plain or not apart:
                 raise Unlisted("its stages start from a value that is not normal")
 
+    @property
+    def is_straight(self) -> bool:
+        """Every cut is the zero of an affine function."""
+        return all(straight for _, straight in self._turning)
+
+    def is_affine_in(self, column: int) -> bool:
+        """That coordinate of the state only shifts the means of the normal draws, in proportion."""
+        roots = [self.z, *(self.starts[node] for node in self.moving)]
+        states = (
+            n for n in walk(roots, through_variables=True) if n.variable and column in n.variable.columns
+        )
+        given = dict.fromkeys([*states, *self.moving], Form.AFFINE) | dict.fromkeys(
+            self.discrete_draws, Form.FIXED
+        )
+        found = pieces.forms(roots, given)
+        plain = all(found[root] in (Form.FIXED, Form.AFFINE) for root in roots)
+        return plain and not any(column in draw.coordinates for draw in self.discrete_draws)
+
     @cached_property
     def memory(self) -> dict[Any, Any]:
         """Of what no state changes."""
@@ -213,6 +242,8 @@ class Walk(Lasting):
 
     def endings(self, points: Array, cutoff: float, work: Work) -> list[Ending]:
         """Mass below exp(−cutoff) is dropped. The reports of a run are asked for at the states of its risk."""
+        if work.bounded:
+            return list(self._endings(points, cutoff, work))
         if (found := self._latest.get(key := (points.tobytes(), cutoff))) is None:
             found = list(self._endings(points, cutoff, work))
             self._latest = {key: found}
@@ -239,7 +270,7 @@ class Walk(Lasting):
 
     def _pieces(self, place: Place, scanned: tuple[float, float]) -> tuple[Array, bool, list[_Piece]]:
         """The cuts, whether any piece stops, and those that go on."""
-        key = place, None if all(straight for _, straight in self._turning) else scanned
+        key = place, None if self.is_straight else scanned
         if key in self.memory:
             return self.memory[key]
         cuts = self.cut(place, np.zeros(0), self._turning, scanned)
@@ -299,6 +330,7 @@ class Walk(Lasting):
 
     def _endings(self, points: Array, cutoff: float, work: Work) -> Iterator[Ending]:
         going = [self._first(points)]
+        work.note(0, going[0][0].mean[0], going[0][0].sd[0])
         for stage in itertools.count(1):
             arriving: dict[Values, list[Normals]] = {}
             for before, piece in going:
@@ -308,13 +340,18 @@ class Walk(Lasting):
                     centre = centre + sum(
                         own * offset for own, offset in zip(slopes, piece.offset, strict=True)
                     )
-                    after = _carried_on(before, piece, centre, piece.slope @ slopes, _spread(sd), cutoff)
+                    after = _carried_on(
+                        before, piece, centre, piece.slope @ slopes, _spread(sd), cutoff, work
+                    )
+                    work.note(stage, centre, sd)
                     after.mass[:] *= chance
                     work.passes, work.densities = (
                         work.passes + 1,
                         work.densities + len(after.mass) * len(before.mass),
                     )
-                    if after.mass.sum(0).max() > math.exp(-cutoff):
+                    if work.bounded and not after.mass.any():
+                        raise Unlisted("some of its paths are too improbable to follow")
+                    if work.bounded or after.mass.sum(0).max() > math.exp(-cutoff):
                         arriving.setdefault(_flat(Frame(bound=bound), self.read), []).append(after)
             if not arriving:
                 return
@@ -343,7 +380,7 @@ def _rounded_out(low: Array, high: Array) -> tuple[float, float]:
 
 
 def _carried_on(
-    before: Normals, piece: _Piece, centre: Array, slope: Array, sd: Array, cutoff: float
+    before: Normals, piece: _Piece, centre: Array, slope: Array, sd: Array, cutoff: float, work: Work
 ) -> Normals:
     """The next z, which is centre + slope × z + sd × noise, on the samples whose z falls in `piece`."""
     if not slope.any():
@@ -352,8 +389,11 @@ def _carried_on(
     low, high = np.maximum(low, piece.low), np.minimum(high, piece.high)
     width, low = np.where(high > low, high - low, 0), np.where(high > low, low, 0)
     # The integrand is a product of two normal curves in z: the density, and the chance of what comes next.
-    if (count := nodes_needed((width * np.hypot(1 / before.sd.min(0), slope / sd)).max())) > _MOST_NODES:
+    sharpness = np.hypot(1 / before.sd.min(0), slope / sd)
+    if (count := nodes_needed((width * sharpness).max())) > _MOST_NODES:
         raise Unlisted("in some state the noise of a stage is too small beside the range of what it carries")
     nodes, weights = legendre(count if count < 64 else -(-count // 32) * 32)
     z = low + width * nodes
+    if work.bounded:
+        work.error += before.error(width, sharpness, len(nodes)) + 2 * len(before.mass) * math.exp(-cutoff)
     return Normals(before.density(z) * (width * weights), centre + slope * z, np.broadcast_to(sd, z.shape))

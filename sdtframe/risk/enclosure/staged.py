@@ -96,7 +96,9 @@ class TrialsRisk(InterpolatedRisk):
 
 def staged_risk(integrand: Integrand, engine: StageSums, whole: Boxes, level: float | None) -> EnclosedRisk:
     if level is None and (terms := engine.terms(integrand)):
-        return TermsRisk(integrand, [(g, own and staged_risk(own, engine, whole, None)) for g, own in terms])
+        return TermsRisk(
+            integrand, [(g, staged_risk(own, engine, whole, None) if own else None) for g, own in terms]
+        )
     risk: EnclosedRisk
     if level is not None or not integrand.separable:
         risk = SamplewiseRisk(integrand, engine, level)
