@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sdtframe.numerics import thresholds
-from sdtframe.numerics.arrays import Array, chunks
+from sdtframe.numerics.arrays import Array, arraylike, chunks
 
 _NUMBERS_AT_ONCE = 2**16
 _FEW = 4  # terms are as quick one by one
@@ -31,7 +31,7 @@ def add_up(term: Callable[[Array], Array | None], count: int, together: bool = T
                     terms = term(positions.reshape(-1, *(1,) * total.ndim))
                     total = total if terms is None else total + terms.sum(0)
                 break
-    return np.asarray(total)
+    return arraylike(total)
 
 
 def look_up(table: Array, position: Any) -> Array:

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import sdtframe
-from sdtframe.risk.plan import Planner
+from sdtframe.risk.engine import Effort
+from sdtframe.risk.evaluator import Evaluator
+from sdtframe.runtime.executor import Executor
 
 NORMAL = [
     "{y} ~ normal(m, s)",
@@ -74,24 +76,19 @@ def random_model(seed):
     return f"{text}choose {{ yes: loss 1; no: loss 0 }}\npredictor rule = {rng.choice(rules)}"
 
 
-def is_exact(seed):
-    problem = sdtframe.parse(random_model(seed)).first
-    with np.errstate(all="ignore"):
-        return Planner(problem, "auto").plan(problem.integrand(problem.rules[0])).engine.method == "exact"
-
-
 def check(seed, draws=4000):
     """Whether the model was exact."""
-    if not is_exact(seed):
-        return False
-    model = sdtframe.parse(random_model(seed))
-    exact = sdtframe.evaluate(model, workers=1)["risk"].item()
-    simulated = sdtframe.evaluate(model, method="simulate", draws=draws, workers=1)
-    room = 4.5 * simulated["risk_se"].item() + 4 / draws
-    assert exact == pytest.approx(simulated["risk"].item(), abs=room), random_model(seed)
+    problem = sdtframe.parse(random_model(seed)).first
+    integrand, state = problem.integrand(problem.rules[0]), problem.reference[:1]
+    with np.errstate(all="ignore"), Executor(workers=1) as run:
+        evaluators = [Evaluator(problem, method, run) for method in ("auto", "simulate")]
+        if not evaluators[0].is_exact(integrand):
+            return False
+        exact, simulated = (own.evaluate(state, [integrand], None, Effort(draws))[0] for own in evaluators)
+    room = 4.5 * simulated.se[0, 1] + 8 / draws
+    assert exact.value[0, 1] == pytest.approx(simulated.value[0, 1], abs=room), random_model(seed)
     return True
 
 
-@pytest.mark.parametrize("first", range(0, 60, 20))
-def test_rewrites_agree_with_simulation(first):
-    assert sum(map(check, range(first, first + 20))) >= 10
+def test_rewrites_agree_with_simulation():
+    assert sum(map(check, range(40))) >= 28

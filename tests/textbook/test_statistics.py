@@ -9,6 +9,8 @@ from scipy import integrate, special, stats
 import sdtframe
 from sdtframe.experiment.statistics import sufficient
 from sdtframe.graph.distributions import kind_of
+from sdtframe.risk.evaluator import Evaluator
+from sdtframe.runtime.executor import Executor
 
 MODELS = Path(__file__).parent / "models"
 RIGHT = {  # the headers of the models say why
@@ -32,11 +34,18 @@ def test_textbook_model(name, verdict_of):
     verdict = verdict_of((MODELS / f"{name}.sdt").read_text())
     assert (verdict.method == "exact").all()
     assert np.ravel(verdict.value) == pytest.approx(RIGHT[name], rel=1e-7)
+    assert (np.ravel(verdict.value_upper) >= np.multiply(RIGHT[name], 1 - 1e-8)).all()
+    if name in ("five_point_scale", "normal_trial", "poisson_trial", "scale_rate_simulated", "two_waves"):
+        assert (verdict.evidence == "proved").all()
 
 
-def risk(text, **options):
-    cube = sdtframe.evaluate(sdtframe.parse(text), workers=1, **options)
-    return cube["risk"].item(), cube["risk_se"].item()
+def risk(text):
+    """And its standard error, in the model's lowest state."""
+    problem = sdtframe.parse(text).first
+    with np.errstate(all="ignore"), Executor(workers=1) as run:
+        integrand = problem.integrand(problem.rules[0])
+        (found,) = Evaluator(problem, "auto", run).evaluate(problem.reference[2:3], [integrand])
+    return found.value[0, 1], found.se[0, 1]
 
 
 def chance(sample, condition):
@@ -195,3 +204,10 @@ def test_sufficient_statistics():
     assert names("normal(0, a)") == {"sum": "Normal", "sum_of_squares": "SumOfSquares"}
     assert names("exponential(a)") == {"sum": "Gamma"}
     assert names("gamma(a, 1)") is names("uniform(0, a)") is None
+
+
+def test_a_large_table_is_resampled_exactly():
+    wages = np.random.default_rng(0).lognormal(size=100_000)
+    text = "data d\nsample 20 { i ~ categorical(repeat(1 / len(d), len(d))); y = d[i] }\npredict y\npredictor a = mean(y)"
+    cube = sdtframe.evaluate(sdtframe.parse(text, data={"d": wages}), workers=1)
+    assert cube["regret"].item() == pytest.approx(wages.var() / 20, rel=1e-9)
