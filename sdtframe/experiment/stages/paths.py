@@ -154,7 +154,7 @@ class Recorder:
         weight = self._weight.take(source)
         if outcomes.log_weight.any():
             weight *= np.exp(outcomes.log_weight).take(outcome)
-        weight = np.add.reduceat(weight, starts)
+        weight = np.bincount(opens.cumsum(), weight)[1:]  # quicker than reduceat on such short runs
         agree = ((words[:, 1:] == words[:, :-1]) | opens[1:]).all()
         self._weight = weight if agree and weight.max() < _LARGEST_WEIGHT else None
         self._words = words.take(starts, 1)
