@@ -22,6 +22,7 @@ def test_exact_values(model, settings):
         verdict = sdtframe.reduce(cube, row["criterion"]).sel(predictor=row["predictor"])
         assert verdict["value"].item() == pytest.approx(float(row["value"]), rel=1e-7)
         assert verdict["se"].item() == 0
+        assert verdict["evidence"].item() == ("estimated" if "bayes" in row["criterion"] else "proved")
 
 
 def test_missing_continuous_matches_its_closed_form():
