@@ -11,7 +11,7 @@ from sdtframe.errors import SdtError
 from sdtframe.numerics.arrays import Array, chunks
 from sdtframe.numerics.bound import PROVED_GAP
 from sdtframe.numerics.minimise import minimise
-from sdtframe.numerics.rounding import TOLERANCE, difference
+from sdtframe.numerics.rounding import LAST_PLACES, TOLERANCE, difference
 from sdtframe.plugin.distribution import Certain, Distribution
 
 _QUANTILES, _MOST_VALUES = 24, 1000
@@ -51,8 +51,27 @@ class LossFunction:
         """
         if self.joint:
             return self._best_vector(outcome)
+        if isinstance(outcome, Certain) and self._dips_at(outcome.value):
+            return outcome.value
         starts = self._candidates(outcome)
         return self._sought(outcome, starts[..., None], lambda answers: answers[..., 0])[..., 0]
+
+    def _dips_at(self, outcome: Array) -> bool:
+        """A search from each known outcome would end where it began. Most losses are so, and this is far cheaper."""
+        level = np.asarray(self(outcome, outcome))
+        if (level <= self.least).all():
+            return True
+        size = np.maximum(np.abs(outcome), np.abs(outcome).mean())
+
+        def rise(step: float) -> Array:
+            return (
+                np.minimum(self(outcome + step * size, outcome), self(outcome - step * size, outcome)) - level
+            )
+
+        if self._meetings(outcome) or not ((clear := rise(_NEARBY)) > 0).all():
+            return False
+        noise = np.minimum(LAST_PLACES, _NEARBY**2 * clear)
+        return all((rise(step) >= -noise).all() for step in (_NEARBY**2, _NEARBY**3))
 
     def _sought(self, outcome: Distribution, starts: Array, as_answer: Callable[[Array], Array]) -> Array:
         """`starts` run candidate × the axes of the expected loss × the elements that are sought together."""
