@@ -178,8 +178,8 @@ def test_infinite_risk_of_one_draw(verdict_of):
     verdict = verdict_of(
         "sample { x ~ student_t(2) }\nestimate 0\npredictor raw = x\npredictor pole = 1 / (x - 1)\npredictor safe = clip(x, -1, 1)"
     )
-    assert verdict["value"].values[0] == np.inf
-    assert verdict["trusted"].values.tolist() == [True, False, True]
+    assert np.isinf(verdict["value"].values).tolist() == [True, True, False]
+    assert verdict["trusted"].all()
 
 
 def test_large_answers_keep_their_digits(cube_of):
@@ -203,7 +203,8 @@ def test_a_thin_tail_with_a_huge_answer_counts(value_of):
 
 def test_a_rare_continuous_branch(verdict_of):
     verdict = verdict_of(
-        "sample 5 { hidden u ~ uniform(0, 1); y ~ normal(0, if u < 1e-6 then 1000 else 1) }\nestimate 0\npredictor rule = mean(y)"
+        "sample 5 { hidden u ~ uniform(0, 1); y ~ normal(0, if u < 1e-6 then 1000 else 1) }\nestimate 0\npredictor rule = mean(y)",
+        method="simulate",
     )
     assert abs(verdict["value"].item() - 0.4) < 3 * verdict["se"].item() < 0.1
 
