@@ -36,7 +36,7 @@ def equal_answers(answer: Node, setting: Setting, two_moments: bool) -> Iterator
     if two_moments and (moments := by_moments(new, setting)) is not None:
         yield named(moments, answer)
     new = winners.decided(new, kept)
-    new = named(bins.binned_given_others(new, kept), answer)
+    new = named(bins.binned_given_others(new, setting), answer)
     if new.draws != answer.draws:
         yield new
     if (scored := recursion.with_scores(new, kept)) is not None:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from sdtframe.experiment.statistics import order
-from sdtframe.experiment.statistics.draws import draw_from, free_draws, replaced
+from sdtframe.experiment.statistics.draws import Setting, draw_from, free_draws, replaced
 from sdtframe.graph import actions, algebra, arithmetic, enumeration, logic, vectors
 from sdtframe.graph.algebra import Expression, Forms
 from sdtframe.graph.distributions import Family, kind_of
@@ -26,6 +26,7 @@ from sdtframe.plugin.operation import rules_of
 
 Cuts = frozenset[Node] | None  # None where no finite set is known
 _MOST_CUTS = 200
+_FEW_STATES = 30  # two integrals around the bins may take a second in each
 
 
 class Binned(Distribution):
@@ -174,10 +175,11 @@ def binned(answer: Node, kept: frozenset[Node]) -> Node:
     return answer
 
 
-def binned_given_others(answer: Node, kept: frozenset[Node]) -> Node:
+def binned_given_others(answer: Node, setting: Setting) -> Node:
     """Saves one of several integrals, and leaves the others with no jump."""
-    if 1 < enumeration.integrals(draws_of([answer])) <= 1 + enumeration.MOST_INTEGRALS:
-        for draw in reversed(free_draws(answer, kept)):
+    most = enumeration.MOST_INTEGRALS + (setting.states <= _FEW_STATES)
+    if 1 < enumeration.integrals(draws_of([answer])) <= most:
+        for draw in reversed(free_draws(answer, setting.kept)):
             if draw.rows is None and (new := _with_bins(answer, draw, fixed=False)) is not answer:
                 return new
     return answer
