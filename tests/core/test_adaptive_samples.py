@@ -269,3 +269,26 @@ def test_a_maximum_over_a_continuous_total_is_proved_where_the_state_only_shifts
         highest, rel=1e-4
     )
     assert highest <= verdict["value_upper"].item()
+
+
+def test_a_second_stage_of_normal_rows_is_exact(cube_of):
+    cube = cube_of(
+        """
+        state mu in {0.2}
+        sample 4 { x ~ normal(mu, 2) }
+        sample (if abs(mean(x)) < 0.5 then 16 else 0) { y ~ normal(mu, 2) }
+        cost 0.001 * count(y)
+        choose { old: welfare 0; novel: welfare mu }
+        predictor pooled = best(old = 0, novel = pooled_mean(x, y))
+        report later = mean(y, default = 1)
+    """,
+        method="exact",
+    )
+    unsure = stats.norm.cdf(0.3) - stats.norm.cdf(-0.7)
+    late = integrate.quad(lambda m: stats.norm.pdf(m - 0.2) * stats.norm.cdf((-4 * m - 3.2) / 8), -0.5, 0.5)[
+        0
+    ]
+    assert cube["regret"].item() == pytest.approx(
+        0.2 * (stats.norm.cdf(-0.7) + late) + 0.016 * unsure, rel=1e-7
+    )
+    assert cube["later"].item() == pytest.approx(1 - 0.8 * unsure, rel=1e-7)
