@@ -22,6 +22,8 @@ _REACH, _KNOTS, _FINER = 6.0, 100, 64
 _CELLS = _KNOTS * _FINER
 _SCORES = (np.arange(-2, _KNOTS + 4) / _KNOTS * 2 - 1) * _REACH
 _STEEPEST = 0.06  # change of the straightened quantile across a cell; the relative error is its square over 8
+_FAR, _PANELS, _TERMS = 9.0, 36, 11  # of the polynomials that stand in for the function in integrals
+_LAST_TERM = 1e-11  # of their Chebyshev series, and so about their error, which is that of SciPy's inverses
 _TINY, _BELOW_ONE = 1e-300, 1 - 2.0**-53
 
 
@@ -63,6 +65,16 @@ def _table(kind: Any, parameters: tuple[float, ...]) -> tuple[Array, Array] | No
     return values, np.diff(values)
 
 
+@functools.lru_cache(maxsize=1024)
+def _series(kind: Any, parameters: tuple[float, ...]) -> Array | None:
+    """power × panel: the straightened quantile as a polynomial on each panel; None unless it is as good as the function."""
+    nodes = np.polynomial.chebyshev.chebpts1(_TERMS)
+    scores = (np.arange(_PANELS) + (nodes[:, None] + 1) / 2) * (2 * _FAR / _PANELS) - _FAR
+    values = kind(*map(np.asarray, parameters)).straightened(scores)
+    last = np.linalg.solve(np.polynomial.chebyshev.chebvander(nodes, _TERMS - 1), values)[-1]
+    return np.linalg.solve(np.vander(nodes), values) if (np.abs(last) <= _LAST_TERM).all() else None
+
+
 class _Tabulated(ByScore):
     def __init__(self, *parameters: Array) -> None:
         self.parameters = parameters
@@ -77,7 +89,24 @@ class _Tabulated(ByScore):
         raise NotImplementedError
 
     def from_score(self, score: Array) -> Array:
-        return self.bent(self.straightened(score))
+        """Nested integrals ask for a great many quantiles of few distributions, and get them from polynomials."""
+        together = np.broadcast_arrays(*self.parameters)
+        if np.broadcast(score, together[0]).size < 4 * _TERMS * _PANELS * together[0].size:
+            return self.bent(self.straightened(score))
+        series = [
+            _series(type(self), own) for own in zip(*(p.ravel().tolist() for p in together), strict=True)
+        ]
+        if any(own is None for own in series) or not np.abs(score).max() < _FAR:
+            return self.bent(self.straightened(score))
+        panel, share = np.divmod((score + _FAR) * (_PANELS / (2 * _FAR)), 1)
+        place = np.minimum(panel, _PANELS - 1).astype(np.intp) + _PANELS * np.arange(len(series)).reshape(
+            together[0].shape
+        )
+        share, total = 2 * (share + (panel == _PANELS)) - 1, np.zeros(place.shape)
+        for coefficients in np.hstack(series):  # type: ignore[arg-type]
+            total *= share
+            total += coefficients.take(place)
+        return self.bent(total)
 
     @staticmethod
     def prepare(noise: Array) -> _Scores:

@@ -5,12 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import sdtframe
 
 
-def pooled_mean(*samples: sdtframe.Column, weights: Any = 1, default: Any = np.nan) -> NDArray[Any]:
+def pooled_mean(*samples: sdtframe.Column, weights: Any = 1, default: Any = np.nan) -> Any:
     """The mean of all observed rows. With one of `weights` for each sample's rows, it is a kernel estimate."""
     if not samples or not all(isinstance(sample, sdtframe.Column) for sample in samples):
         raise sdtframe.SdtError("each sample must be a variable with rows")

@@ -73,10 +73,10 @@ def fisher_test(a: sdtframe.Column, b: sdtframe.Column, level: Any = 0.05, sides
     check_level(level)
     if np.ndim(sides) or sides not in (1, 2):
         raise sdtframe.SdtError("it has 1 or 2 sides")
-    sizes, own = np.broadcast_arrays(size_of(a), size_of(b)), _successes(a)
+    counts, own = np.broadcast_arrays(size_of(a), size_of(b)), _successes(a)
     total = own + _successes(b)
-    undefined = np.isnan(total + sizes[0] + sizes[1])
-    total, *sizes = (np.nan_to_num(x).astype(int) for x in (total, *sizes))
+    undefined = np.isnan(total + counts[0] + counts[1])
+    total, *sizes = (np.nan_to_num(x).astype(int) for x in (total, *counts))
     critical = np.full(undefined.shape, np.inf)  # an empty arm gives no evidence
     total = np.broadcast_to(total, critical.shape)
     for size_a, size_b in np.unique(np.reshape(sizes, (2, -1)), axis=1).T.tolist():

@@ -160,8 +160,8 @@ class Linear:
 
     def numbers(self) -> dict[Node | None, float]:
         """Those of the coefficients, and under None the offset, that are fixed and not 0."""
-        every = {None: self.offset, **self.terms}
-        return {term: own.constant for term, own in every.items() if own.constant}
+        every: list[tuple[Node | None, Expression]] = [(None, self.offset), *self.terms.items()]
+        return {term: own.constant for term, own in every if own.constant}
 
     def expression(self) -> Expression:
         """As one sum, so that its largest part sets the scale of the rounding."""

@@ -83,8 +83,9 @@ def enclosed_sum(frame: Frame, draws: Sequence[Node], function: Callable[[Frame]
     if not is_discrete(draw) or math.prod(draw.full_shape) > 1:
         raise NoEnclosure("the sum or integral over this draw has no rule for ranges of states", draw.span)
     distribution = frame[draw.args[0]]
-    values = distribution.values() if isinstance(distribution, Enclosed) else distribution.support()[0]
-    if isinstance(distribution, Enclosed) and len(values) > _MOST_ENCLOSED_VALUES:
+    varies = isinstance(distribution, Enclosed)
+    values = distribution.values() if varies else distribution.support()[0]
+    if varies and len(values) > _MOST_ENCLOSED_VALUES:
         raise NoEnclosure("this draw has too many values to sum over for ranges of states", draw.span)
 
     def term(position: Array) -> Any:

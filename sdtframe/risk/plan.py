@@ -80,6 +80,7 @@ class Planner:
         plan = None if isinstance(exact, str) else Plan(integrand, exact, exact.description)
         if self.method != "simulate" and (plan := self._through_statistics(integrand, plan)):
             return plan
+        assert isinstance(exact, str)
         if self.method == "exact":
             raise integrand.answer.span.error(
                 f"the {integrand.subject} cannot be evaluated exactly: {exact}",

@@ -28,7 +28,7 @@ def _is_positive(problem: Problem, node: Node) -> bool:
     free = sorted(node.coordinates)
     try:
         with np.errstate(all="ignore"):
-            value = Frame(Boxes(Variables(len(free), 1), free, lower[None], upper[None]))[node]  # type: ignore[arg-type]
+            value = Frame(Boxes(Variables(len(free), 1), free, lower[None], upper[None]))[node]
     except NoEnclosure:
         return False
     return bool((ranges(value)[0] > 0).all())

@@ -138,3 +138,9 @@ def test_a_population_keeps_its_far_tail():
     text = "state l in {20}\npopulation { k ~ poisson(l); y = 2^k }\npredict y\npredictor a = 0"
     cube = sdtframe.evaluate(sdtframe.parse(text), workers=1)
     assert cube["risk"].item() == pytest.approx(np.exp(60), rel=1e-9)
+
+
+@pytest.mark.parametrize(("kind", "parameters"), [(Beta, ([[0.7], [30]], 2)), (ChiSquare, ([[1], [400]],))])
+def test_many_quantiles_at_once_are_those_of_few(kind, parameters):
+    law, scores = make(kind, *parameters), np.random.default_rng(0).uniform(-8.9, 8.9, 4000)
+    assert law.from_score(scores)[:, :200] == pytest.approx(law.from_score(scores[:200]), rel=1e-10, abs=0)

@@ -46,7 +46,7 @@ def _binned(frame: Frame, node: Node) -> _Listed:
         raise NoEnclosure("cuts that vary have no rule for ranges of states")
     columns, before = [], np.zeros(())
     for cut, repeated in zip(map(np.asarray, cuts), bins.repeats(cuts), strict=True):
-        with frame.points.variables.branches.at(None):  # type: ignore[attr-defined]
+        with frame.points.variables.branches.at(None):
             at_most, tie = law.cdf(cut), np.zeros(()) if repeated else atom(law, cut)
         columns += [at_most - before - tie, tie]
         before = at_most
@@ -117,7 +117,7 @@ class _Successes(_Listed):
         self.probs, self.count = probs, count
 
     @functools.cached_property
-    def table(self) -> Any:  # type: ignore[override]
+    def table(self) -> Any:
         return _total(self.probs, self.count).table
 
     def trials(self) -> tuple[Array, Any]:

@@ -200,7 +200,8 @@ def by_moments(answer: Node, setting: Setting) -> Node | None:
     """The answer as a sum of independent parts, with a draw that has the same mean and variance for each part that
     is a sum over a block's rows, or a function of continuous single draws. None if there is no such part."""
     form = Forms(lambda node: node.draws)[answer]
-    blocks, terms = free_blocks(answer, setting.kept), {}
+    blocks = free_blocks(answer, setting.kept)
+    terms: dict[Node, Expression] = {}
     for group in linked(form.terms, lambda term: {draw.rows or draw for draw in term.draws}):
         draws, function, count = draws_of(group), None, 1
         if len(rows := {draw.rows for draw in draws}) == 1 and (block := draws[0].rows) in blocks and block:
