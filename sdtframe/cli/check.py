@@ -11,6 +11,7 @@ from sdtframe.plugin.offers import Command
 from sdtframe.report.formats import format_rows
 from sdtframe.runtime.executor import Executor
 from sdtframe.runtime.progress import Progress
+from sdtframe.study.outlook import Outlook
 from sdtframe.study.run import checked_effort, plan_studies
 from sdtframe.study.study import Study
 
@@ -29,13 +30,6 @@ def _range(unknown: Unknown) -> str:
     if unknown.values is not None:
         return f"{name} in {{{shown(unknown.values, 8)[1:-1]}}}"
     return f"{name} in [{shown(unknown.lower.min())}, {shown(unknown.upper.max())}]"
-
-
-def _duration(seconds: float) -> str:
-    for unit, size in (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1)):
-        if seconds >= 2 * size:
-            return f"roughly {float(f'{seconds / size:.1g}'):,.0f} {unit}"
-    return "a second or two"
 
 
 def _plan(study: Study) -> list[dict[str, str]]:
@@ -59,20 +53,19 @@ def _plan(study: Study) -> list[dict[str, str]]:
 def _run(options: argparse.Namespace) -> None:
     model = shared.load_model(options)
     effort = checked_effort(model, options.draws, options.seed, options.method, None)
-    rows, seconds = [], 0.0
-    with Executor() as executor:
+    rows, outlook = [], Outlook()
+    with Executor(workers=1) as executor:
         for _, study in plan_studies(model, options.method, effort, executor, Progress(False)):
             rows += _plan(study)
-            seconds += study.seconds()
+            outlook.add(study)
+        work = outlook.text(timed=not model.registry.files)  # a plugin's functions may take any time
     print(f"{model.file} is a valid model.\n")
     print(f"Unknowns: {', '.join(map(_range, model.first.unknowns)) or 'none'}")
     print(f"Criteria: {', '.join(use.label for use in model.first.criteria)}\n")
     print(
         format_rows(rows[:_MOST_ROWS]) + f"… and {len(rows) - _MOST_ROWS} more\n" * (len(rows) > _MOST_ROWS)
     )
-    print(f"A run searches beyond the grid for the worst states, and takes {_duration(seconds)} of one core.")
+    print(work)
 
 
-COMMAND = Command(
-    "check", "Validate a model, and say what a run would do and roughly cost.", _configure, _run
-)
+COMMAND = Command("check", "Validate a model, and say what a run would do.", _configure, _run)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -30,7 +29,7 @@ from sdtframe.risk.failures import Failed, label_of
 from sdtframe.risk.integration import IntegrationEngine
 from sdtframe.risk.plan import METHODS, Plan, Planner
 from sdtframe.risk.poles import Poles
-from sdtframe.runtime.jobs import Job, Runner
+from sdtframe.runtime.jobs import Runner
 
 __all__ = ["METHODS", "Evaluator"]
 
@@ -48,7 +47,6 @@ class Evaluator:
         self.problem, self.method, self.run, self.failures = problem, method, run, failures
         self.planner = Planner(problem, method)
         self.poles = Poles(problem.reference)
-        self.asked = 0.0  # the guessed seconds of its jobs so far, for telling the time left
 
     def plan(self, integrand: Integrand) -> Plan:
         return self.planner.plan(integrand)
@@ -127,18 +125,13 @@ class Evaluator:
                 shares.setdefault(self._company(integrands[index], request, index), []).append(index)
         results: dict[int, Estimate] = {}
 
-        def run(jobs: list[Job]) -> list[Any]:
-            if jobs and not jobs[0].earlier:
-                self.asked += sum(job.seconds for job in jobs) + jobs[0].later
-            return self.run(jobs)
-
         def share(indices: list[int]) -> Sequence[Estimate | PredictorFailure]:
             engine, part = plans[indices[0]].engine, request.only(indices)
             try:
                 if levels is not None:
-                    return engine.quantiles(part, levels, run)
+                    return engine.quantiles(part, levels, self.run)
                 asked = [integrands[index] for index in indices]
-                return self.poles.beside(asked, part, lambda finite: engine.estimate(finite, run))
+                return self.poles.beside(asked, part, lambda finite: engine.estimate(finite, self.run))
             except Failed as failed:
                 if self.failures is None or label_of(failed.args[0].subject) is None:
                     raise

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 from sdtframe.errors import refusing_exit
@@ -20,11 +20,14 @@ def working(
     with (
         telling_of_reuse(),
         refusing_exit(),
-        closing(Progress(progress)) as display,
+        Progress(progress).ticking() as display,
         Executor(workers, client, display.advance, kept) as executor,
     ):
         display.executor = executor
-        yield executor, display
+        try:
+            yield executor, display
+        finally:
+            display.close()  # before the workers do
 
 
 @contextmanager

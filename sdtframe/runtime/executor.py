@@ -76,7 +76,7 @@ class Executor:
         checkpoint: Checkpoint | None = None,
     ) -> None:
         self.client, self.progress, self.checkpoint = client, progress, checkpoint
-        self.computed = self.recalled = 0.0  # the guessed seconds of the jobs that were run, and found done
+        self.computed = self.recalled = 0  # the jobs that were run, and found done
         self._workers = workers and int(workers)
         self._stack = ExitStack()
         self._rounds: list[_Round] = []
@@ -117,11 +117,6 @@ class Executor:
         return self._stack.enter_context(Threads(self.workers))
 
     @property
-    def waiting(self) -> float:
-        """The guessed seconds of the jobs that are asked for and not done."""
-        return sum(own.left + own.jobs[0].later for own in self._rounds)
-
-    @property
     def idle(self) -> bool:
         """The cluster has no worker."""
         return self._cluster is not None and not self._cluster.threads()
@@ -143,7 +138,7 @@ class Executor:
                 for index, result in self.checkpoint.recall(jobs, self._afresh).items():
                     own.outcomes[index] = Outcome(result, None, 0)
                     own.left -= jobs[index].seconds
-                    self.recalled += jobs[index].seconds
+                    self.recalled += 1
             self._run(own)
         finally:
             self._rounds.remove(own)
@@ -194,7 +189,7 @@ class Executor:
         job = own.jobs[index]
         own.outcomes[index] = outcome
         own.left -= job.seconds
-        self.computed += job.seconds
+        self.computed += 1
         if outcome.error is not None:
             own.failed = min(own.failed, index)
         elif self.checkpoint is not None:

@@ -82,7 +82,7 @@ class ExternalStudy:
 
     def run(self, work: list[jobs.Job], phase: str) -> list[Any]:
         """The results, in order. `phase` says what is being done, in the line of progress."""
-        self._display.phase(phase)
+        self._display.phase(phase, paced=True)
         return self._executor(work)
 
     def record(

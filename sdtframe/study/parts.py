@@ -91,7 +91,6 @@ class Parts:
                 found |= {
                     (key, label): own for (name, label), own in study.summaries.items() if name == inner
                 }
-            self.whole.risk.evaluator.asked += study.risk.evaluator.asked
         self._studies.clear()  # with their tables
         return found
 

@@ -37,7 +37,7 @@ from sdtframe.study.failed import first_of
 from sdtframe.study.goals import stored_arguments
 from sdtframe.study.learners import starting_effort
 from sdtframe.study.study import Study
-from sdtframe.study.survey import SLAB_CELLS
+from sdtframe.study.survey import ON_THE_GRID, SLAB_CELLS
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -101,7 +101,7 @@ def evaluate(
             studies = dict(plan_studies(model, method, effort, executor, display, extra, most))
             if any(study.effort.frugal for study in studies.values()):
                 options["draws"] = None
-            points, origins, findings = _Campaign(studies, executor, display, spill).run(precision)
+            points, origins, findings = _Campaign(studies, executor, spill).run(precision)
             failures = [failure for study in studies.values() for failure in study.failures.values()]
             if failures and all(
                 rule.is_oracle or rule.label in study.failures
@@ -125,18 +125,12 @@ class _Campaign:
     """The studies of all designs."""
 
     def __init__(
-        self,
-        studies: dict[tuple[int, ...], Study],
-        executor: Executor,
-        display: Progress,
-        spill: SpillFile | None,
+        self, studies: dict[tuple[int, ...], Study], executor: Executor, spill: SpillFile | None
     ) -> None:
         self.positions, self.studies = list(studies), list(studies.values())
         self.executor, self.spill = executor, spill
         self.room: float = CACHE_BYTES  # for the tables of finished studies
-        self.finished = np.zeros(len(studies), bool)
         self.cells = max(len(study.grid.points) * len(study.rules) for study in self.studies)
-        display.unasked = self._unasked
 
     def run(self, precision: float | None) -> tuple[Array, Array, dict[tuple[int, ...], Findings]]:
         """The states, where each came from, and each design's findings at them."""
@@ -165,7 +159,6 @@ class _Campaign:
         study.run(precision)
         study.risk.evaluator.forget_scans()
         self.room -= study.risk.evaluator.forget_tables(self.room)
-        self.finished[index] = True
 
     def _findings(self, study: Study, points: Array) -> Findings:
         findings = study.findings(points)
@@ -175,22 +168,6 @@ class _Campaign:
         if self.spill is not None:
             self.spill.keep_rest(findings)
         return findings
-
-    @functools.cached_property
-    def _plans(self) -> Array:
-        """The guessed seconds of each study, from those of a few; guessing takes a pass over a grid."""
-        some = np.unique(np.linspace(0, len(self.studies) - 1, min(30, 2**21 // self.cells)).astype(int))
-        if not len(some):
-            return np.ones(len(self.studies))
-        return np.interp(np.arange(len(self.studies)), some, [self.studies[k].seconds() for k in some])
-
-    def _unasked(self) -> float:
-        """Plans are rough, so they are scaled to the jobs that the finished studies really had."""
-        asked = np.array([study.risk.evaluator.asked for study in self.studies])
-        done, plans = self.finished, self._plans
-        scale = asked[done].sum() / plans[done].sum() if done.any() else max(1, (asked / plans).max())
-        left = np.maximum(scale * plans - asked, asked / 20)
-        return float(left[~done].sum())
 
 
 def checked_effort(model: Model, draws: int | None, seed: int, method: str, workers: int | None) -> Effort:
@@ -260,7 +237,7 @@ def plan_studies(
 
 
 def _announce(display: Progress, where: str, text: str) -> None:
-    display.phase(f"{where}: {text}" if where else text)
+    display.phase(f"{where}: {text}" if where else text, paced=text == ON_THE_GRID)
 
 
 def _same(grid: Grid, other: Grid) -> bool:

@@ -97,7 +97,6 @@ class Question:
             executor,
             display,
         ):
-            display.unasked = lambda: math.inf  # nothing tells how many sizes are still to be tried
             for values in itertools.product(*self.others.values()):
                 sizes = Sizes(model, self.over, dict(zip(self.others, values, strict=True)), *self.ends)
                 for label in self.labels if sizes.smallest is not None else ():

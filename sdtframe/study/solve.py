@@ -30,7 +30,6 @@ from sdtframe.runtime.checkpoints import Setting
 from sdtframe.runtime.context import running
 from sdtframe.runtime.jobs import Job
 from sdtframe.runtime.shipping import array_settings
-from sdtframe.runtime.ticking import ticking
 from sdtframe.study import goals
 from sdtframe.study.run import checked_effort
 from sdtframe.study.single_criterion import Options, judged, stated_criterion
@@ -103,9 +102,9 @@ def solution_of(
         entries, failures = [], [failure]
     where = options.client, options.workers, options.progress, options.checkpoint
     with running(model, options.seed, *where) as (executor, display):
-        display.phase("solving")
-        with ticking(display, started):
-            every: list[Solved | None] = executor(jobs)
+        display.count_from(started)
+        display.phase("solving" if len(jobs) == 1 else f"solving {len(jobs):,} designs")
+        every: list[Solved | None] = executor(jobs)
     if not (results := [solved for solved in every if solved]):
         raise questions[0].impossible()
     impossible = [own.problem.design for own, solved in zip(questions, every, strict=True) if not solved]

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from sdtframe.cube.findings import Findings
-from sdtframe.numerics.arrays import Array, distinct_rows, find_rows
+from sdtframe.numerics.arrays import Array, find_rows
 from sdtframe.optimise.search import Searcher
 from sdtframe.risk.engine import Effort, Estimate
 from sdtframe.risk.evaluator import Evaluator
@@ -30,26 +30,6 @@ class Study(Survey):
         objectives = goals.objectives(self.problem, self.problem.criteria)
         self.objectives = [objective for objective in objectives if not is_focused(objective)]
         self.parts = Parts(self, list(filter(is_focused, objectives)))
-
-    def seconds(self) -> float:
-        """A guess at the work of `run`, on one core."""
-        total, searches = (
-            0.0,
-            len(self.objectives) + len(self.parts.objectives) + len(self.problem.subject_to),
-        )
-        for rule in self.rules:
-            integrand = self.risk.integrand(rule)
-            sampled = sorted(
-                {coordinate for variable in integrand.variables for coordinate in variable.coordinates}
-            )
-            laws = len(distinct_rows(self.grid.points[:, sampled])[0])
-            searched = len(sampled) * searches * (300 if self.risk.is_exact(rule) else 5)
-            tuning = 40 if rule.member is not None else 1
-            total += tuning * (
-                self.risk.evaluator.table_seconds(integrand)
-                + (laws + searched) * self.risk.seconds(rule, self.effort)
-            )
-        return total
 
     def run(self, precision: float | None) -> None:
         failed = len(self.failures)

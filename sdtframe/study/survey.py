@@ -27,6 +27,7 @@ from sdtframe.states.space import Space
 from sdtframe.study import goals
 
 SLAB_CELLS = 2**22
+ON_THE_GRID = "evaluating the grid"  # the one phase whose work is known when it begins
 # A frugal run estimates each value on twice as many draws as these. Fewer say little of its error.
 _LEAST_CONFIRMING, _MOST_CONFIRMING = 16, 512
 
@@ -62,7 +63,7 @@ class Survey:
             self._sharpen(precision)
 
     def _fill_grid(self, rules: Sequence[Rule]) -> None:
-        self.announce("evaluating the grid")
+        self.announce(ON_THE_GRID)
         find_heavy_tails(self.risk, rules, self.grid.points, self.effort)
         self._filled_with_tails = set(self.risk.heavy)
         self.on_grid.update(

@@ -140,7 +140,7 @@ def test_a_damaged_store_is_refused(cube, tmp_path):
 
 
 @pytest.mark.parametrize("watched", [False, True])
-def test_progress_tells_the_phase_and_the_time_left(project, monkeypatch, capsys, watched):
+def test_progress_tells_the_phase_and_the_work_done(project, monkeypatch, capsys, watched):
     for name in ("_QUIET_SECONDS", "_SCREEN_SECONDS", "_LOG_SECONDS"):
         monkeypatch.setattr(progress, name, 0)
     monkeypatch.setattr("sys.stderr.isatty", lambda: watched)
@@ -148,5 +148,5 @@ def test_progress_tells_the_phase_and_the_time_left(project, monkeypatch, capsys
     project.fresh(progress=None if watched else True)
     shown = capsys.readouterr()
     assert "n = 6 (2 of 2): evaluating the grid" in shown.err
-    assert " s left" in shown.err
+    assert " jobs done" in shown.err
     assert ("\r" in shown.err, "\n" in shown.err, shown.out) == (watched, not watched, "")
