@@ -17,7 +17,7 @@ import numpy as np
 from sdtframe.numerics import chebyshev
 from sdtframe.numerics.arrays import Array, chunks, distinct_rows, product
 from sdtframe.numerics.enclosure import Enclosure, within
-from sdtframe.numerics.enclosure.taylor import Taylor, apportioned
+from sdtframe.numerics.enclosure.taylor import ROUNDING, Taylor, apportioned
 
 MOST_NESTED_ROWS = (
     1900  # with more than two kinds of row; beyond it the scaled binomial coefficients overflow
@@ -25,6 +25,7 @@ MOST_NESTED_ROWS = (
 ERROR = 1e-13  # of each interpolation, and allowed for its rounding, relative to the table
 ELLIPSES = np.geomspace(1e-4, 12, 120)  # log ρ
 _NUMBERS_AT_ONCE = 2**20
+_BLOCKS, _FEWEST_ROWS = 2500, 40  # with fewer rows, most counts are likely in any box
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,54 @@ def _binomial_means(table: Array, share: Share) -> Array:
     return means.reshape(*table.shape[:-1], len(u))
 
 
+class _Blocks:
+    """The least and the most of each table on blocks of counts. Where it is level over all likely counts, these
+    bound its expectation at once, however wide the box."""
+
+    def __init__(self, tables: Array, shares: Sequence[Share]) -> None:
+        self.shares = shares
+        most = round(_BLOCKS ** (1 / max(2, len(shares))))
+        self.starts = [np.arange(0, own.rows + 1, own.rows // most + 1) for own in shares]
+        least, highest = tables, tables
+        for axis, starts in reversed(list(enumerate(self.starts, 2))):
+            least, highest = (
+                np.minimum.reduceat(least, starts, axis),
+                np.maximum.reduceat(highest, starts, axis),
+            )
+        axes = tuple(range(2, tables.ndim))
+        self.low, self.high = (
+            least.min(axes, keepdims=True).astype(float),
+            highest.max(axes, keepdims=True).astype(float),
+        )
+        self.gaps = np.stack([highest - self.low, self.high - least], 1)
+
+    def _most_chance(self, share: Enclosure, rows: int, starts: Array) -> Array:
+        """box × block, by Chernoff's bound."""
+        from scipy.special import rel_entr
+
+        first, last = starts / rows, (np.append(starts[1:], rows + 1) - 1) / rows
+        chance = np.clip((first + last) / 2, share.low[:, None], share.high[:, None])
+        count = np.clip(chance, first, last)
+        return np.exp(-np.minimum(rows * (rel_entr(count, chance) + rel_entr(1 - count, 1 - chance)), 40))
+
+    def __call__(self, shares: Sequence[Enclosure], owner: Array) -> tuple[Array, Array]:
+        """box × feature."""
+        first, *others = (
+            self._most_chance(value, own.rows, starts)
+            for value, own, starts in zip(shares, self.shares, self.starts, strict=True)
+        )
+        gaps = np.empty((len(owner), *self.gaps.shape[1:3]))
+        for table in np.unique(owner):
+            rows = owner == table
+            own = np.tensordot(first[rows], self.gaps[table], (1, 2))
+            for chances in others[::-1]:
+                own = np.einsum("b...k,bk->b...", own, chances[rows])
+            gaps[rows] = own
+        low, high = (end.reshape(*self.low.shape[:2])[owner] for end in (self.low, self.high))
+        rounding = ROUNDING * np.maximum(-low, high)
+        return np.maximum(low, high - gaps[:, 1] - rounding), np.minimum(high, low + gaps[:, 0] + rounding)
+
+
 class Interpolant:
     """`tables` run table × feature × the count of each share. Coefficients below `negligible` of a feature join the error."""
 
@@ -99,6 +148,8 @@ class Interpolant:
         flat = table.reshape(len(table), -1)
         self.low, self.high = flat.min(1).astype(float), flat.max(1).astype(float)
         size = np.maximum(-self.low, self.high)
+        independent = all(not share.depth and share.rows >= _FEWEST_ROWS for share in shares)
+        self.blocks = _Blocks(tables, shares) if independent and len(shares) > 1 else None
         self.error = 2 * ERROR * size * len(shares)
         series = table.astype(float, copy=False)
         for done, share in enumerate(reversed(shares)):
@@ -155,9 +206,8 @@ class Interpolant:
         model = _composed(np.moveaxis(kept, (0, 1), (-2, -1)), steps, variables.order)
         variables.meter.add(count * self.work + model.terms.size * (2 * len(steps) + 2), 12 * len(steps))
         model = Taylor(model.order, model.monomials, model.terms, model.error + error)
-        return variables.tightest(
-            model, self.low[owner], self.high[owner], lambda: sum(step.spread for step in steps)[..., None]
-        )
+        low, high = self.blocks(shares, owner) if self.blocks else (self.low[owner], self.high[owner])
+        return variables.tightest(model, low, high, lambda: sum(step.spread for step in steps)[..., None])
 
 
 def _expanded(

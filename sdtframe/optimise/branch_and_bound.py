@@ -20,6 +20,7 @@ _ROUND_WORK = 1.2e6  # a round costs about this much however few its boxes, so i
 _LONGEST_ROUND = 2e7
 _BOX_WORK = 600  # of bounding and cutting one box
 _MOST_BOXES = 2_000_000  # waiting at once
+_PASSES_TO_COME = 5  # at the least, over as many boxes as wait while they still multiply
 _TRIED = 24  # states in a round
 _LOOSE_GAP = 1e-3  # will do once the bounds cannot meet
 
@@ -65,9 +66,17 @@ class Search:
         self.widths, each = (parts.high - parts.low).max(0)[self.free, None], work_per_box + _BOX_WORK
         halvings = math.log2(max(1, min(_ROUND_WORK / each / len(parts), 16 ** len(self.free) * 4)))
         waiting = parts.cut(self.free, np.ones((len(self.free), len(parts))), int(halvings))
+        before_boxes = len(waiting)
         while len(waiting := waiting[waiting.upper > self.threshold[waiting.owner]]):
             if (left := most_work - self.meter.work) < each or len(waiting) > _MOST_BOXES:
                 break
+            if (
+                self._rounds > 2
+                and len(waiting) > before_boxes
+                and _PASSES_TO_COME * len(waiting) * each > left
+            ):
+                break  # the boxes still multiply, and the work left could not close them
+            before_boxes = len(waiting)
             order = np.argsort(-waiting.upper / (np.abs(self.value) + 1e-300)[waiting.owner], kind="stable")
             now, before = order[: max(1, int(min(left, _LONGEST_ROUND) / each))], self.meter.elements
             children = self._round(waiting[now], _ROUND_WORK / each - (len(order) - len(now)))

@@ -22,6 +22,7 @@ from sdtframe.risk.counts.engine import CountsEngine
 from sdtframe.risk.enclosure.base import EnclosedRisk
 
 WORK_PER_SECOND = 1e8  # converts the engines' guesses, which are made from the model alone
+_LISTING_WORK = 500  # of finding one vector of counts among all
 _MOST_CELLS = 2**27  # of a table that is held whole
 # Of a table's largest entry. A squared error is a small difference of its features, and a chance is not.
 _NEGLIGIBLE = {"number": 1e-12, "action": 1e-10}
@@ -65,7 +66,11 @@ class SummedRisk(TabulatedRisk):
     def __init__(self, integrands: Sequence[Integrand], engine: CountsEngine) -> None:
         super().__init__(integrands, engine)
         self.sizes = [math.exp(factor.log_cells) for factor in self.factors]
-        self.setup += math.prod(self.sizes) if math.prod(self.sizes) <= _MOST_CELLS else math.inf
+        self.setup += (
+            math.prod(self.sizes) + _LISTING_WORK * sum(self.sizes)
+            if math.prod(self.sizes) <= _MOST_CELLS
+            else math.inf
+        )
 
     def work_per_box(self, terms: int) -> float:
         paths = sum(factor.atoms.paths for factor in self.factors)
