@@ -10,6 +10,7 @@ from sdtframe.numerics.trials import Trials
 _NEWTON_ROUNDS = 30
 _LENGTHS = np.array([1, 1 / 4, 1 / 16, 1 / 128, 4])[:, None, None]  # of a Newton step
 _STEADY = 0.1  # the change in curvature, from one stencil to a finer one, that a smooth function may show
+_CLEAR = 1e3  # times its rounding, for a difference to count
 _SHORTER = 8.0 ** -np.arange(12)
 _GENERATIONS = 150  # times the squared number of parameters
 _EPSILON = np.finfo(float).eps
@@ -28,6 +29,7 @@ def newton(trials: Trials, step: Array, wanted: Array) -> tuple[Array, Array]:
     step = np.minimum(step, (trials.high - trials.low) / 2)
     going, converged, strikes = wanted.copy(), np.zeros(len(step), bool), np.zeros(len(step), int)
     axes, before = step[..., None] * unit, np.full(step.shape, np.nan)
+    matters = np.zeros(step.shape, bool)
     for _ in range(_NEWTON_ROUNDS):
         centre = np.clip(trials.point, trials.low + step, trials.high - step)
         values = trials.visit(np.clip(centre + stencil * step, trials.low, trials.high), going)
@@ -51,6 +53,9 @@ def newton(trials: Trials, step: Array, wanted: Array) -> tuple[Array, Array]:
         small = trials.negligible(value) + noise
         change = np.abs(bends[:, :count] - before * step**2)
         steady = (change <= _STEADY * np.abs(bends[:, :count]) + noise[:, None]).all(1)
+        # Steps that have shrunk until rounding hides their effect show neither a kink nor a slope.
+        clear = np.maximum(np.abs(ahead), np.abs(behind))[:, :count] > _CLEAR * noise[:, None]
+        going, matters = going & ~(matters & ~clear).any(1), matters | clear
         converged |= going & finite & steady & (promise <= small) & (spread > 0)
         gained = value - trials.value > np.maximum(promise / 8, small)
         strikes += ~(gained | steady)

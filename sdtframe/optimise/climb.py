@@ -45,36 +45,12 @@ def climb(
     noisy: bool,
     rounds: int = 80,
     referee: Values | None = None,
-) -> Climbers:
-    """From each start to a peak. On a set with edges, the highest climber of each owner then tries to cross it."""
-    found = _ascend(space, piece, scan, values, owner, starts, noisy, rounds, referee)
-    for own in np.unique(owner) if not noisy and planes.suits(space, piece) else ():
-        row = np.where(owner == own, found.value, -np.inf).argmax()
-
-        def heights(points: Array, own: int = own) -> Array:
-            return values(np.full(len(points), own), points)[0]
-
-        state = planes.crossed(space, piece, heights, found.points[row], scan.points)
-        if (state != found.points[row]).any():
-            top = _ascend(space, piece, scan, values, owner[[row]], state[None], noisy, rounds, referee)
-            found.points[row], found.value[row] = top.points[0], top.value[0]
-    return found
-
-
-def _ascend(
-    space: Space,
-    piece: Piece,
-    scan: Scan,
-    values: Values,
-    owner: Array,
-    starts: Array,
-    noisy: bool,
-    rounds: int,
-    referee: Values | None,
+    crossing: bool = True,
 ) -> Climbers:
     """Radii are multiples of the scan's spacing. Climbers with one owner compete, and laggards stop early.
 
     A `referee` measures on other draws. It undoes a step that only fitted the noise, and gives the results.
+    With `crossing`, on a set with edges the highest climber of each owner then tries to cross it.
     """
     found = Climbers(owner, starts.copy(), np.full(len(owner), np.nan), np.zeros(len(owner)))
     upheld = found if referee is None else Climbers(owner, starts.copy(), *referee(owner, starts))
@@ -120,6 +96,16 @@ def _ascend(
         shrink = np.maximum(np.where(hope <= tolerance, 1 / 32, shrink), 0.25 * noisy)
         radius[rows], gained[rows] = np.minimum(radius[rows] * shrink, 0.5), gain
         rows = _apart(rows[~done], found, space, scan)
+    for own in np.unique(owner) if crossing and not noisy and planes.suits(space, piece) else ():
+        row = np.where(owner == own, upheld.value, -np.inf).argmax()
+
+        def heights(points: Array, own: int = own) -> Array:
+            return values(np.full(len(points), own), points)[0]
+
+        state = planes.crossed(space, piece, heights, upheld.points[row], scan.points)
+        if (state != upheld.points[row]).any():
+            top = climb(space, piece, scan, values, owner[[row]], state[None], noisy, rounds, crossing=False)
+            upheld.points[row], upheld.value[row] = top.points[0], top.value[0]
     return upheld
 
 
