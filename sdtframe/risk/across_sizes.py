@@ -65,6 +65,8 @@ class OpenSize:
         self.counts, self.requirements, self.size = checker.blocks.counts, checker.requirements, checker.size
         if problem is None or any(count.leaves != {self.size} for count in self.counts.values()):
             raise SdtError("the number of rows follows more than the size")
+        if any(sample.staged for sample in checker.samples):
+            raise SdtError("the sample comes in stages")
         self.problem = problem
 
     def at(self, node: Node, sizes: Array) -> Array:

@@ -61,8 +61,8 @@ class Question:
         over: str,
         below: Any,
         criterion: str | None,
-        start: int,
-        up_to: int,
+        start: Any,
+        up_to: Any,
         options: Options,
     ) -> None:
         self.effort = checked_effort(model, options.draws, options.seed, options.method, options.workers)
@@ -70,12 +70,12 @@ class Question:
         if not (
             isinstance(start, numbers.Integral)
             and isinstance(up_to, numbers.Integral)
-            and 0 <= start <= up_to <= limits.ROWS
+            and 0 <= int(start) <= int(up_to) <= limits.ROWS
         ):
             raise SdtError(
                 f"the sizes to try must be whole numbers in order, from 0 to {limits.ROWS:,}, not {start} to {up_to}"
             )
-        self.model: Model = _sweeping(model, over)
+        self.model = _sweeping(model, over)
         self.over = over
         self.ends, self.options = (int(start), int(up_to)), options
         self.use = stated_criterion(self.model, criterion)

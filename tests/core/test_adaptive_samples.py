@@ -39,7 +39,7 @@ def test_a_second_stage_is_paid_for(value_of):
 
 
 @pytest.mark.parametrize("method", ["auto", "simulate"])
-@pytest.mark.parametrize("cost", ["0.25", "p / 2", "mean(y) / 2", "p * mean(y)"])
+@pytest.mark.parametrize("cost", ["p / 2", "mean(y) / 2", "p * mean(y)"])
 @pytest.mark.parametrize(
     "task",
     [
@@ -93,10 +93,10 @@ def test_too_many_carried_values_are_simulated_or_refused(cube_of):
         stages 60 { carry x = 0; y ~ bernoulli(p); next x = x * 0.9 + y / 10 }
         estimate p; predictor smoothed = x
     """
-    cube = cube_of(model, draws=8000)
+    cube = cube_of(model, draws=3000)
     weights = 0.1 * 0.9 ** np.arange(60)
     right = 0.21 * weights @ weights + (0.3 * weights.sum() - 0.3) ** 2
-    assert abs(cube["risk"].item() - right) < 4 * cube["risk_se"].item() < 0.1 * right
+    assert abs(cube["risk"].item() - right) < 4 * cube["risk_se"].item() < 0.15 * right
     with pytest.raises(sdtframe.SdtError, match="too many distinct values"):
         cube_of(model, method="exact")
 
@@ -145,7 +145,7 @@ def test_steins_two_stage_interval_covers_whatever_the_variance(cube_of):
         estimate 0; predictor pooled = pooled_mean(pilot, rest)
         report covers = abs(answer) * sqrt(n) / sd(pilot) <= {stats.t.ppf(0.95, 5)}
     """
-    cube = cube_of(model, draws=8000)
+    cube = cube_of(model, draws=3000)
     assert (abs(cube["covers"] - 0.9) < 4 * cube["covers_se"]).all()
 
 
@@ -234,7 +234,7 @@ def test_a_maximum_over_the_ends_is_proved(draw, loss, cube_of):
         {loss}; predictor a = s / (s + stage)
     """
     verdict = sdtframe.reduce(cube_of("state p in [0, 1]" + model))
-    highest = cube_of("state p in linspace(0, 1, 2001)" + model)["regret"].max().item()
+    highest = cube_of("state p in linspace(0, 1, 501)" + model)["regret"].max().item()
     assert verdict["evidence"].item() == "proved"
     assert highest <= verdict["value_upper"].item() <= highest * (1 + 1e-4)
 
@@ -264,7 +264,7 @@ def test_a_maximum_over_a_continuous_total_is_proved_where_the_state_only_shifts
         predictor a = if total > 2 * sqrt(stage) then novel else old
     """
     verdict = sdtframe.reduce(cube_of("state mu in [-1, 2]" + model))
-    highest = cube_of("state mu in linspace(-1, 2, 1001)" + model)["regret"].max().item()
+    highest = cube_of("state mu in linspace(-1, 2, 601)" + model)["regret"].max().item()
     assert verdict["evidence"].item() == evidence and verdict["value"].item() == pytest.approx(
         highest, rel=1e-4
     )

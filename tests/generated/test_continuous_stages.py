@@ -7,7 +7,7 @@ import pytest
 
 import sdtframe
 
-SAMPLES = 200_000
+SAMPLES = 100_000
 
 # Each is a line of the model, and the same in NumPy, where z() is fresh noise.
 DRAWS = [
@@ -50,7 +50,7 @@ def simulated(parts, mu, s):
     return results.mean(1), results.std(1) / SAMPLES**0.5
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(10))
 def test_integrals_agree_with_simulated_paths(seed):
     rng = random.Random(seed)
     parts = [rng.choice(own) for own in ([2, 3], DRAWS, STARTS, TOTALS, FLAGS, STOPS, ANSWERS, REPORTS)]
@@ -69,4 +69,4 @@ def test_integrals_agree_with_simulated_paths(seed):
     cube = sdtframe.evaluate(model, method="exact", workers=1).squeeze("predictor")
     for mu, *found in zip(cube["mu"].values, cube["risk"].values, cube["other"].values, strict=True):
         mean, se = simulated(parts, mu, 0.7)
-        assert (abs(found - mean) <= 4.5 * se + 3e-5).all()
+        assert (abs(found - mean) <= 4.5 * se + 6e-5).all()

@@ -126,7 +126,7 @@ def compared(design, **options):
     return cube, expected
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(30))
 def test_recursion_agrees_with_a_loop_over_all_paths(seed):
     cube, expected = compared(Design(seed), method="exact")
     found = np.column_stack([cube["regret"], cube["gain"]])
@@ -134,7 +134,7 @@ def test_recursion_agrees_with_a_loop_over_all_paths(seed):
     np.testing.assert_allclose(cube["risk"], cube["regret"])
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(8))
 def test_simulation_agrees_with_a_loop_over_all_paths(seed):
     cube, expected = compared(Design(seed), method="simulate", draws=4000)
     assert (

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -101,6 +102,7 @@ class WalkedRisk(EnclosedRisk):
 
     def __call__(self, boxes: Boxes, measure: str, accuracy: Array) -> Enclosure:
         frame = self.entered(Frame(boxes), measure)
+        expected: Any
         if self.moving:
             unknown = boxes.variables.enclose(boxes.take(self.moving, 1))[:, 0]
             expected = self._interpolant([unknown], np.zeros(len(boxes), int))
