@@ -37,7 +37,10 @@ class Normal(ByScore):
         self.centre, self.sd = mean, sd
 
     def valid(self) -> Any:
-        spread = (self.sd >= 0) & (self.sd < np.inf)
+        everywhere = (
+            isinstance(self.sd, np.ndarray) and 0 <= self.sd.min(initial=0) <= self.sd.max(initial=0) < np.inf
+        )
+        spread = np.True_ if everywhere else (self.sd >= 0) & (self.sd < np.inf)
         return spread if np.isfinite(self.centre.sum()) else spread & np.isfinite(self.centre)
 
     def from_score(self, score: Array) -> Array:

@@ -86,7 +86,7 @@ def broadcast_arguments(frame: Frame, node: Node) -> list[Any]:
     call: Call = node.detail
     offer = call.offer
     ranks = (offer.ranks or {}) if isinstance(offer, Function) else {}
-    own = [ranks.get(name, 0) for name in parameter_names(call)]
+    own = [ranks.get(name, 0) for name in parameter_names(call)] if ranks else [0] * len(node.args)
     outer = max((len(arg.shape) - rank for arg, rank in zip(node.args, own, strict=True)), default=0)
     values = []
     for arg, rank in zip(node.args, own, strict=True):

@@ -14,6 +14,8 @@ import numpy as np
 from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.rounding import exceeds
 
+_MANY = 4096  # elements, beside which a few more calls of NumPy cost nothing
+
 
 def undefined(value: Array) -> Array | None:
     """Where `value` is NaN, or None if nowhere."""
@@ -79,6 +81,12 @@ def select(condition: Array, yes: Any, no: Any) -> Array:
         return tainted(np.where(condition != 0, yes, no), condition)
     if yes.dtype == no.dtype == bool:
         return (condition & yes) | (~condition & no)
+    if condition.size > _MANY and yes.dtype == no.dtype == float:
+        # np.where branches on each element, which is slow where the condition is random. This picks the bits.
+        bits = no.view(np.int64)
+        picked = (yes.view(np.int64) ^ bits) * condition
+        picked ^= bits
+        return picked.view(float)
     return np.where(condition, yes, no)
 
 

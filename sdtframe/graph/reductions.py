@@ -92,7 +92,9 @@ def _reduce(frame: Frame, node: Node) -> Array:
     result = data.quantile(given["level"]) if method == "quantile" else getattr(data, method)()
     if "default" in given:
         result = np.where(data.count() < FEWEST_ROWS[method], given["default"], result)
-    return widen(tainted(np.asarray(result), np.asarray(data.count())), node.shape)
+    if data.weights is not None:  # they are undefined where a condition on the rows is
+        result = tainted(np.asarray(result), np.asarray(data.count()))
+    return widen(result, node.shape)
 
 
 def reduce(method: str, data: Node, options: dict[str, Node], span: Span) -> Node:

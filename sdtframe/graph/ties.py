@@ -16,9 +16,11 @@ _COUNTING = (*logic.COMPARISONS.values(), logic.both, logic.either, logic.negate
 
 def tolerance_in(node: Node) -> float | None:
     """None within a written loss, which takes that of the answer that it is given."""
-    if "placeholder" in node.roles:
-        return None
-    return tolerance_for(*node.args) if node.draws else TOLERANCE
+    known = vars(node)
+    if "tolerance" not in known:
+        own = tolerance_for(*node.args) if node.draws else TOLERANCE
+        known["tolerance"] = None if "placeholder" in node.roles else own
+    return known["tolerance"]
 
 
 def tolerance_for(*operands: Node) -> float:

@@ -42,7 +42,7 @@ def snap(total: Array, operands: Sequence[Array]) -> Array:
         return snapped(total, operands, tolerance.get())
     largest = max(max(operand.max(initial=0), -operand.min(initial=0)) for operand in operands)
     size = np.abs(total)
-    if size.min(initial=np.inf) > tolerance.get() * largest and all(np.isfinite(x.sum()) for x in operands):
+    if size.min(initial=np.inf) > tolerance.get() * largest:  # never, if anything is infinite or undefined
         return total
     scale = reduce(np.maximum, map(np.abs, operands))
     return np.where((size <= tolerance.get() * scale) & (size < np.inf), 0.0, total)

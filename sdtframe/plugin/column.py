@@ -8,6 +8,7 @@ import numpy as np
 
 from sdtframe.numerics.arrays import Array, numeric
 from sdtframe.numerics.caching import cached_property
+from sdtframe.numerics.order import OrderStatistics
 from sdtframe.numerics.rounding import difference, tolerance, whole
 
 
@@ -106,10 +107,21 @@ class Column:
             return np.full(self.values.shape[:-1], np.nan)
         position = whole((self._count - 1) * level)
         below = np.floor(position)
-        low, high = self._ranked(below), self._ranked(np.ceil(position))
-        between = np.where(low == high, low, difference(low, (position - below) * (low - high)))
-        defined = (self._count > 0) & (level >= 0) & (level <= 1) & ~np.isnan(self.max())
-        return np.where(defined, between, np.nan)
+        value = low = self._ranked(below)
+        if (position > below).any():
+            high = self._ranked(np.ceil(position))
+            value = np.where(low == high, low, difference(low, (position - below) * (low - high)))
+        defined = (self._count > 0) & (level >= 0) & (level <= 1) & self._defined
+        return np.where(defined, value, np.nan)
+
+    @cached_property
+    def _defined(self) -> Array:
+        """Where no row that is there holds a NaN."""
+        return ~np.isnan(self.max()) if np.isnan(self.values.min(initial=0)) else np.ones((), bool)
+
+    @cached_property
+    def _order(self) -> OrderStatistics:
+        return OrderStatistics(self.values)
 
     @cached_property
     def _sorted(self) -> tuple[Array, Array | None]:
@@ -120,6 +132,8 @@ class Column:
         return np.take_along_axis(values, order, -1), np.take_along_axis(weights, order, -1).cumsum(-1)
 
     def _ranked(self, rank: Array) -> Array:
+        if self.weights is None and rank.ndim == 0 and 0 <= rank < self.values.shape[-1]:
+            return self._order[int(rank)]
         values, cumulative = self._sorted
         index = np.nan_to_num(rank) if cumulative is None else (cumulative <= rank[..., None]).sum(-1)
         shape = np.broadcast_shapes(index.shape, values.shape[:-1])
