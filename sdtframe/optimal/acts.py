@@ -22,6 +22,7 @@ from sdtframe.optimal.costs import (
     unsolvable,
 )
 from sdtframe.optimal.game import (
+    LARGEST_MULTIPLIER,
     ChoiceGame,
     Game,
     MeanGame,
@@ -29,6 +30,7 @@ from sdtframe.optimal.game import (
     bayes_choices,
     close_calls,
     penalised,
+    price,
 )
 from sdtframe.optimal.matrix import CostBlock, Posterior, RiskMatrix
 from sdtframe.optimal.samples import Decisions
@@ -63,8 +65,8 @@ class Position:
     background: Background
     average: tuple[RiskMatrix, Array] | None = None
 
-    def game(self, kind: type[Game], menu: Array | None = None) -> Game:
-        blocks, offset = self.matrix.blocks(menu)
+    def game(self, kind: type[Game], menu: Array | None = None, negligible: float = 0.0) -> Game:
+        blocks, offset = self.matrix.blocks(menu, negligible)
         if self.average is not None:
             posterior = self.average[0].pooled(self.average[1], menu)
             blocks, offset = _with_state(blocks, posterior, len(offset)), np.append(offset, posterior.offset)
@@ -208,7 +210,11 @@ class PosteriorMean(BayesAct):
     def play(
         self, position: Position, weights: Array, accuracy: float, wanted: float, last: Outcome | None
     ) -> Outcome:
-        return self._played(position.game(MeanGame), position, weights, accuracy, wanted)
+        # The states' weights differ by as much again, so the least probability that counts is a square.
+        negligible = 1e-3 * min(1, wanted / position.background.size) ** 2
+        return self._played(
+            position.game(MeanGame, negligible=negligible), position, weights, accuracy, wanted
+        )
 
 
 class CheapestAction(BayesAct):
@@ -354,7 +360,9 @@ class ConvexMinimum(BayesAct):
         for _ in range(_MOST_MENUS):
             menu = np.clip(np.vstack([answers + _MENU * steps, act]), *task.kind.answers)
             game = position.game(ChoiceGame, menu)
-            weights, choices, _ = game.solve(weights, accuracy, wanted / 2)
+            # A menu may hold no rule that keeps the constraints, so their multipliers rise a step at a time.
+            ceiling = min(LARGEST_MULTIPLIER, 1 + price(weights[~position.in_prior]))
+            weights, choices, _ = game.solve(weights, accuracy, wanted / 2, ceiling)
             answers, before = np.clip((choices * menu).sum(0, keepdims=True), *task.kind.answers), answers
             response = self.respond(matrix, position.prior(weights)[1], background, wanted / 10)
             regret = position.game(ChoiceGame, answers).regrets(np.ones(answers.shape))

@@ -86,6 +86,10 @@ class Costs:
         """By state, what is left out when entries that share a decision are replaced by their mean."""
         return np.zeros(len(weight))
 
+    def separated(self, answers: Array, value: Array) -> tuple[Array, Array]:
+        """Features of the answers and factors of the states, along first axes, whose products sum to the cost."""
+        return answers, value
+
     def _share(self, frame: Frame) -> Array:
         """Of each member, row and element in the loss."""
         population, target = self.task.population, getattr(self.task, "target", None)
@@ -168,6 +172,14 @@ class QuadraticCosts(Costs):
 
     def scatter(self, weight: Array, deviation: Array) -> Array:
         return np.einsum("se,se->s", weight, deviation[0] ** 2)
+
+    def separated(self, answers: Array, value: Array) -> tuple[Array, Array]:
+        """About a typical answer, so that large ones lose no digits."""
+        centre = answers[0, answers.shape[1] // 2]
+        own, aim = answers[0] - centre, value[0] - centre
+        return np.array([own * own, own, np.ones(len(own))]), np.array(
+            [np.ones(len(aim)), -2 * aim, aim * aim]
+        )
 
 
 class ActionCosts(Costs):

@@ -23,7 +23,7 @@ from sdtframe.optimal import bins
 from sdtframe.optimal.acts import Background, Outcome, Position
 from sdtframe.optimal.game import LARGEST_MULTIPLIER, price
 from sdtframe.optimal.judge import Judge
-from sdtframe.optimal.lower import LowerBound, Prior
+from sdtframe.optimal.lower import LowerBound, Prior, labelled
 from sdtframe.optimal.matrix import RiskMatrix
 from sdtframe.optimal.nature import HEAVY, Adversary
 from sdtframe.optimal.projection import Projection, projection
@@ -113,7 +113,7 @@ class _Solver:
             own = adversary.judge.scan.points
             most = len(own) if shared else int(np.clip(_BACKGROUND_NUMBERS / entries, 30, 300))
             own = own[np.sort(np.random.default_rng(0).permutation(len(own))[:most])]
-            points.append(np.column_stack([own, np.full(len(own), label)]))
+            points.append(labelled(own, label))
         return Background(self.act, self._matrix(np.vstack(points)), size)
 
     def _matrix(self, points: Array) -> RiskMatrix:
@@ -121,17 +121,21 @@ class _Solver:
 
     def _consider(self, answers: Array) -> RuleTable:
         """As it stands in the game."""
-        table = self.decisions.table(answers)
+        table, scan = self.decisions.table(answers), self.background.matrix
+
+        def risks(points: Array) -> Array:
+            """The background is the scan, and keeps its probabilities."""
+            own = scan if points is self.first.judge.scan.points else self._matrix(labelled(points))
+            return own.risks(answers)
+
+        bins = self.decisions.tiling if self.samples.lines else None
+        plain = scan.shared and not self.constraints and not bins and not self.question.is_bayes
         for adversary in self.adversaries:
-            adversary.judge.consider(
-                self.decisions.answer(table), self.decisions.tiling if self.samples.lines else None
-            )
+            adversary.judge.consider(self.decisions.answer(table), bins, risks if plain else None)
         return table
 
     def _hand_over(self, table: RuleTable, allowed: float = math.inf) -> RuleTable:
         """As a run would judge it, in the tidiest form that is not much worse in the states of the game."""
-        if not self.samples.lines:
-            return table
         for form in (
             self.act.forms(table, self.question.wants_curve) if len(self.samples.lines) == 1 else [table]
         ):
@@ -224,9 +228,7 @@ class _Solver:
             else self.first.top
         )
         points = self.first.peaks if self.nodes is None else self.nodes.points[:, :-1]
-        offsets = self._matrix(np.column_stack([points, np.zeros(len(points))])).offsets(
-            self.background.answers
-        )
+        offsets = self._matrix(labelled(points)).offsets(self.background.answers)
         size = (
             (self.first.heights - offsets).max() if self.nodes is None else top - self.nodes.weights @ offsets
         )
@@ -254,12 +256,7 @@ class _Solver:
 
     def _position(self, margin: float) -> tuple[Position, Array]:
         playing = self.adversaries[self.question.is_bayes :]
-        points = np.vstack(
-            [
-                np.column_stack([own.states, np.full(len(own.states), k)])
-                for k, own in enumerate(self.adversaries)
-            ]
-        )
+        points = np.vstack([labelled(own.states, k) for k, own in enumerate(self.adversaries)])
         for adversary, term in zip(self.constraints, self.act.costs.terms[1:], strict=True):
             adversary.shift = margin - term.factor * term.bound
         in_prior, weights = points[:, -1] == 0, np.concatenate([own.weights for own in playing])
@@ -429,6 +426,7 @@ class _Solver:
         prior = Prior.over(states, np.full(len(states), 1 / len(states)))
         if top - (lower := self._lower(allowed).of(prior)) > allowed:
             return None
-        first.peaks, table = np.vstack([tops, first.peaks]), self.decisions.table(self.background.answers)
+        first.peaks = np.vstack([tops, first.peaks])
+        table = self._hand_over(self.decisions.table(self.background.answers))
         solved = self._solved(table, prior, lower, first.search(allowed / 10, self.gap), [])
         return solved if solved.closed else None

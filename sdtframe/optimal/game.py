@@ -23,6 +23,7 @@ _SHRINK = 0.25
 _MOST_STEPS = 30  # at one accuracy
 _REACH = 30.0  # temperatures: an action that is worse by more has no chance
 _FAR = 600.0  # temperatures: no step is likely to cross more
+_CURVED_DECISIONS, _LONGEST_STRIDE = 8000, 7
 _CERTAIN = 1e-9  # a probability this close to 0 or 1 is rounded
 LARGEST_MULTIPLIER = 1e7  # multipliers grow without end where no rule meets the constraints
 _SMALLEST_PRICE = 0.05  # of breaking a constraint whose multipliers are still near 0
@@ -189,7 +190,9 @@ class Game:
         change = free - along * (prior @ free) / (prior @ along)
         self.work += len(weights) ** 3
         for length in 0.4 ** np.arange(20):
-            candidate = self._try(weights * np.maximum(1 + length * change, 0.05), accuracy)
+            candidate = self._try(
+                weights * np.clip(1 + length * change, 0.05, np.where(self.in_prior, np.inf, 20)), accuracy
+            )
             if candidate.merit > trial.merit + 0.01 * length * (force @ change):
                 self.caution = float(np.clip(self.caution * (0.3 if length == 1 else 1 / length), 0.01, 30))
                 slack = slack + length * (barrier / weights - slack * (1 + change))
@@ -197,8 +200,10 @@ class Game:
                 return candidate, np.clip(slack, central / 10, central * 100)
         return None
 
-    def solve(self, weights: Array, accuracy: float, wanted: float) -> tuple[Array, Array, Array]:
-        """Follows the path from `accuracy` until the bounds are `wanted` apart.
+    def solve(
+        self, weights: Array, accuracy: float, wanted: float, ceiling: float = LARGEST_MULTIPLIER
+    ) -> tuple[Array, Array, Array]:
+        """Follows the path from `accuracy` until the bounds are `wanted` apart, or the multipliers pass `ceiling`.
 
         Gives the prior, the rule as option × decision, and its regret in each state.
         """
@@ -215,13 +220,13 @@ class Game:
                 regret, gradient = self._slopes(trial, accuracy)
                 weights = trial.weights
                 central = penalised(gradient, weights, self.in_prior) - weights @ gradient <= 1.5 * accuracy
-                if central or steps == _MOST_STEPS or weights.max() > LARGEST_MULTIPLIER:
+                if central or steps == _MOST_STEPS or weights[~self.in_prior].sum() > ceiling:
                     break
                 if (stepped := self._step(trial, gradient, slack, accuracy)) is None:
                     break
                 trial, slack = stepped
             gap = penalised(regret, weights, self.in_prior) - self.bayes_value(weights)
-            if accuracy < wanted / 300 or gap <= wanted or weights.max() > LARGEST_MULTIPLIER:
+            if accuracy < wanted / 300 or gap <= wanted or weights[~self.in_prior].sum() > ceiling:
                 break
             accuracy *= _SHRINK
         mean = self.background.mean.copy()
@@ -255,9 +260,12 @@ class MeanGame(Game):
         return regret, regret
 
     def _root(self, trial: _Trial, own: slice, mass: Array, value: Array, accuracy: float) -> Array:
-        root = value[0] - trial.mean[:, own]
-        root *= mass
-        root *= np.sqrt(2 / trial.mass[own])
+        # Newton's method needs the curvature only roughly, and of very many decisions every few tell it.
+        every = 1 + len(self.decisions) // _CURVED_DECISIONS
+        every = min(every, _LONGEST_STRIDE, 1 + mass.shape[1] // 128)
+        root = value[0, :, ::every] - trial.mean[:, own][:, ::every]
+        root *= mass[:, ::every]
+        root *= np.sqrt(2 * every / trial.mass[own][::every])
         return root
 
     def _rule(self, mean: Array, accuracy: float) -> Array:

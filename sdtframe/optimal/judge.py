@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 
 import numpy as np
 
@@ -55,8 +56,13 @@ class Judge:
     def _fresh(self) -> RiskFunction:
         return RiskFunction(Evaluator(self.space.problem, "exact", Executor(workers=1)), self.effort)
 
-    def consider(self, answer: Node, bins: Tiling | None = None) -> None:
-        """All other methods speak of this rule. With `bins`, `values` takes each continuous number at a bin's centre."""
+    def consider(
+        self, answer: Node, bins: Tiling | None = None, risks: Callable[[Array], Array] | None = None
+    ) -> None:
+        """All other methods speak of this rule.
+
+        With `bins`, `values` takes each continuous number at a bin's centre. `risks` gives the same values sooner.
+        """
         self.risk = self.searcher.risk = RiskFunction(self.searcher.risk.evaluator, self.effort)
         self.risk.evaluator.forget_tables(0)
         if self.term.report is not None:
@@ -64,8 +70,11 @@ class Judge:
         self.goal = Goal(Rule(_LABEL, _LABEL, False, {}, answer), self.objective)
         reference = self.space.problem.reference[:1]
         self._steps = bins and StepsEngine(bins, self.risk.integrand(self.goal.rule), reference)
+        self._risks = risks
 
     def values(self, points: Array) -> Array:
+        if self._risks is not None:
+            return self._risks(points)
         if self._steps is not None:
             return self.goal.sign * self._steps.measures(points)[:, MEASURES.index(self.objective.measure)]
         return self.goal.combine(self.risk.measure(points, [self.goal.rule], None, self.effort))[0]

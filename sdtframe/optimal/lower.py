@@ -20,6 +20,10 @@ _MOST_CUTS = 12
 _SUM_ROUNDING = 1e-12  # of a sum over many samples
 
 
+def labelled(states: Array, label: int = 0) -> Array:
+    return np.column_stack([states, np.full(len(states), label)])
+
+
 @dataclass(frozen=True)
 class Prior:
     """The last column of `points` is 0 for a state of the prior, and k for one in which constraint k has a multiplier."""
@@ -29,7 +33,7 @@ class Prior:
 
     @classmethod
     def over(cls, states: Array, weights: Array, label: int = 0) -> Prior:
-        return cls(np.column_stack([states, np.full(len(states), label)]), weights)
+        return cls(labelled(states, label), weights)
 
     def part(self, label: int) -> tuple[Array, Array]:
         own = self.points[:, -1] == label

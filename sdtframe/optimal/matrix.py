@@ -6,6 +6,7 @@ An engine sums this over samples in each state. Bayes' rule is the transpose: a 
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -62,11 +63,16 @@ class RiskMatrix:
         # Then a state has one cost for all samples.
         self.shared = decisions.samples.separable and not costs.needs_answers
 
-    def blocks(self, menu: Array | None = None) -> tuple[list[CostBlock], Array]:
-        """No two share a decision. With the offset of each state."""
+    def blocks(self, menu: Array | None = None, negligible: float = 0.0) -> tuple[list[CostBlock], Array]:
+        """No two share a decision. With the offset of each state.
+
+        A region is left out in a state where its probability is `negligible`.
+        """
         if self.shared:
             likelihoods = self.tiling.likelihoods(self.points)
-            return [b for own in likelihoods for b in self._shared_blocks(own)], self._by_slot[2]
+            return [
+                b for own in likelihoods for b in self._shared_blocks(own, negligible=negligible)
+            ], self.by_slot[2]
         blocks, offset = [], np.zeros(len(self.points))
         for _, pieces in itertools.groupby(self._pieces, lambda piece: piece.region):
             parts, offsets = zip(*(self._own_block(piece, menu) for piece in pieces), strict=True)
@@ -78,10 +84,10 @@ class RiskMatrix:
 
     def blocks_among(self, chosen: Array, choices: Array) -> tuple[list[CostBlock], Array]:
         """For shared costs: the blocks of the `chosen` decisions. What `choices` cost in the others joins the offset."""
-        (weight, value, offset), blocks = self._by_slot, []
+        (weight, value, offset), blocks = self.by_slot, []
         offset = offset.copy()
-        for own in self.tiling.likelihoods(self.points):
-            samples, rows = Experiment(own.cells, own.laws), own.rows
+        for own, samples in self._experiments:
+            rows = own.rows
             for slot, decisions in enumerate(self._slot_decisions(own.region)):
                 table = (choices[:, decisions] * ~chosen[decisions]).reshape(-1, *samples.sizes)
                 offset[rows] += weight[rows, slot] * np.vecdot(samples.expect(table), value[:, rows, slot].T)
@@ -95,11 +101,10 @@ class RiskMatrix:
         count, options, offset = self.decisions.count, self._options(menu), 0.0
         sums = np.zeros((1 + options, count))
         if self.shared:
-            weight, value, offsets = self._by_slot
+            weight, value, offsets = self.by_slot
             offset = float(weights @ offsets)
             features = np.concatenate([weight[None], weight * value]) * weights[:, None]
-            for own in self.tiling.likelihoods(self.points):
-                samples = Experiment(own.cells, own.laws)
+            for own, samples in self._experiments:
                 for slot, decisions in enumerate(self._slot_decisions(own.region)):
                     sums[:, decisions] = samples.pool(features[:, own.rows, slot])[
                         :, self.decisions.valid[own.region]
@@ -116,6 +121,23 @@ class RiskMatrix:
             mass[empty] = _FAINTEST
         return Posterior(mass, mean, offset)
 
+    def risks(self, answers: Array) -> Array:
+        """For shared costs: the measure in each state, of the rule option × decision."""
+        (weight, value, offset), total = self.by_slot, np.zeros(len(self.points))
+        for own, samples in self._experiments:
+            valid = self.decisions.valid[own.region]
+            for slot, decisions in enumerate(self._slot_decisions(own.region)):
+                features, factors = self.costs.separated(answers[:, decisions], value[:, own.rows, slot])
+                table = np.zeros((len(features), math.prod(samples.sizes)))
+                table[:, valid] = features
+                expected = samples.expect(table.reshape(-1, *samples.sizes))
+                total[own.rows] += weight[own.rows, slot] * np.vecdot(expected, factors.T)
+        return total + offset
+
+    @cached_property
+    def _experiments(self) -> list[tuple[Likelihood, Experiment]]:
+        return [(own, Experiment(own.cells, own.laws)) for own in self.tiling.likelihoods(self.points)]
+
     def squares(self, weights: Array, answers: Array) -> float:
         """Σ prior × mass × (answer − value)², summed as it stands, since its expansion would cancel."""
         if not self.shared:
@@ -126,7 +148,7 @@ class RiskMatrix:
             frozenset().union(*(v.coordinates for v in self.decisions.samples.problem.variables))
         )
         first, law = distinct_rows(self.points[:, sampled])
-        weight, value, _ = self._by_slot
+        weight, value, _ = self.by_slot
         weight, value, within = self._merged((weight * weights[:, None]).T, value.swapaxes(1, 2), law)[1:]
         total = float(within.sum())
         for own in self.tiling.likelihoods(self.points[first]):
@@ -138,7 +160,7 @@ class RiskMatrix:
     def offsets(self, answers: Array) -> Array:
         """By state, what no rule can change. `answers` are any that are allowed."""
         if self.shared:
-            return self._by_slot[2]
+            return self.by_slot[2]
         return self.blocks(answers if self.costs.needs_answers else None)[1]
 
     @cached_property
@@ -150,7 +172,7 @@ class RiskMatrix:
     def _options(self, menu: Array | None) -> int:
         if menu is not None:
             return len(menu)
-        return len(self._by_slot[1] if self.shared else self._own_block(self._pieces[0], None)[0].value)
+        return len(self.by_slot[1] if self.shared else self._own_block(self._pieces[0], None)[0].value)
 
     @cached_property
     def _slots(self) -> tuple[Array, Array]:
@@ -159,7 +181,7 @@ class RiskMatrix:
         return members, (kind[:, None] * self.decisions.elements + np.arange(self.decisions.elements)).ravel()
 
     @cached_property
-    def _by_slot(self) -> tuple[Array, Array, Array]:
+    def by_slot(self) -> tuple[Array, Array, Array]:
         """The weight (state × slot), the value (option × state × slot) and the offset of each state."""
         weight, value, offset = _flattened(self.costs(self.task.enter(Frame(self.points)), None), ())
         _, weight, value, within = self._merged(weight[:, 0], value[:, :, 0], self._slots[1])
@@ -178,12 +200,16 @@ class RiskMatrix:
         weight: Array | None = None,
         value: Array | None = None,
         chances: Array | None = None,
+        negligible: float = 0.0,
     ) -> Iterator[CostBlock]:
-        weight, value = self._by_slot[:2] if weight is None or value is None else (weight, value)
+        weight, value = self.by_slot[:2] if weight is None or value is None else (weight, value)
         rows, valid = likelihood.rows, self.decisions.valid[likelihood.region]
         if chances is None:
             chances = self._chances(likelihood)
-            if len(self.tiling.regions) > 1 and not (kept := chances.sum(1) > _NEGLIGIBLE).all():
+            if (
+                len(self.tiling.regions) > 1
+                and not (kept := chances.sum(1) > max(negligible, _NEGLIGIBLE)).all()
+            ):
                 rows, chances = rows[kept], chances[kept]
         chances = chances[:, valid]
         for slot, decisions in enumerate(self._slot_decisions(likelihood.region) if len(rows) else ()):
