@@ -1,4 +1,9 @@
-"""Random models at scales from 1e-6 to 1e6, each against a closed form or a plain sum."""
+"""Random models at scales from 1e-6 to 1e6, each against a closed form or a plain sum.
+
+SDT_TEST_SEEDS=50 tries that many of every kind.
+"""
+
+import os
 
 import numpy as np
 import pytest
@@ -182,9 +187,14 @@ KINDS += [oracle_in_a_valley, tuned_ridge, tuned_line, worst_rate, average_rate]
 KINDS += [kullback_leibler_ball, chi_square_ball, total_variation_ball, threshold_at_an_offset]
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_the_value_is_right(kind):
-    text, right = kind(np.random.default_rng(1))
+SEEDS = int(os.environ.get("SDT_TEST_SEEDS", 0))
+DEAR = (tuned_line, kullback_leibler_ball)  # tests/core/traps has one of each
+
+
+@pytest.mark.parametrize("seed", range(1, 1 + (SEEDS or 1)))
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if SEEDS or kind not in DEAR])
+def test_the_value_is_right(kind, seed):
+    text, right = kind(np.random.default_rng(seed))
     verdict = sdtframe.reduce(sdtframe.evaluate(sdtframe.parse(text), workers=1)).isel(predictor=0)
     assert verdict["value"].item() == pytest.approx(right, rel=1e-6, abs=0), text
     assert verdict["trusted"].item()
