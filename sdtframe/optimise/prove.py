@@ -69,8 +69,10 @@ def prove(
     if not most:
         raise NoEnclosure("the unknowns are too many")
     meter = enclosed.variables.meter
-    if not (meter.work < most and meter.work + 4 * enclosed.work_per_box() < most):
-        raise NoEnclosure("its samples are too many to hold in one table", goals[0].rule.answer.span)
+    if not (
+        meter.work < most and meter.work + 3 ** (1 + len(enclosed.free)) * enclosed.work_per_box() < most
+    ):
+        raise NoEnclosure("it would take too long", goals[0].rule.answer.span)
     search, parts = Search(enclosed, value, point, 0.4 * gap), enclosed.parts()
     upper = (
         search.run(parts[np.isfinite(value[parts.owner])], enclosed.work_per_box(), most)

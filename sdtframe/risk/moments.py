@@ -31,6 +31,7 @@ from sdtframe.model.problem import Problem
 from sdtframe.model.tasks import Guess, Integrand, Task
 from sdtframe.numerics.arrays import Array, chunks, numeric, weigh
 from sdtframe.numerics.enclosure import within
+from sdtframe.plugin.operation import declare
 from sdtframe.risk.counts import cost
 from sdtframe.risk.counts.engine import CountsEngine
 from sdtframe.risk.engine import Effort, Estimate, Request
@@ -92,6 +93,9 @@ def split(integrand: Integrand) -> Split | None:
 
 def _with_states(frame: Frame, node: Node) -> Array:
     return frame[node.args[0]]
+
+
+declare(_with_states, enclosure=_with_states)
 
 
 class _Moments(Task):

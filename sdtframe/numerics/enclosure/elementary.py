@@ -23,6 +23,7 @@ from sdtframe.numerics.enclosure.number import (
 from sdtframe.numerics.enclosure.piecewise import select
 from sdtframe.numerics.enclosure.taylor import ROUNDING
 
+_SPECIAL_WORK = 300  # of one value of a special function, such as a quantile
 _SPECIAL_ROUNDING = 1e-13  # the relative error allowed to SciPy's special functions
 
 
@@ -156,6 +157,7 @@ def monotone(function: Callable[..., Any], *arguments: Any) -> Any:
     options: Sequence[Any] = [ranges(a) if isinstance(a, Enclosure) else [a] for a in arguments]
     corners = np.array(np.broadcast_arrays(*(function(*corner) for corner in itertools.product(*options))))
     low, high = corners.min(0), corners.max(0)
+    variables_of(*arguments).meter.add(_SPECIAL_WORK * corners.size)
     sizes = [a * (1 / (a.magnitude + 1e-300)) for a in arguments if isinstance(a, Enclosure)]
     low, high = low * (1 - _SPECIAL_ROUNDING * np.sign(low)), high * (1 + _SPECIAL_ROUNDING * np.sign(high))
     return variables_of(*arguments).between(low, high, blame_of(*sizes, low))

@@ -34,7 +34,7 @@ def each_share(value: Any, change: Callable[[Array], Any]) -> Any:
 
 
 class EnclosedRisk:
-    """One integrand's expectation over boxes."""
+    """One integrand's expectation over boxes. By itself it serves where no sample is left to average over."""
 
     integrals = 0  # variables that it needs after those of the state
     setup = 0.0  # the work that is still to do before the first box
@@ -42,7 +42,11 @@ class EnclosedRisk:
     def __init__(self, integrand: Integrand) -> None:
         self.integrand, self.task = integrand, integrand.task
         roots = [integrand.answer, *self.task.inputs]
-        self.steps = 3 + sum(not node.roles <= {"visible", "hidden"} for node in walk(roots))
+        self.steps = 3 + sum(
+            node.size
+            for node in walk(roots, through_variables=True)
+            if not node.roles <= {"visible", "hidden"}
+        )
         self._of_state = list(largest_parts(roots, lambda node: node.roles == {"state"} and not node.draws))
         self._benchmark_reads_sample = bool(leaves_of(self.task.inputs, "visible", "hidden"))
         # Then regret is computed as risk less the benchmark's, and risk needs no benchmark.
@@ -52,11 +56,11 @@ class EnclosedRisk:
 
     def work_per_box(self, terms: int) -> float:
         """A first guess, for polynomials of so many terms."""
-        return self.steps * (terms + 6)
+        return 3 * self.steps * (terms + 6) * (1 + getattr(self.task, "slopes", 0))
 
     def __call__(self, boxes: Boxes, measure: str, accuracy: Array) -> Enclosure:
         """Regret or risk in each box. An integral may stop once its own error is below `accuracy`."""
-        raise NotImplementedError
+        return self.loss(self.entered(Frame(boxes), measure), measure)
 
     def entered(self, frame: Frame, measure: str) -> Frame:
         """The frame, with all that is of the state alone evaluated: its comparisons are ones to branch on."""

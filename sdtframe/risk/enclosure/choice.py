@@ -47,6 +47,8 @@ def enclosed_risk(plans: Sequence[Plan], whole: Boxes, level: float | None) -> E
         assert isinstance(engine, CountsEngine)
         integrands = [engine.own(own.integrand) for own in plans]
         integrand = integrands[0]
+        if level is None and not integrand.separable and not engine.factors:
+            return EnclosedRisk(integrand)
         if level is not None or not integrand.separable:
             if integrand is not plan.integrand:
                 raise NoEnclosure("its means and variances have no table")
