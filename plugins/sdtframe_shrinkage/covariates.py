@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 import sdtframe
 
@@ -32,24 +33,17 @@ def regressors(covariates: Any, units: int, index: Any = None) -> tuple[list[str
     names, columns = ["intercept"], [np.ones(units)]
     for name, column in _named(covariates):
         column = aligned(column, index, f"the covariate {name}")
-        cells = np.asarray(column)
-        if cells.shape != (units,):
+        if np.shape(column) != (units,):
             raise sdtframe.SdtError(
                 f"the covariate {name} must have one value for each of the {units:,} estimates"
             )
-        if cells.dtype.kind in "biuf" and str(getattr(column, "dtype", "")) != "category":
+        cells = pd.Series(column).infer_objects()
+        if pd.api.types.is_numeric_dtype(cells):
             names.append(name)
-            columns.append(checks.finite(cells, name))
+            columns.append(checks.finite(cells.to_numpy(dtype=float, na_value=np.nan), name))
             continue
-        import pandas as pd
-
-        cells = column if hasattr(column, "isna") else pd.Series(list(column))
         if cells.isna().any():
             raise sdtframe.SdtError(f"{name} must not be missing, but {name}[{np.argmax(cells.isna())}] is")
-        if pd.api.types.is_numeric_dtype(cells := cells.infer_objects()):
-            names.append(name)
-            columns.append(checks.finite(cells, name))
-            continue
         codes, levels = pd.factorize(cells, sort=True)
         if len(names) + len(levels) - 1 > MAX_REGRESSORS:
             raise sdtframe.SdtError(

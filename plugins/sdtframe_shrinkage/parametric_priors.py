@@ -79,6 +79,8 @@ def orthogonal(columns: Array) -> Array | None:
 class Sample:
     """Estimates in units of a typical standard error. The first of `regressors` is the constant."""
 
+    se: Array
+
     def __init__(self, x: Array, se: Array, regressors: Array, center: float | None) -> None:
         self.x, self.se, self.regressors, self.center = x, se, regressors, center
         logs = np.log(se)

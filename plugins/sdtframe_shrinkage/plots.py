@@ -153,7 +153,7 @@ def funnel(result: Recommendation) -> Figure:
     se = np.asarray(result.se)
     size = float(np.clip(2000 / len(se), 2, 16))
     figure, (axes,) = sdtframe.plot.panels(1)
-    legend = {
+    legend: dict[str, Any] = {
         "estimate": axes.scatter(se, result.estimates, size, "#b0b0b0", **_dots(len(se))),
         "shrunk value": axes.scatter(se, result.values, size, _colour(), **_dots(len(se))),
     }

@@ -77,7 +77,7 @@ def npeb(
 def recommend(
     x: ArrayLike,
     se: ArrayLike = 1.0,
-    covariates: ArrayLike | None = None,
+    covariates: Any = None,
     center: Any = 0.0,
     *,
     constants: Names,

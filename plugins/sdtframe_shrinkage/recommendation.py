@@ -169,7 +169,9 @@ def recommend(
         terms = batched.stein_terms(estimates, scale, each.values, each.slopes)
         rows[name] = name, each.lam, float(terms.mean()), float(np.mean(terms * scale**2))
     chosen = methods[method]
-    priors = {AVERAGED: average.members, "empirical_bayes": [(average.normal, 1.0)]}.get(method, [])
+    priors = average.members if method == AVERAGED else []
+    if method == "empirical_bayes":
+        priors = [(average.normal, 1.0)]
     prior_mean = weight = sd = lower = upper = None
     if priors:
         prior_mean, weight = np.zeros((2, len(estimates)))

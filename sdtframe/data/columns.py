@@ -56,6 +56,12 @@ def find_column(table: pd.DataFrame, name: str) -> Any:
     return labels[0]
 
 
+def _is_plain(text: pd.Series, attrs: dict[Any, Any]) -> bool:
+    """The usual case, which one pass settles: numbers as a program writes them, in a file of decimal points."""
+    mark = attrs.get("decimal") or attrs.get("shown_decimal") or attrs.get("usual_decimal", ".")
+    return mark == "." and bool(matches(text, r"-?[0-9]+\.?[0-9]*(?:[eE][-+]?[0-9]+)?").all())
+
+
 def _read_cells(column: pd.Series, attrs: dict[Any, Any]) -> tuple[Array, Array]:
     """The values, and the reason why a cell has none.
 
@@ -65,6 +71,8 @@ def _read_cells(column: pd.Series, attrs: dict[Any, Any]) -> tuple[Array, Array]
     if pd.api.types.is_numeric_dtype(column):
         values = column.to_numpy(dtype=float, na_value=np.nan, copy=True)
         return values, np.where(np.isnan(values), _ABSENT, 0)
+    if column.dtype != object and _is_plain(as_text(column), attrs):
+        return as_text(column).astype("Float64").to_numpy(dtype=float, copy=True), np.zeros(len(column), int)
     stored = np.zeros(len(column), bool)  # a spreadsheet's numbers stand among its texts, and have no mark
     if column.dtype == object:
         stored = np.array([isinstance(cell, int | float) and cell == cell for cell in column], bool)
@@ -111,7 +119,7 @@ def column_faults(
 def as_numbers(column: pd.Series, attrs: dict[Any, Any]) -> Array | None:
     """None unless the column holds only numbers and missing values. A zip code or a long key is no number."""
     text = as_text(column)
-    if not matches(text, AMOUNT).any() and not is_missing(text).all():
+    if not matches(text, "(?s).*[0-9].*").any() and not is_missing(text).all():
         return None
     values, reasons = _read_cells(column, attrs)
     if not np.isin(reasons, (0, _ABSENT)).all() or matches(text, "(?:0[0-9]+|[0-9]{16,})").any():

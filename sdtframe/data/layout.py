@@ -40,7 +40,8 @@ def table_in(cells: pd.DataFrame, wanted: list[str], separator: str | None, file
     columns = [column for column, name in names.items() if name or used.loc[start + named :, column].any()]
     if named and separator:
         last = max(column for column, name in names.items() if name)
-        if (spilled := used.loc[start + 1 :, last + 1 :].any(axis=1)).any():
+        beyond = used.loc[used.index > start, used.columns > last]
+        if (spilled := beyond.any(axis=1)).any():
             raise SdtError(
                 f"{file}, row {spilled.idxmax()}: more cells than the header in row {start} has names. "
                 f"Name every column, and put quotes around a value that holds {separator!r}."
@@ -126,9 +127,12 @@ def _notes(text: pd.DataFrame) -> list[int]:
     if text.shape[1] == 1:
         return []  # its words are no numbers, which is an error of its own
     text = text.set_axis(range(text.shape[1]), axis=1)
-    lone = text.loc[(text != "").sum(axis=1) == 1]
+    filled = (text != "").sum(axis=1)
+    if filled.min() == text.shape[1]:
+        return []
+    lone = text.loc[filled == 1]
     top, bottom = text.head(HEAD_ROWS).drop(index=lone.index, errors="ignore"), text.tail(HEAD_ROWS)
-    numeric = [at for at in text if matches(top[at], AMOUNT).any()]
+    numeric = [at for at in range(text.shape[1]) if matches(top[at], AMOUNT).any()]
     numeric = [at for at in numeric if np.all(matches(top[at], AMOUNT) | is_missing(top[at]))]
     notes = {row for at in numeric for row in lone.index[~matches(lone[at], AMOUNT) & ~is_missing(lone[at])]}
     sentences = [at for at in text if any(map(_SENTENCE.fullmatch, top[at].iloc[:-1]))]

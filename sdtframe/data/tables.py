@@ -114,9 +114,8 @@ def _by_stored_type(table: pd.DataFrame, keep_others: bool) -> pd.DataFrame:
 
 def _shown_mark(columns: Iterable[pd.Series]) -> str | None:
     """The decimal mark, if some texts are numbers under it alone, and none under the other alone."""
-    shown: set[str] = set()
-    for column in columns:
-        written = column.head(_ROWS_FOR_MARK)
-        written = written[[isinstance(cell, str) for cell in written]] if column.dtype == object else written
-        shown |= {mark for mark, count in marks_shown(as_text(written)).items() if count}
-    return shown.pop() if len(shown) == 1 else None
+    cells = [
+        cell for column in columns for cell in column.head(_ROWS_FOR_MARK).tolist() if isinstance(cell, str)
+    ]
+    shown = [mark for mark, count in marks_shown(as_text(pd.Series(cells, dtype=TEXT))).items() if count]
+    return shown[0] if len(shown) == 1 else None

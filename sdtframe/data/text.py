@@ -15,6 +15,7 @@ from sdtframe.errors import SdtError
 
 _SEPARATORS = ",;\t| "
 _NO_SEPARATOR = "\x1f"  # for a file of one column
+_SAMPLE_CHARACTERS = 30_000  # CleverCSV is slow, so it gets fewer lines of a wide file
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
@@ -69,7 +70,8 @@ def _decoded(file: Path, encoding: str | None) -> str:
 def _separator(lines: list[str], decimal: str | None) -> str:
     import clevercsv
 
-    dialect = clevercsv.Detector().detect("\n".join(lines), delimiters=_SEPARATORS)
+    enough = max(8, _SAMPLE_CHARACTERS // max(map(len, lines), default=1))
+    dialect = clevercsv.Detector().detect("\n".join(lines[:enough]), delimiters=_SEPARATORS)
     separator = dialect and dialect.delimiter
     if not separator:
         return _NO_SEPARATOR

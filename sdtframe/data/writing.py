@@ -96,8 +96,10 @@ def _extend_stata(source: Path, new: Mapping[str, Array], path: str | os.PathLik
                 file_label=about.file_label or "",
                 column_labels=about.column_names_to_labels,
                 variable_value_labels=about.variable_value_labels,
-                missing_user_values=about.missing_user_values,
-                variable_format=about.original_variable_types,
+                missing_user_values={
+                    name: list(map(str, own)) for name, own in about.missing_user_values.items()
+                },
+                variable_format={name: own for name, own in about.original_variable_types.items() if own},
             )
         except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
             raise ValueError(error) from error
