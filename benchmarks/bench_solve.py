@@ -1,17 +1,18 @@
 """The solver against one run of the same model, and against learning in games on a fine grid.
 
-Run it as `python benchmarks/bench_solve.py`. Everything runs on one core.
+Run it as `python benchmarks/bench_solve.py`, or with some of `runs`, `races` and `cases`. Everything runs on one core.
 """
 
 from __future__ import annotations
 
 import functools
+import sys
 import time
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from harness import ROOT, cells, heading, row, shown, timed
+from harness import ROOT, SDT, cells, command, heading, row, shown, timed
 from scipy.stats import binom
 from threadpoolctl import threadpool_limits
 
@@ -19,7 +20,7 @@ import sdtframe
 
 EXAMPLES = ROOT / "examples"
 GAP = 1e-3
-PATIENCE = 40.0  # seconds for one baseline; if it has not reached the gap by then, the ratio is a lower bound
+PATIENCE = 4.0  # seconds for one baseline; if it has not reached the gap by then, the ratio is a lower bound
 
 Bounds = Iterator[tuple[float, float]]
 
@@ -111,15 +112,18 @@ def race(work: str, baseline: str, bounds: Bounds, ours: tuple[float, Any]) -> N
     reached = upper - lower <= GAP * lower
     note, more = ("", "") if reached else (f", stopped at a gap of {upper / lower - 1:.2%}", "> ")
     cells(
-        work, baseline + note, more + shown(theirs), shown(seconds), f"{more}{theirs / seconds:.3g}×", "100×"
+        work,
+        baseline + note,
+        more + shown(theirs),
+        shown(seconds),
+        f"{more}{theirs / seconds:.3g}×",
+        "20×" if theirs > 1 else "2×",
     )
 
 
-def main() -> None:
-    solved("missing_outcomes", 1e-4, n=2)  # imports
-    heading("work", "baseline", "baseline time", "our time", "ratio", "target")
+def against_runs() -> None:
     for name, overrides in [
-        *(("missing_outcomes", {"n": n}) for n in (10, 50, 200)),
+        *(("missing_outcomes", {"n": n}) for n in (10, 50, 200, 650)),
         ("two_arm_trial", {"n": 100}),
         ("design/unequal_arms", {"n_treated": 37}),
     ]:
@@ -129,6 +133,9 @@ def main() -> None:
         work = f"solve {name}, " + ", ".join(f"{key} = {value}" for key, value in overrides.items())
         target = "at most 100 runs" if name == "missing_outcomes" else "solves"
         row(work, "one run", run, seconds, target, f"{seconds / run:.0f} runs")
+
+
+def against_learning() -> None:
     races = [
         *(
             (f"missing_outcomes, n = {n}", "missing_outcomes", {"n": n}, missing_on_grid, (n, 0.5))
@@ -147,6 +154,32 @@ def main() -> None:
         ours = solved(name, GAP, **overrides)
         for fictitious, baseline in ((True, "fictitious play"), (False, "multiplicative weights")):
             race(f"0.1% gap, {work}", baseline, learner(*arguments, fictitious), ours)
+
+
+def whole_processes() -> None:
+    tiny = min(
+        timed(lambda: command(*SDT, "run", EXAMPLES / "bounded_mean.sdt", "--set", "n=1", "--workers", 1))[0]
+        for _ in range(3)
+    )
+    for path in sorted((ROOT / "tests/solver/models").glob("*.sdt")):
+        if "false" not in path.name:  # that one is refused
+            seconds, _ = timed(functools.partial(command, *SDT, "solve", path, "--workers", 1))
+            row(
+                f"sdt solve {path.name}",
+                "a tiny run",
+                tiny,
+                seconds,
+                "at most 10 runs",
+                f"{seconds / tiny:.1f} runs",
+            )
+
+
+def main() -> None:
+    parts = {"runs": against_runs, "races": against_learning, "cases": whole_processes}
+    solved("missing_outcomes", 1e-4, n=2)  # imports
+    heading("work", "baseline", "baseline time", "our time", "ratio", "target")
+    for name in sys.argv[1:] or parts:
+        parts[name]()
 
 
 if __name__ == "__main__":

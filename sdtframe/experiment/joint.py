@@ -15,7 +15,7 @@ import numpy as np
 from sdtframe.experiment.finite import Cells, Factor, Lattice, Weights
 from sdtframe.experiment.stages.ends import Ends
 from sdtframe.graph.frame import NO_STATE, Frame
-from sdtframe.graph.node import Node
+from sdtframe.graph.node import Block, Node
 from sdtframe.numerics.arrays import Array, distinct_rows
 from sdtframe.numerics.caching import cached_property
 
@@ -25,7 +25,7 @@ Tile = tuple[int, ...]  # a tile of each factor
 def cell_frame(factors: Sequence[Factor], cells: Sequence[Cells], points: Array = NO_STATE) -> Frame:
     """One sample axis for each factor, so that what reads one block is computed once for each of its cells."""
     bound: dict[Node, Array] = {}
-    counts = {}
+    counts: dict[Block, Array] = {}
     for position, (factor, part) in enumerate(zip(factors, cells, strict=True)):
         batch = (len(part),) + (1,) * (len(factors) - position + 1)
         if factor.successes is not None:

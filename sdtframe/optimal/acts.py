@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sdtframe.errors import SdtError
+from sdtframe.errors import SdtError, Span
 from sdtframe.model.tasks import Choose, Guess, Task
 from sdtframe.numerics.arrays import Array
 from sdtframe.optimal.costs import (
@@ -392,12 +392,18 @@ def _near_borders(decisions: Decisions, choices: Array) -> Array:
     return near.ravel()
 
 
+def check_task(task: Task) -> Span:
+    """Gives the place of its loss."""
+    if not isinstance(task, Choose | Guess):
+        raise SdtError("the best possible rule can be found under estimate, predict and choose")
+    return task.inputs[0].span
+
+
 def bayes_act(task: Task, terms: Sequence[Term]) -> BayesAct:
     """Refuses a task whose loss has no form that is known."""
     if isinstance(task, Choose):
         return CheapestAction(ActionCosts(task, terms))
-    if not isinstance(task, Guess):
-        raise SdtError("the best possible rule can be found under estimate, predict and choose")
+    assert isinstance(task, Guess)
     if task.kind.joint:
         raise unsolvable(task, "it must be a loss on each element of the answer")
     if task.kind.classifies:

@@ -30,6 +30,7 @@ from sdtframe.optimal.projection import Projection, projection
 from sdtframe.optimal.question import Question
 from sdtframe.optimal.samples import Decisions
 from sdtframe.optimal.table import RuleTable
+from sdtframe.runtime.progress import tally
 from sdtframe.states.space import Space
 
 _MOST_ROUNDS = 80
@@ -99,7 +100,7 @@ class _Solver:
         overview = np.vstack([adversary.judge.scan.points for adversary in self.adversaries])
         self.decisions = Decisions(self.samples, bins.first_edges(self.samples, overview))
         self.background = self._background(self.adversaries[:1], 1.0)
-        self.rounding, self.gap = 0.0, PROVED_GAP  # of a proof
+        self.rounding = 0.0
         self.strictness = (
             1.0  # falls where bins, or the rule's last form, turn out to cost more than was allowed
         )
@@ -288,6 +289,7 @@ class _Solver:
         gap, lower, outcome, best = size, -np.inf, None, None
         work, narrowest, waited = 0.0, np.inf, 0
         for round_ in range(_MOST_ROUNDS):
+            tally(f"round {round_ + 1} of the game against nature")
             allowed = self._allowed(top, top) * self.strictness
             # Constraints are tightened a little, so that the rule keeps them between the states of the game too.
             margin = (
@@ -383,7 +385,7 @@ class _Solver:
         )
         for own, term in zip(self.constraints, self.act.costs.terms[1:], strict=True):
             sign = math.copysign(1, term.factor)
-            found = own.search(accuracy / own.price, PROVED_GAP)
+            found = own.search(accuracy / own.price)
             if (found.upper if found.evidence == "proved" else found.value) - sign * term.bound > allowance(
                 term.bound
             ):
@@ -394,7 +396,7 @@ class _Solver:
             assert self.nodes is not None
             prior = prior.with_part(0, self.nodes)
         else:
-            value = self.first.search(accuracy, self.gap)
+            value = self.first.search(accuracy)
         allowed = self._allowed(value.value, value.value)
         tidied = self._lower(allowed).tidied(
             prior, value.value - allowed, self.adversaries, self.question.is_bayes
@@ -428,5 +430,5 @@ class _Solver:
             return None
         first.peaks = np.vstack([tops, first.peaks])
         table = self._hand_over(self.decisions.table(self.background.answers))
-        solved = self._solved(table, prior, lower, first.search(allowed / 10, self.gap), [])
+        solved = self._solved(table, prior, lower, first.search(allowed / 10), [])
         return solved if solved.closed else None

@@ -12,6 +12,7 @@ from sdtframe.graph.node import Node
 from sdtframe.model.focus import focus
 from sdtframe.model.problem import DEFAULT_PRIOR, Problem, Rule
 from sdtframe.numerics.arrays import Array, distinct_rows
+from sdtframe.numerics.bound import PROVED_GAP
 from sdtframe.numerics.enclosure import NoEnclosure
 from sdtframe.optimal.costs import Term
 from sdtframe.optimise import integrate
@@ -48,7 +49,7 @@ class Judge:
     def __init__(self, space: Space, grid: Grid, objective: Objective, term: Term) -> None:
         self.space, self.term, self.effort = space, term, Effort()
         measure = objective.measure if term.report is None else "risk"
-        self.objective = dataclasses.replace(objective, measure=measure, where=None)  # type: ignore[arg-type]
+        self.objective = dataclasses.replace(objective, measure=measure, where=None)
         self.searcher = Searcher(space, grid, self._fresh())
         self.scan = plan_scan(space, grid, self.searcher.lengths, *_SCANNED_LAWS)
         self._steps: StepsEngine | None = None
@@ -69,7 +70,9 @@ class Judge:
             (answer,) = self.term.report.nodes(answer)
         self.goal = Goal(Rule(_LABEL, _LABEL, False, {}, answer), self.objective)
         reference = self.space.problem.reference[:1]
-        self._steps = bins and StepsEngine(bins, self.risk.integrand(self.goal.rule), reference)
+        self._steps = (
+            None if bins is None else StepsEngine(bins, self.risk.integrand(self.goal.rule), reference)
+        )
         self._risks = risks
 
     def values(self, points: Array) -> Array:
@@ -126,10 +129,12 @@ class Judge:
     def apart(self, points: Array, share: float) -> Array:
         return points[np.unique(self.groups(points, share))]
 
-    def proved(self, value: float, point: Array, gap: float) -> Proof:
+    def proved(self, value: float, point: Array) -> Proof:
         """Bounds on the highest value, from the best that is known; infinite where the model prevents a proof."""
         try:
-            return prove(self.space, self.risk, [self.goal], self.effort, [Proof(value, point)], gap)[0]
+            return prove(self.space, self.risk, [self.goal], self.effort, [Proof(value, point)], PROVED_GAP)[
+                0
+            ]
         except NoEnclosure:
             return Proof(value, point)
 

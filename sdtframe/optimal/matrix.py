@@ -9,7 +9,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -116,8 +116,8 @@ class RiskMatrix:
         mass, mean = sums[0], sums[1:] / np.where(sums[0] > 0, sums[0], 1)
         if everywhere and (empty := mass < _FAINTEST).any():
             for block in self._remote_blocks(empty, menu):
-                own, chosen = _pool(block, np.ones(len(block.rows))), empty[block.decisions]
-                mean[:, block.decisions[chosen]] = (own[1:] / np.where(own[0] > 0, own[0], 1))[:, chosen]
+                near, chosen = _pool(block, np.ones(len(block.rows))), empty[block.decisions]
+                mean[:, block.decisions[chosen]] = (near[1:] / np.where(near[0] > 0, near[0], 1))[:, chosen]
             mass[empty] = _FAINTEST
         return Posterior(mass, mean, offset)
 
@@ -141,8 +141,8 @@ class RiskMatrix:
     def squares(self, weights: Array, answers: Array) -> float:
         """Σ prior × mass × (answer − value)², summed as it stands, since its expansion would cancel."""
         if not self.shared:
-            blocks = (self._own_block(piece, None)[0] for piece in self._pieces)
-            return sum(_squares(block, answers) @ weights[block.rows] for block in blocks)
+            every = (self._own_block(piece, None)[0] for piece in self._pieces)
+            return sum(float(_squares(block, answers) @ weights[block.rows]) for block in every)
         # States with the same sampling distribution are summed first.
         sampled = sorted(
             frozenset().union(*(v.coordinates for v in self.decisions.samples.problem.variables))
@@ -269,9 +269,7 @@ class RiskMatrix:
             rows = np.flatnonzero(closeness >= np.sort(closeness)[-_NEAREST:][0])
             rows = rows[:: 1 + len(rows) // (4 * _NEAREST)]
             own = self.tiling.likelihood(index, rows, laws[rows])
-            chances = own.laws.joint(
-                own.cells, lambda cells, law, own=own: _heavy(cells, law, len(own.cells))
-            )  # type: ignore[misc]
+            chances = own.laws.joint(own.cells, partial(_heavy, factors=len(own.cells)))
             if self.shared:
                 yield from self._shared_blocks(own, chances=chances)
             else:

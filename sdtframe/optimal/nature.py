@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from sdtframe.numerics.arrays import Array, distinct_rows
-from sdtframe.numerics.bound import Bound
+from sdtframe.numerics.bound import PROVED_GAP, Bound
 from sdtframe.optimal.game import price
 from sdtframe.optimal.judge import Judge
 
@@ -77,20 +77,20 @@ class Adversary:
         starts = self.judge.apart(self.peaks[np.argsort(-self.heights, kind="stable")], 0.05)
         self._note(*self.judge.climbed(starts, accuracy / self.scale))
 
-    def search(self, accuracy: float, gap: float) -> Bound:
-        """The highest value, proved to the share `gap`; or failing that, sought as for any predictor."""
+    def search(self, accuracy: float) -> Bound:
+        """The highest value, proved; or failing that, sought as for any predictor."""
         judge = self.judge
         peaks = np.vstack([self.peaks, self.states[np.argsort(-self.weights, kind="stable")[:1]]])
         values = judge.values(peaks)
         contenders = np.argsort(-values, kind="stable")[:HEAVY]
         contenders = contenders[values[contenders] >= values.max() - 3 * accuracy / self.scale]
-        fine = gap * abs(values.max()) / 100
+        fine = PROVED_GAP * abs(values.max()) / 100
         peaks[contenders], values[contenders] = judge.climbed(peaks[contenders], fine)
-        proof = judge.proved(float(values.max()), peaks[values.argmax()], gap)
+        proof = judge.proved(float(values.max()), peaks[values.argmax()])
         if proof.value > values.max():
             top, height = judge.climbed(proof.point[None], fine)
             peaks, values = np.vstack([peaks, proof.point, top]), np.append(values, [proof.value, *height])
-        if not proof.upper - values.max() <= gap * abs(values.max()):
+        if not proof.upper - values.max() <= PROVED_GAP * abs(values.max()):
             found = judge.searched()
             peaks, values = np.vstack([peaks, found.points]), np.append(values, found.value)
         self._note(peaks, values)

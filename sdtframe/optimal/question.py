@@ -12,7 +12,7 @@ import numpy as np
 from sdtframe.errors import SdtError
 from sdtframe.model.focus import LOSS_MEASURES, report_named
 from sdtframe.model.problem import Problem
-from sdtframe.optimal.acts import BayesAct, bayes_act
+from sdtframe.optimal.acts import BayesAct, bayes_act, check_task
 from sdtframe.optimal.costs import Term
 from sdtframe.optimal.judge import focused
 from sdtframe.optimal.samples import MOST_ANSWERS, MOST_JOINT_CASES, SampleSpace, sample_space
@@ -71,7 +71,7 @@ def question(whole: Problem, criterion: Objective) -> Question | None:
     problem = dataclasses.replace(whole, rules=[], criteria=[])
     if (every := starting_grid(Space(problem))) is None:
         return None
-    span = (*problem.task.inputs, *problem.variables, *problem.unknowns)[0].span
+    span = check_task(problem.task)
     objectives = [criterion]
     objectives += [
         Objective("max" if c.sign > 0 else "min", c.measure, where=c.where) for c in problem.subject_to

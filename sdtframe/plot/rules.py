@@ -106,9 +106,10 @@ def _maps(figure: Figure, grid: list[Axes], seen: Any, answers: Any, quantity: s
 def _dots(axes: Axes, answers: Any, shown: list[str]) -> dict[str, Artist]:
     some = answers.iloc[:: 1 + len(answers) // _MOST_DOTS]
     ends = [some[BEST_POSSIBLE].min(), some[BEST_POSSIBLE].max()]
-    legend: dict[str, Artist] = {BEST_POSSIBLE: axes.plot(ends, ends, **_BEST | {"marker": ""})[0]}
+    line: dict[str, Any] = _BEST | {"marker": ""}
+    legend: dict[str, Artist] = {BEST_POSSIBLE: axes.plot(ends, ends, **line)[0]}
     for label, style in line_styles(shown).items():
-        dots = style | {"linestyle": "", "markersize": 2, "alpha": 0.6, "rasterized": True}
+        dots: dict[str, Any] = style | {"linestyle": "", "markersize": 2, "alpha": 0.6, "rasterized": True}
         (legend[label],) = axes.plot(some[BEST_POSSIBLE], some[label], **dots)
     return legend
 

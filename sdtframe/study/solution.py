@@ -43,7 +43,7 @@ class Solution(Optima):
         with array_settings():
             tables = self.rivals[place].tables(self.rule.tables[place])
         sides = {label: table.sides(self.rule.actions) for label, table in tables.items()}
-        groups = {"sample": sides[BEST_POSSIBLE][0] or {"no data": [0]}} | {
+        groups = {"sample": sides[BEST_POSSIBLE][0] or {"no data": np.zeros(1)}} | {
             k: own for k, (_, own) in sides.items()
         }
         return pd.concat({label: pd.DataFrame(own) for label, own in groups.items()}, axis=1)

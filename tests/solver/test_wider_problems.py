@@ -167,6 +167,15 @@ def test_a_rule_on_a_mean_takes_no_other_number_of_rows(tmp_path):
         rerun(text.format(8), best(model(text.format(9))), tmp_path)
 
 
+def test_a_draw_whose_spread_is_seen_beside_it():
+    """On ±1 the ends are least favourable, and the posterior mean is tanh(x / variance)."""
+    risks = [
+        stats.norm.expect(lambda x, sd=sd: (np.tanh(x / sd**2) - 1) ** 2, loc=1, scale=sd) for sd in (1, 2)
+    ]
+    text = "state t in [-1, 1]; sample { k ~ bernoulli(0.5); x ~ normal(t, 1 + k) }; estimate t"
+    assert_proved(best(model(text)).optima[0], np.mean(risks), 1e-8)
+
+
 def test_two_numbers_that_both_matter():
     """Two states, so the value is the Bayes error of the likelihood ratio test, whatever the direction."""
     text = "state s in {0, 1}; sample { x ~ normal(s, 1); y ~ exponential(1 + s) }; choose {; a: loss s; b: loss 1 - s; }"

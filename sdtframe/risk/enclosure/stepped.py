@@ -39,8 +39,11 @@ class SteppedRisk(EnclosedRisk):
         super().__init__(engine.integrand)
         tiling, integrand = engine.tiling, engine.integrand
         self.tiling, self.lines, self.cells = tiling, tiling.marginals, tiling.regions[0].cells
-        if not all(line.independent for line in self.lines):
-            raise NoEnclosure("its continuous number depends on other draws")
+        # The axes of the discrete samples, if the line's distribution depends on them.
+        self.given = () if all(line.independent for line in self.lines) else tuple(map(len, self.cells))
+        if self.given and len(self.lines) > 1:
+            raise NoEnclosure("two continuous numbers depend on other draws")
+        self.by_features = integrand.separable and not self.given
         self.whole = Region(tuple(slice(0, len(own) - 1) for own in tiling.edges), self.cells)
         frame = self.task.enter(tiling.frame(self.whole, engine.reference))
         continuous = {line.draw for line in tiling.lines}
@@ -49,7 +52,7 @@ class SteppedRisk(EnclosedRisk):
             raise NoEnclosure("a step function that reads the state has no enclosure")
         self.values = {node: frame[node] for node in parts if node.draws & continuous}
         self.interpolant: Any = None
-        if integrand.separable:
+        if self.by_features:
             self.centre, self.table = engine.tabulated(frame, self.whole)
             found = [
                 location(line, edges, whole) for line, edges in zip(self.lines, tiling.edges, strict=True)
@@ -61,12 +64,12 @@ class SteppedRisk(EnclosedRisk):
         if self.interpolant:
             return terms * (self.steps + len(self.table) * len(self.lines) ** 2) + self.interpolant.work
         sizes = [min(size, _TYPICAL_BINS) for size in self.whole.sizes]
-        cells = math.prod(sizes) * (1 / 100 if self.integrand.separable else self.steps)
+        cells = math.prod(sizes) * (1 / 100 if self.by_features else self.steps)
         return terms * (self.steps + 4 * sum(sizes) + cells)
 
-    def _standard(self, frame: Frame, axis: int) -> tuple[Any, Any, Any]:
+    def _standard(self, boxes: Any, axis: int) -> tuple[Any, Any, Any]:
         """The line's distribution, shift and scale."""
-        line = self.lines[axis]
+        line, frame = self.lines[axis], cell_frame(self.tiling.factors, self.cells, boxes)
         shift, scale = line.shift_and_scale(frame)
         low, high = ranges(scale)
         if not ((low >= 0).all() or (high <= 0).all()):
@@ -74,23 +77,23 @@ class SteppedRisk(EnclosedRisk):
         return enclosed_distribution(frame, line.draw.args[0]), shift, scale
 
     def _element(self, value: Any, boxes: Boxes, axis: int) -> Enclosure:
-        """value × box."""
+        """value × given… × box."""
         line = self.lines[axis]
         value = boxes.variables.enclose(value)
-        value = value.spanning((len(value), len(boxes), 1, *line.draw.full_shape))
-        return value.reshape(len(value), len(boxes), -1)[..., line.element]
+        value = value.spanning((len(value), *self.given, len(boxes), 1, *line.draw.full_shape))
+        return value.reshape(len(value), *self.given, len(boxes), -1)[..., line.element]
 
     def _leading(self, values: Array, axis: int) -> Array:
-        return values.reshape(-1, 1, 1, *(1,) * self.lines[axis].draw.core)
+        return values.reshape(-1, *(1,) * (len(self.given) + 2 + self.lines[axis].draw.core))
 
     def _windows(self, boxes: Boxes) -> Array:
         """line × 2 × box: the first bin that matters, and one past the last."""
-        frame, windows = Frame(boxes), []
+        windows = []
         for axis, edges in enumerate(self.tiling.edges):
-            law, shift, scale = self._standard(frame, axis)
+            law, shift, scale = self._standard(boxes, axis)
             scores = self._leading(np.array([-_FARTHEST, _FARTHEST]), axis)
             ends = self._element(shift + scale * law.from_score(scores), boxes, axis)
-            cuts = edges[1:-1]
+            cuts, ends = edges[1:-1], ends.reshape(-1, len(boxes))
             windows.append(
                 [np.searchsorted(cuts, ends.low.min(0)), np.searchsorted(cuts, ends.high.max(0), "right") + 1]
             )
@@ -98,14 +101,16 @@ class SteppedRisk(EnclosedRisk):
 
     def _below(self, boxes: Boxes, axis: int, run: slice) -> Enclosure:
         """edge × box: the distribution function at the edges within a run of bins."""
-        law, shift, scale = self._standard(Frame(boxes), axis)
+        law, shift, scale = self._standard(boxes, axis)
         x = self._leading(self.tiling.edges[axis][run.start + 1 : run.stop], axis)
         below = law.cdf(x if self.lines[axis].is_draw else (x - shift) / scale)
         return self._element(below if (ranges(scale)[0] >= 0).all() else 1 - below, boxes, axis)
 
     def _chances(self, boxes: Boxes, axis: int, run: slice) -> Enclosure:
         """bin × box. The first and last take in what lies beyond them."""
-        zero, one = (boxes.variables.enclose(np.full((1, len(boxes)), end)) for end in (0.0, 1.0))
+        zero, one = (
+            boxes.variables.enclose(np.full((1, *self.given, len(boxes)), end)) for end in (0.0, 1.0)
+        )
         if run.stop - run.start == 1:
             return one
         below: Any = np.concatenate([zero, self._below(boxes, axis, run), one])
@@ -124,12 +129,13 @@ class SteppedRisk(EnclosedRisk):
             return self._from_features(frame, expected, measure)
         groups = list(_grouped(self._windows(boxes), _NUMBERS_AT_ONCE / boxes.variables.terms))
         back = np.argsort(np.concatenate([rows for rows, _ in groups]))
-        if not self.integrand.separable:
+        if not self.by_features:
             total: Any = np.concatenate(
                 [self._summed(boxes.part(rows), runs, measure) for rows, runs in groups]
             )
             return total[back] + self._beyond(boxes, measure)
-        expected = np.concatenate([self._expected(boxes.part(rows), runs) for rows, runs in groups])
+        parts: Any = [self._expected(boxes.part(rows), runs) for rows, runs in groups]
+        expected = np.concatenate(parts)
         spread = len(self.lines) * _BEYOND * np.ptp(self.table.reshape(len(self.table), -1), axis=1)
         return self._from_features(frame, expected[back] + boxes.variables.between(-spread, spread), measure)
 
@@ -167,9 +173,10 @@ class SteppedRisk(EnclosedRisk):
             lambda value, core: widen(value, (*self.whole.sizes, *value.shape[-2 - core :]))[runs],
         )
         total = loss.spanning((*region.sizes, len(boxes)))
-        for chances in [*(self._chances(boxes, *own) for own in enumerate(runs)), *self._discrete(boxes)][
-            ::-1
-        ]:
+        lines = [self._chances(boxes, *own) for own in enumerate(runs)]
+        if self.given:
+            total = (total * lines.pop()).sum(0)
+        for chances in [*lines, *self._discrete(boxes)][::-1]:
             total = (total * chances).sum(-2)
         # A mean lies among what is averaged, which says more than the sum does over a wide box.
         every = tuple(range(loss.ndim - 1))
