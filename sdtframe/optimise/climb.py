@@ -49,11 +49,12 @@ def climb(
 ) -> Climbers:
     """Radii are multiples of the scan's spacing. Climbers with one owner compete, and laggards stop early.
 
-    A `referee` measures on other draws. It undoes a step that only fitted the noise, and gives the results.
+    A `referee` measures on four times the draws or more, and others. Once a climber moves, it undoes each step that
+    only fitted the noise, and gives that owner's results.
     With `crossing`, on a set with edges the highest climber of each owner then tries to cross it.
     """
     found = Climbers(owner, starts.copy(), np.full(len(owner), np.nan), np.zeros(len(owner)))
-    upheld = found if referee is None else Climbers(owner, starts.copy(), *referee(owner, starts))
+    upheld = found if referee is None else Climbers(owner, starts.copy(), *np.full((2, len(owner)), np.nan))
     radius, earlier = np.full(len(owner), 0.5), [starts.copy(), starts.copy()]
     gained, hopping = np.zeros(len(owner)), True
     rows, strikes = np.arange(len(owner)), np.zeros(len(owner), int)
@@ -69,7 +70,8 @@ def climb(
         unit = scan.spacing(space, found.points[rows]) * radius[rows, None]
         step = _Step(space, piece, values, found, rows, unit, noisy)
         step.poll(hop=hopping)
-        tolerance = _TOLERANCE * np.abs(found.value[rows]) + 0.25 * upheld.se[rows]
+        error = np.where(np.isnan(upheld.se), found.se / 2, upheld.se)
+        tolerance = _TOLERANCE * np.abs(found.value[rows]) + 0.25 * error[rows]
         hopping = step.hopped or bool(space.values) or (bool(space.regions) and round_ % 2 == 1)
         # After a complete scan every peak has a climber close by, so none needs to come from afar.
         nearby = step.promise_within(_NEARBY / radius[rows]) * (2 if round_ else 4)
@@ -96,6 +98,8 @@ def climb(
         shrink = np.maximum(np.where(hope <= tolerance, 1 / 32, shrink), 0.25 * noisy)
         radius[rows], gained[rows] = np.minimum(radius[rows] * shrink, 0.5), gain
         rows = _apart(rows[~done], found, space, scan)
+    unmoved = np.isnan(upheld.se)
+    upheld.value[unmoved], upheld.se[unmoved] = found.value[unmoved], found.se[unmoved]
     for own in np.unique(owner) if crossing and not noisy and planes.suits(space, piece) else ():
         row = np.where(owner == own, upheld.value, -np.inf).argmax()
 
@@ -112,7 +116,13 @@ def climb(
 def _overruled(referee: Values, upheld: Climbers, found: Climbers, rows: Array) -> Array:
     """Which of `rows` have moved for nothing. `upheld` follows the others."""
     moved = rows[(found.points[rows] != upheld.points[rows]).any(1)]
-    value, se = referee(found.owner[moved], found.points[moved])
+    starts = np.flatnonzero(np.isnan(upheld.se) & np.isin(found.owner, found.owner[moved]))
+    value, se = referee(
+        found.owner[np.append(moved, starts)], np.vstack([found.points[moved], upheld.points[starts]])
+    )
+    (value, upheld.value[starts]), (se, upheld.se[starts]) = (
+        np.split(own, [len(moved)]) for own in (value, se)
+    )
     better = value > upheld.value[moved] + 0.05 * se
     own = moved[better]
     upheld.points[own], upheld.value[own], upheld.se[own] = found.points[own], value[better], se[better]

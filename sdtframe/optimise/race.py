@@ -1,7 +1,7 @@
 """Honest values for simulated maxima.
 
-The largest of many noisy estimates is too high. So the contenders race on a second stream of
-draws, and the winner's value is estimated on a third, which had no say in choosing it.
+The largest of many noisy estimates is too high. So the contenders race on other draws than found them,
+and the winner's value is estimated on yet others, which had no say in choosing it.
 """
 
 from __future__ import annotations
@@ -20,9 +20,12 @@ from sdtframe.optimise.search import Peaks, affordable_draws
 from sdtframe.risk.engine import MEASURES, REPLICATES, Effort, Estimate
 from sdtframe.risk.function import Goal, RiskFunction
 
-_RACE, _FINAL, _PILOT = 1, 2, 4  # streams
+_RACE, _FINAL, _PILOT, _TRIAL = 1, 2, 4, 8  # streams
 _PILOT_STATES, _PILOT_DRAWS = 6, 125
 _CONTENDERS = 8
+_TRIAL_SHARE = 1 / 8  # of a race's draws
+_NEGLIGIBLE = 0.5  # of the final standard error: a contender that cannot gain this much need not race
+_TWIN_SHARE, _LEAST_TWINS = 1 / 4, 1000  # in the final estimate, while nothing hints at heavy tails
 _EDGE_SHARE = 1e-3
 _HEAVY_SHARE = 0.25
 _ENOUGH_DRAWS, _PATIENCE_SECONDS = 30_000, 0.3
@@ -44,7 +47,7 @@ def find_heavy_tails(risk: RiskFunction, rules: Sequence[Rule], grid: Array, eff
         [[0, len(grid) - 1], grid.argmin(0), len(grid) - 1 - grid[::-1].argmax(0), grid.argmax(0)]
     )
     points = grid[np.array(list(dict.fromkeys(ends.tolist()))[:_PILOT_STATES])]
-    pilot = dataclasses.replace(effort, draws=min(effort.draws, _PILOT_DRAWS), stream=_PILOT, tails=True)
+    pilot = dataclasses.replace(effort, draws=min(effort.draws, _PILOT_DRAWS), stream=_PILOT, tails=1.0)
     for rule, found in zip(noisy, risk.measure(points, noisy, None, pilot), strict=True):
         # The pilot has few draws, so only a share that is clearly large counts.
         matters = found.value[:, 0] > 1e-6 * found.value[:, 0].max()
@@ -80,7 +83,8 @@ def confirm(
 ) -> list[tuple[Summary, Estimate]]:
     """For each goal its summary, and its own rule's estimate at that state."""
     winners = _race(risk, goals, peaks, effort)
-    final = dataclasses.replace(effort, draws=2 * effort.draws, stream=_FINAL, tails=True, replicates=True)
+    twins = min(1.0, max(_TWIN_SHARE, _LEAST_TWINS / (2 * effort.draws)))
+    final = dataclasses.replace(effort, draws=2 * effort.draws, stream=_FINAL, tails=twins, replicates=True)
     estimates: dict[int, list[Estimate]] = {}
 
     def wants_draws(index: int) -> bool:
@@ -95,7 +99,7 @@ def confirm(
         found = risk.estimates([goals[k] for k in pending], [winners[k].point for k in pending], final)
         estimates.update(zip(pending, found, strict=True))
         pending = list(filter(wants_draws, pending))
-        final = dataclasses.replace(final, draws=4 * final.draws)
+        final = dataclasses.replace(final, draws=4 * final.draws, tails=1.0)
     return [(_summary(risk, goal, winners[k], estimates[k]), estimates[k][0]) for k, goal in enumerate(goals)]
 
 
@@ -127,18 +131,47 @@ def _race(risk: RiskFunction, goals: Sequence[Goal], peaks: Sequence[Peaks], eff
             )
             heats.setdefault(max(draws, effort.draws), []).append(index)
     for draws, indices in heats.items():
-        racing = dataclasses.replace(effort, draws=draws, stream=_RACE, replicates=True)
+        trial = dataclasses.replace(effort, draws=int(_TRIAL_SHARE * draws), stream=_TRIAL, replicates=True)
+        # A few draws say too little of a quantile, or of which rival is the best.
+        tried = [k for k in indices if len(goals[k].rivals) < 2 and goals[k].objective.level is None]
+        tried = tried if trial.draws >= 4 * REPLICATES else []
+        found = risk.estimates([goals[k] for k in tried], [contenders[k] for k in tried], trial)
+        for index, estimates in zip(tried, found, strict=True):
+            favourite = (contenders[index] == winners[index].point).all(1)
+            scale = np.sqrt(trial.draws / (2 * effort.draws))
+            contenders[index] = contenders[index][_qualifiers(goals[index], estimates, favourite, scale)]
+            winners[index].point = contenders[index][:1]
+        indices = [k for k in indices if len(contenders[k]) > 1 or k not in tried]
+        racing = dataclasses.replace(trial, draws=draws, stream=_RACE)
         found = risk.estimates([goals[k] for k in indices], [contenders[k] for k in indices], racing)
         for index, estimates in zip(indices, found, strict=True):
-            winners[index] = _winner(goals[index], contenders[index], estimates)
+            best, rival, gaps, errors = _standings(goals[index], estimates)
+            # A contender that the race could not rule out may be higher, by about half the error of the gap.
+            doubt = errors[gaps < 3 * errors].max(initial=0) / 2
+            winners[index] = _Winner(contenders[index][[best]], rival, doubt)
     return winners
 
 
-def _winner(goal: Goal, contenders: Array, estimates: list[Estimate]) -> _Winner:
+def _standings(goal: Goal, estimates: list[Estimate]) -> tuple[int, int, Array, Array]:
+    """The leading state, the best rival there, and how far each state is behind, with the standard error of that.
+
+    The states share their random numbers, so a gap is known much better than either value.
+    """
     measure, values = MEASURES.index(goal.objective.measure), goal.combine(estimates)[0]
     best = int(values.argmax())
     rival = 1 + int(np.argmin([e.value[best, measure] for e in estimates[1:]])) if goal.rivals else 0
     noise = noise_of(estimates[0], measure) - (noise_of(estimates[rival], measure) if rival else 0)
-    errors = standard_error(noise - noise[best])
-    # A contender that the race could not rule out may be higher, by about half the error of the gap.
-    return _Winner(contenders[[best]], rival, errors[values[best] - values < 3 * errors].max(initial=0) / 2)
+    return best, rival, values[best] - values, standard_error(noise - noise[best])
+
+
+def _qualifiers(goal: Goal, estimates: list[Estimate], favourite: Array, scale: float) -> Array:
+    """The leader of a short trial, the states that may yet beat it by enough to matter, and the search's favourite.
+
+    That one always runs, since its loss may lie in samples too rare for the trial. `scale` turns the trial's
+    standard errors into the final estimate's.
+    """
+    best, _, gaps, errors = _standings(goal, estimates)
+    se = goal.combine(estimates)[1][best]
+    if not se > 0:  # the trial saw nothing that varies
+        return np.ones(len(gaps), bool)
+    return favourite | (np.arange(len(gaps)) == best) | (3 * errors - gaps > _NEGLIGIBLE * scale * se)

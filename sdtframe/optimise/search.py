@@ -74,12 +74,6 @@ def affordable_draws(
     return max(min(effort.draws, 100), int(effort.draws * min(most, max(least, factor))))
 
 
-def _leaders(peaks: Peaks) -> tuple[Array, Peaks]:
-    """The best state, and the next if noise may have put it second; then all the others."""
-    count = int((peaks.value[:2] + 2 * peaks.se[:2] >= peaks.value[:1]).sum())
-    return peaks.points[:count], Peaks(peaks.points[count:], peaks.value[count:], peaks.se[count:])
-
-
 class Searcher:
     def __init__(self, space: Space, grid: Grid, risk: RiskFunction) -> None:
         self.space, self.grid, self.risk = space, grid, risk
@@ -148,9 +142,23 @@ class Searcher:
             found = self._climb(scan, chosen, scanned, climbing, rough)
             if budget.polish_draws:  # few draws cannot tell the way along a flat ridge
                 polishing = dataclasses.replace(effort, draws=budget.polish_draws)
-                found = self._climb(scan, chosen, list(map(_leaders, found)), polishing, budget)
+                leaders = [self._leaders(*own, known) for own in zip(chosen, found, strict=True)]
+                found = self._climb(scan, chosen, leaders, polishing, budget)
             results.update(zip(indices, found, strict=True))
         return self._proved(goals, [results[index] for index in range(len(goals))], effort, gap)
+
+    def _leaders(self, goal: Goal, peaks: Peaks, on_grid: dict[int, Estimate]) -> tuple[Array, Peaks]:
+        """The best state, and the next if noise may have put it second; then all the others.
+
+        A climb that ends in the corner where the grid is highest too leaves nothing to polish.
+        """
+        count = int((peaks.value[:2] + 2 * peaks.se[:2] >= peaks.value[:1]).sum())
+        if count and all(id(rule) in on_grid for rule in goal.rules):
+            space, values = self.space, goal.combine([on_grid[id(rule)] for rule in goal.rules])[0]
+            top = self.grid.points[values.argmax()]
+            cornered = ((top == space.lower) | (top == space.upper))[space.free].all()
+            count = 0 if cornered and (top == peaks.points[0]).all() else count
+        return peaks.points[:count], Peaks(peaks.points[count:], peaks.value[count:], peaks.se[count:])
 
     def _proved(self, goals: Sequence[Goal], peaks: list[Peaks], effort: Effort, gap: float) -> list[Peaks]:
         """With bounds, and with any higher state that the proof, or a closer look in its place, turned up."""

@@ -29,7 +29,7 @@ class Effort:
     seed: int = 0
     stream: int = 0  # streams are independent
     rough: bool = False  # a few digits will do
-    tails: bool = False  # also sample the far tails of continuous draws
+    tails: float = 0.0  # the share of samples that get a twin in the far tails of continuous draws
     replicates: bool = False
     proof: Literal["none", "affordable", "exhaustive"] = "affordable"
     frugal: bool = False  # `draws` are few, for a search: more follow where the ranking needs them

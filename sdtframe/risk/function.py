@@ -108,13 +108,13 @@ class RiskFunction:
         levels: Array | None = None,
     ) -> list[Estimate]:
         results: dict[int, Estimate] = {}
-        groups: dict[bool, list[int]] = {}
+        groups: dict[float, list[int]] = {}
         for index, rule in enumerate(rules):
             if rule.is_oracle and rule.intervals:
                 own = self.with_best_parameters(points if picks is None else points[picks[index]], rule)
                 (results[index],) = self.evaluator.evaluate(own, [self.integrand(rule)], None, effort, levels)
             else:
-                groups.setdefault(effort.tails or rule.label in self.heavy, []).append(index)
+                groups.setdefault(1.0 if rule.label in self.heavy else effort.tails, []).append(index)
         for tails, indices in groups.items():
             integrands = [self.integrand(rules[index]) for index in indices]
             chosen = None if picks is None else [picks[index] for index in indices]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -98,6 +99,7 @@ class Batch:
         large = self.size * group.numbers >= _LAW_AT_A_TIME and not group.factors
         alone = large or learns or traits & {"rng", "opaque"}
         self.laws_at_once = 1 if alone else max(1, NUMBERS_AT_ONCE // (self.size * group.numbers))
+        self.states_at_once = [room / self.size for room in group.states_at_once]
         # Small results of several laws are gathered, and their losses computed together.
         exported = [node for nodes in group.exports for node in nodes]
         self.laws_scored = self.laws_at_once
@@ -109,17 +111,25 @@ class Batch:
         for part in chunks(len(laws), self.laws_scored):
             yield from self._evaluate(laws[part], lambda: self.sampler)
 
-    def losses(self, tails: bool) -> Iterator[Losses]:
-        """With twins wherever a discrete outcome is rare, and with `tails` for continuous draws too."""
-        sources, touched = self._rare_sources(tails)
+    def losses(self, tails: float) -> Iterator[Losses]:
+        """With twins wherever a discrete outcome is rare, and for continuous draws in the share `tails` of samples."""
+        sources, touched = self._rare_sources(tails > 0)
         yield from self.plain_losses(np.flatnonzero(~touched))
         special = np.flatnonzero(touched)
+        thinned = 0 < tails < 1 and not self._rare_sources(False)[0]
+        twins = self._first(math.ceil(tails * self.size)) if thinned else self
         for part in chunks(len(special), self.laws_at_once):
             try:
-                yield from list(self._with_twins(special[part], sources, rare.FARTHEST))
+                yield from list(self._with_twins(twins, special[part], sources, rare.FARTHEST))
             except (Failed, ModelError):
                 # Twelve deviations out, a sound model may overflow. Only what also breaks nearer in is reported.
-                yield from self._with_twins(special[part], sources, rare.NEARER)
+                yield from self._with_twins(twins, special[part], sources, rare.NEARER)
+
+    def _first(self, size: int) -> Batch:
+        """The first samples, with their losses in the same runs of states."""
+        first, part = copy.copy(self), self.sampler.part
+        first.sampler, first.size, first.memory = Sampler(replace(part, stop=part.start + size)), size, {}
+        return first
 
     def probe(self) -> None:
         """Raises if an answer fails on an extreme sample."""
@@ -143,17 +153,20 @@ class Batch:
             touched |= where
         return [source for source, where in found if np.any(where)], touched
 
-    def _with_twins(self, laws: Array, sources: list[Node | Factor], reach: float) -> Iterator[Losses]:
-        def run(twin: bool) -> Iterator[Losses]:
-            return self._evaluate(laws, lambda: rare.Weighted(self.sampler, sources, reach, twin))
+    def _with_twins(
+        self, twins: Batch, laws: Array, sources: list[Node | Factor], reach: float
+    ) -> Iterator[Losses]:
+        def run(batch: Batch, twin: bool) -> Iterator[Losses]:
+            return batch._evaluate(laws, lambda: rare.Weighted(batch.sampler, sources, reach, twin))
 
-        for own, twin in zip(run(False), run(True), strict=True):
+        share = twins.size / self.size
+        for own, twin in zip(run(self, False), run(twins, True), strict=True):
             place, other = np.searchsorted(laws, self.group.law[own.states]), twin.randomness
             weight, twin_weight, farthest = (
-                np.broadcast_to(value, (self.size, len(laws), 1))[:, place, 0]
+                widen(value, (len(laws), 1))[:, place, 0]
                 for value in (
-                    1 / (1 + own.randomness.ratio),
-                    other.forced / (1 + other.ratio),
+                    1 / (1 + share * own.randomness.ratio),
+                    other.forced / (1 + share * other.ratio),
                     other.farthest,
                 )
             )
@@ -224,9 +237,7 @@ class Batch:
         states = group.states_of(laws)
         whole: Frame | None = None  # of all these states: the integrands share what it knows of the task
         for index, (integrand, bound) in enumerate(zip(group.integrands, exported, strict=True)):
-            for own in (
-                states[part] for part in chunks(len(states), group.states_at_once[index] / self.size)
-            ):
+            for own in (states[part] for part in chunks(len(states), self.states_at_once[index])):
                 place = None if len(laws) == 1 else as_slice(np.searchsorted(laws, group.law[own]))
                 if (frame := whole if len(own) == len(states) else None) is None:
                     counts = {block: by_state(value, place, 1) for block, value in samples.counts.items()}
@@ -267,4 +278,6 @@ def _blend(ordinary: Array, twin: Array, weight: Array, twin_weight: Array) -> t
     """Weighted about a typical value, so that the weights add no noise to a loss that hardly varies."""
     typical = np.nan_to_num(np.median(ordinary, 0), posinf=0)
     added = np.where(twin_weight > 0, twin_weight * (twin - typical), 0)
-    return typical + weight * (ordinary - typical) + added, added
+    blended = typical + weight * (ordinary - typical)
+    blended[: len(added)] += added
+    return blended, added

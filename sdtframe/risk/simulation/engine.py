@@ -154,7 +154,7 @@ class SimulationEngine:
         """Jobs, as some laws × some parts. Each draws its own noise, so laws are split only as far as needed."""
         parts, effort = self._parts(request.effort), request.effort
         units = list(self._groups(request))
-        size = len(parts[0]) * (2 if effort.tails else 1)
+        size = len(parts[0]) * (1 + effort.tails)
         total = sum(unit.seconds for unit in units) * size * len(parts)
         # What a per-sample plugin costs is anyone's guess, so its jobs stay small.
         # A long request is cut alike whatever its draws, so that one with more finds the first in a checkpoint.

@@ -4,6 +4,7 @@ Beside each ordinary sample x there is a twin x′, in which one number is force
 unlikely outcome of a discrete draw, or the far tail of a continuous one. With r the density of
 twins relative to that of ordinary samples, L(x)/(1 + r(x)) + L(x′)/(1 + r(x′)) is unbiased for the
 expected loss (Veach and Guibas's balance heuristic), and stays bounded where L alone would not.
+If only a share of the samples have twins, r is multiplied by that share.
 """
 
 from __future__ import annotations
