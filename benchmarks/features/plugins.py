@@ -1,0 +1,14 @@
+"""The simulator that drifting_series.sdt draws from."""
+
+from scipy.signal import lfilter
+
+import sdtframe
+
+
+def series(rng, n, memory):
+    return {"y": lfilter([1], [1, -memory], rng.standard_t(6, n))}
+
+
+@sdtframe.hookimpl
+def sdt_distributions():
+    return [sdtframe.Simulator(series)]
