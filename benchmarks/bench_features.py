@@ -75,10 +75,13 @@ def from_the_shell(name, case, size):
 
 
 def clocked(work, clock):
+    """The best of up to three runs, and the result. Work too short for the clock is repeated within a run."""
     times = []
     while len(times) < 3 and (not times or min(times) < REPEATED_BELOW):
-        began, result = clock(), work()
-        times.append(clock() - began)
+        began, result, count = clock(), work(), 1
+        while (spent := clock() - began) < 0.05:
+            result, count = work(), count + 1
+        times.append(spent / count)
     return min(times), result
 
 
