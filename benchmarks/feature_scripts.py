@@ -158,19 +158,19 @@ def best_choice(n):
     p = np.linspace(0, 1, 801)
     first, second, gain = binomial(n, p), binomial(2 * n, p), p - 0.15 - p[:, None]
     i, j = (own.ravel() for own in np.meshgrid(*[np.arange(0, 801, 100)] * 2))
-    cells = (n + 1) * (2 * n + 1)
+    average = first.T @ gain @ second / gain.size  # a little of it breaks ties, or the rounds would not end
     while True:
-        rows = -gain[i, j, None] * (first[i, :, None] * second[j, None]).reshape(len(i), cells)
+        rows = -gain[i, j, None] * (first[i, :, None] * second[j, None]).reshape(len(i), -1)
         found = optimize.linprog(
-            np.append(np.zeros(cells), 1),
+            np.append(-0.01 * average.ravel(), 1),
             np.column_stack([rows, -np.ones(len(i))]),
             -np.maximum(gain[i, j], 0),
             bounds=(0, 1),
         )
         regret = decision_regret(gain, first @ found.x[:-1].reshape(n + 1, -1) @ second.T)
-        if regret.max() <= found.fun * (1 + 1e-4):
+        if regret.max() <= found.x[-1] * (1 + 1e-4):
             return [regret.max()]
-        peaks = np.nonzero((regret == ndimage.maximum_filter(regret, 3)) & (regret > found.fun))
+        peaks = np.nonzero((regret == ndimage.maximum_filter(regret, 3)) & (regret > found.x[-1]))
         i, j = np.append(i, peaks[0]), np.append(j, peaks[1])
 
 
