@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from sdtframe import limits
 from sdtframe.experiment.finite import Factor, factorise, follows_a_draw
+from sdtframe.experiment.statistics import convolving_seconds
 from sdtframe.graph import enumeration
 from sdtframe.graph.node import Node, draws_of
 from sdtframe.graph.stages import is_adaptive
@@ -96,9 +97,9 @@ class Planner:
         if isinstance(plan.engine, CountsEngine):
             factors = plan.engine.factors  # a sum that has left values out gives way to one that need not
             whole = all(getattr(factor.atoms, "whole", True) for factor in factors)
-            return max(
-                cost.total_seconds(factors, plan.integrand, self._states), 0 if whole else _LONG_SECONDS
-            )
+            seconds = cost.total_seconds(factors, plan.integrand, self._states)
+            seconds += self._states * convolving_seconds(plan.integrand.answer)
+            return max(seconds, 0 if whole else _LONG_SECONDS)
         return self._states * plan.engine.seconds(plan.integrand, Effort())
 
     def _through_statistics(self, integrand: Integrand, plan: Plan | None) -> Plan | None:

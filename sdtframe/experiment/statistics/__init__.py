@@ -11,11 +11,12 @@ from collections.abc import Iterator
 import sdtframe.experiment.statistics.enclosures  # noqa: F401  (declares the rules)
 from sdtframe.experiment.statistics import bins, combinations, formulas, ratios, recursion, rows, winners
 from sdtframe.experiment.statistics.draws import Setting, named
+from sdtframe.experiment.statistics.lattice import convolving_seconds
 from sdtframe.experiment.statistics.moments import by_moments
 from sdtframe.experiment.statistics.rows import sufficient
 from sdtframe.graph.node import Node, walk
 
-__all__ = ["Setting", "equal_answers", "sufficient"]
+__all__ = ["Setting", "convolving_seconds", "equal_answers", "sufficient"]
 
 
 def equal_answers(answer: Node, setting: Setting, two_moments: bool) -> Iterator[Node]:

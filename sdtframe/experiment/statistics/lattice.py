@@ -86,6 +86,19 @@ class Successes(Total):
         return np.asarray(float(self.count)), self.row.support()[1][..., 1]
 
 
+def _products(reach: int, count: float) -> float:
+    """In the convolutions of one state."""
+    return (reach * min(count, _WINDOW * math.sqrt(count))) ** 2 / 3
+
+
+def convolving_seconds(answer: Node) -> float:
+    """A guess at the work, in one state, on the totals that an answer reads."""
+    laws = (parameters(d) for d in draws_of([answer]) if d.coordinates and distributions.kind_of(d) is Total)
+    return sum(
+        3e-4 + 3e-10 * _products(law["probs"].node.size - 1, law["count"].constant or 0) for law in laws
+    )
+
+
 def _lattice(values: Array, most: float) -> tuple[float, Array] | None:
     """A step, and how many of them each value lies above the lowest; None if that would exceed `most`."""
     reach, steps = values.max() - values.min(), 1
@@ -144,11 +157,7 @@ def total(function: Node, name: str, setting: Setting) -> Expression | None:
         return None
     step, places = found
     reach = int(places.max())
-    if (
-        reach > 1
-        and max(setting.states, _FEWEST_STATES) * (reach * min(count, _WINDOW * math.sqrt(count))) ** 2 / 3
-        > _MOST_PRODUCTS
-    ):
+    if reach > 1 and max(setting.states, _FEWEST_STATES) * _products(reach, count) > _MOST_PRODUCTS:
         return None
     arguments = {"probs": _row_chances(row, atoms, places), "count": arithmetic.constant(count, row.span)}
     law = distributions.construct(Total if reach > 1 else Successes, arguments, draws[0].args[0].span)
