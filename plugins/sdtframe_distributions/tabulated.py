@@ -93,9 +93,8 @@ class _Tabulated(ByScore):
         together = np.broadcast_arrays(*self.parameters)
         if np.broadcast(score, together[0]).size < 4 * _TERMS * _PANELS * together[0].size:
             return self.bent(self.straightened(score))
-        series = [
-            _series(type(self), own) for own in zip(*(p.ravel().tolist() for p in together), strict=True)
-        ]
+        kind: Any = type(self)
+        series = [_series(kind, own) for own in zip(*(p.ravel().tolist() for p in together), strict=True)]
         if any(own is None for own in series) or not np.abs(score).max() < _FAR:
             return self.bent(self.straightened(score))
         panel, share = np.divmod((score + _FAR) * (_PANELS / (2 * _FAR)), 1)
