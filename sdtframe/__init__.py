@@ -14,7 +14,7 @@ from sdtframe.numerics.caching import cached_property
 from sdtframe.numerics.enclosure import Enclosure, NoEnclosure, from_derivative, monotone, ranges, within
 from sdtframe.numerics.kernels import compiled
 from sdtframe.numerics.quadrature import normal_expectation
-from sdtframe.numerics.rounding import difference, exceeds, whole
+from sdtframe.numerics.rounding import clipped, difference, exceeds, whole
 from sdtframe.numerics.special import beta_logit
 from sdtframe.plugin.column import Column
 from sdtframe.plugin.distribution import Certain, Distribution, Pick
@@ -115,6 +115,7 @@ __all__ = [
     "check_cube_path",
     "column_faults",
     "competitors",
+    "clipped",
     "compiled",
     "connected",
     "declare",

@@ -44,9 +44,7 @@ def mod(x: Any, divisor: Any) -> Any:
 
 def clip(x: Any, lo: Any, hi: Any) -> Any:
     """x, kept between lo and hi."""
-    if isinstance(x, np.ndarray) and np.isscalar(lo) and np.isscalar(hi):  # in one pass
-        return x.clip(lo, hi)
-    return np.minimum(np.maximum(x, lo), hi)
+    return sdtframe.clipped(x, lo, hi)
 
 
 def comb(n: Any, k: Any) -> Any:

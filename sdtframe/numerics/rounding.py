@@ -88,6 +88,17 @@ def exceeds(a: Any, b: Any) -> Array:
     return a > b * (1 + tolerance.get() * np.sign(b))
 
 
+def clipped(x: Any, low: Any, high: Any) -> Array:
+    """x, kept between `low` and `high`. An integral under way is told of both kinks."""
+    x, low, high = numeric(x), numeric(low), numeric(high)
+    if any(isinstance(own, Enclosure) for own in (x, low, high)):
+        return np.minimum(np.maximum(x, low), high)
+    watch(x, low)
+    watch(x, high)
+    # NumPy's clip makes one pass, but a slow one unless both ends are single numbers.
+    return x.clip(low, high) if low.ndim == high.ndim == 0 else np.minimum(np.maximum(x, low), high)
+
+
 def whole(value: Any) -> Array:
     """`value`, moved onto a whole number where only rounding separates them."""
     value = numeric(value)

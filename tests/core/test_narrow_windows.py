@@ -90,3 +90,8 @@ def test_a_region_that_is_small_in_both_draws(value_of, size):
     square, disc = f"max(abs(x - 1.1), abs(y - 0.7)) < {size}", f"(x - 1.1)^2 + (y - 0.7)^2 < {size}^2"
     assert value_of(text % square) == pytest.approx(within(1.1, size) * within(0.7, size), rel=1e-5)
     assert value_of(text % disc) == pytest.approx(stats.ncx2.cdf(size**2, 2, 1.7), rel=1e-5)
+
+
+def test_a_window_between_the_kinks_of_clip(value_of):
+    text = "state t in {0}\nsample { x ~ normal(t, 1) }\nestimate 0\npredictor p = clip(1 - 1e4 * abs(x - 0.7), 0, 2)"
+    assert value_of(text) == pytest.approx(stats.norm.pdf(0.7) * 2e-4 / 3, rel=1e-6)
