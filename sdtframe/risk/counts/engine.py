@@ -190,14 +190,16 @@ class CountsEngine:
         return integrand
 
     def share_untabulated(self, integrand: Integrand) -> float:
-        kept = sum(key == integrand.key for key, _ in self.tables.kept)
-        return 1 - kept / math.prod(len(lattice.boxes) for lattice in self.lattices)
+        return 1 - self.tables.counts[integrand.key] / math.prod(
+            len(lattice.boxes) for lattice in self.lattices
+        )
 
     def whole_table(
         self, integrand: Integrand, places: Sequence[Callable[[Cells], list[Array]]], shape: Sequence[int]
     ) -> Array:
         """feature × `shape`. For each factor, `places` gives the position of some cells on one or more axes."""
-        self.survey([integrand])
+        if integrand.key not in self._surveys:
+            self.survey([integrand])
         whole = None
         for tile in itertools.product(*(range(len(lattice.boxes)) for lattice in self.lattices)):
             cells = [lattice.cells(own) for lattice, own in zip(self.lattices, tile, strict=True)]

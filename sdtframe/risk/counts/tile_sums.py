@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -23,6 +24,7 @@ class Tables:
 
     def __init__(self) -> None:
         self.kept: dict[Place, Tabulated] = {}
+        self.counts: Counter[str] = Counter()  # of tiles, by integrand
         self.bytes = 0
 
     def recall(self, place: Place) -> Tabulated | None:
@@ -31,10 +33,13 @@ class Tables:
         return table
 
     def keep(self, place: Place, table: Tabulated) -> None:
+        self.counts[place[0]] += place not in self.kept
         self.kept[place] = table
         self.bytes += table.nbytes
         while self.bytes > CACHE_BYTES:
-            self.bytes -= self.kept.pop(next(iter(self.kept))).nbytes
+            oldest = next(iter(self.kept))
+            self.bytes -= self.kept.pop(oldest).nbytes
+            self.counts[oldest[0]] -= 1
 
 
 @dataclass
