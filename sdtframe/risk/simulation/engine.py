@@ -34,7 +34,7 @@ _BATCH_NUMBERS = 2**18
 _BATCH_DRAWS = 2000
 # Per-sample plugins get smaller parts, and learners the smallest, so that even one state spreads over workers.
 _PYTHON_DRAWS, _LEARNER_DRAWS = 125, 8
-_JOB_SECONDS, _SPLIT_SECONDS, _LONG_JOB_SECONDS = 0.03, 0.25, 0.5
+_JOB_SECONDS, _LONG_JOB_SECONDS = 0.03, 0.5
 _JOBS_AT_ONCE = 512
 _PROBED_LAWS = 12
 _FRUGALITY = 8  # a frugal search counts each draw as this many, so it does less of what is optional
@@ -160,9 +160,7 @@ class SimulationEngine:
         # A long request is cut alike whatever its draws, so that one with more finds the first in a checkpoint.
         share = sum(unit.seconds for unit in units) * size / 1000
         least = _JOB_SECONDS if self.most_draws > _LEARNER_DRAWS else _LEARNER_DRAWS * LEARNER_SECONDS
-        target = max(
-            least, share, 0 if self.python else np.clip(total / 4, _SPLIT_SECONDS, _LONG_JOB_SECONDS)
-        )
+        target = max(least, share, 0 if self.python else min(total / 4, _LONG_JOB_SECONDS))
         bundles: list[list[_Unit]] = [[]]
         filled = 0.0
         for unit in units:
