@@ -42,7 +42,7 @@ def best_design(
     method: str = "auto",
     client: Any = None,
     workers: int | None = None,
-    progress: bool = False,
+    progress: bool | None = None,
     checkpoint: Setting = None,
     prove: bool = False,
 ) -> pd.DataFrame:

@@ -28,7 +28,7 @@ class Options:
     method: str = "auto"
     client: Any = None
     workers: int | None = None
-    progress: bool = False
+    progress: bool | None = False
     checkpoint: Setting = None
     prove: bool = False
 

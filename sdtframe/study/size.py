@@ -124,7 +124,7 @@ def size(
     method: str = "auto",
     client: Any = None,
     workers: int | None = None,
-    progress: bool = False,
+    progress: bool | None = None,
     checkpoint: Setting = None,
 ) -> pd.DataFrame:
     """For each predictor, each other design and each target in `below`, the first whole value of `over` at which
