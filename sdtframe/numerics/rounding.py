@@ -76,7 +76,7 @@ def watch(a: Array, b: Array) -> None:
     thresholds.compared(margin)
 
 
-def exceeds(a: Any, b: Any) -> Array:
+def exceeds(a: Any, b: Any) -> Any:
     """a > b by more than rounding."""
     a, b = numeric(a), numeric(b)
     if isinstance(a, Enclosure) or isinstance(b, Enclosure):
@@ -88,7 +88,7 @@ def exceeds(a: Any, b: Any) -> Array:
     return a > b * (1 + tolerance.get() * np.sign(b))
 
 
-def clipped(x: Any, low: Any, high: Any) -> Array:
+def clipped(x: Any, low: Any, high: Any) -> Any:
     """x, kept between `low` and `high`. An integral under way is told of both kinks."""
     x, low, high = numeric(x), numeric(low), numeric(high)
     if any(isinstance(own, Enclosure) for own in (x, low, high)):
@@ -99,7 +99,7 @@ def clipped(x: Any, low: Any, high: Any) -> Array:
     return x.clip(low, high) if low.ndim == high.ndim == 0 else np.minimum(np.maximum(x, low), high)
 
 
-def whole(value: Any) -> Array:
+def whole(value: Any) -> Any:
     """`value`, moved onto a whole number where only rounding separates them."""
     value = numeric(value)
     if isinstance(value, Enclosure):
