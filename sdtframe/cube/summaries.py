@@ -141,11 +141,13 @@ def worst(
             simulated = stored["weakness"] == EVIDENCE.index("simulated")
             replaced = searched & (simulated | np.isclose(stored["value"], fields["value"], 1e-9, 1e-15))
         if against == "best" and not lowest:
-            stored["value"] = np.where(
-                np.isin(cube["predictor"], competitors(cube)).reshape(-1, *(1,) * (len(dims) - 1)),
-                np.maximum(stored["value"], 0),
-                stored["value"],
-            )
+            competes = np.isin(cube["predictor"], competitors(cube)).reshape(-1, *(1,) * (len(dims) - 1))
+            for name in (
+                "value",
+                "value_lower",
+                "value_upper",
+            ):  # the search left its own risk out of the best
+                stored[name] = np.where(competes, np.maximum(stored[name], 0), stored[name])
         for name in ("value", "se", "state"):
             fields[name] = np.where(replaced, stored[name], fields[name])
         fields["se"] = np.where(searched & ~replaced, 0, fields["se"])

@@ -31,4 +31,4 @@ def cell_chances(cells: Cells, chances: Enclosure, picked: Array) -> Enclosure:
     total = sum(
         (logs[:, atom] * counts[..., atom] for atom in range(counts.shape[-1])), cells.log_coefficient[picked]
     )
-    return np.exp(within(total, -np.inf, 0))  # type: ignore[return-value]
+    return np.exp(within(total, -np.inf, 0))

@@ -211,7 +211,7 @@ def _exponential(logs: Array, cutoff: float) -> Array:
     return np.exp(logs, out=np.zeros(logs.shape), where=logs > -cutoff)
 
 
-def count_reach(rows: int, probabilities: Array, cutoff: float) -> Array:
+def count_reach(rows: int, probabilities: Array, cutoff: float | Array) -> Array:
     """Bernstein's bound: a count is further from its mean with probability below exp(−cutoff)."""
     variance = rows * probabilities * (1 - probabilities)
     return np.where(variance > 0, cutoff / 3 + np.sqrt(cutoff**2 / 9 + 2 * cutoff * variance), 0.5)

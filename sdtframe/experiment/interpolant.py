@@ -9,6 +9,7 @@ about 7√n stands in for it, and for a smooth table a far shorter one.
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -207,7 +208,7 @@ class Interpolant:
         variables.meter.add(count * self.work + model.terms.size * (2 * len(steps) + 2), 12 * len(steps))
         model = Taylor(model.order, model.monomials, model.terms, model.error + error)
         low, high = self.blocks(shares, owner) if self.blocks else (self.low[owner], self.high[owner])
-        return variables.tightest(model, low, high, lambda: sum(step.spread for step in steps)[..., None])
+        return variables.tightest(model, low, high, lambda: sum(step.spread[..., None] for step in steps))
 
 
 def _expanded(
@@ -224,7 +225,7 @@ def _expanded(
     terms, tails = chebyshev.expansions(centre[first], radius[first], degree, order)
     pairs, place = np.unique(place * len(first) + interval, return_inverse=True)
     prefix, interval = np.divmod(pairs, len(first))
-    flat = series.reshape(len(series), -1, degree + 1, math.prod(series.shape[4:]))
+    flat: Array = series.reshape(len(series), -1, degree + 1, math.prod(series.shape[4:]))
     sizes = np.abs(series).reshape(*series.shape[:4], -1).sum((2, 4))
     missed = (sizes[prefix] * tails[interval, None]).sum(-1)
     # With the Chebyshev axis first, each pair is one matrix product.
@@ -245,5 +246,5 @@ def _composed(coefficients: Array, steps: Sequence[Taylor], order: int) -> Taylo
         step, whole = step.rearranged(lambda own: own[..., None]), model
         model = whole.rearranged(lambda own: own[:, -1])
         for power in reversed(range(whole.shape[0] - 1)):
-            model = model.times(step).plus(whole.rearranged(lambda own, power=power: own[:, power]))
+            model = model.times(step).plus(whole.rearranged(operator.itemgetter((slice(None), power))))
     return model

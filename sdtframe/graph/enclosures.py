@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -117,7 +118,7 @@ def _product(frame: Frame, node: Node) -> Any:
     a, b = (numeric(frame.lifted(arg, node.rows, len(arg.shape))) for arg in (left, right))
     a, b = widen(a, left.shape), widen(b, right.shape)
     a, b = a[..., None, :] if ranks[0] == 1 else a, b[..., None] if ranks[1] == 1 else b
-    terms = a[..., None] * b[..., None, :, :]
+    terms: Any = a[..., None] * b[..., None, :, :]
     total = snap(terms.sum(-2), [np.asarray(np.maximum(-terms.low, terms.high).mean(-2))])
     return total.reshape(total.shape[:-2] + node.shape)
 
@@ -144,7 +145,8 @@ def _reduce(frame: Frame, node: Node) -> Any:
     data = frame[node.args[0]]
     if not is_enclosed(data) or method not in ("count", "sum", "mean", "var", "sd", "min", "max"):
         raise NoEnclosure(f"{method} has no rule for ranges of states")
-    values, count = data.values, data.count()
+    values: Any = data.values
+    count = data.count()
     weights = np.ones(()) if data.weights is None else data.weights
     if method in ("min", "max"):
         values = np.where(weights > 0, values, np.inf if method == "min" else -np.inf)
@@ -169,9 +171,9 @@ def _reduce(frame: Frame, node: Node) -> Any:
 @encloses(actions._best)
 def _best(frame: Frame, node: Node) -> Any:
     scores = [frame.filled(arg) for arg in node.args]
-    leading = [
+    leading: list[Any] = [
         functools.reduce(
-            np.logical_and, [~exceeds(other, own) for other in scores if other is not own] or [True]
+            operator.and_, (~exceeds(other, own) for other in scores if other is not own), np.True_
         )
         for own in scores
     ]

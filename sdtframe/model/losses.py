@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,13 +17,14 @@ from sdtframe.graph import arithmetic, variables
 from sdtframe.graph.curvature import curvature
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Node, walk
+from sdtframe.graph.shifts import ignores_shifts
 from sdtframe.graph.signs import never_negative
 from sdtframe.language.syntax import Syntax
 from sdtframe.model.arguments import bind_named, split_call
 from sdtframe.model.classes import classes_of
 from sdtframe.model.expressions import Scope
 from sdtframe.numerics.arrays import Array, numeric
-from sdtframe.numerics.enclosure import NoEnclosure, within
+from sdtframe.numerics.enclosure import NoEnclosure, ranges, within
 from sdtframe.numerics.enclosure.convex import convex_minimum
 from sdtframe.numerics.rounding import TOLERANCE
 from sdtframe.plugin.distribution import Certain, Distribution
@@ -33,6 +35,8 @@ from sdtframe.plugin.operation import encloses, rules_of
 from sdtframe.plugin.repeatable import undrawn
 
 DEFAULT_LOSS = "squared"
+
+_TINY = 5e-324  # the least float above 0
 
 
 @dataclass(frozen=True)
@@ -119,7 +123,7 @@ class _WrittenJointly(_Written):
             )
 
 
-def _written(frame: Frame, node: Node) -> LossFunction:
+def _written(frame: Frame, node: Node) -> _Written:
     return node.detail.kind(frame, node)
 
 
@@ -136,7 +140,16 @@ class _EnclosedWritten(EnclosedLoss):
         return self.written(answer, outcome)
 
     def lowest(self, outcome: Distribution) -> Any:
-        loose = super().lowest(outcome)
+        body, *leaves = self.written.node.args
+        if isinstance(outcome, Certain) and not self.shape and ignores_shifts(body, leaves):
+            outcome = Certain(np.zeros(()))  # its lowest value is the same for any outcome
+            sides = (
+                self.variables.between(*ends) for ends in ((-np.inf, -_TINY), (0.0, 0.0), (_TINY, np.inf))
+            )
+            low = functools.reduce(np.minimum, (ranges(self(side, outcome.value))[0] for side in sides))
+            loose = within(super().lowest(outcome), low, np.inf)
+        else:
+            loose = super().lowest(outcome)
         if (
             (loose.high - loose.low <= TOLERANCE**2).all()
             or self.written.joint

@@ -57,7 +57,7 @@ class Task:
     def _paid_from(self, frame: Frame, regret: Array, expected: list[Array]) -> Array:
         if not self.tabulated:
             return self._paid(frame, regret)
-        return regret + expected[-1][(slice(None), slice(1), *[0] * (expected[-1].ndim - 2))]
+        return regret + expected[-1].reshape(len(expected[-1]), -1)[:, :1]
 
     def _own(self, expected: list[Array]) -> list[Array]:
         return expected[: len(expected) - len(self.tabulated)]

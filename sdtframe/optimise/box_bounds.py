@@ -7,6 +7,7 @@ the right λ that sum is level along a constraint that binds, so the bound errs 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,8 @@ _SWEEPS = 6
 
 def _stacked(limits: Sequence[tuple[Enclosure, Array]], like: Taylor) -> Taylor:
     """limit × box, with 0 ≥ 0 where one does not bind. Each box has its own first."""
-    limit = np.concatenate([own for own, _ in limits], 1).model
+    joined: Any = np.concatenate([own for own, _ in limits], 1)
+    limit = joined.model
     binds = np.concatenate([mask for _, mask in limits], 1) & np.isfinite(limit.slack)
     order = np.argsort(~binds, 1, kind="stable")[:, : max(1, binds.sum(1).max())]
     rows = np.arange(len(binds))[:, None]

@@ -29,9 +29,11 @@ class Functions(Protocol):
     """What is maximised: one function for each owner of boxes."""
 
     free: list[int]  # the columns that vary
-    variables: Variables
     work_per_state: float  # of a true value
     required: dict[Hashable, int]  # outcomes of comparisons, without which no state is feasible
+
+    @property
+    def variables(self) -> Variables: ...
 
     def enclose(self, boxes: Boxes, accuracy: Array) -> tuple[Enclosure, list[Any]]:
         """Their enclosures, and conditions (box × element) that a state must meet."""
@@ -42,11 +44,13 @@ class Functions(Protocol):
 
 class Search:
     """`value` is each function's highest known, at `point`. Its search ends once nothing can exceed that by the
-    share `gap`."""
+    share `gap`. `scale` stands in for the size of a value that is about 0."""
 
-    def __init__(self, functions: Functions, value: Array, point: Array, gap: float) -> None:
+    def __init__(
+        self, functions: Functions, value: Array, point: Array, gap: float, scale: float = 1e-300
+    ) -> None:
         self.functions, self.free, self.meter = functions, functions.free, functions.variables.meter
-        self.value, self.point, self.gap = value, point, gap
+        self.value, self.point, self.gap, self.scale = value, point, gap, scale
         self.settled = np.full(len(value), -np.inf)  # the highest bound of a box that no cut could lower
         self.switches: dict[Hashable, range] = {}
         self._rounds = 0
@@ -56,6 +60,10 @@ class Search:
         """A box whose bound is no higher needs no more work."""
         loose = self.settled * (1 + _LOOSE_GAP * np.sign(self.settled))
         return np.fmax(self.value + self.gap * np.abs(self.value), loose)
+
+    @property
+    def size(self) -> Array:
+        return np.maximum(np.abs(self.value), self.scale)
 
     def boxes(self, parts: Parts) -> Boxes:
         branches = Branches(self.switches, parts.assumed, self.functions.required)
@@ -77,7 +85,7 @@ class Search:
             ):
                 break  # the boxes still multiply, and the work left could not close them
             before_boxes = len(waiting)
-            order = np.argsort(-waiting.upper / (np.abs(self.value) + 1e-300)[waiting.owner], kind="stable")
+            order = np.argsort(-waiting.upper / self.size[waiting.owner], kind="stable")
             now, before = order[: max(1, int(min(left, _LONGEST_ROUND) / each))], self.meter.elements
             children = self._round(waiting[now], _ROUND_WORK / each - (len(order) - len(now)))
             each = (self.meter.elements - before) / len(now)
@@ -89,7 +97,7 @@ class Search:
     def _round(self, parts: Parts, worthwhile: float) -> Parts:
         self._rounds, before = self._rounds + 1, self.meter.elements
         self.meter.add(_BOX_WORK * len(parts), operations=20)
-        boxes, size, count = self.boxes(parts), np.abs(self.value)[parts.owner] + 1e-300, len(self.free)
+        boxes, size, count = self.boxes(parts), self.size[parts.owner], len(self.free)
         finest = self.gap * size / 8
         accuracy = np.maximum(np.minimum((parts.upper - self.threshold[parts.owner]), size) / 100, finest)
         value, conditions = self.functions.enclose(boxes, accuracy)
@@ -130,7 +138,7 @@ class Search:
     def _try(self, parts: Parts, bounds: BoxBounds, upper: Array, spent: float) -> None:
         """Measures states that promise more than the best so far, and those that merely might where that is cheap."""
         value, open_ = self.value[parts.owner], upper > self.threshold[parts.owner]
-        peak, size = bounds.feasible_peak(), np.abs(value) + 1e-300
+        peak, size = bounds.feasible_peak(), self.size[parts.owner]
         promise = np.where(open_, (np.minimum(bounds.assured(peak), upper) - value) / size, -np.inf)
         rows = np.argsort(-promise, kind="stable")[: _TRIED + len(self.value)]
         rows = rows[promise[rows] > self.gap / 4]

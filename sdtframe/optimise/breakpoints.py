@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from sdtframe.numerics.arrays import Array, chunks
@@ -38,7 +40,7 @@ def breakpoints(space: Space, risk: RiskFunction, goal: Goal, effort: Effort, po
                 )[0]
                 for own in (parts[part] for part in chunks(len(parts), 2e7 / each))
             ]
-            whole = np.concatenate(found)
+            whole: Any = np.concatenate(found)
             size = max(size, np.nan_to_num(np.maximum(whole.low, -whole.high), posinf=0).max())
             rough: Parts = parts[whole.model.slack > _SMOOTH * size]
             parts = rough.cut([column], np.ones((1, len(rough))), 2)

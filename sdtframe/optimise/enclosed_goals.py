@@ -27,6 +27,7 @@ from sdtframe.states.space import Space
 _ORDERS = {0: 1, 1: 6, 2: 5, 3: 4, 4: 3}  # of the polynomials, by the number of their variables; then 2
 _INTEGRAL_ORDERS = {1: 7, 2: 7, 3: 6, 4: 5, 5: 3}
 _MOST_VARIABLES, _MOST_COMBINATIONS = 12, 100_000
+_lower: Any = np.minimum  # which takes enclosures too
 
 
 class EnclosedGoals:
@@ -47,7 +48,7 @@ class EnclosedGoals:
         if goal.objective.level is not None and (goal.rivals or goal.sign < 0):
             raise NoEnclosure("only the maximum of a quantile has an enclosure")
         self.tuned = tuned[0] if tuned else None
-        rules = [[own.rule for own in goals], *([rival] for rival in goal.rivals)]
+        rules = [[own.rule for own in goals], *([rival] for rival in goal.rivals if rival is not goal.rule)]
         self._plans = [[risk.evaluator.plan(risk.integrand(rule)) for rule in own] for own in rules]
         read = {k for plans in self._plans for plan in plans for k in plan.integrand.coordinates}
         self.constraints, read = _linked(space, read | set(getattr(goal.objective.within, "coordinates", ())))
@@ -127,7 +128,9 @@ class EnclosedGoals:
         measure = "risk" if goal.rivals else goal.objective.measure
         value, *rivals = (own(boxes, measure, accuracy / len(self.risks)) for own in self.risks)
         with branches.at("rivals"):
-            value = value - functools.reduce(np.minimum, rivals) if rivals else value
+            value = value - functools.reduce(_lower, rivals) if rivals else value
+        if goal.rivals == (goal.rule,):
+            value = boxes.enclose(np.zeros(()))
         return (value if goal.sign > 0 else -value), conditions
 
     def values(self, owner: Array, points: Array) -> tuple[Array, Array]:

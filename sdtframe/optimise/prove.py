@@ -11,6 +11,7 @@ import numpy as np
 from sdtframe.numerics.arrays import Array, chunks
 from sdtframe.numerics.bound import PROVED_GAP, CrossedBounds
 from sdtframe.numerics.enclosure import NoEnclosure
+from sdtframe.numerics.rounding import TOLERANCE
 from sdtframe.optimise.branch_and_bound import Search
 from sdtframe.optimise.enclosed_goals import EnclosedGoals
 from sdtframe.optimise.parts import Parts
@@ -25,7 +26,7 @@ _MOST_DISAGREEMENT = 1e-5  # between an engine and an enclosure: quadrature acce
 # The work that one proof may take by default, by the number of unknowns: beyond four, few would close.
 _AFFORDABLE_WORK = dict.fromkeys(range(5), 1.5e8) | {5: 4e7, 6: 2e7}
 _FOR_JUMPS = 4  # times as much, since a scan may well miss the highest tooth of a saw
-_FOR_ZERO = 0.05  # times as much for a maximum of 0, which no bound can match to a relative gap
+_FOR_ZERO = 0.15  # times as much for a maximum of 0, which only a bound of exactly 0 can prove
 _CELLS_TOGETHER = 2**21
 
 
@@ -73,7 +74,9 @@ def prove(
         meter.work < most and meter.work + 3 ** (1 + len(enclosed.free)) * enclosed.work_per_box() < most
     ):
         raise NoEnclosure("it would take too long", goals[0].rule.answer.span)
-    search, parts = Search(enclosed, value, point, 0.4 * gap), enclosed.parts()
+    search, parts = Search(enclosed, value, point, 0.4 * gap, 100 * noise + 1e-300), enclosed.parts()
+    if goals[0].objective.against == "best" and goals[0].sign > 0 and not goals[0].rule.is_oracle:
+        search.settled[:] = 0  # regret against the best of all, itself included, is never less
     upper = (
         search.run(parts[np.isfinite(value[parts.owner])], enclosed.work_per_box(), most)
         if np.isfinite(value).any()
@@ -102,10 +105,10 @@ def _least(enclosed: EnclosedGoals, search: Search, noise: float) -> Array:
     """The least that each goal can be at its best state."""
     value, points = search.value, enclosed.extended(search.point)
     boxes = search.boxes(Parts.of(points, points, np.arange(len(points))))
-    found = enclosed.enclose(boxes, _ROUNDING * np.abs(value) + 1e-300)[0]
+    found = enclosed.enclose(boxes, _ROUNDING * search.size)[0]
     distance = np.maximum(found.low - value, value - found.high)
     for k in np.flatnonzero(
         np.isfinite(value) & (distance > _MOST_DISAGREEMENT * np.abs(value) + noise + 1e-13)
     ):
         raise CrossedBounds.of(value[k], found.low[k], found.high[k])
-    return np.minimum(found.low, value)
+    return np.minimum(found.low, value - TOLERANCE * np.abs(value))

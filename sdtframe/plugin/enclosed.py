@@ -83,7 +83,7 @@ class EnclosedLoss(LossFunction, Enclosed):
 
     def lowest(self, outcome: Distribution) -> Any:
         """No lower than any answer could make it, and no higher than the mean does."""
-        anything = self.variables.between(*self.answers).spanning(self.shape)
+        anything: Any = self.variables.between(*self.answers).spanning(self.shape)
         low, high = (
             ranges(self.expected(anything, outcome))[0],
             ranges(self.expected(outcome.mean(), outcome))[1],

@@ -83,7 +83,8 @@ class Estimate:
 
     def __getitem__(self, rows: Any) -> Estimate:
         extras = (self.noise, self.dominance, self.tail_share, self.edge_share)
-        return Estimate(self.value[rows], self.se[rows], *[None if x is None else x[rows] for x in extras])
+        noise, dominance, tail_share, edge_share = (None if x is None else x[rows] for x in extras)
+        return Estimate(self.value[rows], self.se[rows], noise, dominance, tail_share, edge_share)
 
 
 class Engine(Protocol):

@@ -102,7 +102,9 @@ def test_csv(sdt):
     status, out, err = sdt("run", BOUNDED, "--set", "n=4,9", "--format", "csv")
     rows = list(csv.DictReader(io.StringIO(out)))
     assert (status, err, len(rows)) == (0, "", 12)
-    assert list(rows[0]) == ["criterion", "predictor", "n", "value", "se", "best", "p"]
+    assert list(rows[0])[:7] == ["criterion", "predictor", "n", "value", "se", "best", "p"]
+    assert [rows[0][name] for name in ("evidence", "method", "trusted")] == ["proved", "exact", "True"]
+    assert float(rows[0]["value_lower"]) <= 1 / 16 <= float(rows[0]["value_upper"])
     assert [row["best"] for row in rows[:2]] == ["False", "True"]
     assert [float(rows[0][name]) for name in ("n", "value", "se", "p")] == pytest.approx(
         [4, 1 / 16, 0, 0.5], rel=1e-9
@@ -111,7 +113,7 @@ def test_csv(sdt):
 
 def test_table(sdt):
     lines = [line.split() for line in sdt("run", BOUNDED, "--set", "n=4")[1].splitlines()]
-    assert ["average", "0.0625", "exact", "p", "=", "0.5"] in lines
+    assert ["average", "0.0625", "exact,", "proved", "p", "=", "0.5"] in lines
     assert ["Winner:", "hodges_lehmann"] in lines
 
 

@@ -42,16 +42,13 @@ def test_a_worst_state_that_is_a_single_point(value_of):
 
 
 @pytest.mark.parametrize(
-    ("loss", "certified"),
-    [
-        ("abs(answer - outcome) > 0.11", False),
-        ("if answer > outcome then 2 * (answer - outcome) else outcome - answer", True),
-    ],
+    "loss",
+    ["abs(answer - outcome) > 0.21", "if answer > outcome then 2 * (answer - outcome) else outcome - answer"],
 )
-def test_jumps_in_two_dimensions_are_owned_up_to_and_kinks_are_none(verdict_of, loss, certified):
-    sample = "sample 9 { x ~ bernoulli(p) }\nsample 8 { y ~ bernoulli(q) }\n"
+def test_jumps_and_kinks_in_two_dimensions_are_proved(verdict_of, loss):
+    sample = "sample 5 { x ~ bernoulli(p) }\nsample 4 { y ~ bernoulli(q) }\n"
     text = f"state p in [0, 1]\nstate q in [0, 1]\n{sample}estimate p - q\nloss = {loss}\npredictor a = mean(x) - mean(y)"
-    assert verdict_of(text)["certified"].item() == certified
+    assert verdict_of(text)["evidence"].item() == "proved"
 
 
 @pytest.mark.parametrize(("n", "reach", "a"), [(4, 0.02, 1), (10, 0.002, 1), (60, 0.05, 3)])

@@ -42,10 +42,18 @@ def test_digits_follow_the_standard_error(value, se, text):
 def test_markdown_and_latex_put_the_best_in_bold(poll):
     verdict = sdtframe.reduce(poll).sel(n=16, predictor=["average", "hodges_lehmann"])
     head, rule, average, best = sdtframe.format_verdicts(verdict, "markdown").splitlines()
-    assert (head, rule) == ("| n | predictor | maximum regret | p |", "| ---: | --- | ---: | ---: |")
-    assert average == "| 16 | average | 0.015625 | 0.5 |" and "| **hodges_lehmann** | **0.01** |" in best
+    assert (head, rule) == (
+        "| n | predictor | maximum regret | p | how computed |",
+        "| ---: | --- | ---: | ---: | --- |",
+    )
+    assert (
+        average == "| 16 | average | 0.015625 | 0.5 | exact, proved |"
+        and "| **hodges_lehmann** | **0.01** |" in best
+    )
     latex = sdtframe.format_verdicts(verdict, "latex")
-    assert latex.startswith(r"\begin{tabular}{rlrr}") and r"\textbf{hodges\_lehmann} & \textbf{0.01}" in latex
+    assert (
+        latex.startswith(r"\begin{tabular}{rlrrl}") and r"\textbf{hodges\_lehmann} & \textbf{0.01}" in latex
+    )
 
 
 def test_labels_stay_text_in_tables(hostile):

@@ -29,7 +29,8 @@ def convex_minimum(function: Callable[[Any], Any], start: Enclosure) -> Enclosur
     scale = np.where(np.abs(point.model.terms[0]) > 0, np.abs(point.model.terms[0]), 1.0) + point.model.reach
     for _ in range(_NEWTON_STEPS):
         step = 1e-3 * scale
-        left, middle, right = variables.enclose(function(stack([point - step, point, point + step])))
+        values = variables.enclose(function(stack([point - step, point, point + step])))
+        left, middle, right = values[0], values[1], values[2]
         move = _exact((right - left) * (step / 2) / (right - 2 * middle + left), 0 * point)
         point = _exact(point - move, point)
         scale = np.maximum(scale, np.abs(point.model.terms[0]))

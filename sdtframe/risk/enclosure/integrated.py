@@ -170,7 +170,8 @@ class IntegratedRisk(EnclosedRisk):
         box = np.concatenate(owners)
         order = np.argsort(box, kind="stable")
         starts = np.searchsorted(box[order], np.arange(len(boxes)))
-        total = np.concatenate(kept)[order].summed(lambda array: np.add.reduceat(array, starts, 1))
+        every: Any = np.concatenate(kept)
+        total = every[order].summed(lambda array: np.add.reduceat(array, starts, 1))
         return Enclosure(boxes.variables, total.model, total.low, total.high)
 
     def _loss(

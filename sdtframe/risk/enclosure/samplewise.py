@@ -83,13 +83,11 @@ class SamplewiseRisk(EnclosedRisk):
                 else np.full(len(boxes), 40)
             )
             for k in np.flatnonzero(self.windowed):
-                rows, low, high = self.factors[k].rows, chances[k].low[:, 0], chances[k].high[:, 0]
-                reach = np.nan_to_num(count_reach(rows, np.clip(0.5, low, high), cutoff), nan=np.inf)
-                first[k], last = np.clip(
-                    [np.floor(rows * low - reach), np.ceil(rows * high + reach)], 0, rows
-                )
+                n, low, high = self.factors[k].rows, chances[k].low[:, 0], chances[k].high[:, 0]
+                reach = np.nan_to_num(count_reach(n, np.clip(0.5, low, high), cutoff), nan=np.inf)
+                first[k], last = np.clip([np.floor(n * low - reach), np.ceil(n * high + reach)], 0, n)
                 count[k] = last - first[k] + 1
-                left_out += np.where(count[k] <= rows, 2 * np.exp(-cutoff) * worst, 0)
+                left_out += np.where(count[k] <= n, 2 * np.exp(-cutoff) * worst, 0)
         size, parts = count.prod(0).astype(int), []
         order, start = np.argsort(size, kind="stable"), 0
         while start < len(order):  # windows of about one size go together
