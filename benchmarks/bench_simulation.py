@@ -2,10 +2,13 @@
 
 The scripts draw their noise once for all states, and report the largest estimate on the grid. Our time is given for
 that job alone, and for a default run, which also searches between the grid's states and confirms on fresh draws.
+Each is one run in a fresh process, after the imports, so it includes whatever is compiled or loaded on the way.
 """
 
 import itertools
+import multiprocessing
 import sys
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 from harness import cells, heading, shown, timed
@@ -91,25 +94,31 @@ STUDIES = {
 LARGEST_CELL = sdtframe.Criterion(lambda cube: cube["regret"].max("state"), "largest_cell", needs=list)
 
 
-def ours(name, n, criterion):
+def ours(name, n, criterion, workers=1):
     text = f"design n in {{{n}}}\n{STUDIES[name][1]}\ncriterion {criterion}"
-    cube = sdtframe.evaluate(
-        sdtframe.parse(text, plugins=[LARGEST_CELL]), DRAWS, method="simulate", workers=1
-    )
+    model = sdtframe.parse(text, plugins=[LARGEST_CELL])
+    cube = sdtframe.evaluate(model, DRAWS, method="simulate", workers=workers)
     return sdtframe.reduce(cube, plugins=[LARGEST_CELL])["value"].values.ravel()
 
 
+def after_imports(*arguments):
+    ours("shifted", 2, "minimax_regret")
+    return timed(lambda: ours(*arguments))
+
+
 def compare(name, n):
-    theirs, expected = timed(lambda: STUDIES[name][0](n), 2)
+    theirs, expected = timed(lambda: STUDIES[name][0](n))
     times = []
-    for criterion in ("largest_cell", "minimax_regret"):
-        seconds, found = timed(lambda criterion=criterion: ours(name, n, criterion), 3)
+    for options in (("largest_cell", 1), ("minimax_regret", 1), ("minimax_regret", None)):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+            seconds, found = fresh.submit(after_imports, name, n, *options).result()
         np.testing.assert_allclose(found, expected, rtol=0.15)  # each has a standard error of about 3%
-        times += [shown(seconds), f"{theirs / seconds:.2g}×"]
-    cells(f"`{name}`, n = {n}", shown(theirs), *times)
+        times.append(f"{shown(seconds)} ({theirs / seconds:.2g}×)")
+    cells(f"`{name}`, n = {n:,}", shown(theirs), *times)
 
 
 if __name__ == "__main__":
-    heading("Study", "Script", "The grid", "Ratio", "Searched and confirmed", "Ratio")
-    for name, n in itertools.product(sys.argv[1:] or STUDIES, (50, 200)):
-        compare(name, n)
+    heading("Study", "Script", "The grid, one core", "Searched, one core", "Searched, all cores")
+    cases = [argument.split(":") for argument in sys.argv[1:]]  # such as contaminated:200
+    for name, n in cases or [*itertools.product(STUDIES, (50, 200)), ("contaminated", 2000)]:
+        compare(name, int(n))
