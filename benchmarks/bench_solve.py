@@ -20,7 +20,7 @@ import sdtframe
 
 EXAMPLES = ROOT / "examples"
 GAP = 1e-3
-PATIENCE = 4.0  # seconds for one baseline; if it has not reached the gap by then, the ratio is a lower bound
+PATIENCE = 15.0  # seconds for one baseline; if it has not reached the gap by then, the ratio is a lower bound
 
 Bounds = Iterator[tuple[float, float]]
 

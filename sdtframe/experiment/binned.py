@@ -34,7 +34,7 @@ _CUTOFF, _FARTHEST = (
 
 
 @dataclass(frozen=True)
-class Line:
+class ContinuousNumber:
     """One continuous number that is seen: an element of `variable`, which is `draw` shifted and scaled."""
 
     variable: Node
@@ -59,7 +59,7 @@ class Line:
         return len(self.variable.draws) == 1
 
     @cached_property
-    def marginal(self) -> Line:
+    def marginal(self) -> ContinuousNumber:
         """With the same distribution, and reading no more of the state than this element does, where that is plain."""
         law, detail, span = self.draw.args[0], self.variable.detail, self.draw.span
         if not self.is_draw or not law.shape or law.rows or kind_of(law).ranks or law.present is not None:
@@ -68,7 +68,9 @@ class Line:
             return self
         args = tuple(vectors.elements(a, law.size, "")[self.element] if a.shape else a for a in law.args)
         draw = variables.draw(self.draw.detail, dataclasses.replace(law, args=args, shape=()), (), span)
-        return Line(variables.variable(self.name, detail.role, detail.block, draw, span, ()), draw, 0)
+        return ContinuousNumber(
+            variables.variable(self.name, detail.role, detail.block, draw, span, ()), draw, 0
+        )
 
     @property
     def is_draw(self) -> bool:
@@ -112,7 +114,7 @@ class Line:
         return {self.variable: x, self.draw: (x - shift) / scale}
 
 
-def lines_of(variable: Node) -> list[Line] | str:
+def lines_of(variable: Node) -> list[ContinuousNumber] | str:
     """One for each element of a continuous variable, or what it lacks."""
     draw, *others = (draw for draw in variable.draws if not enumeration.is_discrete(draw))
     name = variable.detail.name
@@ -124,10 +126,10 @@ def lines_of(variable: Node) -> list[Line] | str:
         return f"'{name}' must be a continuous draw, or one that is shifted and scaled"
     if not (kind_of(draw).offers("cdf") and kind_of(draw).integrable()):
         return f"the distribution of '{name}' gives no cdf and quantile"
-    return [Line(variable, draw, element) for element in range(variable.size)]
+    return [ContinuousNumber(variable, draw, element) for element in range(variable.size)]
 
 
-def discrete_beside(lines: Sequence[Line], read: Sequence[Node]) -> list[Node]:
+def discrete_beside(lines: Sequence[ContinuousNumber], read: Sequence[Node]) -> list[Node]:
     """The discrete variables that `read` are, or that those on the lines are made from."""
     continuous = {line.draw for line in lines}
     found = [variable for variable in read if not continuous & variable.draws]
@@ -137,7 +139,7 @@ def discrete_beside(lines: Sequence[Line], read: Sequence[Node]) -> list[Node]:
 
 
 @dataclass(frozen=True, eq=False)
-class Region:
+class SampleRegion:
     """Some samples: a run of bins of each line, then some cells of each factor. The last varies fastest."""
 
     bins: tuple[slice, ...]
@@ -149,7 +151,11 @@ class Region:
 
 
 def sample_frame(
-    factors: Sequence[Factor], lines: Sequence[Line], edges: Sequence[Array], region: Region, points: Array
+    factors: Sequence[Factor],
+    lines: Sequence[ContinuousNumber],
+    edges: Sequence[Array],
+    region: SampleRegion,
+    points: Array,
 ) -> Frame:
     """A sample axis for each line, at the centres of its bins, and then one for each factor."""
     frame, axes = cell_frame(factors, region.cells, points), len(region.sizes)
@@ -180,7 +186,11 @@ class Tiling:
     """
 
     def __init__(
-        self, factors: Sequence[Factor], lines: Sequence[Line], edges: Sequence[Array], whole: bool = False
+        self,
+        factors: Sequence[Factor],
+        lines: Sequence[ContinuousNumber],
+        edges: Sequence[Array],
+        whole: bool = False,
     ) -> None:
         self.factors, self.lines, self.edges = factors, lines, edges
         self.marginals = [line.marginal for line in lines]
@@ -197,13 +207,15 @@ class Tiling:
         ]
         self._runs = [chunks(len(own) - 1, _TILE_BINS[len(lines) - 1]) for own in edges]
         self.regions = [
-            Region(bins, own) for bins in itertools.product(*self._runs) for own in itertools.product(*cells)
+            SampleRegion(bins, own)
+            for bins in itertools.product(*self._runs)
+            for own in itertools.product(*cells)
         ]
 
-    def frame(self, region: Region, points: Array = NO_STATE) -> Frame:
+    def frame(self, region: SampleRegion, points: Array = NO_STATE) -> Frame:
         return sample_frame(self.factors, self.lines, self.edges, region, points)
 
-    def quantiles(self, line: Line, points: Array, scores: Array) -> Array:
+    def quantiles(self, line: ContinuousNumber, points: Array, scores: Array) -> Array:
         """score × case, where a case is a state with values of the discrete draws that the line depends on."""
         line = line.marginal
         points = points[distinct_rows(points[:, sorted(line.variable.coordinates)])[0]]

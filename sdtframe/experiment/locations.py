@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from sdtframe.experiment.binned import Line
+from sdtframe.experiment.binned import ContinuousNumber
 from sdtframe.experiment.interpolant import ELLIPSES, ERROR, Share
 from sdtframe.graph.boxes import Boxes
 from sdtframe.graph.distributions import kind_of
@@ -29,7 +29,7 @@ _HIGHEST_DEGREE = 400  # about 90 standard deviations
 class Location(Share):
     """Where a line is centred, from `low` to `high`. `chances` runs bin × Chebyshev node."""
 
-    line: Line
+    line: ContinuousNumber
     parameter: Node
     chances: Array
 
@@ -40,14 +40,14 @@ class Location(Share):
         return _centre(self.line, self.parameter, boxes)[0]
 
 
-def _centre(line: Line, parameter: Node, boxes: Boxes) -> tuple[Enclosure, Any]:
+def _centre(line: ContinuousNumber, parameter: Node, boxes: Boxes) -> tuple[Enclosure, Any]:
     """The location of what is seen, and the scale of the draw in it."""
     frame = Frame(boxes)
     shift, scale = line.shift_and_scale(frame)
     return boxes.enclose(shift + scale * frame[parameter]), scale
 
 
-def location(line: Line, edges: Array, whole: Boxes) -> Location | None:
+def location(line: ContinuousNumber, edges: Array, whole: Boxes) -> Location | None:
     """None unless the states of `whole` move only the line's location, and not too far."""
     law, rules = line.draw.args[0], rules_of(kind_of(line.draw))
     if line.draw.core or rules.location is None or rules.log_norm_off_axis is None:

@@ -203,9 +203,11 @@ def _of_pieces(frame: Frame, root: Node, unknown: Node) -> Curvature | None:
     starts, widths = _pieces(joints, zero)
     centres, steps = [starts + widths / 2], [widths / 4]
     at = np.array(joints)
-    size = np.maximum(np.abs(at), np.ptp(at, axis=0))
-    for share, side in itertools.product(_BESIDE, (-1, 0, 1)):
-        steps.append(share * np.where(size > 0, size, 1))
+    size = np.abs(at)
+    # A joint near 0 may be a difference of larger numbers, whose rounding hides it from the shortest steps.
+    sizes = np.where(size > 0, size, 1), np.maximum(size, 1)
+    for share, own_size, side in itertools.product(_BESIDE, sizes, (-1, 0, 1)):
+        steps.append(share * own_size)
         centres.append(at + side * steps[-1])
     x, step = np.concatenate(centres), np.concatenate(steps)
     below, middle, above = (values(root, x + side * step) for side in (-1, 0, 1))
@@ -232,4 +234,5 @@ def _zeros(function: Callable[[Array], Array], joints: Sequence[Array], zero: Ar
     # A second step from close by removes the rounding of the first, which is relative to the stretch.
     again = crossing - function(crossing) * (widths / 2) / (second - first)
     crossing = np.where(np.abs(again - crossing) < 1e-12 * widths, again, crossing)
-    return list(np.where(np.isfinite(crossing), crossing, x)[: None if joints else 1])
+    level = np.abs(second - first) <= _ROUNDING * (np.abs(first) + np.abs(second))  # but for rounding
+    return list(np.where(np.isfinite(crossing) & ~level, crossing, x)[: None if joints else 1])

@@ -3,44 +3,29 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from sdtframe.errors import SdtError, Span
-from sdtframe.model.tasks import Choose, Guess, Task
 from sdtframe.numerics.arrays import Array
 from sdtframe.optimal.costs import (
-    ActionCosts,
-    ConvexCosts,
     Costs,
-    QuadraticCosts,
-    Term,
-    is_quadratic,
-    unsolvable,
 )
 from sdtframe.optimal.game import (
-    LARGEST_MULTIPLIER,
     ChoiceGame,
     Game,
     MeanGame,
     background_weight,
     bayes_choices,
     close_calls,
-    penalised,
-    price,
 )
 from sdtframe.optimal.matrix import CostBlock, Posterior, RiskMatrix
 from sdtframe.optimal.samples import Decisions
 from sdtframe.optimal.table import RuleTable
 
-_BRACKET = np.linspace(0, 1, 7)[:, None]  # each pass keeps two of its six steps
-_MOST_PASSES = 80
-_MENU = np.array([-64, -16, -4, -1, 0, 1, 4, 16, 64])[:, None]  # about the last answer, in steps
 _BORDER_BINS = 3  # on each side of a border
-_MOST_MENUS = 10  # in one game
 
 
 @dataclass
@@ -114,7 +99,7 @@ class Background:
 
 
 @dataclass
-class Outcome:
+class Played:
     """Of a game: nature's weights, the rule and its regret in each state, and the best prior with its Bayes value."""
 
     weights: Array
@@ -149,8 +134,8 @@ class BayesAct:
         raise NotImplementedError
 
     def play(
-        self, position: Position, weights: Array, accuracy: float, wanted: float, last: Outcome | None
-    ) -> Outcome:
+        self, position: Position, weights: Array, accuracy: float, wanted: float, last: Played | None
+    ) -> Played:
         """Until the bounds are `wanted` apart. `last` is the outcome of a like game on the same decisions."""
         raise NotImplementedError
 
@@ -168,7 +153,7 @@ class BayesAct:
 
     def _played(
         self, game: Game, position: Position, weights: Array, accuracy: float, wanted: float
-    ) -> Outcome:
+    ) -> Played:
         weights, answers, regret = game.solve(weights, accuracy, wanted)
         # The barrier leaves a little weight on every state, and the prior is often better without.
         priors, in_prior = [], position.in_prior
@@ -177,7 +162,7 @@ class BayesAct:
             priors.append(kept / np.where(in_prior, kept[in_prior].sum(), 1))
         values = [game.bayes_value(prior) - position.margin * prior[~in_prior].sum() for prior in priors]
         numbers = sum(max(mass.size, value.size) for _, _, mass, value in game.blocks)
-        return Outcome(weights, answers, regret, priors[np.argmax(values)], max(values), game.work, numbers)
+        return Played(weights, answers, regret, priors[np.argmax(values)], max(values), game.work, numbers)
 
 
 class PosteriorMean(BayesAct):
@@ -208,8 +193,8 @@ class PosteriorMean(BayesAct):
         return response.posterior.mass * (np.concatenate(others) - response.answers) ** 2
 
     def play(
-        self, position: Position, weights: Array, accuracy: float, wanted: float, last: Outcome | None
-    ) -> Outcome:
+        self, position: Position, weights: Array, accuracy: float, wanted: float, last: Played | None
+    ) -> Played:
         # The states' weights differ by as much again, so the least probability that counts is a square.
         negligible = 1e-3 * min(1, wanted / position.background.size) ** 2
         return self._played(
@@ -241,8 +226,8 @@ class CheapestAction(BayesAct):
         return np.array([(other * excess).sum(0) for other in others])
 
     def play(
-        self, position: Position, weights: Array, accuracy: float, wanted: float, last: Outcome | None
-    ) -> Outcome:
+        self, position: Position, weights: Array, accuracy: float, wanted: float, last: Played | None
+    ) -> Played:
         matrix, background = position.matrix, position.background
         if len(matrix.decisions.edges) < 2 or not matrix.shared or position.average is not None:
             return self._played(position.game(ChoiceGame), position, weights, accuracy, wanted)
@@ -270,114 +255,6 @@ class CheapestAction(BayesAct):
         return [table.in_few_steps(cutting) for cutting in (True, False)]
 
 
-class ConvexMinimum(BayesAct):
-    """Under any convex loss. The act is found by narrowing a bracket, and chords bound what lies inside that.
-
-    The game is played as a choice among a menu of answers for each decision. By Jensen's inequality the
-    mean of a random choice is no worse in any state. The next menu closes in on that mean, and holds the
-    exact Bayes act, so that no better answer stays off it.
-    """
-
-    def first_rule(self, background: Background) -> tuple[Array, Posterior]:
-        response = self._minimum(background.matrix, background.pooled, 0.0, relative=1e-4)
-        return response.answers, response.posterior
-
-    def respond(
-        self, matrix: RiskMatrix, weights: Array, background: Array | None, accuracy: float
-    ) -> Response:
-        response = self._minimum(matrix, lambda menu: matrix.pooled(weights, menu), accuracy)
-        if background is not None:
-            response.answers = np.where(response.posterior.mass > 0, response.answers, background)
-        return response
-
-    def _range(self, matrix: RiskMatrix) -> tuple[float, float]:
-        """Where the outcomes lie, which is where the search starts."""
-        task = self.costs.task
-        assert isinstance(task, Guess)
-        low, high = matrix.outcome_range
-        reach = 1e-3 * (high - low or abs(low) or 1)
-        return max(low - reach, task.kind.answers[0]), min(high + reach, task.kind.answers[1])
-
-    def _minimum(
-        self,
-        matrix: RiskMatrix,
-        pooled: Callable[[Array], Posterior],
-        accuracy: float,
-        relative: float = 1e-13,
-    ) -> Response:
-        task = self.costs.task
-        assert isinstance(task, Guess)
-        (least, most), every = task.kind.answers, np.arange(matrix.decisions.count)
-        low, high = (np.full(len(every), end) for end in self._range(matrix))
-        sealed = np.array([low <= least, high >= most])  # nothing beyond this end is better
-        for _ in range(_MOST_PASSES):
-            menu = np.minimum(low + _BRACKET * (high - low), high)
-            posterior = pooled(menu)
-            # Of equal values, the one nearest the middle.
-            order = np.argsort(np.abs(_BRACKET[:, 0] - 0.5), kind="stable")
-            best, last = order[posterior.mean[order].argmin(0)], len(menu) - 1
-            inner = np.clip(best, 1, last - 1)
-            left, middle, right = (posterior.mean[inner + side, every] for side in (-1, 0, 1))
-            # A convex function lies above the extension of each chord.
-            lowest = np.minimum(posterior.mean[best, every], 2 * middle - np.maximum(left, right))
-            beyond = np.array([best == 0, best == last]) & ~sealed
-            found, value = posterior.mass @ posterior.mean[best, every], posterior.mass @ lowest
-            if not beyond.any() and found - value <= max(accuracy, relative * abs(found)):
-                break
-            reach, sealed = 4 * (high - low), sealed & [best == 0, best == last] | [best > 0, best < last]
-            low = np.where(beyond[0], np.maximum(low - reach, least), menu[np.maximum(best - 1, 0), every])
-            high = np.where(
-                beyond[1], np.minimum(high + reach, most), menu[np.minimum(best + 1, last), every]
-            )
-            sealed |= [low <= least, high >= most]
-        value = -np.inf if beyond.any() else posterior.offset + float(value)
-        return Response(
-            menu[best, every][None],
-            dataclasses.replace(posterior, mean=posterior.mean[best, every][None]),
-            value,
-        )
-
-    def extra_cost(
-        self, matrix: RiskMatrix, weights: Array, response: Response, others: Sequence[Array]
-    ) -> Array:
-        posterior = matrix.pooled(weights, np.concatenate(others))
-        return posterior.mass * np.maximum(posterior.mean - response.posterior.mean, 0)
-
-    def play(
-        self, position: Position, weights: Array, accuracy: float, wanted: float, last: Outcome | None
-    ) -> Outcome:
-        task = self.costs.task
-        assert isinstance(task, Guess)
-        matrix, background, work = position.matrix, position.background.answers, 0.0
-        if position.average is not None:
-            matrix = RiskMatrix(matrix.decisions, self.costs, position.prior(weights)[0])
-        act = self.respond(matrix, position.prior(weights)[1], background, wanted / 10).answers
-        answers = act if last is None else last.answers
-        low, high = self._range(position.background.matrix)
-        steps = (
-            np.full(act.shape, (high - low) / 1000) if last is None or last.carried is None else last.carried
-        )
-        for _ in range(_MOST_MENUS):
-            menu = np.clip(np.vstack([answers + _MENU * steps, act]), *task.kind.answers)
-            game = position.game(ChoiceGame, menu)
-            # A menu may hold no rule that keeps the constraints, so their multipliers rise a step at a time.
-            ceiling = min(LARGEST_MULTIPLIER, 1 + price(weights[~position.in_prior]))
-            weights, choices, _ = game.solve(weights, accuracy, wanted / 2, ceiling)
-            answers, before = np.clip((choices * menu).sum(0, keepdims=True), *task.kind.answers), answers
-            response = self.respond(matrix, position.prior(weights)[1], background, wanted / 10)
-            regret = position.game(ChoiceGame, answers).regrets(np.ones(answers.shape))
-            act, work = response.answers, work + game.work
-            steps = np.maximum(
-                steps / 4, np.maximum(np.abs(answers - before) / 6, np.abs(act - answers) / 256)
-            )
-            margins = position.margin * weights[~position.in_prior].sum()
-            if (gap := penalised(regret, weights, position.in_prior) - response.value - margins) <= wanted:
-                break
-            accuracy = max(wanted / 4, min(accuracy, gap / 4))
-        numbers = sum(value.size for *_, value in game.blocks)
-        return Outcome(weights, answers, regret, weights, response.value, work, numbers, steps)
-
-
 def _near_borders(decisions: Decisions, choices: Array) -> Array:
     """The decisions within a few bins of one that takes another action."""
     label = choices.argmax(0).astype(np.int16).reshape(*decisions.index.shape, -1)
@@ -390,27 +267,6 @@ def _near_borders(decisions: Decisions, choices: Array) -> Array:
             flags[:-distance] |= differs
     near.flat[0] = True  # so that there is a game even if one action is always best
     return near.ravel()
-
-
-def check_task(task: Task) -> Span:
-    """Gives the place of its loss."""
-    if not isinstance(task, Choose | Guess):
-        raise SdtError("the best possible rule can be found under estimate, predict and choose")
-    return task.inputs[0].span
-
-
-def bayes_act(task: Task, terms: Sequence[Term]) -> BayesAct:
-    """Refuses a task whose loss has no form that is known."""
-    if isinstance(task, Choose):
-        return CheapestAction(ActionCosts(task, terms))
-    assert isinstance(task, Guess)
-    if task.kind.joint:
-        raise unsolvable(task, "it must be a loss on each element of the answer")
-    if task.kind.classifies:
-        return CheapestAction(ActionCosts(task, terms))
-    if is_quadratic(task) and len(terms) == 1 and terms[0].report is None:
-        return PosteriorMean(QuadraticCosts(task, terms))
-    return ConvexMinimum(ConvexCosts(task, terms))
 
 
 def neighbours(decisions: Decisions, response: Response, axis: int) -> list[Array]:

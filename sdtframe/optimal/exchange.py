@@ -20,14 +20,14 @@ from sdtframe.graph.node import Node
 from sdtframe.numerics.arrays import Array, distinct_rows
 from sdtframe.numerics.bound import PROVED_GAP, Bound
 from sdtframe.optimal import bins
-from sdtframe.optimal.acts import Background, Outcome, Position
+from sdtframe.optimal.acts import Background, Played, Position
 from sdtframe.optimal.game import LARGEST_MULTIPLIER, price
 from sdtframe.optimal.judge import Judge
 from sdtframe.optimal.lower import LowerBound, Prior, labelled
 from sdtframe.optimal.matrix import RiskMatrix
 from sdtframe.optimal.nature import HEAVY, Adversary
 from sdtframe.optimal.projection import Projection, projection
-from sdtframe.optimal.question import Question
+from sdtframe.optimal.question import DecisionProblem
 from sdtframe.optimal.samples import Decisions
 from sdtframe.optimal.table import RuleTable
 from sdtframe.runtime.progress import tally
@@ -55,7 +55,7 @@ class Solved:
     worst: list[Bound]  # the rule's worst value under each constraint
 
 
-def solve_question(question: Question, tolerance: float) -> Solved | None:
+def solve_question(question: DecisionProblem, tolerance: float) -> Solved | None:
     """None if it is proved that no rule keeps the constraints."""
     if (smaller := projection(question)) is not None and (solved := _through(smaller, tolerance)) is not None:
         return solved
@@ -89,7 +89,7 @@ def _through(smaller: Projection, tolerance: float) -> Solved | None:
 
 
 class _Solver:
-    def __init__(self, question: Question, tolerance: float) -> None:
+    def __init__(self, question: DecisionProblem, tolerance: float) -> None:
         self.question, self.tolerance, self.samples = question, tolerance, question.samples
         self.act = question.act()
         self.adversaries = [
@@ -137,12 +137,11 @@ class _Solver:
 
     def _hand_over(self, table: RuleTable, allowed: float = math.inf) -> RuleTable:
         """As a run would judge it, in the tidiest form that is not much worse in the states of the game."""
-        for form in (
-            self.act.forms(table, self.question.wants_curve) if len(self.samples.lines) == 1 else [table]
-        ):
+        forms = self.act.forms(table, self.question.wants_curve) if len(self.samples.lines) == 1 else [table]
+        for form in forms:
             for adversary in self.adversaries:
                 adversary.judge.consider(self.decisions.answer(form))
-            if allowed == math.inf or all(own.worsening() <= allowed / 8 for own in self.adversaries):
+            if form is forms[-1] or all(own.worsening() <= allowed / 8 for own in self.adversaries):
                 break
         return form
 
@@ -267,7 +266,7 @@ class _Solver:
         position = Position(self._matrix(points), np.append(in_prior, True), margin, self.background, average)
         return position, np.append(weights, 1)
 
-    def _share_out(self, outcome: Outcome) -> None:
+    def _share_out(self, outcome: Played) -> None:
         stops = np.cumsum([len(own.states) for own in self.adversaries])
         for own, stop in zip(self.adversaries, stops, strict=True):
             own.weights, own.regret = (
@@ -294,6 +293,10 @@ class _Solver:
             # Constraints are tightened a little, so that the rule keeps them between the states of the game too.
             margin = (
                 allowed / 4 / price(np.concatenate([np.zeros(0), *(own.weights for own in self.constraints)]))
+            )
+            # The proof that it does has a gap of its own.
+            margin = max(
+                margin, *(PROVED_GAP * abs(term.factor * term.bound) for term in self.act.costs.terms)
             )
             finest = allowed / (10 if self.constraints else 4 if self.samples.lines else 2)
             wanted = max(finest, gap / 30)

@@ -77,7 +77,7 @@ def _spread(choices: Array, costs: Array, mean: Array, scale: Array, mass: Array
 
 
 @dataclass
-class _Trial:
+class _Iterate:
     weights: Array
     mass: Array
     mean: Array
@@ -118,15 +118,15 @@ class Game:
         """In each state, of a rule that takes each option with these probabilities (option × decision)."""
         return self.offset + self._expect(choices[:, self.decisions], np.zeros(len(self.decisions)))[0]
 
-    def _respond(self, weights: Array, mass: Array, total: Array, accuracy: float) -> _Trial:
+    def _respond(self, weights: Array, mass: Array, total: Array, accuracy: float) -> _Iterate:
         """The smoothed Bayes rule, with its value less the offsets as the merit."""
         raise NotImplementedError
 
-    def _slopes(self, trial: _Trial, accuracy: float) -> tuple[Array, Array]:
+    def _slopes(self, trial: _Iterate, accuracy: float) -> tuple[Array, Array]:
         """The regret of the trial's rule in each state, and the gradient of the smoothed Bayes regret."""
         raise NotImplementedError
 
-    def _root(self, trial: _Trial, own: slice, mass: Array, value: Array, accuracy: float) -> Array:
+    def _root(self, trial: _Iterate, own: slice, mass: Array, value: Array, accuracy: float) -> Array:
         """Times its transpose, what a block adds to minus the Hessian."""
         raise NotImplementedError
 
@@ -147,7 +147,7 @@ class Game:
             self.work += 10 * mass.size + 5 * value.size
         return sums[0], sums[1:]
 
-    def _try(self, weights: Array, accuracy: float) -> _Trial:
+    def _try(self, weights: Array, accuracy: float) -> _Iterate:
         weights = weights / np.where(self.in_prior, weights[self.in_prior].sum(), 1)
         mass, total = self._pool(weights)
         self.work += 300 * total.size
@@ -173,8 +173,8 @@ class Game:
         return first, second
 
     def _step(
-        self, trial: _Trial, gradient: Array, slack: Array, accuracy: float
-    ) -> tuple[_Trial, Array] | None:
+        self, trial: _Iterate, gradient: Array, slack: Array, accuracy: float
+    ) -> tuple[_Iterate, Array] | None:
         """One primal–dual step, in relative changes of the weights; None if it gains nothing."""
         weights, barrier = trial.weights, accuracy / len(trial.weights)
         system = np.zeros((len(weights),) * 2)
@@ -251,15 +251,15 @@ class MeanGame(Game):
         mass, total = self._pool(weights)
         return float(weights @ self.offset - (total[0] / (mass + 1e-300)) @ total[0])
 
-    def _respond(self, weights: Array, mass: Array, total: Array, accuracy: float) -> _Trial:
+    def _respond(self, weights: Array, mass: Array, total: Array, accuracy: float) -> _Iterate:
         mean = total / mass
-        return _Trial(weights, mass, mean, mean, np.zeros(0), -mean[0] @ total[0])
+        return _Iterate(weights, mass, mean, mean, np.zeros(0), -mean[0] @ total[0])
 
-    def _slopes(self, trial: _Trial, accuracy: float) -> tuple[Array, Array]:
+    def _slopes(self, trial: _Iterate, accuracy: float) -> tuple[Array, Array]:
         regret = sum(self._expect(-2 * trial.choices, trial.choices[0] ** 2), self.offset)
         return regret, regret
 
-    def _root(self, trial: _Trial, own: slice, mass: Array, value: Array, accuracy: float) -> Array:
+    def _root(self, trial: _Iterate, own: slice, mass: Array, value: Array, accuracy: float) -> Array:
         # Newton's method needs the curvature only roughly, and of very many decisions every few tell it.
         every = 1 + len(self.decisions) // _CURVED_DECISIONS
         every = min(every, _LONGEST_STRIDE, 1 + mass.shape[1] // 128)
@@ -278,7 +278,7 @@ class ChoiceGame(Game):
     def bayes_value(self, weights: Array) -> float:
         return float(weights @ self.offset + self._pool(weights)[1].min(0).sum())
 
-    def _respond(self, weights: Array, mass: Array, total: Array, accuracy: float) -> _Trial:
+    def _respond(self, weights: Array, mass: Array, total: Array, accuracy: float) -> _Iterate:
         mean = total / mass
         temperature, lowest = _TEMPERATURE * accuracy, mean.min(0)
         contending = mean <= lowest + _REACH * temperature
@@ -289,13 +289,13 @@ class ChoiceGame(Game):
         choices, entropy = contending.astype(float), np.zeros(len(mass))
         choices[:, open_], entropy[open_] = odds / scale, (odds * excess).sum(0) / scale + np.log(scale)
         merit = mass @ lowest - temperature * (mass[open_] @ np.log(scale))
-        return _Trial(weights, mass, mean, choices, entropy, merit)
+        return _Iterate(weights, mass, mean, choices, entropy, merit)
 
-    def _slopes(self, trial: _Trial, accuracy: float) -> tuple[Array, Array]:
+    def _slopes(self, trial: _Iterate, accuracy: float) -> tuple[Array, Array]:
         regret, entropy = self._expect(trial.choices, trial.entropy)
         return self.offset + regret, self.offset + regret - _TEMPERATURE * accuracy * entropy
 
-    def _root(self, trial: _Trial, own: slice, mass: Array, value: Array, accuracy: float) -> Array:
+    def _root(self, trial: _Iterate, own: slice, mass: Array, value: Array, accuracy: float) -> Array:
         mean, temperature = trial.mean[:, own], _TEMPERATURE * accuracy
         excess = (mean - mean.min(0)) / temperature
         open_ = np.flatnonzero((excess < _FAR).sum(0, dtype=np.int16) > 1)

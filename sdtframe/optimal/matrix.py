@@ -47,7 +47,7 @@ class Posterior:
 
 
 @dataclass
-class _Piece:
+class _Share:
     region: int
     rows: Array
     chances: Array  # state × sample
@@ -216,15 +216,15 @@ class RiskMatrix:
             yield CostBlock(decisions, rows, chances * weight[rows, slot, None], value[:, rows, slot, None])
 
     @cached_property
-    def _pieces(self) -> list[_Piece]:
+    def _pieces(self) -> list[_Share]:
         every = (part for own in self.tiling.likelihoods(self.points) for part in _parts(own))
         return [self._piece(part, self._chances(part)) for part in every]
 
-    def _piece(self, likelihood: Likelihood, chances: Array) -> _Piece:
+    def _piece(self, likelihood: Likelihood, chances: Array) -> _Share:
         frame = self.tiling.frame(self.tiling.regions[likelihood.region], likelihood.laws.points)
-        return _Piece(likelihood.region, likelihood.rows, chances, self.task.enter(frame))
+        return _Share(likelihood.region, likelihood.rows, chances, self.task.enter(frame))
 
-    def _own_block(self, piece: _Piece, menu: Array | None) -> tuple[CostBlock, Array]:
+    def _own_block(self, piece: _Share, menu: Array | None) -> tuple[CostBlock, Array]:
         """Summed over what is hidden; with what the samples add to the offset of each state."""
         decisions, sizes = self.decisions, self.tiling.regions[piece.region].sizes
         entries = decisions.cases[piece.region][..., None] * decisions.elements + np.arange(

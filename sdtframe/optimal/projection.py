@@ -18,7 +18,7 @@ from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Node, leaves_of
 from sdtframe.model.tasks import Choose, Guess
 from sdtframe.numerics.arrays import Array
-from sdtframe.optimal.question import Question
+from sdtframe.optimal.question import DecisionProblem
 from sdtframe.optimal.samples import sample_space
 from sdtframe.states.space import Space
 
@@ -30,8 +30,8 @@ _SCORES = np.array([-1.0, 0.0, 1.0])
 class Projection:
     """`question` sees only Σ weights × the two numbers, which `argument` computes from them."""
 
-    whole: Question
-    question: Question
+    whole: DecisionProblem
+    question: DecisionProblem
     argument: Node
     weights: Array
     slopes: Array  # of each number's median, by coordinate of the state
@@ -45,7 +45,7 @@ class Projection:
         return states + (wanted - offsets) @ np.linalg.pinv(self.slopes).T
 
 
-def _medians(question: Question, points: Array) -> tuple[Array, Array]:
+def _medians(question: DecisionProblem, points: Array) -> tuple[Array, Array]:
     """state × number: its median, and how widely it is spread."""
     low, middle, high = np.stack(
         [own.quantiles(Frame(points), 0, _SCORES) for own in question.samples.lines], -1
@@ -53,7 +53,7 @@ def _medians(question: Question, points: Array) -> tuple[Array, Array]:
     return middle, high - low
 
 
-def _decisive(question: Question, points: Array) -> Array | None:
+def _decisive(question: DecisionProblem, points: Array) -> Array | None:
     """By state, the one number that the best answer follows: what is estimated, or the gain from an action."""
     task, frame = question.problem.task, Frame(points)
     if task.population is not None and task.population.members > 1:
@@ -67,7 +67,7 @@ def _decisive(question: Question, points: Array) -> Array | None:
     return widen(value, (len(points), 1))[:, 0]
 
 
-def projection(question: Question) -> Projection | None:
+def projection(question: DecisionProblem) -> Projection | None:
     """None unless the two numbers' families declare the law of a combination, and the loss suggests one."""
     problem, samples = question.problem, question.samples
     lines = [line.marginal for line in samples.lines]

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from sdtframe.errors import SdtError
+from sdtframe.errors import SdtError, Span
 from sdtframe.model.focus import LOSS_MEASURES, report_named
 from sdtframe.model.problem import Problem
-from sdtframe.optimal.acts import BayesAct, bayes_act, check_task
-from sdtframe.optimal.costs import Term
+from sdtframe.model.tasks import Choose, Guess, Task
+from sdtframe.optimal.acts import BayesAct, CheapestAction, PosteriorMean
+from sdtframe.optimal.convex import ConvexMinimum
+from sdtframe.optimal.costs import ActionCosts, ConvexCosts, QuadraticCosts, Term, is_quadratic, unsolvable
 from sdtframe.optimal.judge import focused
 from sdtframe.optimal.samples import MOST_ANSWERS, MOST_JOINT_CASES, SampleSpace, sample_space
 from sdtframe.optimal.sufficiency import reduced
@@ -25,7 +27,7 @@ _MOST_UNREDUCED = 100_000
 
 
 @dataclass(frozen=True, eq=False)
-class Question:
+class DecisionProblem:
     """The first of `objectives`, `terms` and `grids` is the criterion's, and the others are the constraints'."""
 
     problem: Problem
@@ -66,7 +68,7 @@ class Question:
         return self.problem.subject_to[-1].span.error(f"no rule can keep to {labels}", "Loosen a bound.")
 
 
-def question(whole: Problem, criterion: Objective) -> Question | None:
+def question(whole: Problem, criterion: Objective) -> DecisionProblem | None:
     """None if the design has no state."""
     problem = dataclasses.replace(whole, rules=[], criteria=[])
     if (every := starting_grid(Space(problem))) is None:
@@ -97,4 +99,25 @@ def question(whole: Problem, criterion: Objective) -> Question | None:
     samples.refuse_if_large(most)
     points = grids[0].points[:: 1 + len(grids[0].points) // 8]
     costs.check(problem.task.enter(samples.survey(np.column_stack([points, np.zeros(len(points))]))))
-    return Question(problem, samples, objectives, terms, grids, most)
+    return DecisionProblem(problem, samples, objectives, terms, grids, most)
+
+
+def check_task(task: Task) -> Span:
+    """Gives the place of its loss."""
+    if not isinstance(task, Choose | Guess):
+        raise SdtError("the best possible rule can be found under estimate, predict and choose")
+    return task.inputs[0].span
+
+
+def bayes_act(task: Task, terms: Sequence[Term]) -> BayesAct:
+    """Refuses a task whose loss has no form that is known."""
+    if isinstance(task, Choose):
+        return CheapestAction(ActionCosts(task, terms))
+    assert isinstance(task, Guess)
+    if task.kind.joint:
+        raise unsolvable(task, "it must be a loss on each element of the answer")
+    if task.kind.classifies:
+        return CheapestAction(ActionCosts(task, terms))
+    if is_quadratic(task) and len(terms) == 1 and terms[0].report is None:
+        return PosteriorMean(QuadraticCosts(task, terms))
+    return ConvexMinimum(ConvexCosts(task, terms))

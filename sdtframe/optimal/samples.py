@@ -12,8 +12,8 @@ import numpy as np
 from sdtframe.errors import SdtError
 from sdtframe.experiment.binned import (
     MOST_LINES,
-    Line,
-    Region,
+    ContinuousNumber,
+    SampleRegion,
     Tiling,
     discrete_beside,
     lines_of,
@@ -52,7 +52,7 @@ class SampleSpace:
 
     problem: Problem
     factors: list[Factor]
-    lines: list[Line]
+    lines: list[ContinuousNumber]
     index: SampleIndex  # with no bins yet
     arguments: list[Node]
     separable: bool
@@ -82,7 +82,7 @@ class SampleSpace:
         ]
         edges = [np.array([0.5, 1.5])] * len(self.lines)
         return sample_frame(
-            self.factors, self.lines, edges, Region((slice(0, 1),) * len(edges), tuple(cells)), points
+            self.factors, self.lines, edges, SampleRegion((slice(0, 1),) * len(edges), tuple(cells)), points
         )
 
     def refuse_if_large(self, most: int) -> None:
@@ -192,11 +192,11 @@ def _passed(variable: Node) -> Node:
     )
 
 
-def _lines(seen: Sequence[Node], read: Sequence[Node]) -> list[Line]:
+def _lines(seen: Sequence[Node], read: Sequence[Node]) -> list[ContinuousNumber]:
     draws = [draw for draw in draws_of([*seen, *read]) if not enumeration.is_discrete(draw)]
     if (count := sum(math.prod(draw.full_shape) for draw in draws)) > MOST_LINES:
         raise draws[0].span.error(f"the sample holds {count:,} continuous numbers", _ADVICE)
-    lines: list[Line] = []
+    lines: list[ContinuousNumber] = []
     for draw in draws:
         own = [v for v in seen if draw in v.draws and not _is_computed_from_seen(v)]
         found = lines_of(own[0]) if len(own) == 1 else "this draw must be seen once, and by itself"
@@ -211,7 +211,7 @@ def _is_computed_from_seen(variable: Node) -> bool:
     return definition.roles <= {"visible"} and not any(node in node.draws for node in walk([definition]))
 
 
-def _factorised(problem: Problem, listed: Sequence[Node], lines: Sequence[Line]) -> list[Factor]:
+def _factorised(problem: Problem, listed: Sequence[Node], lines: Sequence[ContinuousNumber]) -> list[Factor]:
     implied = {variable.present for variable in listed}
     factors = factorise([v for v in listed if v not in implied], problem.reference)
     if factors is None or any(factor.block == line.draw.rows for factor in factors for line in lines):
@@ -258,7 +258,7 @@ class Decisions:
         self.cases = [self._cases(region) for region in self.tiling.regions]
         self.valid = [_valid(region) for region in self.tiling.regions]
 
-    def _cases(self, region: Region) -> Array:
+    def _cases(self, region: SampleRegion) -> Array:
         frame = self.task.enter(self.tiling.frame(region, self.samples.problem.reference[:1]))
         cases = self.index.locate(
             [frame[n] if n.kind == "column" else frame.filled(n) for n in self.samples.arguments]
@@ -286,7 +286,7 @@ class Decisions:
         return actions.from_vector(node) if isinstance(self.task, Choose) else node
 
 
-def _valid(region: Region) -> Array | slice:
+def _valid(region: SampleRegion) -> Array | slice:
     """A rectangle of count vectors is filled out with some that do not exist."""
     if all(cells.valid is None for cells in region.cells):
         return slice(None)

@@ -12,7 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from sdtframe.experiment.binned import MOST_LINES, Likelihood, Line, Region, Tiling, discrete_beside, lines_of
+from sdtframe.experiment.binned import (
+    MOST_LINES,
+    ContinuousNumber,
+    Likelihood,
+    SampleRegion,
+    Tiling,
+    discrete_beside,
+    lines_of,
+)
 from sdtframe.experiment.finite import factorise
 from sdtframe.experiment.joint import Experiment
 from sdtframe.graph import enumeration, variables
@@ -47,7 +55,7 @@ class StepsEngine:
             if integrand.separable:
                 self.features.append(self.tabulated(frame, region))
 
-    def tabulated(self, frame: Frame, region: Region) -> tuple[Array, Array]:
+    def tabulated(self, frame: Frame, region: SampleRegion) -> tuple[Array, Array]:
         """A typical answer, and the features about it as feature × samples…"""
         answer, shape = self.integrand.answer, (*region.sizes, 1, *self.integrand.feature_shape)
         centre = np.mean(frame[answer]) if answer.kind == "number" else np.zeros(())
@@ -153,7 +161,7 @@ def steps_engine(integrand: Integrand, reference: Array) -> StepsEngine | None:
     return engine if engine.usable else None
 
 
-def _line(argument: Node, integrand: Integrand) -> Line | None:
+def _line(argument: Node, integrand: Integrand) -> ContinuousNumber | None:
     """The line that an argument is: one of a variable's own, or one that shifts and scales a single draw."""
     candidates = [variable for variable in integrand.variables if variable.draws == argument.draws]
     if argument.kind == "number" and not argument.core and argument.present is None and candidates:

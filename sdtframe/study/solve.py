@@ -23,7 +23,7 @@ from sdtframe.numerics.bound import Bound
 from sdtframe.optimal.beside import Rivals
 from sdtframe.optimal.exchange import Solved, solve_question
 from sdtframe.optimal.optima import Binding, Optimum, Standing
-from sdtframe.optimal.question import Question, question
+from sdtframe.optimal.question import DecisionProblem, question
 from sdtframe.optimal.rule import OptimalRule
 from sdtframe.report.solutions import cautions
 from sdtframe.runtime.checkpoints import Setting
@@ -156,7 +156,7 @@ def _criterion(model: Model, name: str | None, prior: str | None) -> CriterionUs
     return criterion_use(model.registry, use.offer.name, {"prior": prior})
 
 
-def _questions(model: Model, use: CriterionUse) -> list[tuple[Question, list[Rule]]]:
+def _questions(model: Model, use: CriterionUse) -> list[tuple[DecisionProblem, list[Rule]]]:
     """With each design's predictors. Any design that cannot be solved is refused here, before the work on the others."""
     questions = []
     for _, problem in model.problems():
@@ -180,7 +180,7 @@ def _questions(model: Model, use: CriterionUse) -> list[tuple[Question, list[Rul
     return questions
 
 
-def _rivals(asked: Question, rules: list[Rule], solved: Solved, entries: list[Entry]) -> Rivals:
+def _rivals(asked: DecisionProblem, rules: list[Rule], solved: Solved, entries: list[Entry]) -> Rivals:
     """A predictor that is tuned has an answer only once it has been judged."""
     tuned = {entry.label: entry.tuned for entry in entries if entry.design == asked.problem.design}
     answers = {

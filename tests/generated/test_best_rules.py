@@ -126,6 +126,7 @@ def test_what_is_called_convex_is_convex(seed):
         (f"{E} * (({E} > 0) - 0.2)", True),
         ("answer / outcome - log(answer / outcome) - 1", True),
         (f"min({E}^2, 1e6)", False),
+        (f"if {E} > -0.4 then -1.9 else {E}", False),
         (f"if abs{E} < 1e-5 then 0 else {E}^2", False),
     ],
 )

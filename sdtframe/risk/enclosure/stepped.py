@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from sdtframe.experiment.binned import Region
+from sdtframe.experiment.binned import SampleRegion
 from sdtframe.experiment.enclosed import atom_chances, cell_chances
 from sdtframe.experiment.interpolant import Interpolant
 from sdtframe.experiment.joint import cell_frame
@@ -44,7 +44,7 @@ class SteppedRisk(EnclosedRisk):
         if self.given and len(self.lines) > 1:
             raise NoEnclosure("two continuous numbers depend on other draws")
         self.by_features = integrand.separable and not self.given
-        self.whole = Region(tuple(slice(0, len(own) - 1) for own in tiling.edges), self.cells)
+        self.whole = SampleRegion(tuple(slice(0, len(own) - 1) for own in tiling.edges), self.cells)
         frame = self.task.enter(tiling.frame(self.whole, engine.reference))
         continuous = {line.draw for line in tiling.lines}
         parts = list(largest_parts([integrand.answer], lambda node: "state" not in node.roles))
@@ -166,7 +166,7 @@ class SteppedRisk(EnclosedRisk):
 
     def _summed(self, boxes: Boxes, runs: tuple[slice, ...], measure: str) -> Enclosure:
         """Σ probability × loss."""
-        region = Region(runs, self.cells)
+        region = SampleRegion(runs, self.cells)
         loss = self._loss(
             boxes,
             measure,
