@@ -50,7 +50,7 @@ def solve(
     method: str = "auto",
     client: Any = None,
     workers: int | None = None,
-    progress: bool = False,
+    progress: bool | None = None,
     checkpoint: Setting = None,
 ) -> Solution:
     """For each design, the rule that is best among all rules, and bounds on its value.

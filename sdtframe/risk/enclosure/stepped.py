@@ -130,9 +130,8 @@ class SteppedRisk(EnclosedRisk):
         groups = list(_grouped(self._windows(boxes), _NUMBERS_AT_ONCE / boxes.variables.terms))
         back = np.argsort(np.concatenate([rows for rows, _ in groups]))
         if not self.by_features:
-            total: Any = np.concatenate(
-                [self._summed(boxes.part(rows), runs, measure) for rows, runs in groups]
-            )
+            sums: Any = [self._summed(boxes.part(rows), runs, measure) for rows, runs in groups]
+            total: Any = np.concatenate(sums)
             return total[back] + self._beyond(boxes, measure)
         parts: Any = [self._expected(boxes.part(rows), runs) for rows, runs in groups]
         expected = np.concatenate(parts)
