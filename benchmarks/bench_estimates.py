@@ -1,7 +1,7 @@
 """The times that `sdt check` and the line of progress promise, beside the times then taken.
 
-As they stand, the examples' grids are too quick to get an estimate. So each model is enlarged until `check` gives one:
-by its `n` if it is exact, and by its draws if it is simulated. Only the grid is run, since nothing else gets a time.
+As they stand, the examples' grids are too quick to get an estimate. So each model is simulated, with its draws
+doubled until `check` times it. Only the grid is run, since nothing else gets a time.
 Name models, such as `two_arm_trial`, to run only those.
 """
 
@@ -38,25 +38,19 @@ class Stamped(io.StringIO):
 
 
 @contextlib.contextmanager
-def planned(path, method, growth):
-    """The study of the model's last design, `growth` times as large."""
-    model = sdtframe.load(path, plugins=PLUGINS)
-    settings = {name: values[-1] for name, values in model.designs.items()}
-    if method == "exact":
-        settings["n"] = int(settings["n"] * growth)
-    model = sdtframe.load(path, settings, plugins=PLUGINS)
-    effort = checked_effort(model, int(2000 * growth) if method == "simulate" else None, 0, method, 1)
+def planned(path, draws):
+    """The study of the model's last design."""
+    designs = sdtframe.load(path, plugins=PLUGINS).designs
+    model = sdtframe.load(path, {name: values[-1] for name, values in designs.items()}, plugins=PLUGINS)
+    effort = checked_effort(model, draws, 0, "simulate", 1)
     with running(model, 0, None, 1, True, False) as (executor, display):
-        yield next(plan_studies(model, method, effort, executor, display))[1], executor
+        yield next(plan_studies(model, "simulate", effort, executor, display))[1], executor
 
 
-def measure(path, method):
-    """The size, check's estimate, the time taken, and each ratio of a pass's true rest to the promised one."""
-    for growth in (2**power for power in range(-3 * (method == "simulate"), 14)):
-        with (
-            contextlib.redirect_stderr(Stamped()) as lines,
-            planned(path, method, growth) as (study, executor),
-        ):
+def measure(path):
+    """The draws, check's estimate, the time taken, and each ratio of a pass's true rest to the promised one."""
+    for draws in (250 * 2**power for power in range(17)):
+        with contextlib.redirect_stderr(Stamped()) as lines, planned(path, draws) as (study, executor):
             (outlook := Outlook()).add(study)
             if not outlook.guess < LONGEST:
                 return None
@@ -72,7 +66,7 @@ def measure(path, method):
             study._fill_grid(study.rules)
             took, ends = time.process_time() - began, [*ends, time.perf_counter()]
         ratios = [(min(end for end in ends if end >= at) - at) / left for at, left in lines.promises]
-        return growth, guess, took, ratios
+        return draws, guess, took, ratios
     return None
 
 
@@ -84,17 +78,12 @@ if __name__ == "__main__":
     progress._QUIET_SECONDS, progress._LOG_SECONDS = 0, 0.5
     paths = [path for folder in FOLDERS for path in sorted((ROOT / folder).glob("*.sdt"))]
     checks, passes = [], []
-    heading("Model", "Method", "Enlarged", "`check` says", "The grid took", "Progress within 3×")
+    heading("Model", "Draws", "`check` says", "The grid took", "Progress within 3×")
     for path in (path for path in paths if path.stem in sys.argv[1:] or not sys.argv[1:]):
-        for method in ("exact", "simulate"):
-            try:
-                found = measure(path, method)
-            except (sdtframe.SdtError, KeyError):  # it has no n, or no exact method at that size
-                continue
-            if found:
-                growth, guess, took, ratios = found
-                checks, passes = [*checks, took / guess], passes + ratios
-                cells(f"`{path.stem}`", method, f"{growth:g}×", shown(guess), shown(took), within(ratios))
+        if found := measure(path):
+            draws, guess, took, ratios = found
+            checks, passes = [*checks, took / guess], passes + ratios
+            cells(f"`{path.stem}`", f"{draws:,}", shown(guess), shown(took), within(ratios))
     print(
         f"\nWithin a factor of three: {within(checks)} from `check`, {within(passes)} from the line of progress."
     )

@@ -1,4 +1,8 @@
-"""What can be said of a run's work before it starts: its grid is counted, and what follows is only named."""
+"""What can be said of a run's work before it starts: its grid is counted, and what follows is only named.
+
+Only simulation gets a time, since a small share of the draws tells the pace of the rest. Exact sums share their
+tables in ways that no sample of them shows.
+"""
 
 from __future__ import annotations
 
@@ -9,8 +13,6 @@ from collections.abc import Iterable
 
 from sdtframe.model.problem import Rule
 from sdtframe.numerics.arrays import Array, distinct_rows
-from sdtframe.risk.counts import cost
-from sdtframe.risk.counts.engine import CountsEngine
 from sdtframe.risk.engine import Effort, python_seconds
 from sdtframe.risk.simulation.engine import SimulationEngine
 from sdtframe.runtime.progress import duration
@@ -26,7 +28,9 @@ class Outlook:
     def __init__(self) -> None:
         self.cells = self.draws = 0
         self.steps: dict[str, bool] = {}  # of the rest of a run, and whether this one takes them
-        self._summed = self._simulated = 0.0  # guessed seconds; NaN once any cannot be foreseen
+        self.guess = (
+            0.0  # the seconds of simulation, by the engine's own count; NaN if any cannot be foreseen
+        )
         self._dearest: tuple[float, Study, list[Rule]] | None = None  # of the simulations
 
     def add(self, study: Study) -> None:
@@ -42,21 +46,14 @@ class Outlook:
         self.steps = {step: taken or self.steps.get(step, False) for step, taken in steps.items()}
         self.cells += len(study.grid.points) * len(rules)
         self.draws = max(self.draws, study.effort.draws * bool(simulated))
-        self._summed += _guess(study, filter(study.risk.is_exact, rules), study.grid.points, study.effort)
-        self._simulated += (own := _guess(study, simulated, study.grid.points, study.effort))
+        self.guess += (own := _guess(study, simulated, study.grid.points, study.effort))
         if own > (self._dearest[0] if self._dearest else 0):
             self._dearest = own, study, simulated
 
-    @property
-    def guess(self) -> float:
-        return self._summed + self._simulated
-
     def seconds(self) -> float | None:
-        """Of the grid on one core, if that is long and can be foreseen. Simulation is timed on a small share of it."""
-        if not self.guess >= WORTH_TELLING:
+        """Of the grid's simulated cells on one core, if that may be long and can be foreseen."""
+        if self._dearest is None or not self.guess >= WORTH_TELLING:
             return None
-        if self._dearest is None:
-            return self._summed
         whole, study, rules = self._dearest
         draws = min(study.effort.draws, max(Effort.draws, int(study.effort.draws * _PILOT_SECONDS / whole)))
         effort = dataclasses.replace(study.effort, draws=draws)
@@ -65,13 +62,13 @@ class Outlook:
         began = time.process_time()
         study.risk.measure(points, rules, None, effort, None)
         pace = (time.process_time() - began) / _guess(study, rules, points, effort)
-        return None if study.failures else self._summed + pace * self._simulated
+        return None if study.failures else pace * self.guess
 
     def text(self, timed: bool) -> str:
         text = f"A run evaluates {self.cells:,} cell{'s' * (self.cells > 1)} on the grid"
         text += f", with {self.draws:,} draws for each that is simulated" * bool(self.draws)
         if timed and (seconds := self.seconds() or 0) >= WORTH_TELLING:
-            text += f". That alone takes roughly {duration(float(f'{seconds:.1g}'))} of one core"
+            text += f". Those alone take roughly {duration(float(f'{seconds:.1g}'))} of one core"
         if not (steps := [step for step, taken in self.steps.items() if taken]):
             return text + "."
         listed = " and ".join(filter(None, [", ".join(steps[:-1]), steps[-1]]))
@@ -79,22 +76,18 @@ class Outlook:
 
 
 def _guess(study: Study, rules: Iterable[Rule], points: Array, effort: Effort) -> float:
-    """NaN where the work adapts to what it meets, as integrals and oracles do, or is a plugin's."""
+    """NaN where the work adapts to what it meets, as an oracle's does, or is a plugin's."""
     total = 0.0
     for rule in rules:
         plan = study.risk.evaluator.plan(study.risk.integrand(rule))
         engine, integrand = plan.engine, plan.integrand
         if (
-            type(engine) not in (CountsEngine, SimulationEngine)
+            not isinstance(engine, SimulationEngine)
             or (rule.is_oracle and rule.intervals)
             or python_seconds(integrand.answer)
             or "plugin rows" in integrand.answer.traits
         ):
             return math.nan
         sampled = sorted(frozenset().union(*(variable.coordinates for variable in integrand.variables)))
-        laws = len(distinct_rows(points[:, sampled])[0])
-        if isinstance(engine, CountsEngine):
-            total += cost.total_seconds(engine.factors, integrand, laws)
-        else:
-            total += laws * engine.seconds(integrand, effort)
+        total += len(distinct_rows(points[:, sampled])[0]) * engine.seconds(integrand, effort)
     return total

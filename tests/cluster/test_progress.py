@@ -55,5 +55,5 @@ def test_check_times_only_a_long_grid_of_known_cost(tmp_path, capsys, more, draw
         main(["check", str(tmp_path / "m.sdt"), "--method", "simulate", "--draws", str(draws), *plugin]) == 0
     )
     out = capsys.readouterr().out
-    assert ("That alone takes roughly" in out) == timed
+    assert ("Those alone take roughly" in out) == timed
     assert "searches for the worst states. The time for that cannot be known" in out
