@@ -84,7 +84,7 @@ def select(condition: Array, yes: Any, no: Any) -> Array:
     if condition.size > _MANY and yes.dtype == no.dtype == float:
         # np.where branches on each element, which is slow where the condition is random. This picks the bits.
         bits = no.view(np.int64)
-        picked = (yes.view(np.int64) ^ bits) * condition
+        picked = (yes.view(np.int64) ^ bits) & -condition.view(np.int8)
         picked ^= bits
         return picked.view(float)
     return np.where(condition, yes, no)
