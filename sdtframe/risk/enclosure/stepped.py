@@ -141,7 +141,8 @@ class SteppedRisk(EnclosedRisk):
     def _from_features(self, frame: Frame, expected: Enclosure, measure: str) -> Enclosure:
         boxes: Boxes = frame.points
         expected = expected.reshape(len(boxes), -1, *self.integrand.feature_shape)
-        regret = self.task.regret_from(frame, [expected[:, k] for k in range(expected.shape[1])], self.centre)
+        features: Any = [expected[:, k] for k in range(expected.shape[1])]
+        regret = self.task.regret_from(frame, features, self.centre)
         return boxes.enclose(regret + self.task.oracle_risk(frame) if measure == "risk" else regret)
 
     def _expected(self, boxes: Boxes, runs: tuple[slice, ...]) -> Enclosure:
