@@ -15,6 +15,7 @@ from sdtframe.numerics.enclosure import Branches, Enclosure, Variables
 from sdtframe.numerics.enclosure.piecewise import certain
 from sdtframe.optimise.box_bounds import BoxBounds
 from sdtframe.optimise.parts import Parts
+from sdtframe.runtime.progress import tally
 
 _ROUND_WORK = 1.2e6  # a round costs about this much however few its boxes, so it may as well have that many
 _LONGEST_ROUND = 2e7
@@ -75,6 +76,7 @@ class Search:
         halvings = math.log2(max(1, min(_ROUND_WORK / each / len(parts), 16 ** len(self.free) * 4)))
         waiting = parts.cut(self.free, np.ones((len(self.free), len(parts))), int(halvings))
         before_boxes = len(waiting)
+        bounded = 0
         while len(waiting := waiting[waiting.upper > self.threshold[waiting.owner]]):
             if (left := most_work - self.meter.work) < each or len(waiting) > _MOST_BOXES:
                 break
@@ -89,7 +91,9 @@ class Search:
             now, before = order[: max(1, int(min(left, _LONGEST_ROUND) / each))], self.meter.elements
             children = self._round(waiting[now], _ROUND_WORK / each - (len(order) - len(now)))
             each = (self.meter.elements - before) / len(now)
-            waiting = children + waiting[order[len(now) :]]
+            waiting, bounded = children + waiting[order[len(now) :]], bounded + len(now)
+            tally(f"proving, {bounded:,} boxes done")
+        tally("")
         upper = self.threshold
         np.maximum.at(upper, waiting.owner, waiting.upper)
         return upper

@@ -72,7 +72,9 @@ def test_a_streamed_cube_is_never_whole_in_memory(tmp_path, monkeypatch):
     sdtframe.evaluate(
         sdtframe.parse(text.replace("10001", "3").replace("41", "2")), out=tmp_path / "imports.zarr"
     )
-    monkeypatch.setattr(progress.Progress, "phase", lambda *_: tracemalloc.start())  # once planning is over
+    monkeypatch.setattr(
+        progress.Progress, "phase", lambda *_, **__: tracemalloc.start()
+    )  # once planning is over
     try:
         streamed = sdtframe.evaluate(sdtframe.parse(text), out=tmp_path / "cube.zarr")
         verdict = sdtframe.reduce(streamed)
