@@ -51,6 +51,11 @@ class Peaks:
     def certified(self) -> bool:
         return bool(closed(self.lower, self.upper))
 
+    def led_by(self, point: Array, value: float) -> Peaks:
+        """With a higher state, whose value is exact."""
+        points, values = np.vstack([point, self.points]), np.append(value, self.value)
+        return dataclasses.replace(self, points=points, value=values, se=np.append(0, self.se))
+
 
 @dataclass(frozen=True)
 class _Budget:
@@ -184,32 +189,38 @@ class Searcher:
                     raise (error.span or own[0].rule.answer.span).error(
                         problem, "Run it without --prove."
                     ) from None
+            higher: dict[_Budget, list[int]] = {}
             for k, proof in zip(indices, proofs, strict=True):
-                peaks[k] = self._polished(goals[k], peaks[k], proof, effort)
+                value, point = self._zoomed(goals[k], proof, effort)
+                peaks[k] = dataclasses.replace(peaks[k], lower=proof.lower, upper=proof.upper)
+                if value > peaks[k].value[0]:
+                    peaks[k] = peaks[k].led_by(point, value)
+                    higher.setdefault(self._budget(goals[k], effort), []).append(k)
+            for budget, own_indices in higher.items():
+                scan, exact = (
+                    self._plan(budget.affordable, budget.plentiful),
+                    dataclasses.replace(effort, draws=0),
+                )
+                starts = [(peaks[k].points[:1], peaks[k]) for k in own_indices]
+                tops = self._climb(scan, [goals[k] for k in own_indices], starts, exact, budget)
+                for k, top in zip(own_indices, tops, strict=True):
+                    if top.value[0] > peaks[k].value[0]:
+                        peaks[k].points[0], peaks[k].value[0] = top.points[0], top.value[0]
         return peaks
 
-    def _polished(self, goal: Goal, peaks: Peaks, proof: Proof, effort: Effort) -> Peaks:
+    def _zoomed(self, goal: Goal, proof: Proof, effort: Effort) -> tuple[float, Array]:
+        """The proof's best value and state, after a closer look if it did not close and the goal may jump."""
         risk, value, point = self.risk, proof.value, proof.point
-        if (
-            not closed(proof.lower, proof.upper)
-            and np.isfinite(value)
-            and len(self.space.free)
-            and may_jump(risk, goal)
+        if closed(proof.lower, proof.upper) or not (
+            np.isfinite(value) and len(self.space.free) and may_jump(risk, goal)
         ):
-            each = sum(risk.seconds(rule, effort) for rule in goal.rules) * goal.passes
+            return value, point
+        each = sum(risk.seconds(rule, effort) for rule in goal.rules) * goal.passes
 
-            def values(points: Array) -> Array:
-                return risk.values([goal], np.zeros(len(points), int), points, effort)[0]
+        def values(points: Array) -> Array:
+            return risk.values([goal], np.zeros(len(points), int), points, effort)[0]
 
-            value, point = zoom(self.space, values, value, point, _ZOOM_SECONDS / each)
-        if value > peaks.value[0]:
-            scan, exact = self.scan_for(goal, effort), dataclasses.replace(effort, draws=0)
-            (top,) = self._climb(scan, [goal], [(point[None], peaks)], exact, self._budget(goal, effort))
-            point, value = (top.points[0], top.value[0]) if top.value[0] > value else (point, value)
-            peaks = Peaks(
-                np.vstack([point, peaks.points]), np.append(value, peaks.value), np.append(0, peaks.se)
-            )
-        return dataclasses.replace(peaks, lower=proof.lower, upper=proof.upper)
+        return zoom(self.space, values, value, point, _ZOOM_SECONDS / each)
 
     def _budget(self, goal: Goal, effort: Effort) -> _Budget:
         risk, level = self.risk, goal.objective.level
