@@ -44,7 +44,7 @@ class _Partitioned:
 class _Counted:
     def __init__(self, values: Array) -> None:
         self._batch, self._known = values.shape[:-1], dict[int, Array]()
-        self._bits = np.require(values, float, "CW").reshape(-1, values.shape[-1]).view(np.int64)
+        self._bits = np.require(values, float, ["C", "W"]).reshape(-1, values.shape[-1]).view(np.int64)
 
     def __getitem__(self, rank: int) -> Array:
         from sdtframe.numerics.order_kernel import neighbours
