@@ -82,14 +82,12 @@ def prove(
         if np.isfinite(value).any()
         else value
     )
-    lower = value * (1 - _ROUNDING * np.sign(value))
+    finite = np.isfinite(value)
+    least = _least(enclosed, search, noise) if finite.any() else value
     # An engine's integral is only estimated, and a benchmark that was searched for may not be the best.
-    if any(own.integrals for own in enclosed.risks) or noise or goals[0].sign < 0 or not value.all():
-        lower, finite = (
-            np.where(np.isfinite(value), _least(enclosed, search, noise), -np.inf),
-            np.isfinite(value),
-        )
-        upper = np.where(finite, upper, np.inf)
+    if not (any(own.integrals for own in enclosed.risks) or noise or goals[0].sign < 0 or not value.all()):
+        least = value * (1 - _ROUNDING * np.sign(value))
+    lower, upper = np.where(finite, least, -np.inf), np.where(finite, upper, np.inf)
     return [Proof(*own) for own in zip(value.tolist(), point, lower.tolist(), upper.tolist(), strict=True)]
 
 
@@ -102,7 +100,7 @@ def _noise(risk: RiskFunction, goal: Goal, point: Array, effort: Effort) -> floa
 
 
 def _least(enclosed: EnclosedGoals, search: Search, noise: float) -> Array:
-    """The least that each goal can be at its best state."""
+    """The least that each goal can be at its best state. An engine that disagrees there is an error."""
     value, points = search.value, enclosed.extended(search.point)
     boxes = search.boxes(Parts.of(points, points, np.arange(len(points))))
     found = enclosed.enclose(boxes, _ROUNDING * search.size)[0]
