@@ -38,6 +38,7 @@ _MOST_SECONDS = {"auto": 60.0, "exact": 7200.0}  # of estimated work on one pred
 _SEARCHED_STATES = 1000
 _CANDIDATES = 30  # searches that tuning takes, roughly
 _LONG_SECONDS = 1.0  # a sum that takes longer leaves out the values that add nothing to it
+_FEW_KINDS = 8  # of row; up to so many, a proof interpolates in place of listing
 _QUICK_SECONDS = 0.2  # a plan that takes no longer is not worth improving
 
 
@@ -99,6 +100,9 @@ class Planner:
             whole = all(getattr(factor.atoms, "whole", True) for factor in factors)
             seconds = cost.total_seconds(factors, plan.integrand, self._states)
             seconds += self._states * convolving_seconds(plan.integrand.answer)
+            # A proof lists the count of every kind of row in every sample.
+            listed = (f for f in factors if len(f.atoms) > _FEW_KINDS and f.rows > 1)
+            seconds += 1e-6 * sum(math.exp(min(f.log_cells, 99)) * len(f.atoms) for f in listed)
             return max(seconds, 0 if whole else _LONG_SECONDS)
         return self._states * plan.engine.seconds(plan.integrand, Effort())
 

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import sdtframe
+from sdtframe.optimise import prove
 
 ONE_DRAW = "state theta in [-2, 2] grid 9\nsample { x ~ normal(theta, 1) }\n"
 WINDOWS = [
@@ -18,6 +19,12 @@ WINDOWS = [
     "round((x - {c}) / (2 * {w})) == 0",
     "max(x - {c}, 7 * ({c} - x) - 6 * {w}) < {w}",
 ]
+
+
+@pytest.fixture(autouse=True)
+def _without_proofs(monkeypatch):
+    """Quadrature must find these windows by itself."""
+    monkeypatch.setattr(prove, "_AFFORDABLE_WORK", {})
 
 
 def risk_and_theta(cube):

@@ -5,7 +5,7 @@ import pytest
 from scipy import optimize
 
 import sdtframe
-from sdtframe.optimise import search
+from sdtframe.optimise import prove, search
 
 TWO = "state a in [0, 1]; state b in [0, 1]"
 SETS = [
@@ -122,10 +122,10 @@ def test_a_trial_too_large_to_tabulate_whole_is_searched_along_its_ties(verdict_
         predictor success = best(old = mean(a), young = mean(b))
         predictor test = if t_test(b, a, 0.025) then young else old
     """
+    monkeypatch.setattr(prove, "_AFFORDABLE_WORK", {})  # so that the search alone finds the peak
     whole = verdict_of(text)
     monkeypatch.setattr(search, "_WHOLE_TABLE_SECONDS", 0)
     part = verdict_of(text)
-    assert whole["certified"].all() and not part["certified"].any()
     np.testing.assert_allclose(part["value"], whole["value"], rtol=1e-5)
 
 

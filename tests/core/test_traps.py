@@ -74,7 +74,8 @@ def test_cancellation_spares_every_state():
 
 def test_exact_refuses_too_many_count_vectors():
     with pytest.raises(sdtframe.SdtError, match=r"4\.26e\+12 distinct samples"):
-        run("count_explosion", method="exact")
+        text = (TRAPS / "count_explosion.sdt").read_text().replace("mean(y)", "mean(y) + sd(y) * median(y)")
+        sdtframe.evaluate(sdtframe.parse(text), method="exact")
 
 
 def test_infinite_risk_names_no_winner():

@@ -23,7 +23,7 @@ from sdtframe.risk.counts.engine import CountsEngine
 from sdtframe.risk.enclosure.base import EnclosedRisk
 
 WORK_PER_SECOND = 1e8  # converts the engines' guesses, which are made from the model alone
-_LISTING_WORK = 500  # of finding one vector of counts among all
+_LISTING_WORK = 150  # for each count, of finding a vector of counts among all
 _MOST_CELLS = 2**27  # of a table that is held whole
 # Of a table's largest entry. A squared error is a small difference of its features, and a chance is not.
 _NEGLIGIBLE = {"number": 1e-12, "action": 1e-10}
@@ -67,8 +67,12 @@ class SummedRisk(TabulatedRisk):
     def __init__(self, integrands: Sequence[Integrand], engine: CountsEngine) -> None:
         super().__init__(integrands, engine)
         self.sizes = [math.exp(factor.log_cells) for factor in self.factors]
+        self.counts = sum(
+            size * (1 if f.block.count is None else len(f.atoms))
+            for size, f in zip(self.sizes, self.factors, strict=True)
+        )
         self.setup += (
-            math.prod(self.sizes) + _LISTING_WORK * sum(self.sizes)
+            math.prod(self.sizes) + _LISTING_WORK * self.counts
             if math.prod(self.sizes) <= _MOST_CELLS
             else math.inf
         )
@@ -76,7 +80,7 @@ class SummedRisk(TabulatedRisk):
     def work_per_box(self, terms: int) -> float:
         paths = sum(factor.atoms.paths for factor in self.factors)
         later = math.prod(self.sizes[1:])
-        return terms * (self.steps + 6 * (paths + sum(self.sizes)) + 3 * later + math.prod(self.sizes) / 100)
+        return terms * (self.steps + 6 * paths + 3 * self.counts + 3 * later + math.prod(self.sizes) / 100)
 
     @cached_property
     def _table(self) -> tuple[list[Cells], Array]:
