@@ -177,7 +177,11 @@ def _axes(
     while cost(counts(step)) > max(affordable, plentiful) and step < 1e9:
         step *= 1.2
     own = [len(grid[column]) for column in free]
-    if step > STEP and math.prod(counts(step)) <= 1.5 ** len(free) * math.prod(own):
+    # Where no step is affordable, the points that magnitudes would add are no reason to leave the grid.
+    points = (
+        math.prod(counts(step)) if cost(counts(step)) <= max(affordable, plentiful) else at_least ** len(free)
+    )
+    if step > STEP and points <= 1.5 ** len(free) * math.prod(own):
         return _mended(space, grid, lengths), False
     axes = list(grid)
     for index, column in enumerate(free):
