@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,17 @@ def cell_chances(cells: Cells, chances: Enclosure, picked: Array) -> Enclosure:
     """cell × box, for the `picked` cells: cell × box, or cell × 1 if all boxes have the same."""
     if cells.counts.ndim == 1:
         return chances.swapaxes(0, 1)[cells.counts[picked[:, 0]]]
-    logs, counts = np.log(chances), cells.counts[picked]
+    counts, atoms = cells.counts[picked], cells.counts.shape[1]
+    if picked.shape[1] == 1 and 0 < (rows := int(counts[0].sum())) <= atoms:  # a product over rows is shorter
+        kinds = np.repeat(np.tile(np.arange(atoms), len(counts)), counts.ravel().astype(int)).reshape(
+            -1, rows
+        )
+        return within(
+            math.prod(chances.swapaxes(0, 1)[own] for own in kinds.T) * np.exp(cells.log_coefficient[picked]),
+            0,
+            1,
+        )
+    logs = np.log(chances)
     total = sum(
         (logs[:, atom] * counts[..., atom] for atom in range(counts.shape[-1])), cells.log_coefficient[picked]
     )

@@ -292,13 +292,17 @@ class Lattice(Lasting):
         self.factor = factor
         self.kinds, self.rows = len(factor.atoms), factor.rows
         self._cells: dict[int, Cells] = {}
-        if factor.block.count is None:
-            self.boxes = np.array([[[part.start], [part.stop - 1]] for part in chunks(self.kinds, most)])
-        else:
-            side = max(1024, 4 * math.sqrt(self.rows)) if self.kinds == 2 else _RECTANGLE_SIDE
-            self.boxes = np.array(
-                self._split(np.zeros(self.kinds, int), np.full(self.kinds, self.rows), most, side)
-            )
+        self.most = most
+
+    @cached_property
+    def boxes(self) -> Array:
+        """Not before they are needed: the planner makes engines that it then passes over."""
+        if self.factor.block.count is None:
+            return np.array([[[part.start], [part.stop - 1]] for part in chunks(self.kinds, self.most)])
+        side = max(1024, 4 * math.sqrt(self.rows)) if self.kinds == 2 else _RECTANGLE_SIDE
+        return np.array(
+            self._split(np.zeros(self.kinds, int), np.full(self.kinds, self.rows), self.most, side)
+        )
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_cells": {}}

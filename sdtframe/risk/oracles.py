@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Collection
 
 import numpy as np
 
-from sdtframe.graph import actions, enumeration
-from sdtframe.graph.arithmetic import is_comparison
-from sdtframe.graph.node import draws_of, walk
+from sdtframe.graph import actions, enumeration, logic
+from sdtframe.graph.arithmetic import function_of, is_comparison
+from sdtframe.graph.node import Node, draws_of, walk
 from sdtframe.model.problem import Rule
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.arrays import Array, chunks
@@ -23,11 +24,18 @@ _CANDIDATES, _CANDIDATES_FOR_STEPS, _JUMPS = 15, 255, 8
 _EXACT_TOLERANCE, _SIMULATED_TOLERANCE = 1e-10, 1e-4
 
 
-def may_have_steps(integrand: Integrand) -> bool:
-    """Its exact risk is a sum over samples of something that compares, so it may jump as a parameter moves."""
+def may_have_steps(integrand: Integrand, fixed: Collection[Node] = ()) -> bool:
+    """Its exact risk is a sum over samples of something that compares, so it may jump as a parameter moves.
+
+    `fixed` holds parts of the answer that no parameter enters.
+    """
+    nodes = walk([integrand.answer, *integrand.task.inputs])
+    tests = [node for node in nodes if is_comparison(node) or actions.is_best(node)]
+    tests += [
+        node.args[0] for node in nodes if actions.is_conditional(node) or function_of(node) is logic.select
+    ]
     return any(map(enumeration.is_discrete, draws_of(integrand.variables))) and any(
-        (is_comparison(node) or actions.is_best(node)) and node.roles & {"placeholder", "visible", "hidden"}
-        for node in walk([integrand.answer, *integrand.task.inputs])
+        node.roles & {"placeholder", "visible", "hidden"} and node not in fixed for node in tests
     )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from sdtframe.cube.assemble import bare_cube
 from sdtframe.cube.findings import Findings
 from sdtframe.cube.reduction import apply_criterion
+from sdtframe.graph.node import walk
 from sdtframe.model.problem import Rule
 from sdtframe.numerics.arrays import Array, distinct_rows
 from sdtframe.optimise.tuning import tune
@@ -50,7 +51,12 @@ class Tuner:
             np.clip(-np.log2(each + risk.evaluator.table_seconds(risk.integrand(rule))), 3, 8)
         )
         tolerance = _EXACT_TOLERANCE if self.exact else _SIMULATED_TOLERANCE
-        steps = _JUMPS * (self.exact and may_have_steps(risk.integrand(rule)))
+        assert rule.member is not None
+        # Nodes are equal by content, so what two members share holds no parameter.
+        other = rule.member(
+            {name: low + 0.382 * (high - low) for name, (low, high) in rule.intervals.items()}
+        )
+        steps = _JUMPS * (self.exact and may_have_steps(risk.integrand(rule), set(walk([other]))))
         count = (candidates if steps else min(candidates, 33)) * len(rule.intervals)
         best, converged = tune(rule, self.rank, self.learn, count, tolerance, steps)
         risk.unsettled.discard(rule.label)  # of members that were not chosen

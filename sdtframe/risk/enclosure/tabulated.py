@@ -67,12 +67,12 @@ class SummedRisk(TabulatedRisk):
     def __init__(self, integrands: Sequence[Integrand], engine: CountsEngine) -> None:
         super().__init__(integrands, engine)
         self.sizes = [math.exp(factor.log_cells) for factor in self.factors]
-        self.counts = sum(
+        counts = sum(
             size * (1 if f.block.count is None else len(f.atoms))
             for size, f in zip(self.sizes, self.factors, strict=True)
         )
         self.setup += (
-            math.prod(self.sizes) + _LISTING_WORK * self.counts
+            math.prod(self.sizes) + _LISTING_WORK * counts
             if math.prod(self.sizes) <= _MOST_CELLS
             else math.inf
         )
@@ -80,7 +80,10 @@ class SummedRisk(TabulatedRisk):
     def work_per_box(self, terms: int) -> float:
         paths = sum(factor.atoms.paths for factor in self.factors)
         later = math.prod(self.sizes[1:])
-        return terms * (self.steps + 6 * paths + 3 * self.counts + 3 * later + math.prod(self.sizes) / 100)
+        factors = sum(
+            size * max(1, min(f.rows, len(f.atoms))) for size, f in zip(self.sizes, self.factors, strict=True)
+        )
+        return terms * (self.steps + 6 * paths + 3 * factors + 3 * later + math.prod(self.sizes) / 100)
 
     @cached_property
     def _table(self) -> tuple[list[Cells], Array]:
@@ -138,7 +141,10 @@ class InterpolatedRisk(TabulatedRisk):
 
     @staticmethod
     def suits(factors: list[Factor]) -> bool:
-        return all(f.block.count is not None for f in factors) and any(len(f.atoms) > 1 for f in factors)
+        """With no more rows than kinds of row, a sum is shorter than any polynomial in their shares."""
+        return all(f.block.count is not None and not f.rows <= len(f.atoms) > 3 for f in factors) and any(
+            len(f.atoms) > 1 for f in factors
+        )
 
     @cached_property
     def _interpolant(self) -> Interpolant:
