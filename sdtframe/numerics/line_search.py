@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from sdtframe.numerics.arrays import Array
@@ -72,18 +74,24 @@ class Line:
     def _with_steps_split(self, x: Array, f: Array, cells: int) -> tuple[Array, Array]:
         """Closes in on the lowest jumps of a step function, since one may be two with a narrow dip between them."""
         finest = self.trials.resolution * np.diff(x, axis=0).max(0, initial=0)
+        # A jump is reached in so many quarterings. A slope never is, and would lead on uphill for ever.
+        patience = left_over = 1 + math.ceil(math.log(1 / self.trials.resolution, 4))
         for _ in range(_ROUNDS):
             lower, higher = np.minimum(f[1:], f[:-1]), np.maximum(f[1:], f[:-1])
             jumps = higher - lower > self.trials.negligible(lower)
             chosen = np.argsort(np.where(jumps, lower, np.inf), 0, kind="stable")[:cells]
             left, right = _at(x, chosen), _at(x, chosen + 1)
             wanted = _at(jumps, chosen) & (right - left > np.maximum(finest, 8 * np.spacing(np.abs(left))))
-            if not (wanted & self.wanted).any():
+            if not (left_over and (wanted & self.wanted).any()):
                 break
+            lowest = f.min(0)
             inner = np.vstack([left + (right - left) * share for share in (0.25, 0.5, 0.75)])
             wanted = np.tile(wanted, (3, 1))
             x, f = _merged(
                 np.vstack([x, np.where(wanted, inner, np.nan)]), np.vstack([f, self(inner, wanted)])
+            )
+            left_over = (
+                patience if (f.min(0) < lowest - self.trials.negligible(lowest)).any() else left_over - 1
             )
         return x, f
 
