@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -36,7 +35,9 @@ from sdtframe.plugin.repeatable import undrawn
 
 DEFAULT_LOSS = "squared"
 
-_TINY = 5e-324  # the least float above 0
+_SIZES = np.geomspace(1e-150, 1e150, 31)
+# The ends of ranges that cover all errors whose square is a float, each narrow enough that the rule for ties leaves its sign decided.
+_ERRORS = np.hstack([[-_SIZES[:1], _SIZES[:1]], [_SIZES[:-1], _SIZES[1:]], [-_SIZES[1:], -_SIZES[:-1]]])
 
 
 @dataclass(frozen=True)
@@ -143,11 +144,10 @@ class _EnclosedWritten(EnclosedLoss):
         body, *leaves = self.written.node.args
         if isinstance(outcome, Certain) and not self.shape and ignores_shifts(body, leaves):
             outcome = Certain(np.zeros(()))  # its lowest value is the same for any outcome
-            sides = (
-                self.variables.between(*ends) for ends in ((-np.inf, -_TINY), (0.0, 0.0), (_TINY, np.inf))
-            )
-            low = functools.reduce(np.minimum, (ranges(self(side, outcome.value))[0] for side in sides))
-            loose = within(super().lowest(outcome), low, np.inf)
+            ends = _ERRORS.reshape(2, -1, 1, 1)
+            low = ranges(self(self.variables.between(*ends), outcome.value))[0]
+            low = np.broadcast_to(low, np.broadcast_shapes(low.shape, ends[0].shape)).min(0)
+            loose = self.variables.between(low, super().lowest(outcome).high)
         else:
             loose = super().lowest(outcome)
         if (

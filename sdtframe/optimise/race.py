@@ -83,7 +83,8 @@ def confirm(
 ) -> list[tuple[Summary, Estimate]]:
     """For each goal its summary, and its own rule's estimate at that state."""
     winners = _race(risk, goals, peaks, effort)
-    twins = min(1.0, max(_TWIN_SHARE, _LEAST_TWINS / (2 * effort.draws)))
+    # One of two shares, so that a run with more draws finds its earlier batches in the checkpoint.
+    twins = _TWIN_SHARE if 2 * effort.draws * _TWIN_SHARE >= _LEAST_TWINS else 1.0
     final = dataclasses.replace(effort, draws=2 * effort.draws, stream=_FINAL, tails=twins, replicates=True)
     estimates: dict[int, list[Estimate]] = {}
 
