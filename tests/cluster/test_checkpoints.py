@@ -70,11 +70,12 @@ def test_a_new_sample_size_computes_only_itself(project, same):
 
 def test_more_draws_compute_only_the_new_ones(project, same):
     project.edit(project.model, "{0, 2}", "{0}")
-    project.run(1000, {"n": [4]})
+    # Both have enough draws for a trial before the race, so they take the same steps.
+    project.run(1250, {"n": [4]})
     first = project.calls()
-    cube = project.run(1500, {"n": [4]})
+    cube = project.run(1750, {"n": [4]})
     added = project.calls()
-    same(cube, project.fresh(1500, {"n": [4]}))
+    same(cube, project.fresh(1750, {"n": [4]}))
     assert added <= project.calls() - 0.8 * first
 
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Hashable, Sequence
 
 from sdtframe.graph.boxes import Boxes
+from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.enclosure import NoEnclosure
 from sdtframe.risk.counts.engine import CountsEngine
 from sdtframe.risk.enclosure.base import EnclosedRisk
@@ -14,11 +15,9 @@ from sdtframe.risk.enclosure.samplewise import SamplewiseRisk
 from sdtframe.risk.enclosure.staged import staged_risk
 from sdtframe.risk.enclosure.stepped import SteppedRisk
 from sdtframe.risk.enclosure.tabulated import InterpolatedRisk, SummedRisk
-from sdtframe.risk.enclosure.walked import WalkedRisk
 from sdtframe.risk.integration import IntegrationEngine
 from sdtframe.risk.moments import MomentsEngine
 from sdtframe.risk.plan import Plan
-from sdtframe.risk.stage_integrals import StageIntegrals
 from sdtframe.risk.stage_sums import StageSums
 from sdtframe.risk.steps import StepsEngine
 
@@ -53,16 +52,9 @@ def enclosed_risk(plans: Sequence[Plan], whole: Boxes, level: float | None) -> E
             if integrand is not plan.integrand:
                 raise NoEnclosure("its means and variances have no table")
             return SamplewiseRisk(integrand, engine, level)
-        summed = SummedRisk(integrands, engine)
-        if InterpolatedRisk.suits(engine.factors):
-            interpolated = InterpolatedRisk(integrands, engine, whole)
-            if len(plans) > 1 or interpolated.setup < summed.setup + _FEWEST_BOXES * summed.work_per_box(
-                whole.variables.terms
-            ):
-                return interpolated
-        return summed
-    if isinstance(engine, StageIntegrals) and level is None:
-        return WalkedRisk(integrand, engine, whole)
+        if len(plans) > 1 and InterpolatedRisk.suits(engine.factors):
+            return InterpolatedRisk(integrands, engine, whole)
+        return _cheapest(integrands, engine, whole, integrand is plan.integrand)
     if isinstance(engine, StageSums):
         return staged_risk(integrand, engine, whole, level)
     if isinstance(engine, StepsEngine) and level is None:
@@ -74,3 +66,21 @@ def enclosed_risk(plans: Sequence[Plan], whole: Boxes, level: float | None) -> E
     if engine.method == "simulated":
         raise NoEnclosure(f"it is simulated, since {plan.reason}")
     raise NoEnclosure(f"its engine, which {plan.reason}, gives no bounds")
+
+
+def _cheapest(
+    integrands: list[Integrand], engine: CountsEngine, whole: Boxes, by_sample: bool
+) -> EnclosedRisk:
+    """A polynomial costs much at first and little a box; a sum, over all samples or the likely ones, the reverse."""
+
+    def work(risk: EnclosedRisk) -> float:
+        return risk.setup + _FEWEST_BOXES * risk.work_per_box(whole.variables.terms)
+
+    risks: list[EnclosedRisk] = [SummedRisk(integrands, engine)]
+    if by_sample and any((windowed := SamplewiseRisk(integrands[0], engine, None)).windowed):
+        risks.append(windowed)
+    summed = min(risks, key=work)
+    if InterpolatedRisk.suits(engine.factors):
+        interpolated = InterpolatedRisk(integrands, engine, whole)
+        return interpolated if interpolated.setup < work(summed) else summed
+    return summed

@@ -24,6 +24,7 @@ from sdtframe.risk.enclosure.base import EnclosedRisk, each_share, largest_parts
 from sdtframe.risk.enclosure.tabulated import WORK_PER_SECOND
 
 _NUMBERS_AT_ONCE = 2**18
+_COVERING_WORK = 20  # for each sample and operation
 _MOST_CELLS = 2**24
 _WINDOWED_ROWS = 80  # with fewer, a window would hold most counts anyway
 
@@ -47,6 +48,8 @@ class SamplewiseRisk(EnclosedRisk):
         self.setup = (
             math.inf if too_many else cost.table_seconds(self.factors, integrand)[1] * WORK_PER_SECOND
         )
+        if any(self.windowed) and not too_many:  # the first, wide boxes leave out no sample
+            self.setup += _COVERING_WORK * (self.steps + 4) * math.exp(engine.log_cells)
 
     def work_per_box(self, terms: int) -> float:
         logs = (
