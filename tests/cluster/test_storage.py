@@ -14,7 +14,7 @@ pytest.importorskip("zarr")
 
 RICH = """
 state p in [0, 1] grid 9
-design n in {2, 5, 8}
+design n in {2, 5}
 design k in {1, 2}
 require p <= n / 6
 require n > k

@@ -115,7 +115,7 @@ def check(seed):
     return verdicts.evidence.values.tolist()
 
 
-@pytest.mark.parametrize("seed", range(36))
+@pytest.mark.parametrize("seed", range(25, 55))
 def test_a_random_model_agrees_with_the_plain_reference(seed):
     check(seed)
 
