@@ -84,7 +84,7 @@ class _Bernoulli(EnclosedDistribution):
 
 @encloses(discrete.Binomial)
 class _Binomial(_ByLogs):
-    mean, var, trials = discrete.Binomial.mean, discrete.Binomial.var, discrete.Binomial.trials  # type: ignore[assignment]
+    mean, var, trials = discrete.Binomial.mean, discrete.Binomial.var, discrete.Binomial.trials
 
     def __init__(self, n: Any, p: Any) -> None:
         self.n, self.p = _fixed(n), within(p, 0, 1)
@@ -104,7 +104,7 @@ class _Binomial(_ByLogs):
 
 @encloses(discrete.Poisson)
 class _Poisson(_ByLogs):
-    mean, var = discrete.Poisson.mean, discrete.Poisson.var  # type: ignore[assignment]
+    mean, var = discrete.Poisson.mean, discrete.Poisson.var
 
     def __init__(self, rate: Any) -> None:
         self.rate = within(rate, 0, np.inf)
@@ -123,7 +123,7 @@ class _Poisson(_ByLogs):
 
 @encloses(discrete.NegativeBinomial)
 class _NegativeBinomial(_ByLogs):
-    mean, var = discrete.NegativeBinomial.mean, discrete.NegativeBinomial.var  # type: ignore[assignment]
+    mean, var = discrete.NegativeBinomial.mean, discrete.NegativeBinomial.var
 
     def __init__(self, r: Any, p: Any) -> None:
         self.r, self.p = within(r, 0, np.inf), within(p, 0, 1)
@@ -141,7 +141,7 @@ class _NegativeBinomial(_ByLogs):
 
 @encloses(continuous.Normal)
 class _Normal(EnclosedDistribution):
-    mean, var, density = continuous.Normal.mean, continuous.Normal.var, continuous.Normal.density  # type: ignore[assignment]
+    mean, var, density = continuous.Normal.mean, continuous.Normal.var, continuous.Normal.density
 
     def __init__(self, mean: Any, sd: Any) -> None:
         self.centre, self.sd = mean, within(sd, 0, np.inf)
@@ -163,7 +163,7 @@ class _Normal(EnclosedDistribution):
 
 @encloses(continuous.Lognormal)
 class _Lognormal(_ByLogs):
-    mean, var = continuous.Lognormal.mean, continuous.Lognormal.var  # type: ignore[assignment]
+    mean, var = continuous.Lognormal.mean, continuous.Lognormal.var
 
     def __init__(self, mu: Any, sigma: Any) -> None:
         self.log = _Normal(mu, sigma)
@@ -181,7 +181,7 @@ class _Lognormal(_ByLogs):
 
 @encloses(continuous.Uniform)
 class _Uniform(EnclosedDistribution):
-    mean, var = continuous.Uniform.mean, continuous.Uniform.var  # type: ignore[assignment]
+    mean, var = continuous.Uniform.mean, continuous.Uniform.var
 
     def __init__(self, lo: Any, hi: Any) -> None:
         self.lo, self.width = lo, within(hi - lo, 0, np.inf)
@@ -279,7 +279,7 @@ sdtframe.declare(tabulated.ChiSquare, enclosure=lambda df: _Gamma(df / 2, np.asa
 @encloses(tabulated.Beta)
 class _Beta(_ByLogs):
     ends = (0.0, 1.0)
-    mean, var = tabulated.Beta.mean, tabulated.Beta.var  # type: ignore[assignment]
+    mean, var = tabulated.Beta.mean, tabulated.Beta.var
 
     def __init__(self, a: Any, b: Any) -> None:
         self.a, self.b = within(a, 0, np.inf), within(b, 0, np.inf)

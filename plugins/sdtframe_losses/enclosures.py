@@ -64,7 +64,7 @@ class _Pinball(EnclosedLoss):
     def lowest(self, outcome: Distribution) -> Any:
         if isinstance(outcome, sdtframe.Certain):
             return 0.0
-        if hasattr(outcome, "values") and type(outcome).values is not sdtframe.EnclosedDistribution.values:  # type: ignore[attr-defined]
+        if hasattr(outcome, "values") and type(outcome).values is not sdtframe.EnclosedDistribution.values:
             return np.stack([self.expected(value, outcome) for value in outcome.values()], -1).min(-1)
         return self.expected(outcome.quantile(np.asarray(self.level)), outcome)
 
@@ -90,7 +90,7 @@ class _Binary(EnclosedLoss):
 
 @encloses(Misclassification)
 class _Misclassification(_Binary):
-    __call__ = Misclassification.__call__  # type: ignore[assignment]
+    __call__ = Misclassification.__call__
 
     def __init__(self, false_positive: Any = 1, false_negative: Any = 1, classes: Any = None) -> None:
         self.false_positive, self.false_negative = false_positive, false_negative
@@ -106,9 +106,9 @@ class _Misclassification(_Binary):
 
 @encloses(Log)
 class _Log(_Binary):
-    __call__ = Log.__call__  # type: ignore[assignment]
+    __call__ = Log.__call__
 
 
 @encloses(Brier)
 class _Brier(_Binary):
-    __call__ = Brier.__call__  # type: ignore[assignment]
+    __call__ = Brier.__call__

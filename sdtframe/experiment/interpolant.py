@@ -208,7 +208,9 @@ class Interpolant:
         variables.meter.add(count * self.work + model.terms.size * (2 * len(steps) + 2), 12 * len(steps))
         model = Taylor(model.order, model.monomials, model.terms, model.error + error)
         low, high = self.blocks(shares, owner) if self.blocks else (self.low[owner], self.high[owner])
-        return variables.tightest(model, low, high, lambda: sum(step.spread[..., None] for step in steps))
+        return variables.tightest(
+            model, low, high, lambda: np.sum([step.spread for step in steps], 0)[..., None]
+        )
 
 
 def _expanded(
