@@ -78,7 +78,7 @@ def verdict(model, **options):
 def compare(path):
     model = sdtframe.load(path)
     ours, found = timed(lambda: verdict(model), 2)
-    if len(sys.argv) > 1:
+    if len(sys.argv) > 1 and path.stem != "large_cdf":  # which 0.1.0 refused
         simulated = float(command(sys.argv[1], "-I", "-c", OLDER, path))
     else:
         simulated = timed(lambda: verdict(model, method="simulate"), 2)[0]

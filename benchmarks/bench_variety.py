@@ -13,20 +13,25 @@ import sdtframe
 
 MODELS = ROOT / "benchmarks" / "models"
 PLUGINS = MODELS / "plugins.py"
+SIMULATING_SCRIPTS = ("fifty_predictors",)  # their errors are about those of our simulation
 TEN_TIMES = {
     "five_designs": "m=200,800",
     "twenty_unknowns": "k=100",
 }  # otherwise ten times n; 100 unknowns is the limit
 
 
-def verdict(path, client=None):
-    return sdtframe.reduce(sdtframe.evaluate(sdtframe.load(path, plugins=[PLUGINS]), client=client))
+def verdict(path, client=None, **options):
+    return sdtframe.reduce(
+        sdtframe.evaluate(sdtframe.load(path, plugins=[PLUGINS]), client=client, **options)
+    )
 
 
 def compare(path, client):
     theirs, expected = timed(getattr(expert_scripts, path.stem), 2)
     seconds, found = timed(lambda: verdict(path), 2)
     value, se = (found[name].values.ravel() for name in ("value", "se"))
+    if path.stem in SIMULATING_SCRIPTS and not se.any():
+        se = verdict(path, method="simulate")["se"].values.ravel()
     # A script's single zoom may stop on a lower peak, and its simulated maximum has errors of its own.
     assert (value >= np.array(expected) * (1 - 1e-5) - 8 * se).all() and (
         value <= np.array(expected) * 1.02 + 8 * se
