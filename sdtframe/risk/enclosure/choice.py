@@ -15,9 +15,11 @@ from sdtframe.risk.enclosure.samplewise import SamplewiseRisk
 from sdtframe.risk.enclosure.staged import staged_risk
 from sdtframe.risk.enclosure.stepped import SteppedRisk
 from sdtframe.risk.enclosure.tabulated import InterpolatedRisk, SummedRisk
+from sdtframe.risk.enclosure.walked import WalkedRisk
 from sdtframe.risk.integration import IntegrationEngine
 from sdtframe.risk.moments import MomentsEngine
 from sdtframe.risk.plan import Plan
+from sdtframe.risk.stage_integrals import StageIntegrals
 from sdtframe.risk.stage_sums import StageSums
 from sdtframe.risk.steps import StepsEngine
 
@@ -55,6 +57,8 @@ def enclosed_risk(plans: Sequence[Plan], whole: Boxes, level: float | None) -> E
         if len(plans) > 1 and InterpolatedRisk.suits(engine.factors):
             return InterpolatedRisk(integrands, engine, whole)
         return _cheapest(integrands, engine, whole, integrand is plan.integrand)
+    if isinstance(engine, StageIntegrals) and level is None:
+        return WalkedRisk(integrand, engine, whole)
     if isinstance(engine, StageSums):
         return staged_risk(integrand, engine, whole, level)
     if isinstance(engine, StepsEngine) and level is None:
