@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import functools
 import importlib.resources
+import importlib.util
 import unicodedata
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from lark import Lark, Token, UnexpectedCharacters, UnexpectedToken
@@ -18,8 +21,17 @@ from sdtframe.language.tokens import BadToken, Lines
 
 @functools.cache
 def _lark() -> Lark:
+    """Its tables take a quarter of a second to build, so they are kept beside Python's own compiled files.
+
+    Lark builds them afresh if the file is damaged, is of another grammar or version, or cannot be written.
+    """
     grammar = importlib.resources.files("sdtframe.grammars").joinpath("sdt.lark").read_text("utf-8")
-    return Lark(grammar, parser="lalr", lexer="basic", postlex=Lines(), propagate_positions=True)
+    tables = Path(importlib.util.cache_from_source(__file__)).with_suffix(".tables")
+    with suppress(OSError):
+        tables.parent.mkdir(parents=True, exist_ok=True)
+    return Lark(
+        grammar, parser="lalr", lexer="basic", postlex=Lines(), propagate_positions=True, cache=str(tables)
+    )
 
 
 def parse_statements(text: str, file: str) -> tuple[Syntax, ...]:
