@@ -39,7 +39,7 @@ from sdtframe.study.verdict import reduce
 if TYPE_CHECKING:
     from sdtframe import plot as plot
     from sdtframe import testing as testing
-    from sdtframe.cli.options import add_workers, connected
+    from sdtframe.cli.options import add_table_options, add_workers, connected
     from sdtframe.data.columns import (
         column_faults,
         describe_faults,
@@ -61,8 +61,7 @@ if TYPE_CHECKING:
 _LAZY = {
     "OptimalRule": "sdtframe.optimal.rule",
     "Solution": "sdtframe.study.solution",
-    "add_workers": "sdtframe.cli.options",
-    "connected": "sdtframe.cli.options",
+    **dict.fromkeys(["add_table_options", "add_workers", "connected"], "sdtframe.cli.options"),
     "best_design": "sdtframe.study.design",
     "load_rule": "sdtframe.optimal.rule",
     "size": "sdtframe.study.size",
@@ -105,6 +104,7 @@ __all__ = [
     "Simulator",
     "Solution",
     "StateFamily",
+    "add_table_options",
     "add_workers",
     "at_state",
     "average",

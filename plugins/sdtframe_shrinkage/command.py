@@ -73,13 +73,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--plot-sure", metavar="FILE", help="draw SURE against the tuning parameter")
     add("--format", choices=sdtframe.FORMATS, default="table")
-    add(
-        "--decimal",
-        choices=(".", ","),
-        metavar="MARK",
-        help="the decimal mark, where a file leaves it in doubt",
-    )
-    add("--encoding", help="for text that is not UTF-8, UTF-16 or Windows-1252")
+    sdtframe.add_table_options(parser)
     add = parser.add_argument_group("shrinking to theory").add_argument
     add("--restrictions", metavar="FILE", help="one a row: a column for each coefficient, relation and value")
     add("--covariance", metavar="FILE", help="the estimates' covariance matrix, in place of --se")

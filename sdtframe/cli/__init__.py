@@ -26,7 +26,9 @@ from sdtframe.cli import (
     size,
     solve,
 )
+from sdtframe.cube.storage import is_zarr
 from sdtframe.errors import SdtError, refusing_exit
+from sdtframe.plugin import sources
 from sdtframe.plugin.registry import Registry
 from sdtframe.runtime import interrupts
 from sdtframe.runtime.checkpoints import telling_of_reuse
@@ -69,16 +71,29 @@ def program() -> int:
     """`main`, as the whole process. The collector would spend a third of a second on what the imports make."""
     gc.set_threshold(100_000)
     interrupts.end_on_interrupt()
-    status = main()
+    status = main(whole_process=True)
     gc.freeze()
     return status
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def _leave_out_dask_arrays(options: argparse.Namespace) -> None:
+    """xarray imports them if it can, which takes a fifth of a small run. Only Zarr cubes and foreign code use them."""
+    installed = (entry.module for entry, _ in sources.installed_plugins(tuple(sys.path)))
+    foreign = any(map(vars(options).get, ("plugin", "scheduler"))) or not all(
+        map(sources.is_bundled, installed)
+    )
+    lazy = any(isinstance(value, str) and is_zarr(value) for value in vars(options).values())
+    if not (foreign or lazy or options.command is replay.COMMAND):
+        sys.modules.setdefault("dask.array", None)  # type: ignore[arg-type]
+
+
+def main(arguments: Sequence[str] | None = None, *, whole_process: bool = False) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
         options = _parser().parse_args(arguments)
+        if whole_process and options.command in COMMANDS:
+            _leave_out_dask_arrays(options)
         # A plugin's own command may well end with sys.exit().
         with refusing_exit() if options.command in COMMANDS else nullcontext(), telling_of_reuse():
             replay.run_and_record(options)

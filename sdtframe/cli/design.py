@@ -16,8 +16,6 @@ from sdtframe.plugin.offers import Command
 from sdtframe.report.constraints import constraint_cautions, constraint_cells, eligibility_lines, rounded
 from sdtframe.report.formats import Strong, format_rows, with_error
 from sdtframe.report.verdicts import how_computed
-from sdtframe.study.design import LEADERS, ranked_designs
-from sdtframe.study.single_criterion import Options
 
 
 def _configure(parser: argparse.ArgumentParser) -> None:
@@ -61,6 +59,8 @@ def _ending(group: list[Entry], over: Sequence[str]) -> str:
 
 
 def _for_people(entries: list[Entry], attrs: dict[Any, Any], digits: int | None) -> str:
+    from sdtframe.study.design import LEADERS
+
     title, over = attrs["title"] or "value", attrs["over"]
     blocks = [f"{attrs['criterion']}: {title}, lower is better\n"]
     for known, members in itertools.groupby(
@@ -82,6 +82,9 @@ def _for_people(entries: list[Entry], attrs: dict[Any, Any], digits: int | None)
 
 
 def _run(options: argparse.Namespace) -> None:
+    from sdtframe.study.design import ranked_designs
+    from sdtframe.study.single_criterion import Options
+
     model = shared.load_model(options)
     over = options.over and [name.strip() for name in options.over.split(",")]
     with shared.connected(options) as client, warnings.catch_warnings(record=True) as cautions:

@@ -34,6 +34,17 @@ def add_plugins(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_table_options(parser: argparse.ArgumentParser) -> None:
+    """The `decimal` and `encoding` of `read_table`."""
+    parser.add_argument(
+        "--decimal",
+        choices=(".", ","),
+        metavar="MARK",
+        help="the decimal mark, where a table leaves it in doubt",
+    )
+    parser.add_argument("--encoding", help="of a table that is not in UTF-8, UTF-16 or Windows-1252")
+
+
 def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a .sdt file")
     parser.add_argument(
@@ -42,8 +53,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--data", action="append", default=[], metavar="NAME=FILE", help="bind a table to a data statement"
     )
-    parser.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="of tables, if it is in doubt")
-    parser.add_argument("--encoding", help="of tables, if it is not UTF-8, UTF-16 or Windows-1252")
+    add_table_options(parser)
     parser.add_argument(
         "--rule",
         action="append",

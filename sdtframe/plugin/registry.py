@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
+import importlib
 import inspect
 import os
 import sys
 import traceback
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -39,11 +41,33 @@ _HOOKS: dict[str, tuple[type, str]] = {
 
 
 class _Manager(pluggy.PluginManager):
-    def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
-        """pluggy inspects every name of a module closely, which costs more than a small run does."""
-        if isinstance(plugin, types.ModuleType) and not hasattr(vars(plugin).get(name), "sdtframe_impl"):
-            return None
-        return super().parse_hookimpl_opts(plugin, name)
+    def __init__(self) -> None:
+        super().__init__("sdtframe")
+        self.add_hookspecs(hookspecs)
+
+    def offers(self) -> Iterator[tuple[str, Any, str]]:
+        """What the hooks return, each with its table and its plugin."""
+        for hook, (kind, table) in _HOOKS.items():
+            for implementation in getattr(self.hook, hook).get_hookimpls():
+                source = implementation.plugin_name
+                offers = _guarded(source, implementation.function) or []
+                for offer in map(_as_offer, offers if isinstance(offers, list | tuple) else [offers]):
+                    if not isinstance(offer, kind):
+                        wanted = (
+                            "Distribution subclasses" if kind is DistributionOffer else f"{kind.__name__}(…)"
+                        )
+                        raise SdtError(
+                            f"{hook}() of the plugin {source} must return a list of sdtframe.{wanted}"
+                        )
+                    yield table, offer, source
+
+
+@functools.cache
+def _bundled_offers(name: str, module: str) -> list[tuple[str, Any, str]]:
+    """They never change, and gathering them for each model would take a tenth of a small run."""
+    manager = _Manager()
+    manager.register(_guarded(name, lambda: importlib.import_module(module)), name)
+    return list(manager.offers())
 
 
 class Registry:
@@ -58,17 +82,19 @@ class Registry:
         self.sources: dict[tuple[str, str], str] = {}  # (table, name) → the plugin that offers it
         self.versions: dict[str, str] = {}  # plugin → its version, or its file's digest
         self.files: list[str] = []  # the plugins that were given as files, by absolute path
-        self._manager = _Manager("sdtframe")
-        self._manager.add_hookspecs(hookspecs)
+        self._manager = _Manager()
         for entry, version in sources.installed_plugins(tuple(sys.path)):
-            if not sources.is_bundled(entry.module):
+            if sources.is_bundled(entry.module):
+                self.versions[entry.name] = version
+                for offered in _bundled_offers(entry.name, entry.module):
+                    self._add(*offered)
+            else:
                 inputs.watch()
-            self._register(_guarded(entry.name, entry.load), entry.name, version, installed=True)
+                self._register(_guarded(entry.name, entry.load), entry.name, version, installed=True)
         for plugin in [plugins] if isinstance(plugins, str | os.PathLike) else plugins:
             self._add_plugin(plugin)
-        for hook in _HOOKS:
-            for implementation in getattr(self._manager.hook, hook).get_hookimpls():
-                self._collect(hook, implementation)
+        for offered in self._manager.offers():
+            self._add(*offered)
 
     def _add_plugin(self, plugin: Any) -> None:
         inputs.watch()
@@ -86,7 +112,8 @@ class Registry:
         self._register(plugin, name + "'" * sum(known.startswith(name) for known in self.versions), "")
 
     def _register(self, plugin: Any, name: str, version: str, installed: bool = False) -> None:
-        if self._manager.is_registered(plugin):
+        bundled = isinstance(plugin, types.ModuleType) and plugin.__name__ in self.versions
+        if self._manager.is_registered(plugin) or (bundled and sources.is_bundled(plugin.__name__)):
             return
         _guarded(name, lambda: self._manager.register(plugin, name))
         _guarded(name, self._manager.check_pending)
@@ -96,16 +123,6 @@ class Registry:
                 "with @sdtframe.hookimpl."
             )
         self.versions[name] = version
-
-    def _collect(self, hook: str, implementation: pluggy.HookImpl) -> None:
-        kind, table = _HOOKS[hook]
-        source = implementation.plugin_name
-        offers = _guarded(source, implementation.function) or []
-        for offer in map(_as_offer, offers if isinstance(offers, list | tuple) else [offers]):
-            if not isinstance(offer, kind):
-                wanted = "Distribution subclasses" if kind is DistributionOffer else f"{kind.__name__}(…)"
-                raise SdtError(f"{hook}() of the plugin {source} must return a list of sdtframe.{wanted}")
-            self._add(table, offer, source)
 
     def _add(self, table: str, offer: Any, source: str) -> None:
         if not offer.name.isidentifier():

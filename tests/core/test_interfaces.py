@@ -179,3 +179,13 @@ def test_starting_up_imports_nothing_heavy():
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout.splitlines()[-1]
     assert not {"scipy", "xarray", "pandas", "dask", "numba", "sklearn", "matplotlib"} & set(modules.split())
+
+
+def test_a_plain_run_imports_no_dask_arrays(tmp_path):
+    script = "import sys, sdtframe.cli; sdtframe.cli.program(); print('dask.array.core' in sys.modules)"
+    model = tmp_path / "small.sdt"
+    model.write_text("state p in [0, 1]\nsample 2 { y ~ bernoulli(p) }\nestimate p\npredictor m = mean(y)\n")
+    printed = subprocess.run(
+        [sys.executable, "-c", script, "run", model], capture_output=True, text=True
+    ).stdout
+    assert "0.125" in printed and printed.endswith("False\n")

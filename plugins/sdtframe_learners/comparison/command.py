@@ -52,13 +52,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--out", metavar="CUBE.nc", help="save the cube")
     add("--plot", metavar="FILE", help="draw the figure: .pdf, .svg or .png")
     add("--format", choices=sdtframe.FORMATS, default="table")
-    add(
-        "--decimal",
-        choices=(".", ","),
-        metavar="MARK",
-        help="the decimal mark, where a file leaves it in doubt",
-    )
-    add("--encoding", help="for text that is not UTF-8, UTF-16 or Windows-1252")
+    sdtframe.add_table_options(parser)
     sdtframe.add_workers(parser)
 
 
