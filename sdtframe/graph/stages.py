@@ -127,31 +127,26 @@ class End(Distribution):
         self.frame, self.chain = frame, chain
 
     def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
-        ends = np.empty((self.chain.width, math.prod(shape[:-1])))
-        for _ in Running(self.frame, self.chain, rng, shape[:-1], ends).stages(range(1, limits.STAGES + 1)):
-            pass
-        return np.moveaxis(ends.reshape(-1, *shape[:-1]), 0, -1)
+        return Running(self.frame, self.chain, rng, shape[:-1]).to_the_end()
 
 
 class Running:
     """The samples that have not stopped, each under its own state. In a frame they lie along the state axis."""
 
-    def __init__(
-        self, outer: Frame, chain: Chain, rng: np.random.Generator, batch: tuple[int, ...], ends: Array
-    ) -> None:
-        self.chain, self.ends, self.batch = chain, ends, batch
+    def __init__(self, outer: Frame, chain: Chain, rng: np.random.Generator, batch: tuple[int, ...]) -> None:
+        self.chain, self.batch, self.ends = chain, batch, np.empty((chain.width, math.prod(batch)))
         self.seed, self.stage = int(rng.integers(2**63)), 0
         self.rows = np.arange(math.prod(batch))
         self.points = np.broadcast_to(outer.points[: batch[-2]], (*batch[:-1], outer.points.shape[1]))
         self.points = self.points.reshape(len(self.rows), -1)
         pairs = [*zip(chain.inputs, chain.inputs, strict=True), *zip(chain.carried, chain.start, strict=True)]
-        self.known = {own: self._flat(outer[node], core_shape(outer, node)) for own, node in pairs}
+        self.known = {own: self.flat(outer[node], core_shape(outer, node)) for own, node in pairs}
         blocks = outer.counts.keys() & {node.rows for node in chain.inputs if node.rows}
-        self.counts = {block: self._flat(outer.counts[block], (outer.height(block),)) for block in blocks}
-        count = checked_count(outer[chain.count], chain.count, "stages", limits.STAGES)
-        self._leave(self._flat(count == 0, ())[:, 0], [self.known[node] for node in chain.carried])
+        self.counts = {block: self.flat(outer.counts[block], (outer.height(block),)) for block in blocks}
+        self.count = self.flat(checked_count(outer[chain.count], chain.count, "stages", limits.STAGES))
+        self._leave(self.count[:, 0] == 0, [self.known[node] for node in chain.carried])
 
-    def _flat(self, value: Array, core: tuple[int, ...]) -> Array:
+    def flat(self, value: Array, core: tuple[int, ...] = ()) -> Array:
         return np.broadcast_to(value, (*self.batch, *core)).reshape(math.prod(self.batch), 1, *core)
 
     @property
@@ -161,14 +156,22 @@ class Running:
     def generator(self, name: str) -> np.random.Generator:
         return np.random.Generator(np.random.SFC64([self.seed, self.stage, zlib.crc32(name.encode())]))
 
+    def noise(self, node: Node, kind: str) -> Array:
+        """A sample has the same in every state, whichever others have stopped."""
+        rng, shape = self.generator(node.detail.name), (math.prod(self.batch[:-2]), 1, *node.shape)
+        noise = rng.standard_normal(shape) if kind == "normal" else rng.random(shape)
+        return noise[self.rows // self.batch[-2]]
+
     def draw(self, node: Node, distribution: Distribution, states: int) -> Array:
-        """A sample has the same noise in every state, whichever others have stopped."""
-        rng = self.generator(node.detail.name)
         if distribution.noise is None:
+            rng = self.generator(node.detail.name)
             return np.asarray(distribution.sample(rng, (*self.batch_shape, *node.shape)))
-        shape = (math.prod(self.batch[:-2]), 1, *node.shape)
-        noise = rng.standard_normal(shape) if distribution.noise == "normal" else rng.random(shape)
-        return distribution.transform(distribution.prepare(noise[self.rows // self.batch[-2]]))
+        return distribution.transform(distribution.prepare(self.noise(node, distribution.noise)))
+
+    def to_the_end(self) -> Array:
+        for _ in self.stages(range(1, limits.STAGES + 1)):
+            pass
+        return np.moveaxis(self.ends.reshape(-1, *self.batch), 0, -1)
 
     def frame(self) -> Frame:
         return Frame(self.points, self.known | {self.chain.stage: numeric(self.stage)}, self.counts, self)
@@ -250,6 +253,12 @@ def chain_of(node: Node) -> Chain | None:
     """If `node` is the draw of a chain's end."""
     detail = node.args[0].detail if isinstance(node.detail, Draw) else None
     return detail.chain if isinstance(detail, _Stages) else None
+
+
+def single_draws(draws: Iterable[Node]) -> list[Node]:
+    """With the draws of one stage in place of each chain's end."""
+    groups = (chain.draws if (chain := chain_of(draw)) else [draw] for draw in draws)
+    return [draw for group in groups for draw in group]
 
 
 def parts_read(end: Node, nodes: Iterable[Node]) -> dict[int, Node]:

@@ -8,9 +8,9 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -77,6 +77,16 @@ def _lay_out(frame: Frame, block: Block, count: Node) -> None:
     frame.counts[block] = numeric(np.arange(max(1, rows.max())) < rows[..., None])
 
 
+@runtime_checkable
+class Forcing(Protocol):
+    """Randomness that steers some samples to rare values."""
+
+    def in_rows(
+        self, node: Node, distribution: Distribution, noise: Callable[[str], Array], count: Array, height: int
+    ) -> Array | None:
+        """A draw with `height` rows, of which each sample has `count`; None if it is left alone."""
+
+
 class _Noise(Distribution):
     def __init__(self, kind: Any) -> None:
         self.noise = kind
@@ -102,14 +112,21 @@ def _row_draw(frame: Frame, node: Node) -> Array:
     assert randomness is not None, "an engine left a draw unbound"
     _lay_out(frame, block, node.args[1])
     distribution = checked_distribution(frame, node, frame.counts[block][..., 0] > 0)
+    height = frame.height(block)
+
+    def noise(kind: str) -> Array:
+        stretches = [randomness.draw(own, _Noise(kind), 1) for own in _stretches(node, height)]
+        return np.concatenate(stretches, -node.core).take(range(height), -node.core)
+
+    if isinstance(randomness, Forcing):
+        count = frame.counts[block].sum(-1)
+        if (forced := randomness.in_rows(node, distribution, noise, count, height)) is not None:
+            return forced
     if distribution.noise is None:
         batch = (*randomness.batch_shape[:-2], len(frame.points) if node.coordinates else 1, 1)
         rng = randomness.generator(f"{block.name}: {node.detail.name}")
         return np.asarray(distribution.sample(rng, (*batch, *core_shape(frame, node))))
-    height = frame.height(block)
-    stretches = [randomness.draw(own, _Noise(distribution.noise), 1) for own in _stretches(node, height)]
-    noise = np.concatenate(stretches, -node.core).take(range(height), -node.core)
-    return distribution.transform(distribution.prepare(noise))
+    return distribution.transform(distribution.prepare(noise(distribution.noise)))
 
 
 def _row_variable(frame: Frame, node: Node) -> Array:

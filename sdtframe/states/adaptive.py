@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -44,10 +43,7 @@ def _first_row(value: Array, node: Node) -> Array:
 
 
 def _within(chain: Chain, pilot: Frame) -> Iterator[Setting]:
-    batch = Pilot.batch_shape
-    running = Running(
-        pilot, chain, np.random.default_rng(0), batch, np.empty((chain.width, math.prod(batch)))
-    )
+    running = Running(pilot, chain, np.random.default_rng(0), Pilot.batch_shape)
     read = {draw: _data(draw) for draw in chain.draws if draw.coordinates}
     met: dict[Node, list[list[Array]]] = {draw: [] for draw in read}
     for frame in running.stages(np.unique(np.linspace(1, chain.typical, _PILOT_STAGES).astype(int)).tolist()):

@@ -292,3 +292,47 @@ def test_a_second_stage_of_normal_rows_is_exact(cube_of):
         0.2 * (stats.norm.cdf(-0.7) + late) + 0.016 * unsure, rel=1e-7
     )
     assert cube["later"].item() == pytest.approx(1 - 0.8 * unsure, rel=1e-7)
+
+
+RARE = {  # the sample, whose `hit` is the catastrophe, and its probability
+    "a rare draw": ("stages 20 { carry hit = 0; y ~ bernoulli(p * 1e-9); next hit = y; stop when y }", 1e-8),
+    "long before the last stage": (
+        "stages 5000 { carry hit = 0; y ~ bernoulli(p * 1e-9); next hit = y; z ~ bernoulli(0.5); stop when y or z }",
+        1e-9,
+    ),
+    "a chance that follows the data": (
+        "stages 3 { carry k = 0; carry hit = 0; y[2] ~ bernoulli(k * 1e-9); z ~ bernoulli(p)"
+        "; next k = k + z; next hit = max(hit, y[1]) }",
+        1.5e-9,
+    ),
+    "a far tail": (
+        "stages 4 { carry hit = 0; x ~ normal(p, 1); next hit = x > 6.5; stop when hit }",
+        4 * stats.norm.sf(6),
+    ),
+    "a count": (
+        "stages 4 { carry hit = 0; k ~ poisson(p + 0 * hit); next hit = k > 8; stop when hit }",
+        4 * stats.poisson.sf(8, 0.5),
+    ),
+    "rows that follow the data": (
+        "sample { z ~ bernoulli(p) }; sample 40 * z { y ~ bernoulli(1e-9) }; let hit = sum(y) > 0",
+        2e-8,
+    ),
+    "a far tail in such rows": (
+        "sample { z ~ bernoulli(p) }; sample 4 * z { x ~ normal(0, 1) }; let hit = sum(x > 6) > 0",
+        2 * stats.norm.sf(6),
+    ),
+}
+
+
+@pytest.mark.parametrize("sample, chance", RARE.values(), ids=RARE)
+def test_simulation_sees_a_rare_catastrophe(sample, chance, verdict_of):
+    text = f"state p in {{0.5}}; {sample}; estimate 0; predictor wild = 1 + 1e5 * hit"
+    verdict = verdict_of(text, method="simulate")
+    truth = 1 + chance * ((1 + 1e5) ** 2 - 1)
+    assert abs(verdict["value"].item() - truth) < 4 * verdict["se"].item() < truth
+
+
+def test_simulation_sees_a_failure_on_an_extreme_path(cube_of):
+    text = "state p in {0.5}; stages 60 { carry k = 0; y ~ bernoulli(p); next k = k + y }; estimate p"
+    with pytest.raises(sdtframe.PredictorFailure):
+        cube_of(text + "; predictor odd = k / k", method="simulate")

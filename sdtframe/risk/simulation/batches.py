@@ -14,7 +14,8 @@ from sdtframe.errors import ModelError
 from sdtframe.experiment.finite import Factor
 from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.frame import Frame, widen
-from sdtframe.graph.node import Node
+from sdtframe.graph.node import Node, walk
+from sdtframe.graph.stages import is_start, single_draws
 from sdtframe.graph.varying import varies
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.arrays import Array, as_slice, chunks
@@ -140,12 +141,16 @@ class Batch:
         """What is worth forcing, and under which laws."""
         group, frame = self.group, Frame(self.group.laws)
         found: list[tuple[Node | Factor, Any]] = []
-        for draw in (draw for draw in group.draws if math.prod(draw.full_shape)):
-            if not kind_of(draw).offers("support") or draw.args[0].draws:
-                found.append((draw, tails))
-            elif (listed := rare.rare_values(frame[draw.args[0]], math.prod(draw.full_shape))) is not None:
+        for draw in (draw for draw in single_draws(group.draws) if math.prod(draw.full_shape)):
+            law, in_turns = draw.args[0], draw not in group.draws or varies(draw.rows)
+            numbers = draw.size if in_turns else math.prod(draw.full_shape)
+            if law.draws or any(map(is_start, walk([law], through_variables=True))):
+                found.append((draw, tails or (in_turns and rare.has_fixed_values(kind_of(draw)))))
+            elif kind_of(draw).offers("support") and (listed := rare.rare_values(frame[law], numbers)):
                 by_law = draw.coordinates and listed[2].ndim > 1
                 found.append((draw, listed[2].reshape(len(listed[2]) if by_law else 1, -1).any(1)))
+            else:
+                found.append((draw, tails))
         for factor, probabilities in zip(group.factors, self.probabilities, strict=True):
             found.append((factor, rare.is_rare(probabilities, factor.rows).any(1) & (factor.rows > 0)))
         touched = np.zeros(len(group.laws), bool)

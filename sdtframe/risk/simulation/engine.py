@@ -11,7 +11,7 @@ import numpy as np
 from sdtframe.experiment.finite import Factor
 from sdtframe.graph import enumeration
 from sdtframe.graph.node import Node, draws_of, walk
-from sdtframe.graph.stages import chain_of
+from sdtframe.graph.stages import chain_of, single_draws
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.arrays import Array, chunks
 from sdtframe.risk.engine import (
@@ -193,7 +193,7 @@ class SimulationEngine:
         self._probed.update(integrand.key for integrand in request.integrands)
         jobs = []
         for unit in self._groups(request.only(unseen)) if unseen else ():
-            if self.factors or any(map(enumeration.is_discrete, unit.group.draws)):
+            if self.factors or any(map(enumeration.is_discrete, single_draws(unit.group.draws))):
                 count = len(unit.group.laws)
                 spread = self._some_laws(
                     unit, np.unique(np.linspace(0, count - 1, _PROBED_LAWS).round().astype(int))
