@@ -158,6 +158,7 @@ def _run(options: argparse.Namespace) -> None:
     from sdtframe.model.observed import ObservedSample
 
     model, columns = shared.load_model(options), shared.pairs("--column", options.column)
+    model.refuse_intervals()
     table = read_table(
         options.file, columns=columns.values(), decimal=options.decimal, encoding=options.encoding
     )

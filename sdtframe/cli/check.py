@@ -52,7 +52,7 @@ def _plan(study: Study) -> list[dict[str, str]]:
 
 def _run(options: argparse.Namespace) -> None:
     model = shared.load_model(options)
-    effort = checked_effort(model, options.draws, options.seed, options.method, None)
+    effort = checked_effort(model, options.draws, options.seed, options.method, None, chooses=True)
     rows, outlook = [], Outlook()
     with Executor(workers=1) as executor:
         for _, study in plan_studies(model, options.method, effort, executor, Progress(False)):
@@ -61,6 +61,10 @@ def _run(options: argparse.Namespace) -> None:
         work = outlook.text(timed=not model.registry.files)  # a plugin's functions may take any time
     print(f"{model.file} is a valid model.\n")
     print(f"Unknowns: {', '.join(map(_range, model.first.unknowns)) or 'none'}")
+    for name, (low, high) in model.intervals.items():
+        print(
+            f"Chosen first: {name} in [{shown(low)}, {shown(high)}], from some tens of studies like those below"
+        )
     print(f"Criteria: {', '.join(use.label for use in model.first.criteria)}\n")
     print(
         format_rows(rows[:_MOST_ROWS]) + f"… and {len(rows) - _MOST_ROWS} more\n" * (len(rows) > _MOST_ROWS)

@@ -41,7 +41,7 @@ from sdtframe.model.reports import check_report
 from sdtframe.model.rules import check_rules
 from sdtframe.model.settings import Settings
 from sdtframe.model.tasks import Choose, Guess, Interval, Task
-from sdtframe.model.unknowns import check_unknown, finite_set, is_interval
+from sdtframe.model.unknowns import check_unknown, finite_set, interval, is_interval
 from sdtframe.numerics.arrays import Array
 from sdtframe.plugin.registry import Registry
 
@@ -69,6 +69,7 @@ class Checker:
         self.blocks = BlockChecker(self._declare_row)
         self.designs = dict(designs)  # as far as an earlier check has found them
         self.complete = bool(designs)
+        self.intervals: dict[str, tuple[float, float]] = {}  # of the designs that range over one
         self.excluded_by: Span | None = None
         self.unknowns: list[Unknown] = []
         self.constraints: list[Node] = []
@@ -125,12 +126,14 @@ class Checker:
         if name.text in self.designs:
             self._sweep(name, self.designs[name.text])
             return
-        if is_interval(domain):
-            raise domain.span.error(
-                "a design takes a set of values, not an interval", "Write {10, 50} or 10..50."
-            )
         self.names.refuse_designs(domain, "the values of a design")
-        written = finite_set(self.scope, domain)
+        if not is_interval(domain):
+            written = finite_set(self.scope, domain)
+        else:
+            low, high = map(float, interval(self.scope, domain))
+            written = [constant(value, domain.span) for value in ((low + high) / 2, low, high)]
+            if low < high and name.text not in self.settings.overrides:
+                self.intervals[name.text] = low, high
         self._sweep(name, self.settings.design(name.text, written))
 
     def _sweep(self, name: Syntax, values: list[Any]) -> None:

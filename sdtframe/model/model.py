@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import html
 import itertools
 import math
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,10 @@ _CHECKED_AT_ONCE = 8
 
 
 class Model:
-    """`designs` holds the values of each design; `problem(design)` is the model at one combination."""
+    """`designs` holds the values of each design; `problem(design)` is the model at one combination.
+
+    A design in `intervals` has still to be chosen. Till then its values are the middle and the ends.
+    """
 
     def __init__(self, text: str, file: str, registry: Registry, settings: Settings) -> None:
         self.text, self.file, self.registry, self.settings = text, file, registry, settings
@@ -41,8 +45,9 @@ class Model:
         settings.refuse_strangers(self.statements)
         self._problems: dict[tuple[Any, ...], Problem | None] = {}
         self.designs: dict[str, list[Any]] = {}
+        self._only: set[tuple[Any, ...]] = set()
         checker, _ = self._check({})
-        self.designs = checker.designs
+        self.designs, self.intervals = checker.designs, checker.intervals
         self.cautions = cancelled_costs(self.statements, checker.scope, checker.names)
         if math.prod(map(len, self.designs.values())) > limits.DESIGNS:
             raise SdtError(f"{file}: a model may have {limits.DESIGNS:,} combinations of designs at most")
@@ -67,6 +72,8 @@ class Model:
     def problem(self, design: Mapping[str, Any]) -> Problem | None:
         """None if a `require` rules the design out. Its values need not be among the model's own."""
         design = {name: design[name] for name in self.designs}
+        if self._only and tuple(design.values()) not in self._only:
+            return None
         if (key := tuple(design.values())) in self._problems:
             return self._problems[key]
         return self._check(design)[1]
@@ -79,6 +86,24 @@ class Model:
             }
             if (problem := self.problem(design)) is not None:
                 yield position, problem
+
+    def only(self, designs: Sequence[Mapping[str, Any]]) -> Model:
+        """The model at these combinations alone, of which one at least must be allowed."""
+        model = copy.copy(self)
+        model._only = {tuple(design[name] for name in self.designs) for design in designs}
+        model.designs, model.intervals = {}, {}
+        for name, values in self.designs.items():
+            used = {design[name] for design in designs}
+            model.designs[name] = sorted(used) if name in self.intervals else [v for v in values if v in used]
+        model.first = next(model.problems())[1]
+        return model
+
+    def refuse_intervals(self) -> None:
+        for name in self.intervals:
+            raise SdtError(
+                f"{self.file}: the design '{name}' ranges over an interval, whose best value only run and design find, for a predictor. "
+                f"Give it one: --set {name}=VALUE"
+            )
 
     def criterion(self, text: str) -> CriterionUse:
         """A criterion as it would be typed on a last line of the model, where it can name the states."""

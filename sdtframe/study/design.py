@@ -17,6 +17,7 @@ from sdtframe.model.problem import CriterionUse
 from sdtframe.optimal.optima import Optimum
 from sdtframe.runtime.checkpoints import Setting
 from sdtframe.runtime.context import running
+from sdtframe.study.interval_designs import with_chosen_designs
 from sdtframe.study.run import checked_effort
 from sdtframe.study.screen import Screen, Screened, can_screen
 from sdtframe.study.single_criterion import Options, judged, stated_criterion
@@ -75,7 +76,7 @@ def ranked_designs(
     """The table of `best_design`, an entry for each of its rows, and the failures of those that have no value."""
     import pandas as pd
 
-    checked_effort(model, options.draws, options.seed, options.method, options.workers)
+    checked_effort(model, options.draws, options.seed, options.method, options.workers, not best_possible)
     chosen = list(model.designs) if over is None else [over] if isinstance(over, str) else list(over)
     if not chosen:
         raise SdtError(f"{model.file}: there is no design to choose. Add a line such as: design n0 in 1..99")
@@ -85,6 +86,9 @@ def ranked_designs(
     use = stated_criterion(model, criterion)
     if use.arguments.get("against") == "best":
         raise SdtError(f"{use.label} has another yardstick in each design, so it cannot compare designs")
+    if model.intervals:
+        chosen = list(dict.fromkeys([*chosen, *model.intervals]))
+        model = with_chosen_designs(model, use, options)
     known = [name for name in model.designs if name not in chosen]
 
     def setting(design: Mapping[str, Any]) -> tuple[int, ...]:

@@ -72,7 +72,7 @@ def evaluate(
     If a predictor fails, the others are finished, and the `PredictorFailure` holds their results as `cube`.
     """
     effort = checked_effort(
-        model, Effort.draws if draws is None and precision else draws, seed, method, workers
+        model, Effort.draws if draws is None and precision else draws, seed, method, workers, chooses=True
     )
     effort = dataclasses.replace(effort, proof="exhaustive") if prove else effort
     if precision is not None and not (isinstance(precision, numbers.Real) and precision > 0):
@@ -81,6 +81,11 @@ def evaluate(
     extra = [criterion_use(model.registry, *((c, {}) if isinstance(c, str) else c)) for c in asked]
     if out is not None:
         check_cube_path(out)
+    if model.intervals:
+        from sdtframe.study.interval_designs import Options, with_chosen_designs  # which evaluates in turn
+
+        settings = Options(effort.draws, seed, method, client, workers)
+        model = with_chosen_designs(model, model.first.criteria[0], settings)
     streams = out is not None and is_zarr(out)
     uses = [*model.first.criteria, *extra]
     stored = [
@@ -170,12 +175,17 @@ class _Campaign:
         return findings
 
 
-def checked_effort(model: Model, draws: int | None, seed: int, method: str, workers: int | None) -> Effort:
+def checked_effort(
+    model: Model, draws: int | None, seed: int, method: str, workers: int | None, chooses: bool = False
+) -> Effort:
+    """Designs may range over intervals only for a caller that `chooses` them."""
     if not isinstance(model, Model):
         raise SdtError(f"expected a model from sdtframe.load or sdtframe.parse, not {type(model).__name__}")
     if method not in METHODS:
         raise SdtError(f"unknown method {method!r}. {suggest(str(method), METHODS)}")
     check_counts(draws, seed, workers)
+    if not chooses:
+        model.refuse_intervals()
     return Effort(seed=int(seed), frugal=True) if draws is None else Effort(int(draws), int(seed))
 
 

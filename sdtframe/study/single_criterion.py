@@ -34,26 +34,13 @@ class Options:
 
 
 class _Narrowed(Model):
-    def __init__(
-        self,
-        model: Model,
-        use: CriterionUse,
-        design: Mapping[str, Any],
-        label: str | None,
-        only: Sequence[Mapping[str, Any]] = (),
-    ) -> None:
+    def __init__(self, model: Model, use: CriterionUse, design: Mapping[str, Any], label: str | None) -> None:
         vars(self).update(vars(model))
         self._use, self._label = use, label
         self.designs = model.designs | {name: [value] for name, value in design.items()}
-        self._only = {tuple(own[name] for name in self.designs) for own in only}
-        for name, values in self.designs.items() if only else ():
-            used = {own[name] for own in only}
-            self.designs[name] = [value for value in values if value in used]
         self.first = next(self.problems())[1]
 
     def problem(self, design: Mapping[str, Any]) -> Problem | None:
-        if self._only and tuple(design[name] for name in self.designs) not in self._only:
-            return None
         if (problem := super().problem(design)) is None:
             return None
         rules = [rule for rule in problem.rules if self._label in (None, rule.label)]
@@ -84,7 +71,7 @@ def judged(
 
     With a list `failures`, a predictor's failure goes there, and the others are judged.
     """
-    narrowed = _Narrowed(model, use, design or {}, label, only)
+    narrowed = _Narrowed(model.only(only) if only else model, use, design or {}, label)
     cube, failure = despite_failure(lambda: evaluate(narrowed, **vars(options)))
     if failure is not None:
         if failures is None:

@@ -31,19 +31,16 @@ def stays_within(bounds, mu):
     return np.array(chances)
 
 
-# The constants are the published 2.413 and 2.040, rounded up.
 @pytest.mark.parametrize(
-    "name, constant, shape", [("pocock", 2.414, np.arange(1, 6)), ("obrien_fleming", 2.041, np.full(5, 5))]
+    "name, published, shape", [("pocock", 2.413, np.arange(1, 6)), ("obrien_fleming", 2.040, np.full(5, 5))]
 )
-def test_boundary_constants(name, constant, shape):
-    model = sdtframe.load(
-        EXAMPLES / f"stages/{name}.sdt", {"c": [constant - 0.001, constant, constant + 0.001]}
-    )
-    verdict = sdtframe.reduce(sdtframe.evaluate(model, workers=1)).squeeze("predictor")
-    assert verdict["eligible"].values.tolist() == [False, True, True]
-    bounds = constant * np.sqrt(shape)
-    assert verdict["worst_rejected"][1] == pytest.approx(1 - stays_within(bounds, 0)[-1], rel=1e-7)
-    assert verdict["value"][1] == pytest.approx(1 + stays_within(bounds, 1)[:-1].sum(), rel=1e-8)
+def test_boundary_constants(name, published, shape):
+    text = (EXAMPLES / f"stages/{name}.sdt").read_text("utf-8").replace("mu in [-2, 2]", "mu in {0, 1}")
+    (row,) = sdtframe.best_design(sdtframe.parse(text), workers=1).itertuples()
+    bounds = row.c * np.sqrt(shape)
+    assert round(row.c, 3) == published and row.eligible
+    assert 1 - stays_within(bounds, 0)[-1] == pytest.approx(0.05, rel=1e-7)
+    assert row.value == pytest.approx(1 + stays_within(bounds, 1)[:-1].sum(), rel=1e-8)
 
 
 def test_neyman_allocation():
