@@ -15,7 +15,7 @@ from sdtframe.errors import SdtError, suggest
 from sdtframe.graph import arithmetic, logic, variables
 from sdtframe.graph.arithmetic import function_of
 from sdtframe.graph.node import Node
-from sdtframe.model.problem import Problem, Report, Rule, box
+from sdtframe.model.problem import Family, Problem, Report, Rule, box
 from sdtframe.model.tasks import Integrand, Statistic
 
 LOSS_MEASURES = ("regret", "risk")
@@ -70,18 +70,36 @@ def measured(problem: Problem, measure: str, rules: Sequence[Rule]) -> list[Rule
         return list(rules)
     report, result = report_named(problem, measure), []
     for rule in rules:
-        nodes = problem.report_nodes(report, rule)
-        if not nodes:
-            lacking = ", ".join(sorted(report.parameters - {*rule.parameters, *rule.intervals}))
+        if lacking := ", ".join(sorted(report.parameters - {*rule.parameters, *rule.intervals})):
             raise SdtError(f"the report '{measure}' reads a parameter that '{rule.label}' lacks: {lacking}")
-        node = nodes[element_of(*split_measure(measure, [report.name]), report.labels or range(len(nodes)))]
+        family = None if report.variance else _reported(rule.family, report, measure)
+        if family is not None and "answer" not in vars(rule):  # so it stays unchecked
+            result.append(rule.at({}, family))
+            continue
+        node = _element(report, measure, problem.report_nodes(report, rule))
         if report.variance:
             result.append(_variance(problem, rule, node))
         elif rule.is_oracle and rule.intervals:
             result.append(replace(rule, answer=node, tuned_by=problem.integrand(rule)))
         else:
-            result.append(replace(rule, answer=node, intervals={}, member=None))
+            family = None if rule.intervals else family
+            result.append(replace(rule, answer=node, intervals={}, member=None, family=family))
     return result
+
+
+def _element(report: Report, measure: str, nodes: Sequence[Node]) -> Node:
+    return nodes[element_of(*split_measure(measure, [report.name]), report.labels or range(len(nodes)))]
+
+
+def _reported(family: Family | None, report: Report, measure: str) -> Family | None:
+    if family is None or not report.parameters <= family.ranges.keys():
+        return None
+
+    def answer(values: dict[str, Node]) -> Node:
+        read = [{name: values[name] for name in report.parameters}] * bool(report.parameters)
+        return _element(report, measure, report.nodes(family.answer(values), *read))
+
+    return family.reported.setdefault(measure, Family(family.ranges, answer, family.span))
 
 
 def _variance(problem: Problem, rule: Rule, node: Node) -> Rule:
@@ -92,9 +110,8 @@ def _variance(problem: Problem, rule: Rule, node: Node) -> Rule:
     deviation = arithmetic.add([node, mean], [1, -1], node.span)
     square = arithmetic.elementwise(arithmetic.multiply_factors, [deviation, deviation], node.span, (1, 1))
     centre = Integrand(problem.integrand(rule).subject, Statistic(problem.task.population), node)
-    return replace(
-        rule, is_oracle=True, answer=square, intervals={"mean": (-np.inf, np.inf)}, member=None, centre=centre
-    )
+    rule = replace(rule, is_oracle=True, answer=square, member=None, family=None)
+    return replace(rule, intervals={"mean": (-np.inf, np.inf)}, centre=centre)
 
 
 def focus(problem: Problem, measure: str, where: Node | None = None) -> Problem:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -41,6 +42,17 @@ class Unknown:
         return points[..., self.columns].reshape(points.shape[:-1] + self.shape)
 
 
+@dataclass(frozen=True, eq=False)
+class Family:
+    """The members of a predictor that differ only in numbers."""
+
+    # Of each parameter: its ends, and its values if they are finitely many.
+    ranges: dict[str, tuple[float, float, Array | None]]
+    answer: Callable[[dict[str, Node]], Node]  # from a node for each parameter
+    span: Span
+    reported: dict[str, Family] = field(default_factory=dict)  # by measure: the family of a report's nodes
+
+
 @dataclass(frozen=True)
 class Rule:
     """A predictor, an oracle, or one member of a family."""
@@ -57,11 +69,29 @@ class Rule:
     tuned_by: Integrand | None = None
     # Where `answer` is a squared deviation: the one parameter is the expectation of this, in each state.
     centre: Integrand | None = None
+    family: Family | None = None  # its `answer` at `parameters` is this rule's
+
+    def at(self, values: dict[str, float], family: Family | None = None) -> Rule:
+        """With these parameters. Its answer is checked only if it is asked for, as few in a search are."""
+        member = object.__new__(_Member)
+        vars(member).update(
+            vars(self), parameters=self.parameters | values, intervals={}, family=family or self.family
+        )
+        vars(member).pop("answer", None)
+        return member
 
     @property
     def can_memorise(self) -> bool:
         """It reads both the sample and the member, so it can tell whether it has seen them."""
         return {"new", "visible"} <= self.answer.roles
+
+
+class _Member(Rule):
+    @cached_property
+    def answer(self) -> Node:  # type: ignore[override]
+        family = self.family
+        assert family is not None
+        return family.answer({name: constant(self.parameters[name], family.span) for name in family.ranges})
 
 
 @dataclass(frozen=True)
@@ -119,7 +149,13 @@ class Problem:
 
     @cached_property
     def reference(self) -> Array:
-        return reference_states(self.unknowns)
+        """With a column for each parameter that an oracle tunes, since it reads those as it does the state."""
+        points = reference_states(self.unknowns)
+        tuned = [list(rule.intervals.values()) for rule in self.rules if rule.is_oracle]
+        for own in itertools.zip_longest(*tuned):
+            ends = np.nan_to_num([ends for ends in own if ends], posinf=1, neginf=0)
+            points = np.column_stack([points, ends.min() + np.ptp(ends) * spread(len(points), 1)])
+        return points
 
     @cached_property
     def needs_quantiles(self) -> bool:

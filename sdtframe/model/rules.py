@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+from collections.abc import Collection
 
 import numpy as np
 
@@ -15,9 +17,10 @@ from sdtframe.graph.node import Node
 from sdtframe.language.syntax import Syntax
 from sdtframe.model.classes import Classify
 from sdtframe.model.expressions import Scope
-from sdtframe.model.problem import Rule
+from sdtframe.model.problem import Family, Rule
 from sdtframe.model.tasks import Choose, Guess, Interval, Task
 from sdtframe.model.unknowns import finite_set, interval, is_interval
+from sdtframe.numerics.arrays import Array
 
 _MOST_TUNED = 8
 _WHAT_A_PREDICTOR_SEES = (
@@ -52,36 +55,52 @@ def check_rules(scope: Scope, statement: Syntax, task: Task, unknowns: int) -> l
         inner = scope.with_names(names)
         (node,) = inner.nodes(body)
         if not is_oracle:
-            refuse_leaks(inner, body, node, "a predictor", _WHAT_A_PREDICTOR_SEES)
+            refuse_leaks(inner, body, node, "a predictor", _WHAT_A_PREDICTOR_SEES, names.values())
         return _fitted(node, task, body.span)
+
+    def checked_later(chosen: dict[str, Node], names: dict[str, Node]) -> Node:
+        scope.context.work = 0
+        return answer(chosen | names)
+
+    ranges: dict[str, tuple[float, float, Array | None]] = {
+        key: (*ends, None) for key, ends in intervals.items()
+    }
+    for key in (key for key, own in sets.items() if own[0].kind == "number"):
+        values = np.unique([float(node.value) for node in sets[key]])
+        ranges[key] = (values[0], values[-1], values)
+
+    @functools.cache
+    def family(*texts: tuple[str, Node]) -> Family | None:
+        return Family(ranges, functools.partial(checked_later, dict(texts)), body.span) if ranges else None
 
     def rule(chosen: dict[str, Node]) -> Rule:
         def member(values: dict[str, float]) -> Node:
-            scope.context.work = 0
-            return answer(chosen | {key: constant(value, body.span) for key, value in values.items()})
+            return checked_later(chosen, {key: constant(value, body.span) for key, value in values.items()})
 
         settings = ", ".join(f"{key}={variables.shown(value.value)}" for key, value in chosen.items())
         label = f"{name.text}({settings})" if chosen else name.text
         fixed = {key: value.value for key, value in chosen.items()}
+        own = family(*(item for item in chosen.items() if item[0] not in ranges))
+        if not intervals:
+            return Rule(label, name.text, is_oracle, fixed, answer(chosen), family=own)
         if is_oracle:
             free = {
                 key: variables.state(key, np.asarray(unknowns + k), body.span)
                 for k, key in enumerate(intervals)
             }
             return Rule(label, name.text, True, fixed, answer(chosen | free), intervals)
-        if not intervals:
-            return Rule(label, name.text, False, fixed, answer(chosen))
         middle = member({key: (low + high) / 2 for key, (low, high) in intervals.items()})
-        return Rule(label, name.text, False, fixed, middle, intervals, member)
+        return Rule(label, name.text, False, fixed, middle, intervals, member, family=own)
 
     return [rule(dict(zip(sets, members, strict=True))) for members in itertools.product(*sets.values())]
 
 
-def refuse_leaks(scope: Scope, body: Syntax, node: Node, who: str, advice: str) -> None:
+def refuse_leaks(
+    scope: Scope, body: Syntax, node: Node, who: str, advice: str, known: Collection[Node] = ()
+) -> None:
     def secrets(source: Node) -> list[Node]:
-        return sorted(
-            (x for x in source.leaves if x.detail.role in ("state", "hidden")), key=lambda x: x.detail.name
-        )
+        leaves = (x for x in source.leaves if x.detail.role in ("state", "hidden") and x not in known)
+        return sorted(leaves, key=lambda x: x.detail.name)
 
     if not secrets(node):
         return

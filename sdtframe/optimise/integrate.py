@@ -11,6 +11,7 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from sdtframe.cube.findings import Summary
+from sdtframe.model.problem import reference_states
 from sdtframe.numerics.arrays import Array, product, weigh
 from sdtframe.numerics.bound import Bound
 from sdtframe.optimise import divergence
@@ -99,7 +100,9 @@ def _jumps(space: Space, risk: RiskFunction, goals: Sequence[Goal], effort: Effo
     places = [np.zeros(0)]
     for goal in goals if len(space.free) else ():
         if risk.is_exact(*goal.rules) and may_jump(risk, goal):
-            if (own := breakpoints(space, risk, goal, effort, space.problem.reference[-1])) is None:
+            if (
+                own := breakpoints(space, risk, goal, effort, reference_states(space.problem.unknowns)[-1])
+            ) is None:
                 return None
             places.append(own)
     return np.unique(np.concatenate(places))

@@ -7,7 +7,6 @@ a maximum has kinks, and for test rules it is a step function.
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -62,13 +61,8 @@ class _Family:
         self.last: dict[bytes, float] = {}  # the value of each when it was last ranked
 
     def member(self, point: Array) -> Rule:
-        rule = self.rule
         if (key := point.tobytes()) not in self.members:
-            assert rule.member is not None
-            values = dict(zip(rule.intervals, point.tolist(), strict=True))
-            self.members[key] = dataclasses.replace(
-                rule, answer=rule.member(values), parameters=rule.parameters | values, intervals={}
-            )
+            self.members[key] = self.rule.at(dict(zip(self.rule.intervals, point.tolist(), strict=True)))
         return self.members[key]
 
     def values(self, points: Array, wanted: Array | None = None) -> Array:

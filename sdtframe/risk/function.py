@@ -11,13 +11,16 @@ import numpy as np
 
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Node
-from sdtframe.model.problem import Rule
+from sdtframe.model.problem import Family, Rule
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.arrays import Array
 from sdtframe.plugin.offers import Objective
 from sdtframe.risk import oracles
 from sdtframe.risk.engine import MEASURES, Effort, Estimate
 from sdtframe.risk.evaluator import Evaluator
+from sdtframe.risk.families import Members
+
+_FEWEST_MEMBERS = 4  # of a family, that repay checking and planning it as a whole
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +78,7 @@ class RiskFunction:
         self.untrusted: set[str] = set()  # labels of those whose tails do not die out in some state
         self.unsettled: set[str] = set()  # and of those for which a minimum or an integral did not converge
         self._integrands: dict[tuple[str, str], Integrand] = {}
+        self._members: dict[Family, Members] = {}
 
     def integrand(self, rule: Rule) -> Integrand:
         key = (rule.label, rule.answer.key)
@@ -107,9 +111,9 @@ class RiskFunction:
         effort: Effort,
         levels: Array | None = None,
     ) -> list[Estimate]:
-        results: dict[int, Estimate] = {}
+        results = self._by_family(points, rules, picks, effort, levels)
         groups: dict[float, list[int]] = {}
-        for index, rule in enumerate(rules):
+        for index, rule in ((index, rule) for index, rule in enumerate(rules) if index not in results):
             if rule.is_oracle and rule.intervals:
                 own = self.with_best_parameters(points if picks is None else points[picks[index]], rule)
                 (results[index],) = self.evaluator.evaluate(own, [self.integrand(rule)], None, effort, levels)
@@ -124,6 +128,30 @@ class RiskFunction:
             results.update(zip(indices, found, strict=True))
         self.unsettled.update(rules[index].label for index in results if results[index].unsettled)
         return [results[index] for index in range(len(rules))]
+
+    def _by_family(
+        self,
+        points: Array,
+        rules: Sequence[Rule],
+        picks: Sequence[Array] | None,
+        effort: Effort,
+        levels: Array | None,
+    ) -> dict[int, Estimate]:
+        """For those of the rules that can be measured together with others of their family."""
+        families: dict[Family, list[int]] = {}
+        failed, results = self.evaluator.failures or (), {}
+        for index, rule in enumerate(rules):
+            if rule.family is not None and not rule.intervals and rule.label not in failed:
+                families.setdefault(rule.family, []).append(index)
+        for family, indices in families.items():
+            if len(indices) >= _FEWEST_MEMBERS or family in self._members:
+                if family not in self._members:
+                    self._members[family] = Members(self.evaluator, rules[indices[0]])
+                own = [rules[index] for index in indices]
+                chosen = None if picks is None else [picks[index] for index in indices]
+                found = self._members[family].measure(points, own, chosen, effort, levels)
+                results.update(zip(indices, found or (), strict=False))
+        return results
 
     def with_best_parameters(self, points: Array, rule: Rule) -> Array:
         """The states, with a column for each parameter that an oracle tunes to its lowest risk there."""

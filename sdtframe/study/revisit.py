@@ -49,9 +49,7 @@ def tuned_problem(model: Model, own: xr.Dataset, design: Mapping[str, Any]) -> P
         }
         if np.isnan(list(values.values())).any():  # it failed before it was tuned
             return rule
-        return dataclasses.replace(
-            rule, answer=rule.member(values), parameters=rule.parameters | values, intervals={}
-        )
+        return rule.at(values)
 
     return dataclasses.replace(problem, rules=list(map(tuned, problem.rules)))
 

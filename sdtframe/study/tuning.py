@@ -45,17 +45,16 @@ class Tuner:
     def tuned(self) -> Rule:
         risk, rule = self.risk, self.rule
         middle = {name: (low + high) / 2 for name, (low, high) in rule.intervals.items()}
-        self.learn(dataclasses.replace(rule, parameters=rule.parameters | middle, intervals={}))
+        self.learn(rule.at(middle))
         each = risk.seconds(rule, self.effort) * len(self.states)
         candidates = 1 + 2 ** int(
             np.clip(-np.log2(each + risk.evaluator.table_seconds(risk.integrand(rule))), 3, 8)
         )
         tolerance = _EXACT_TOLERANCE if self.exact else _SIMULATED_TOLERANCE
-        assert rule.member is not None
         # Nodes are equal by content, so what two members share holds no parameter.
-        other = rule.member(
+        other = rule.at(
             {name: low + 0.382 * (high - low) for name, (low, high) in rule.intervals.items()}
-        )
+        ).answer
         steps = _JUMPS * (self.exact and may_have_steps(risk.integrand(rule), set(walk([other]))))
         count = (candidates if steps else min(candidates, 33)) * len(rule.intervals)
         best, converged = tune(rule, self.rank, self.learn, count, tolerance, steps)
