@@ -292,6 +292,7 @@ class Lattice(Lasting):
         self.factor = factor
         self.kinds, self.rows = len(factor.atoms), factor.rows
         self._cells: dict[int, Cells] = {}
+        self._surveys: dict[int, Cells] = {}
         self.most = most
 
     @cached_property
@@ -305,7 +306,7 @@ class Lattice(Lasting):
         )
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_cells": {}}
+        return vars(self) | {"_cells": {}, "_surveys": {}}
 
     def _split(self, low: Array, high: Array, most: int, side: float) -> list[Array]:
         """Boxes (2 × atom) of lowest and highest counts."""
@@ -399,8 +400,15 @@ class Lattice(Lasting):
 
     def survey(self, most: int) -> Cells:
         """A few cells from all over, the most extreme first."""
+        if most not in self._surveys:
+            self._surveys[most] = self._from_all_over(most)
+        return self._surveys[most]
+
+    def _from_all_over(self, most: int) -> Cells:
         if self.factor.block.count is None:
             return Cells(np.unique(np.linspace(0, self.kinds - 1, max(2, most)).round().astype(int)))
+        if self.kinds == 2 and self.rows < most:
+            return Cells(np.column_stack([np.arange(self.rows + 1.0), np.arange(self.rows, -1.0, -1)]))
         rng = np.random.default_rng(0)
         corners = np.eye(self.kinds, dtype=int)
         beside = (self.rows - 1) * corners[rng.integers(self.kinds, size=most // 4)] + corners[

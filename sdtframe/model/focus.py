@@ -73,7 +73,7 @@ def measured(problem: Problem, measure: str, rules: Sequence[Rule]) -> list[Rule
         if lacking := ", ".join(sorted(report.parameters - {*rule.parameters, *rule.intervals})):
             raise SdtError(f"the report '{measure}' reads a parameter that '{rule.label}' lacks: {lacking}")
         family = None if report.variance else _reported(rule.family, report, measure)
-        if family is not None and "answer" not in vars(rule):  # so it stays unchecked
+        if family is not None and not rule.is_checked:
             result.append(rule.at({}, family))
             continue
         node = _element(report, measure, problem.report_nodes(report, rule))

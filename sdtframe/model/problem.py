@@ -71,6 +71,10 @@ class Rule:
     centre: Integrand | None = None
     family: Family | None = None  # its `answer` at `parameters` is this rule's
 
+    @property
+    def is_checked(self) -> bool:
+        return "answer" in vars(self)
+
     def at(self, values: dict[str, float], family: Family | None = None) -> Rule:
         """With these parameters. Its answer is checked only if it is asked for, as few in a search are."""
         member = object.__new__(_Member)

@@ -8,12 +8,15 @@ Where it is not, or anything fails, the members are left to be measured one by o
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 import numpy as np
 
 from sdtframe.errors import SdtError
+from sdtframe.experiment.finite import Cells
 from sdtframe.experiment.joint import Experiment, cell_frame
 from sdtframe.graph import variables
 from sdtframe.graph.frame import Frame, widen
@@ -21,6 +24,7 @@ from sdtframe.graph.node import leaves_of
 from sdtframe.model.problem import Rule, Unknown, box
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.arrays import Array, chunks, numeric
+from sdtframe.numerics.caching import cached_property
 from sdtframe.risk.counts.engine import CountsEngine, finish
 from sdtframe.risk.engine import Effort, Estimate
 from sdtframe.risk.evaluator import Evaluator
@@ -31,31 +35,29 @@ _NUMBERS_AT_ONCE = 2**16
 
 
 class Members:
-    """Those of the family of `example`, on the problem of `outer`."""
+    """Those of the family of `example`, on the problem of `outer`. `integrand` gives that of a member."""
 
-    def __init__(self, outer: Evaluator, example: Rule) -> None:
-        self.outer, self.example = outer, outer.problem.integrand(example)
-        self.names = list(example.family.ranges) if example.family else []
-        try:
-            self.opened = self._opened(example) if outer.is_exact(self.example) else None
-        except SdtError:  # something needs a parameter as a plain number
-            self.opened = None
-
-    def _opened(self, example: Rule) -> tuple[Evaluator, Integrand] | None:
-        problem, family, span = self.outer.problem, example.family, example.answer.span
+    def __init__(self, outer: Evaluator, example: Rule, integrand: Callable[[Rule], Integrand]) -> None:
+        family = example.family
         assert family is not None
-        unknowns, nodes = list(problem.unknowns), {}
+        self.outer, self.example, self.integrand = outer, integrand(example), integrand
+        self.names, self.usable = list(family.ranges), outer.is_exact(self.example)
+        unknowns, nodes = list(outer.problem.unknowns), {}
         for column, (name, (low, high, values)) in enumerate(family.ranges.items(), len(box(unknowns)[0])):
+            ends = numeric([[low], [high]])
             unknowns.append(
-                Unknown(name, span, (), slice(column, column + 1), *numeric([[low], [high]]), values)
+                Unknown(name, family.span, (), slice(column, column + 1), ends[0], ends[1], values)
             )
-            nodes[name] = variables.state(name, np.asarray(column), span)
-        rule = dataclasses.replace(example, answer=family.answer(nodes), intervals={}, family=None)
-        if rule.answer.traits & {"opaque", "plugin rows", "rng"}:
-            return None
-        problem = dataclasses.replace(problem, unknowns=unknowns, rules=[rule])
-        evaluator, integrand = Evaluator(problem, self.outer.method, self.outer.run), problem.integrand(rule)
-        return (evaluator, integrand) if evaluator.is_exact(integrand) else None
+            nodes[name] = variables.state(name, np.asarray(column), family.span)
+        try:
+            rule = dataclasses.replace(example, answer=family.answer(nodes), family=None)
+        except SdtError:  # something needs a parameter as a plain number
+            self.usable = False
+            return
+        problem = dataclasses.replace(outer.problem, unknowns=unknowns, rules=[rule])
+        self.evaluator, self.opened = Evaluator(problem, outer.method, outer.run), problem.integrand(rule)
+        self.usable &= not rule.answer.traits & {"opaque", "plugin rows", "rng"}
+        self.parameters = set(nodes.values())
 
     def measure(
         self,
@@ -66,100 +68,108 @@ class Members:
         levels: Array | None,
     ) -> list[Estimate] | None:
         """As `RiskFunction.measure`, or None."""
-        if self.opened is None:
+        if not self.usable:
             return None
-        parameters = numeric([[rule.parameters[name] for name in self.names] for rule in rules])
+        rows = np.tile(np.arange(len(points)), len(rules)) if picks is None else np.concatenate(picks)
+        counts = [len(points)] * len(rules) if picks is None else list(map(len, picks))
         try:
-            if (
-                picks is None
-                and levels is None
-                and (table := self._tabulated(points, parameters)) is not None
-            ):
-                errors = np.zeros(table.shape)
-                return [Estimate(*own) for own in zip(table, errors, strict=True)]
-            return self._as_states(points, parameters, picks, effort, levels)
+            if levels is None and self._engine is not None:
+                values = self._from_tables(self._engine, points, rules, picks)
+            else:
+                values = self._as_states(points[rows], rules, counts, effort, levels)
         except SdtError:
-            self.opened = None
+            self.usable, values = False, None
+        if values is None:
             return None
+        errors, edges = np.zeros(values.shape), itertools.accumulate(counts, initial=0)
+        return [Estimate(values[start:stop], errors[start:stop]) for start, stop in itertools.pairwise(edges)]
+
+    def _columns(self, rules: Sequence[Rule]) -> Array:
+        return numeric([[rule.parameters[name] for name in self.names] for rule in rules])
 
     def _as_states(
-        self,
-        points: Array,
-        parameters: Array,
-        picks: Sequence[Array] | None,
-        effort: Effort,
-        levels: Array | None,
-    ) -> list[Estimate] | None:
-        assert self.opened is not None
-        evaluator, integrand = self.opened
-        picks = [np.arange(len(points))] * len(parameters) if picks is None else picks
-        counts = list(map(len, picks))
-        dearer = evaluator.seconds(integrand, effort) - self.outer.seconds(self.example, effort)
-        if dearer * sum(counts) > _MEMBER_SECONDS * (len(parameters) - 1):
+        self, points: Array, rules: Sequence[Rule], counts: list[int], effort: Effort, levels: Array | None
+    ) -> Array | None:
+        """The values at `points`, of which each member has so many in turn."""
+        evaluator, opened = self.evaluator, self.opened
+        dearer = evaluator.seconds(opened, effort) - self.outer.seconds(self.example, effort)
+        if not evaluator.is_exact(opened) or dearer * len(points) > _MEMBER_SECONDS * (len(rules) - 1):
             return None
-        states = np.hstack([points[np.concatenate(picks)], parameters.repeat(counts, 0)])
-        (found,) = evaluator.evaluate(states, [integrand], None, effort, levels)
-        if found.unsettled:  # it may be so for one member only
-            return None
-        return [Estimate.exact(own) for own in np.split(found.value, np.cumsum(counts[:-1]))]
+        states = np.hstack([points, self._columns(rules).repeat(counts, 0)])
+        (found,) = evaluator.evaluate(states, [opened], None, effort, levels)
+        return None if found.unsettled else found.value  # it may be so for one member only
 
-    def _tabulated(self, points: Array, parameters: Array) -> Array | None:
-        """member × state × measure on a small finite sample, where no answer reads the state itself.
-
-        The answers of all members on all samples are one table, and their expectations one matrix product.
-        """
-        assert self.opened is not None
-        plan = self.opened[0].plan(self.opened[1])
-        engine, integrand, task = plan.engine, plan.integrand, plan.integrand.task
-        if (
-            type(engine) is not CountsEngine
-            or plan.replaced
-            or engine.log_cells > math.log(_MOST_CELLS)
-            or any(len(lattice.boxes) > 1 for lattice in engine.lattices)
-            or not self.example.separable
-            or max(engine.coordinates, default=-1) >= points.shape[1]
-            or any(min(leaf.coordinates) < points.shape[1] for leaf in leaves_of([integrand.answer], "state"))
-        ):
-            return None
-        cells = [lattice.cells(0) for lattice in engine.lattices]
-        samples, sizes, tail = (
-            Experiment(cells, engine.laws(points)),
-            tuple(map(len, cells)),
-            integrand.feature_shape,
+    @cached_property
+    def _engine(self) -> CountsEngine | None:
+        """The members' own, if it sums over one small table and no answer reads the state itself."""
+        plan, opened = self.outer.plan(self.example), self.opened
+        engine = plan.engine
+        suits = (
+            type(engine) is CountsEngine
+            and plan.integrand == self.example
+            and self.example.separable
+            and engine.log_cells <= math.log(_MOST_CELLS)
+            and all(len(lattice.boxes) == 1 for lattice in engine.lattices)
+            and (opened.variables, opened.feature_shape)
+            == (self.example.variables, self.example.feature_shape)
+            and opened.task is self.example.task
+            and "order" not in opened.answer.traits
+            and self.parameters.issuperset(leaves_of([opened.answer], "state"))
         )
-        values = np.empty((len(parameters), len(points), 2))
-        for part in chunks(len(parameters), _NUMBERS_AT_ONCE / max(math.prod(sizes + tail), len(points))):
-            count = part.stop - part.start
-            members = np.hstack([points[:1].repeat(count, 0), parameters[part]])
-            frame = task.enter(cell_frame(engine.factors, cells, members))
-            if task.unusable(frame, integrand.answer).any():
-                return None
-            centres = _nearest_zero(frame, integrand, (*sizes, count, *tail))
-            features = [
-                widen(own, (*sizes, count, *tail)) for own in task.features(frame, integrand.answer, centres)
-            ]
-            table = np.moveaxis(np.stack(features, len(sizes) + 1).reshape(*sizes, -1), -1, 0)
-            expected = samples.expect(table) / samples.mass[:, None]
-            # Each member's states follow one another.
-            expected = (
-                expected.reshape(len(points), count, -1).swapaxes(0, 1).reshape(count * len(points), -1)
-            )
-            frame = task.enter(Frame(np.tile(points, (count, 1))))
-            values[part] = finish(integrand, frame, expected, centres.repeat(len(points), 0)).reshape(
-                count, -1, 2
-            )
+        return cast(CountsEngine, engine) if suits else None
+
+    def _from_tables(
+        self, engine: CountsEngine, points: Array, rules: Sequence[Rule], picks: Sequence[Array] | None
+    ) -> Array | None:
+        """In all states, the expectations of many members are one matrix product."""
+        cells = [lattice.cells(0) for lattice in engine.lattices]
+        samples, values = Experiment(cells, engine.laws(points)), []
+        widest = max(math.exp(engine.log_cells), len(points) * (picks is None))
+        for part in chunks(len(rules), _NUMBERS_AT_ONCE / widest / math.prod(self.example.feature_shape)):
+            centres, tables = zip(*self._tables(engine, cells, rules[part], points[0]), strict=True)
+            if picks is None:
+                own = [np.arange(len(points))] * len(tables)
+                sums = samples.expect(np.concatenate(tables)).reshape(len(points), len(tables), -1)
+                sums = sums.swapaxes(0, 1).reshape(-1, sums.shape[2])
+            else:
+                own = list(picks[part])
+                sums = np.concatenate(list(map(samples.expect, tables, own)))
+            rows, centre = np.concatenate(own), np.repeat(centres, list(map(len, own)), 0)
+            frame = self.example.task.enter(Frame(points[rows]))
+            values.append(finish(self.example, frame, sums / samples.mass[rows, None], centre[:, None]))
         # A loss marks with NaN the states where its features have lost too many digits.
-        return None if np.isnan(values).any() else values
+        return None if np.isnan(found := np.concatenate(values)).any() else found
+
+    def _tables(
+        self, engine: CountsEngine, cells: Sequence[Cells], rules: Sequence[Rule], point: Array
+    ) -> list[tuple[Array, Array]]:
+        """Each member's centre, and its feature × cells. The engine keeps those of checked members, for proofs too."""
+        integrands = [self.integrand(rule) if rule.is_checked else None for rule in rules]
+        found: list[Any] = [own and engine.adopted(own) for own in integrands]
+        if missing := [index for index, own in enumerate(found) if own is None]:
+            states = np.hstack(
+                [np.tile(point, (len(missing), 1)), self._columns([rules[k] for k in missing])]
+            )
+            frame = self.opened.task.enter(cell_frame(engine.factors, cells, states))
+            tabulated = _tabulate(frame, self.opened, tuple(map(len, cells)))
+            for index, centre, reach, table in zip(missing, *tabulated, strict=True):
+                found[index] = centre, table
+                if (own := integrands[index]) is not None and self.outer.plan(own).engine is engine:
+                    engine.adopt(own, centre, reach, table)
+        return found
 
 
-def _nearest_zero(frame: Frame, integrand: Integrand, shape: tuple[int, ...]) -> Array:
-    """member × 1 × elements: each member's answer that is nearest to zero. Its squares are taken about that."""
-    answer, count = integrand.answer, len(frame.points)
-    if answer.kind != "number":
-        return np.zeros((count, 1))
-    elements = integrand.feature_shape[1:]
-    answers = widen(frame.lifted(answer, None, len(elements)), shape).reshape(
-        -1, *shape[-len(elements) - 2 :]
-    )
-    answers = numeric(answers).swapaxes(1, 2).reshape(-1, count, 1, *elements)
-    return np.take_along_axis(answers, np.abs(answers).argmin(0)[None], 0)[0]
+def _tabulate(frame: Frame, opened: Integrand, sizes: tuple[int, ...]) -> tuple[Array, Array, Array]:
+    """By member: its answer nearest to zero, how far the others are from that, and feature × cells."""
+    task, answer, count, elements = opened.task, opened.answer, len(frame.points), opened.feature_shape[1:]
+    if task.unusable(frame, answer).any():
+        raise SdtError("a member fails on some sample")
+    shape, centres, reach = (*sizes, count, *opened.feature_shape), np.zeros(count), np.ones(count)
+    if answer.kind == "number":
+        answers = numeric(widen(frame.lifted(answer, None, len(elements)), shape))
+        answers = answers.reshape(-1, *shape[len(sizes) :]).swapaxes(1, 2).reshape(-1, count, *elements)
+        centres = np.take_along_axis(answers, np.abs(answers).argmin(0)[None], 0)[0]
+        reach = np.abs(answers - centres).max(0).reshape(count, -1).max(1, initial=1)
+    features = [widen(own, shape) for own in task.features(frame, answer, centres[:, None])]
+    table = numeric(np.stack(features, len(sizes) + 1)).reshape(math.prod(sizes), -1)
+    return centres, reach, np.ascontiguousarray(table.T).reshape(count, -1, *sizes)

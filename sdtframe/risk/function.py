@@ -62,6 +62,12 @@ class Goal:
         return self.sign * value, se
 
 
+def _are_alike(goals: Sequence[Goal]) -> bool:
+    """They differ only in their rule."""
+    objective = goals[0].objective
+    return all(goal.objective is objective and not goal.rivals and goal.cell is None for goal in goals)
+
+
 def state_values(node: Node, points: Array) -> Array:
     """state × element, for an expression of the state."""
     return (
@@ -146,7 +152,7 @@ class RiskFunction:
         for family, indices in families.items():
             if len(indices) >= _FEWEST_MEMBERS or family in self._members:
                 if family not in self._members:
-                    self._members[family] = Members(self.evaluator, rules[indices[0]])
+                    self._members[family] = Members(self.evaluator, rules[indices[0]], self.integrand)
                 own = [rules[index] for index in indices]
                 chosen = None if picks is None else [picks[index] for index in indices]
                 found = self._members[family].measure(points, own, chosen, effort, levels)
@@ -217,6 +223,13 @@ class RiskFunction:
         value, se = np.full(len(points), -np.inf), np.zeros(len(points))
         order = np.argsort(owner, kind="stable")
         owners, starts = np.unique(owner[order], return_index=True)
+        if len(owners) > 1 and _are_alike(alike := [goals[index] for index in owners.tolist()]):
+            picks = np.split(np.arange(len(order)), starts[1:])
+            found = self.at_level(
+                points[order], [g.rule for g in alike], picks, effort, alike[0].objective.level
+            )
+            value[order], se[order] = alike[0].combine([Estimate.joined(found)])
+            return value, se
         chosen, runs = [], []
         for index, (start, stop) in zip(
             owners.tolist(), pairwise([*starts.tolist(), len(order)]), strict=True

@@ -59,7 +59,7 @@ def check(seed):
     points, members, apart = problem.reference[:5], problem.rules[:6], problem.rules[6:]
     with Executor(1) as executor:
         evaluator = Evaluator(problem, "auto", executor)
-        family = Members(evaluator, members[0])
+        family = Members(evaluator, members[0], problem.integrand)
         for picks in (None, [np.sort(rng.choice(5, 2, False)) for _ in members]):
             together = family.measure(points, members, picks, Effort(), None)
             alone = evaluator.evaluate(points, list(map(problem.integrand, apart)), picks)

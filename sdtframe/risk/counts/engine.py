@@ -18,7 +18,14 @@ from sdtframe.numerics.arrays import Array, as_slice, chunks, numeric
 from sdtframe.risk.counts.cost import cell_seconds, state_seconds
 from sdtframe.risk.counts.statewise import statewise
 from sdtframe.risk.counts.tile_sums import CACHE_BYTES, Tables, TileWork, sum_tiles
-from sdtframe.risk.counts.tiles import failing_samples, in_turn, private_nodes, refuse_if_possible, tabulate
+from sdtframe.risk.counts.tiles import (
+    Tabulated,
+    failing_samples,
+    in_turn,
+    private_nodes,
+    refuse_if_possible,
+    tabulate,
+)
 from sdtframe.risk.engine import Effort, Estimate, Request, distinct_laws, measures
 from sdtframe.runtime.jobs import Job, Run
 
@@ -290,10 +297,25 @@ class CountsEngine:
                 )
                 largest = float(np.abs(answers - centre)[np.isfinite(answers)].max(initial=1))
             failing = failing_samples(frame, cells, integrand)[1]
-            costs = cell_seconds(self.factors, integrand), self.seconds(integrand, Effort())
-            self._surveys[integrand.key] = _Survey(
-                numeric(centre), min(660, 2 * math.log(largest)), failing, *costs
-            )
+            self._note(integrand, numeric(centre), largest, failing)
+
+    def _note(self, integrand: Integrand, centre: Array, largest: float, failing: list[list[Cells]]) -> None:
+        costs = cell_seconds(self.factors, integrand), self.seconds(integrand, Effort())
+        self._surveys[integrand.key] = _Survey(centre, min(660, 2 * math.log(largest)), failing, *costs)
+
+    def adopt(self, integrand: Integrand, centre: Array, largest: float, table: Array) -> None:
+        """Keeps feature × cells that were tabulated elsewhere, on the only tile, of answers that never fail."""
+        if integrand.key not in self._surveys:
+            self._note(integrand, centre, largest, [])
+            own = Tabulated(np.zeros(len(table)), np.arange(len(table)), table, adopted=True)
+            self.tables.keep((integrand.key, (0,) * len(self.factors)), own)
+
+    def adopted(self, integrand: Integrand) -> tuple[Array, Array] | None:
+        """The centre and the table that `adopt` got, if they are still kept."""
+        own = self.tables.recall((integrand.key, (0,) * len(self.factors)))
+        if own is None or own.table is None or not own.adopted:
+            return None
+        return self.centre(integrand), own.table
 
     def _runs(
         self, surveys: Sequence[_Survey], touched: dict[Tile, Array], law_seconds: float

@@ -55,6 +55,7 @@ class Tabulated:
     table: Array | None  # feature × cells…
     answer: Any = None  # instead of features, where the loss has none
     failing: list[list[Cells]] = field(default_factory=list)  # one sample for each way of being possible
+    adopted: bool = False  # it was tabulated with the rest of its family
 
     @property
     def nbytes(self) -> int:
