@@ -58,10 +58,13 @@ class Squared(sdtframe.LossFunction):
         regret = np.maximum(second - first**2, 0) + (first - (outcome.mean() - centre)) ** 2
         # Where the variance cancelled nearly all its digits, NaN asks for a direct sum instead,
         # unless the error is below 1e-13 and negligible beside the regret in other states too.
-        lost = regret < 1e-8 * second
+        lost, regret = regret < 1e-8 * second, self._weighted(regret)
         if lost.any():
-            regret = np.where(lost & (second > min(1e3, 1e5 * regret.max())), np.nan, regret)
-        return self._weighted(regret)
+            small = self._weighted(second) <= min(
+                1e3, 1e5 * regret.max(initial=0, where=~lost & np.isfinite(regret))
+            )
+            regret = np.where(lost & ~small, np.nan, regret)
+        return regret
 
 
 class Pinball(sdtframe.LossFunction):

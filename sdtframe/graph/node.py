@@ -38,6 +38,7 @@ class Variable:
     role: Role
     block: Block | None = None
     columns: tuple[int, ...] = ()  # of the matrix of states
+    ends: tuple[tuple[float, float], ...] = field(default=(), repr=False)  # of each, if it is an interval
 
 
 @dataclass(eq=False)

@@ -2,15 +2,21 @@
 
 Ties among counts and states are real, and must survive a long calculation. A continuous draw ties with nothing,
 and there a generous tolerance only moves thresholds: by 1e-4 standard errors, if those are 1e-8 of the mean.
+An unknown far from 0 is alike: its worst state lies on a threshold, so what is forgiven must be small beside its range.
 """
 
 from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
 
 from sdtframe.graph import logic
 from sdtframe.graph.node import Draw, Node
 from sdtframe.numerics.rounding import LAST_PLACES, TOLERANCE
 from sdtframe.plugin.operation import rules_of
 
+_OF_RANGE = 1e-10  # the most that is forgiven, as a share of how far the unknowns move an operand
 _COUNTING = (*logic.COMPARISONS.values(), logic.both, logic.either, logic.negate, logic.truth, "count")
 
 
@@ -18,13 +24,54 @@ def tolerance_in(node: Node) -> float | None:
     """None within a written loss, which takes that of the answer that it is given."""
     known = vars(node)
     if "tolerance" not in known:
-        own = tolerance_for(*node.args) if node.draws else TOLERANCE
-        known["tolerance"] = None if "placeholder" in node.roles else own
+        known["tolerance"] = None if "placeholder" in node.roles else tolerance_for(*node.args)
     return known["tolerance"]
 
 
 def tolerance_for(*operands: Node) -> float:
-    return LAST_PLACES if any(map(_is_diffuse, operands)) else TOLERANCE
+    if any(map(_is_diffuse, operands)):
+        return LAST_PLACES
+    least = TOLERANCE
+    for ends in filter(None, map(_ends, operands)):
+        width, size = ends[1] - ends[0], np.maximum(*np.abs(ends))
+        least = (_OF_RANGE * width[width > 0] / size[width > 0]).min(initial=least)
+    return max(float(least), LAST_PLACES)
+
+
+def _ends(node: Node) -> tuple[Any, Any] | None:
+    """The lowest and highest value of sums and products of constants and unknowns; None for anything else."""
+    known = vars(node)
+    if "ends" not in known:
+        ends = _ends_of_parts(node) if node.coordinates and node.kind == "number" else None
+        known["ends"] = ends and tuple(np.broadcast_to(end, node.shape).ravel() for end in ends)
+    return known["ends"]
+
+
+def _ends_of_parts(node: Node) -> tuple[Any, Any] | None:
+    if node.variable:
+        return tuple(np.transpose(node.variable.ends).reshape(2, *node.shape)) if node.variable.ends else None
+    operation = _operation(node)
+    if operation not in ("add_terms", "multiply_factors"):
+        return None
+    low = high = np.float64(operation == "multiply_factors")
+    for arg, sign in zip(node.args, node.detail[1], strict=True):
+        if arg.is_constant:
+            own = (1.0 * arg.detail.value,) * 2
+        elif (ends := _ends(arg)) is not None and (sign > 0 or operation == "add_terms"):
+            own = tuple(end.reshape(arg.shape) for end in ends)
+        else:
+            return None
+        with np.errstate(all="ignore"):
+            if operation == "add_terms":
+                low, high = (low + own[0], high + own[1]) if sign > 0 else (low - own[1], high - own[0])
+            else:
+                corners = np.array([a * b**sign for a in (low, high) for b in own])
+                low, high = corners.min(0), corners.max(0)
+    return (low, high) if np.isfinite([low, high]).all() else None
+
+
+def _operation(node: Node) -> str:
+    return getattr(node.detail[0], "__name__", "") if isinstance(node.detail, tuple) and node.detail else ""
 
 
 def _is_diffuse(node: Node) -> bool:
@@ -45,7 +92,7 @@ def _moves(node: Node) -> bool:
     if offer is not None and not (rules_of(offer.function).continuous or getattr(offer, "affine", False)):
         return False
     # A cap or a branch gives one value a probability of its own, unless all its alternatives move too.
-    picks = offer is not None or getattr(operation, "__name__", "") in ("lowest", "highest", "select")
+    picks = offer is not None or _operation(node) in ("lowest", "highest", "select")
     return (all if picks else any)(map(_is_diffuse, node.args[operation is logic.select :]))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,9 @@ def _state(frame: Frame, node: Node) -> Array:
     return frame.points.take(node.detail.columns, 1).reshape(len(frame.points), 1, *node.shape)
 
 
-def state(name: str, columns: Array, span: Span) -> Node:
-    return Node(
-        _state, (), span, Variable(name, "state", None, tuple(columns.ravel().tolist())), columns.shape
-    )
+def state(name: str, columns: Array, span: Span, ends: Iterable[tuple[float, float]] = ()) -> Node:
+    detail = Variable(name, "state", None, tuple(columns.ravel().tolist()), tuple(ends))
+    return Node(_state, (), span, detail, columns.shape)
 
 
 def _variable(frame: Frame, node: Node) -> Array:

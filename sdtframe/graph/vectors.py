@@ -59,7 +59,9 @@ def take(node: Node, positions: Array, axis: int, span: Span) -> Node:
     if node.variable and node.variable.role == "state":
         # A leaf of its own, so that what reads one element does not seem to depend on all.
         columns = np.take(np.reshape(node.variable.columns, node.shape), positions, axis)
-        return variables.state(f"{node.variable.name}[{variables.shown(positions)}]", columns, span)
+        ends = dict(zip(node.variable.columns, node.variable.ends, strict=False))
+        own = [ends[column] for column in columns.ravel().tolist() if ends]
+        return variables.state(f"{node.variable.name}[{variables.shown(positions)}]", columns, span, own)
     if node.op is _stack and axis == 0 and positions.ndim == 0 and node.args[positions].rows == node.rows:
         return node.args[positions]
     shape = node.shape[:axis] + positions.shape + node.shape[axis + 1 :]

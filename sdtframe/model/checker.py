@@ -145,7 +145,8 @@ class Checker:
             self.names.refuse_designs(size, "the length of a state")
         unknown = check_unknown(self.scope, statement, self._unknown_count())
         columns = np.arange(unknown.columns.start, unknown.columns.stop).reshape(unknown.shape)
-        self._define(name, variables.state(name.text, columns, name.span), "state")
+        ends = zip(unknown.lower, unknown.upper, strict=True) if unknown.values is None else ()
+        self._define(name, variables.state(name.text, columns, name.span, ends), "state")
         self.unknowns.append(unknown)
 
     def _unknown_count(self) -> int:

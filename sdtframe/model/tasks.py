@@ -143,6 +143,9 @@ class Guess(Task):
             return self.population.distribution(frame)
         return frame.once("outcome", lambda: Certain(_defined(frame, self.target, "what is estimated")))
 
+    def _tolerance(self, answer: Node) -> float:
+        return tolerance_for(answer, *[self.target] * (self.population is None))
+
     def _guarded(self, action: Callable[[], Any]) -> Any:
         try:
             return action()
@@ -187,14 +190,14 @@ class Guess(Task):
     def regret(self, frame: Frame, answer: Node) -> Array:
         value, outcome, lowest = self._answer(frame, answer), self.outcome(frame), self._lowest(frame)
         regret = self._guarded(
-            lambda: forgiving(tolerance_for(answer), frame[self.loss].regret, value, outcome, lowest)
+            lambda: forgiving(self._tolerance(answer), frame[self.loss].regret, value, outcome, lowest)
         )
         return self._paid(frame, self._average(frame, regret))
 
     def risk(self, frame: Frame, answer: Node) -> Array:
         """It needs no benchmark, whose answer may be known only from a search."""
         value, outcome = self._answer(frame, answer), self.outcome(frame)
-        loss = forgiving(tolerance_for(answer), frame[self.loss].expected, value, outcome)
+        loss = forgiving(self._tolerance(answer), frame[self.loss].expected, value, outcome)
         return self._paid(frame, self._average(frame, loss))
 
     def oracle_risk(self, frame: Frame) -> Array:
@@ -248,15 +251,17 @@ class Choose(Task):
     def __init__(self, losses: dict[str, Node], population: Members | None = None) -> None:
         self.actions, self.losses, self.population = tuple(losses), tuple(losses.values()), population
         self.inputs = self.losses if population is None else (*self.losses, *population.reads)
+        self._tolerance = tolerance_for(*self.losses)
         drawn = population is not None and population.drawn
         self.bounded = self._by_state = not drawn and not leaves_of(self.inputs, "visible", "hidden")
 
     def gaps(self, frame: Frame) -> list[Array]:
         """How much worse than the best each action is, for each member."""
-        return frame.once(
-            "gaps",
-            lambda: [within(difference(frame[loss], self._lowest(frame)), 0, np.inf) for loss in self.losses],
-        )
+
+        def gap(loss: Node) -> Array:
+            return within(difference(frame[loss], self._lowest(frame)), 0, np.inf)
+
+        return frame.once("gaps", lambda: [forgiving(self._tolerance, gap, loss) for loss in self.losses])
 
     def _lowest(self, frame: Frame) -> Array:
         losses = (_defined(frame, loss, "the loss of this action") for loss in self.losses)

@@ -212,7 +212,8 @@ class _Moments(Task):
         products = (
             table[..., 2 * count - 1 :] * weights[..., left] * weights[..., right] * (1 + (left < right))
         )
-        spread = within(products.sum(-1) - first**2, 0, np.inf)
+        # Without counts the mean does not vary, and this difference would be nothing but rounding.
+        spread = within(products.sum(-1) - first**2, 0, np.inf) if self.factors else np.zeros(())
         for weight, own in zip(expected[count:], spreads, strict=False):
             spread = spread + weigh(weight, own)
         if frame.encloses:

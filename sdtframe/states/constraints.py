@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from sdtframe.graph import arithmetic, logic, reductions, vectors
 from sdtframe.graph.arithmetic import function_of, signed_terms
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Node, walk
+from sdtframe.graph.ties import tolerance_for
 from sdtframe.numerics.arrays import Array, numeric
 from sdtframe.numerics.rounding import TOLERANCE
 
@@ -45,11 +46,18 @@ class Margin:
     def coordinates(self) -> frozenset[int]:
         return frozenset().union(*(term.coordinates for term, _ in self.terms))
 
+    @cached_property
+    def strictness(self) -> float:
+        return tolerance_for(*(term for term, _ in self.terms)) / TOLERANCE
+
     def measure(self, frame: Frame) -> tuple[Array, Array]:
-        """The margin and the size of its largest term, each state × element."""
+        """The margin and the size of its largest term, each state × element.
+
+        That size is less where the comparison forgives less than usual, so TOLERANCE times it is always forgiven.
+        """
         shape = self.shape
         values = [sign * numeric(frame.lifted(term, None, len(shape))) for term, sign in self.terms]
-        scale = reduce(np.maximum, map(np.abs, values))
+        scale = reduce(np.maximum, map(np.abs, values)) * self.strictness
         total = sum(values) + self.strict * (4 * TOLERANCE * scale + 1e-14)
         full = (len(frame.points), 1, *shape)
         return widen(total, full).reshape(full[0], -1), widen(scale, full).reshape(full[0], -1)

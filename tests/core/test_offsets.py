@@ -1,0 +1,62 @@
+"""Models far from 0, where rounding, or what is forgiven for it, could show in the result."""
+
+import pytest
+from scipy import stats
+
+TEST = """
+sample { x ~ normal(m, 0.01) }
+predictor z = if x > 1000003.0196 then reject else accept
+"""
+NEAR = "state m in [1e6, 1000010]\n"
+
+
+@pytest.mark.parametrize(
+    ("states", "loss"),
+    [
+        (NEAR, "m <= 1000003"),
+        (NEAR + "require m <= 1000003\n", "1"),
+        ("state d[2] in [0, 5]\nlet m = 1e6 + 2 * d[1]\n", "m <= 1000003"),
+    ],
+)
+def test_the_size_of_a_test(value_of, states, loss):
+    value = value_of(f"{states}choose {{ accept: loss 0; reject: loss {loss} }}{TEST}")
+    assert value == pytest.approx(stats.norm.sf(1.96), rel=1e-6)
+
+
+def test_a_step_in_a_written_loss(value_of):
+    value = value_of(
+        """
+        state p in [0, 1]
+        sample 20 { y ~ bernoulli(p) }
+        estimate 1e7 + p
+        loss = answer > outcome + 0.1
+        predictor a = 1e7 + mean(y)
+        """
+    )
+    right = max(stats.binom.sf(k - 1, 20, k / 20 - 0.1) for k in range(3, 21))
+    assert value == pytest.approx(right, rel=1e-6)
+
+
+def test_the_variance_of_a_weighted_mean(value_of):
+    value = value_of(
+        """
+        state m in [1e6, 2e6]
+        sample { x ~ normal(m, 0.01); y ~ normal(m, 0.03) }
+        estimate m
+        predictor a = 0.9 * x + 0.1 * y
+        """
+    )
+    assert value == pytest.approx(9e-5, rel=1e-9)
+
+
+def test_a_weight_does_not_magnify_rounding(value_of):
+    value = value_of(
+        """
+        state r in [1e-12, 0.5]
+        sample 10 { y ~ bernoulli(r) }
+        estimate 1 - r
+        loss squared(weight = 1 / r)
+        predictor a = 1 - mean(y)
+        """
+    )
+    assert value == pytest.approx(0.1, rel=1e-6)
