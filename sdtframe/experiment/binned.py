@@ -88,7 +88,7 @@ class ContinuousNumber:
     def _leading(self, values: Array, axes: int) -> Array:
         return values.reshape(-1, *(1,) * (axes + 2 + self.draw.core))
 
-    def _own(self, values: Array, frame: Frame) -> Array:
+    def own(self, values: Array, frame: Frame) -> Array:
         """The element, as value × samples… × state."""
         values = widen(values, (len(frame.points), 1, *self.draw.full_shape))
         return values.reshape(*values.shape[: -1 - self.draw.core], -1)[..., self.element]
@@ -97,14 +97,14 @@ class ContinuousNumber:
         """score × samples… × state, at normal scores, in a frame with `axes` sample axes."""
         shift, scale = self.shift_and_scale(frame)
         drawn = checked_distribution(frame, self.draw).from_score(self._leading(scores, axes))
-        return np.sort(self._own(shift + scale * drawn, frame), axis=0)
+        return np.sort(self.own(shift + scale * drawn, frame), axis=0)
 
     def probabilities(self, frame: Frame, axes: int, edges: Array) -> Array:
         """bin × samples… × state. An infinite edge takes in the tail."""
         shift, scale = self.shift_and_scale(frame)
         x = (self._leading(edges, axes) - shift) / scale
         below = checked_distribution(frame, self.draw).cdf(np.where(np.isinf(x), 0, x))
-        return np.abs(np.diff(self._own(np.where(np.isinf(x), x > 0, below), frame), axis=0))
+        return np.abs(np.diff(self.own(np.where(np.isinf(x), x > 0, below), frame), axis=0))
 
     def bindings(self, frame: Frame, elements: Sequence[Array]) -> dict[Node, Array]:
         """The variable and its draw, from the values of all the elements."""
@@ -232,26 +232,35 @@ class Tiling:
                 if len(rows):
                     yield Likelihood(index, rows, self.regions[index].cells, laws[rows])
             return
-        touching = [np.ones((1, len(points)), bool)] * len(self.lines)
-        for axis, (line, edges, runs) in enumerate(zip(self.marginals, self.edges, self._runs, strict=True)):
-            if len(runs) > 1:
-                frame = cell_frame(self.factors, self.regions[0].cells, points)
-                ends = line.quantiles(frame, len(self.factors), np.array([-_FARTHEST, _FARTHEST]))
-                first, last = np.searchsorted(edges[1:-1], ends.reshape(2, -1, len(points)))
-                touching[axis] = np.array([(first.min(0) < r.stop) & (last.max(0) >= r.start) for r in runs])
+        touching = [self.reached(axis, points, runs) for axis, runs in enumerate(self._runs)]
         for index, own in enumerate(itertools.product(*touching)):
             if len(rows := np.flatnonzero(np.all([np.ones(len(points), bool), *own], 0))):
                 yield self.likelihood(index, rows, laws[rows])
 
+    def reached(self, axis: int, points: Array, runs: Sequence[slice]) -> Array:
+        """run × state: whether those bins of a line matter there."""
+        if len(runs) == 1:
+            return np.ones((1, len(points)), bool)
+        frame = cell_frame(self.factors, self.regions[0].cells, points)
+        ends = self.marginals[axis].quantiles(frame, len(self.factors), np.array([-_FARTHEST, _FARTHEST]))
+        first, last = np.searchsorted(self.edges[axis][1:-1], ends.reshape(2, -1, len(points)))
+        first, last = first.min(0), last.max(0)
+        return np.array([(first < run.stop) & (last >= run.start) for run in runs])
+
+    def chances(self, axis: int, points: Array, run: slice) -> Array:
+        """bin × discrete samples… × state."""
+        ends = self.edges[axis][run.start : run.stop + 1].copy()
+        ends[0] = ends[0] if run.start else -np.inf
+        ends[-1] = ends[-1] if run.stop + 1 < len(self.edges[axis]) else np.inf
+        frame = cell_frame(self.factors, self.regions[0].cells, points)
+        return self.marginals[axis].probabilities(frame, len(self.factors), ends)
+
     def likelihood(self, index: int, rows: Array, laws: Laws) -> Likelihood:
         """`laws` are those of the factors in the states `rows`."""
-        region, axes = self.regions[index], len(self.factors)
-        tables, kinds = [], []
-        for line, edges, run in zip(self.marginals, self.edges, region.bins, strict=True):
+        region, tables, kinds = self.regions[index], [], []
+        for axis, (line, run) in enumerate(zip(self.marginals, region.bins, strict=True)):
             first, kind = distinct_rows(laws.points[:, sorted(line.variable.coordinates)])
-            frame = cell_frame(self.factors, region.cells, laws.points[first])
-            ends = np.concatenate([[-np.inf], edges[1:-1], [np.inf]])[run.start : run.stop + 1]
-            tables.append(line.probabilities(frame, axes, ends))
+            tables.append(self.chances(axis, laws.points[first], run))
             kinds.append(kind)
         if all(line.independent for line in self.lines):
             tables = [np.ascontiguousarray(table.reshape(len(table), -1).T) for table in tables]

@@ -185,7 +185,7 @@ class PosteriorMean(BayesAct):
         answers = (
             posterior.mean if background is None else np.where(posterior.mass > 0, posterior.mean, background)
         )
-        return Response(answers, posterior, posterior.offset + matrix.squares(weights, answers[0]))
+        return Response(answers, posterior, posterior.offset + matrix.squares(weights, posterior, accuracy))
 
     def extra_cost(
         self, matrix: RiskMatrix, weights: Array, response: Response, others: Sequence[Array]

@@ -36,7 +36,7 @@ class Rivals:
         ends = (whole.quantiles(line, self.states, _SHOWN_SCORES) for line in samples.lines)
         count = _SHOWN_POINTS[len(samples.lines) - 1]
         decisions = Decisions(samples, [np.linspace(own.min(), own.max(), count + 1) for own in ends])
-        answers = {BEST_POSSIBLE: decisions.answer(best, self.arguments)}
+        answers = {BEST_POSSIBLE: samples.answer(best, self.arguments)}
         for label, answer in self.answers.items():
             answer = self._of_statistics(answer)
             seen = {*samples.problem.variables, *(variable.present for variable in samples.problem.variables)}

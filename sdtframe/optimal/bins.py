@@ -1,14 +1,14 @@
 """Where to cut the continuous numbers of a sample.
 
-A rule that sees only the bin is a rule, so bins never make the upper bound false. But they hide something
-from the Bayes rule, which raises its value above the true lower bound. Within a bin the Bayes act
-lies between those of its two neighbours. So what the bin hides is less than the cost of exchanging
-neighbours' acts, by a factor of 24 where the act is smooth, of 8 or more where it switches, and of 4 or
-more where the posterior itself jumps. A quarter of that cost is taken off the lower bound.
+A rule that sees only the bin is a rule, so bins never make the upper bound false. What they hide from the Bayes
+rule is estimated from the cost of exchanging neighbours' acts. That cost is 24 times what is hidden where the act
+is smooth, 8 or more where it switches, and 4 or more where the posterior jumps, so a quarter of it is taken.
+The estimate says where to cut. No bound rests on it.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -65,7 +65,7 @@ def _resolving(cuts: Array, quantiles: Array) -> Array:
 
 
 def hidden_by_bins(act: BayesAct, matrix: RiskMatrix, weights: Array, response: Response) -> list[Array]:
-    """For each continuous number and each of its bins, a bound on what that adds to the Bayes value."""
+    """For each continuous number and each of its bins, an estimate of what that adds to the Bayes value."""
     decisions, hidden = matrix.decisions, []
     for axis, edges in enumerate(decisions.edges):
         others = neighbours(decisions, response, axis)
@@ -85,10 +85,18 @@ def refined(edges: Sequence[Array], hidden: Sequence[Array], target: float, most
     roots = [np.cbrt(np.maximum(own, 0)) for own in hidden]
     scale = np.sqrt(sum(own.sum() for own in roots) / target)
     parts = (np.clip(np.ceil(scale * root - 0.2), 1, most).astype(int) for root in roots)
-    return list(map(divided, edges, parts))
+    return list(map(_divided, edges, parts))
 
 
-def divided(edges: Array, parts: Array) -> Array:
+def affordable(samples: SampleSpace, edges: Sequence[Array], most_cases: float) -> bool:
+    return math.exp(samples.log_cases) * math.prod(map(len, edges)) <= most_cases
+
+
+def halved(edges: Sequence[Array]) -> list[Array]:
+    return [_divided(own, np.full(len(own) - 1, 2)) for own in edges]
+
+
+def _divided(edges: Array, parts: Array) -> Array:
     """With each bin cut into so many equal parts."""
     within = np.arange(parts.sum()) - np.repeat(parts.cumsum() - parts, parts)
     starts = edges[:-1].repeat(parts) + within * (np.diff(edges) / parts).repeat(parts)

@@ -10,28 +10,27 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from sdtframe.cube.eligibility import allowance
 from sdtframe.errors import SdtError
-from sdtframe.graph.node import Node
-from sdtframe.numerics.arrays import Array, distinct_rows
+from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.bound import PROVED_GAP, Bound
 from sdtframe.optimal import bins
 from sdtframe.optimal.acts import Background, Played, Position
 from sdtframe.optimal.game import LARGEST_MULTIPLIER, price
 from sdtframe.optimal.judge import Judge
+from sdtframe.optimal.location import on_wide_range
 from sdtframe.optimal.lower import LowerBound, Prior, labelled
 from sdtframe.optimal.matrix import RiskMatrix
 from sdtframe.optimal.nature import HEAVY, Adversary
-from sdtframe.optimal.projection import Projection, projection
+from sdtframe.optimal.projection import projection
 from sdtframe.optimal.question import DecisionProblem
 from sdtframe.optimal.samples import Decisions
+from sdtframe.optimal.solved import Solved
 from sdtframe.optimal.table import RuleTable
 from sdtframe.runtime.progress import tally
-from sdtframe.states.space import Space
 
 _MOST_ROUNDS = 80
 _PATIENCE = 12  # rounds in which the gap does not narrow
@@ -42,50 +41,19 @@ _BACKGROUND_NUMBERS = 2e6  # where every state has a table of costs of its own
 _ROUNDING = 1e-13  # of the largest loss
 
 
-@dataclass
-class Solved:
-    """The best possible value is at least `lower`, and at most the rule's own, which is `value`."""
-
-    table: RuleTable
-    arguments: list[Node]  # that the table is looked up with
-    lower: float
-    value: Bound
-    closed: bool
-    prior: list[tuple[Array, Array]]  # states and weights; then for each constraint, states and multipliers
-    worst: list[Bound]  # the rule's worst value under each constraint
-
-
 def solve_question(question: DecisionProblem, tolerance: float) -> Solved | None:
     """None if it is proved that no rule keeps the constraints."""
-    if (smaller := projection(question)) is not None and (solved := _through(smaller, tolerance)) is not None:
+    if smaller := projection(question):
+        solved = solve_question(smaller.question, tolerance)
+        if solved := solved and smaller.lifted(solved):
+            return solved
+    if solved := on_wide_range(question, tolerance):
         return solved
     solver = _Solver(question, tolerance)
     solved = solver.bayes() if question.is_bayes and len(question.terms) == 1 else solver.minimax()
     if any(adversary.judge.risk.unsettled for adversary in solver.adversaries):
         raise SdtError("the integral for the risk of the best possible rule does not converge")
     return solved
-
-
-def _through(smaller: Projection, tolerance: float) -> Solved | None:
-    """The best rule that reads one combination of two numbers, if a prior shows that no other rule is better."""
-    whole, solved = smaller.whole, solve_question(smaller.question, tolerance / 2)
-    if solved is None or not solved.closed:
-        return None
-    (states, weights), upper, space = solved.prior[0], solved.value.value, Space(whole.problem)
-    allowed = tolerance * min(abs(solved.lower), abs(upper))
-    for through in ((space.lower + space.upper) / 2, weights @ states):
-        lifted = smaller.lifted(states, through)
-        # States that differed only across the line have come together.
-        first, group = distinct_rows(np.round(lifted / np.maximum(space.upper - space.lower, 1e-300), 9))
-        prior = Prior.over(space.retract(lifted[first]), np.bincount(group, weights))
-        if space.contains(lifted).all() and space.feasible(prior.points[:, :-1]).all():
-            decisions = Decisions(whole.samples, bins.first_edges(whole.samples, prior.points))
-            lower = LowerBound(whole.act(), decisions, whole.most_cases, 2 * allowed, 0.0).of(prior)
-            Bound(upper, "found", lower, upper)  # crossed bounds are an error
-            if upper - lower <= allowed:
-                arguments = [smaller.argument, *solved.arguments[1:]]
-                return dataclasses.replace(solved, lower=lower, prior=[prior.part(0)], arguments=arguments)
-    return None
 
 
 class _Solver:
@@ -132,7 +100,7 @@ class _Solver:
         bins = self.decisions.tiling if self.samples.lines else None
         plain = scan.shared and not self.constraints and not bins and not self.question.is_bayes
         for adversary in self.adversaries:
-            adversary.judge.consider(self.decisions.answer(table), bins, risks if plain else None)
+            adversary.judge.consider(self.samples.answer(table), bins, risks if plain else None)
         return table
 
     def _hand_over(self, table: RuleTable, allowed: float = math.inf) -> RuleTable:
@@ -140,7 +108,7 @@ class _Solver:
         forms = self.act.forms(table, self.question.wants_curve) if len(self.samples.lines) == 1 else [table]
         for form in forms:
             for adversary in self.adversaries:
-                adversary.judge.consider(self.decisions.answer(form))
+                adversary.judge.consider(self.samples.answer(form))
             if form is forms[-1] or all(own.worsening() <= allowed / 8 for own in self.adversaries):
                 break
         return form
@@ -149,7 +117,8 @@ class _Solver:
         return self.tolerance * min(abs(lower), abs(upper)) + 2 * self.rounding
 
     def _lower(self, allowed: float) -> LowerBound:
-        return LowerBound(self.act, self.decisions, self.question.most_cases, allowed, self.rounding)
+        most_cases, size = self.question.most_cases, self.background.size
+        return LowerBound(self.act, self.decisions, most_cases, allowed, self.rounding, size)
 
     def _refine(self, prior: Prior, target: float, before: float = math.inf) -> float | None:
         """Cuts the bins until they hide no more than `target` from the Bayes rule of `prior`.
@@ -158,7 +127,7 @@ class _Solver:
         """
         if not self.samples.lines:
             return None
-        decisions, value, _ = self._lower(target).refined(prior, target, self.question.most_cases)
+        decisions, value, _ = self._lower(target).refined(prior, target)
         if decisions is self.decisions or before - value < target / 16:
             return None
         self.decisions = decisions
@@ -185,16 +154,17 @@ class _Solver:
             table = self._hand_over(self._consider(answers))
             # On the nodes that it was fitted to, a rule for a continuous draw looks better than it is.
             value = self._integrated(1.7**round_ if self.samples.lines else 1)
-            solved = self._solved(table, self.nodes, self._lower(allowed).of(self.nodes), value, [])
+            solved = self._solved(
+                table, self.nodes, self._lower(allowed).extrapolated(self.nodes), False, value, []
+            )
             if solved.closed:
                 break
         return solved
 
     def _solved(
-        self, table: RuleTable, prior: Prior, lower: float, value: Bound, worst: list[Bound]
+        self, table: RuleTable, prior: Prior, lower: float, proved: bool, value: Bound, worst: list[Bound]
     ) -> Solved:
-        # Three standard errors where the prior has too many dimensions for quadrature.
-        lower, upper = max(lower - 3 * value.se, self.question.least), value.value + 3 * value.se
+        lower = max(lower - 3 * value.se, self.question.least)
         # A rule may break a constraint by rounding, and gain that much.
         terms = self.act.costs.terms
         lower -= sum(
@@ -202,17 +172,9 @@ class _Solver:
             for k, term in enumerate(terms)
             if k
         )
-        Bound(upper, "found", lower, upper)  # crossed bounds are an error
         parts = [(prior.part(k)[0], prior.part(k)[1] * abs(term.factor)) for k, term in enumerate(terms)]
-        return Solved(
-            table,
-            self.samples.arguments,
-            lower,
-            value,
-            bool(upper - lower <= self._allowed(lower, upper)),
-            parts,
-            worst,
-        )
+        surely, allowed = lower if proved else self.question.least, self._allowed(lower, value.value)
+        return Solved(table, self.samples.arguments, lower, surely, value, allowed, parts, worst)
 
     def _start(self) -> float:
         """Sets the scales and the first states from the background's rule, and gives that rule's value."""
@@ -344,9 +306,7 @@ class _Solver:
                 gap, lower, outcome, narrowest = gap + max(0, lower - finer), finer, None, np.inf
             elif last or climbed and nearly_closed():
                 solved = self._verified(table, prior, finest / 5)
-                if solved is not None and (
-                    best is None or solved.value.value - solved.lower < best.value.value - best.lower
-                ):
+                if solved is not None and (best is None or solved.gap < best.gap):
                     best = solved
                 if last or best is not None and best.closed:
                     break
@@ -372,7 +332,7 @@ class _Solver:
         """Whether the last search found states that the rule, as it stands in the game, still has to learn of."""
         tops = [own.top for own in self.adversaries]
         for own in self.adversaries:
-            own.judge.consider(self.decisions.answer(table), self.decisions.tiling)
+            own.judge.consider(self.samples.answer(table), self.decisions.tiling)
         return any(
             top - own.level
             > 2 * abs(top - own.scale * own.judge.values(own.peaks).max() - own.shift)
@@ -401,10 +361,14 @@ class _Solver:
         else:
             value = self.first.search(accuracy)
         allowed = self._allowed(value.value, value.value)
-        tidied = self._lower(allowed).tidied(
-            prior, value.value - allowed, self.adversaries, self.question.is_bayes
+        bound, needed = self._lower(allowed), value.value - allowed
+        prior, estimate = bound.tidied(prior, needed, self.adversaries, self.question.is_bayes)
+        lower = (
+            (bound.extrapolated(prior), False)
+            if self.question.is_bayes
+            else bound.of(prior, needed, estimate)
         )
-        return self._solved(table, *tidied, value, worst)
+        return self._solved(table, prior, *lower, value, worst)
 
     def _is_impossible(self, prior: Prior) -> bool:
         """If the multipliers alone give a positive value, every rule breaks a constraint."""
@@ -412,7 +376,8 @@ class _Solver:
             return False
         own = prior.points[:, -1] > 0
         alone = Prior(prior.points[own], prior.weights[own] / prior.weights[own].sum())
-        return self._lower(self.tolerance * self.background.size).of(alone) > 0
+        lower, proved = self._lower(self.tolerance * self.background.size).of(alone, 0.0)
+        return proved and lower > 0
 
     def _by_symmetry(self) -> Solved | None:
         """The background's own rule, if equal weights on its equal peaks prove it the best.
@@ -429,9 +394,9 @@ class _Solver:
         allowed = self._allowed(top, top)
         states = judge.apart(tops[order][values[order] >= top - allowed], 0.5)
         prior = Prior.over(states, np.full(len(states), 1 / len(states)))
-        if top - (lower := self._lower(allowed).of(prior)) > allowed:
+        if top - (lower := self._lower(allowed).estimate(prior)) > allowed:
             return None
         first.peaks = np.vstack([tops, first.peaks])
         table = self._hand_over(self.decisions.table(self.background.answers))
-        solved = self._solved(table, prior, lower, first.search(allowed / 10), [])
+        solved = self._solved(table, prior, lower, True, first.search(allowed / 10), [])
         return solved if solved.closed else None

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.enclosure import NoEnclosure
 from sdtframe.optimal import bins
 from sdtframe.optimal.acts import BayesAct
+from sdtframe.optimal.dominating import Dominating, FirstStep, first_step
 from sdtframe.optimal.matrix import RiskMatrix
 from sdtframe.optimal.nature import Adversary
 from sdtframe.optimal.samples import Decisions
 
 _MOST_PARTS = 6  # that a bin is cut into at once
 _MOST_CUTS = 12
+_MOST_HALVINGS = 3
 _SUM_ROUNDING = 1e-12  # of a sum over many samples
 
 
@@ -58,15 +60,16 @@ class Prior:
 
 @dataclass
 class LowerBound:
-    """Gives away a small share of `allowed`, and a margin for `rounding`."""
+    """Gives away a small share of `allowed`, and a margin for `rounding`. `size` is about the Bayes regret."""
 
     act: BayesAct
     decisions: Decisions
     most_cases: int
     allowed: float
     rounding: float
+    size: float
 
-    def refined(self, prior: Prior, target: float, most_cases: float) -> tuple[Decisions, float, float]:
+    def refined(self, prior: Prior, target: float) -> tuple[Decisions, float, float]:
         """Bins that hide at most `target` if that many are affordable, the Bayes value on them, and what they hide."""
         decisions, samples = self.decisions, self.decisions.samples
         edges = bins.resolving(decisions, prior.points)
@@ -80,32 +83,96 @@ class LowerBound:
                 break
             for parts in range(_MOST_PARTS, 0, -1):
                 edges = bins.refined(decisions.edges, hidden, target / 1.5, parts)
-                if math.exp(samples.log_cases) * math.prod(map(len, edges)) <= most_cases:
+                if bins.affordable(samples, edges, self.most_cases):
                     break
             if list(map(len, edges)) == list(map(len, decisions.edges)):
                 break
         return decisions, response.value, total
 
-    def of(self, prior: Prior) -> float:
-        decisions, value, hidden = self.refined(prior, self.allowed / 6, 4 * self.most_cases)
-        self.decisions = decisions
-        return value - hidden - self.rounding - _SUM_ROUNDING * abs(value)
+    def estimate(self, prior: Prior) -> float:
+        """A true bound on finite samples. On continuous numbers it errs low, but is no proof."""
+        self.decisions, value, hidden = self.refined(prior, self.allowed / 2)
+        return self._rounded(value - hidden)
+
+    def extrapolated(self, prior: Prior) -> float:
+        """Where there is no proof: the value on halved bins, less what the last halving changed."""
+        decisions, value, change = self.refined(prior, self.allowed / 2)
+        for _ in range(_MOST_HALVINGS if decisions.edges else 0):
+            if not bins.affordable(
+                decisions.samples, edges := bins.halved(decisions.edges), 4 * self.most_cases
+            ):
+                break
+            decisions, before = Decisions(decisions.samples, edges), value
+            value = self._value(decisions, prior)
+            if (change := abs(value - before)) <= self.allowed / 6:
+                break
+        return self._rounded(value - change)
+
+    def _value(self, decisions: Decisions, prior: Prior) -> float:
+        matrix = RiskMatrix(decisions, self.act.costs, prior.points)
+        return self.act.respond(matrix, prior.weights, None, self.allowed / 50).value
+
+    def _rounded(self, value: float) -> float:
+        return value - self.rounding - _SUM_ROUNDING * abs(value)
+
+    def proved(self, prior: Prior, needed: float) -> float:
+        """On the bins of the last estimate, or finer ones if the bound falls short of `needed`; −∞ if there is none."""
+        samples, edges, value = self.decisions.samples, self.decisions.edges, -np.inf
+        for _ in range(0 if samples.reads_lines else _MOST_HALVINGS + 1):
+            try:
+                edges, steps = zip(*(self._first_step(prior, *own) for own in enumerate(edges)), strict=True)
+            except NoEnclosure:
+                break
+            tiling = Dominating(self.decisions.tiling, steps)
+            before, value = value, self._value(Decisions(samples, tiling.edges, tiling), prior)
+            edges = bins.halved(edges)
+            # Each halving recovers about three quarters of what is missing.
+            hopeless = value + (value - before) / 2 < needed
+            if value >= needed or hopeless or not bins.affordable(samples, edges, self.most_cases):
+                break
+        return self._rounded(value)
+
+    def _first_step(self, prior: Prior, axis: int, edges: Array) -> tuple[Array, FirstStep]:
+        """With bins cut until revealing the law gives away little."""
+        target = self.allowed / self.size / 16
+        for _ in range(_MOST_CUTS):
+            used, (step, lost) = (
+                edges,
+                first_step(self.decisions.tiling, axis, edges, prior.points, prior.weights),
+            )
+            (edges,) = bins.refined([edges], [lost], target / 3, 2 * _MOST_PARTS)
+            others = self.decisions.edges[:axis], self.decisions.edges[axis + 1 :]
+            cheap = bins.affordable(self.decisions.samples, [*others[0], edges, *others[1]], self.most_cases)
+            if lost.sum() <= target or len(edges) == len(used) or not cheap:
+                break
+        return used, step
+
+    def of(self, prior: Prior, needed: float, estimate: float | None = None) -> tuple[float, bool]:
+        """The bound, and whether it is proved."""
+        estimate = self.estimate(prior) if estimate is None else estimate
+        if not self.decisions.samples.lines:
+            return estimate, True
+        if (
+            proved := self.proved(prior, needed if estimate + self.allowed / 2 >= needed else -np.inf)
+        ) > -np.inf:
+            return proved, True
+        return self.extrapolated(prior), False
 
     def tidied(
         self, prior: Prior, needed: float, adversaries: Sequence[Adversary], given: bool
     ) -> tuple[Prior, float]:
-        """On as few states as leave the bound nearly as good, and above `needed` if it is; with that bound.
+        """On as few states as leave the bound nearly as good, and above `needed` if it is; with its estimate.
 
         A prior that is `given` stays as it is, and only the multipliers are tidied.
         """
-        lower = self.of(prior)
+        lower = self.estimate(prior)
         least = lower - min(max(0.0, lower - needed) / 2, self.allowed / 10)
         for share in (0.8, 0.3, 0.1):
             merged = prior
             for label, adversary in list(enumerate(adversaries))[given:]:
                 own = Prior.over(*adversary.merged(*prior.part(label), share), label)
                 merged = merged.with_part(label, own)
-            if len(merged.weights) < len(prior.weights) and (value := self.of(merged)) >= least:
+            if len(merged.weights) < len(prior.weights) and (value := self.estimate(merged)) >= least:
                 prior, lower = merged, value
                 break
         count = 0
@@ -113,7 +180,7 @@ class LowerBound:
             fewer = prior.without(share, int(given))
             if (
                 count < (count := len(fewer.weights)) < len(prior.weights)
-                and (value := self.of(fewer)) >= least
+                and (value := self.estimate(fewer)) >= least
             ):
                 return fewer, value
         return prior, lower

@@ -23,6 +23,7 @@ from sdtframe.optimal.samples import Decisions
 
 _NUMBERS_AT_ONCE = 2**17
 _NEGLIGIBLE = 1e-13  # a state's probability of a whole region
+_CANCELLATION = 1e-12  # of a sum of squares: rounding, and the regions that are left out
 _NEAREST = 12  # states that answer a sample which is too rare in all of them to have a probability
 _FAINTEST = 1e-250  # the mass that such a sample is given
 
@@ -138,8 +139,17 @@ class RiskMatrix:
     def _experiments(self) -> list[tuple[Likelihood, Experiment]]:
         return [(own, Experiment(own.cells, own.laws)) for own in self.tiling.likelihoods(self.points)]
 
-    def squares(self, weights: Array, answers: Array) -> float:
-        """Σ prior × mass × (answer − value)², summed as it stands, since its expansion would cancel."""
+    def squares(self, weights: Array, posterior: Posterior, accuracy: float) -> float:
+        """Σ prior × mass × (posterior mean − value)²: by its expansion, unless that cancels beyond `accuracy`."""
+        answers = posterior.mean[0]
+        if self.shared:
+            weight, value, _ = self.by_slot
+            centre = posterior.mass @ answers / (posterior.mass.sum() or 1)
+            total = float(weights @ (weight * (value[0] - centre) ** 2).sum(1))
+            if (
+                error := _CANCELLATION * (total + abs(centre) * math.sqrt(total * posterior.mass.sum()))
+            ) < accuracy / 10:
+                return max(0.0, total - float(posterior.mass @ (answers - centre) ** 2) - error)
         if not self.shared:
             every = (self._own_block(piece, None)[0] for piece in self._pieces)
             return sum(float(_squares(block, answers) @ weights[block.rows]) for block in every)

@@ -50,6 +50,7 @@ class Optimum:
     lower: float
     upper: float
     closed: bool
+    surely: float  # `lower` where that is proved, and otherwise what no value can be below
     attained: Bound  # what is known of the rule's own value
     support: dict[str, Array]  # the columns of `prior`
     predictors: dict[str, Standing]
@@ -57,8 +58,9 @@ class Optimum:
 
     @property
     def evidence(self) -> str:
-        """For the upper bound, which is the weaker of the two; but both rest on the integral against a prior."""
+        """The weakest among the two bounds and the constraints."""
         every = [self.attained.evidence, *(binding.worst.evidence for binding in self.constraints.values())]
+        every.append("proved" if self.surely >= self.lower else "estimated")
         return max(every, key=EVIDENCE.index)
 
     @property
@@ -72,7 +74,7 @@ class Optimum:
     @property
     def value_lower(self) -> float:
         """True whatever the evidence, like `value_upper`; infinite where nothing is proved."""
-        return self.lower if self.attained.evidence in ("proved", "found") else -math.inf
+        return self.surely if self.attained.evidence in ("proved", "found") else -math.inf
 
     @property
     def value_upper(self) -> float:

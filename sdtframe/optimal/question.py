@@ -42,14 +42,14 @@ class DecisionProblem:
         return self.objectives[0].summary == "mean"
 
     @property
+    def is_plain(self) -> bool:
+        """It asks for the lowest maximum, with no constraint."""
+        return not self.is_bayes and len(self.terms) == 1
+
+    @property
     def wants_curve(self) -> bool:
         """An estimate along a continuous draw is a curve, unless steps let its maximum be summed and proved."""
-        continuous = {line.draw for line in self.samples.lines}
-        return (
-            self.is_bayes
-            and len(self.terms) == 1
-            or any(node.draws & continuous for node in self.act().costs.reads)
-        )
+        return self.is_bayes and len(self.terms) == 1 or self.samples.reads_lines
 
     @property
     def least(self) -> float:

@@ -21,7 +21,7 @@ from sdtframe.experiment.binned import (
 )
 from sdtframe.experiment.finite import Factor, Lattice, factorise, factorise_in_turn
 from sdtframe.experiment.stages.ends import Ends
-from sdtframe.graph import actions, arithmetic, calls, enumeration, logic, reductions, variables
+from sdtframe.graph import actions, algebra, arithmetic, calls, enumeration, logic, reductions, variables
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Block, Node, draws_of, leaves_of, walk
 from sdtframe.graph.stages import is_adaptive
@@ -57,6 +57,7 @@ class SampleSpace:
     arguments: list[Node]
     separable: bool
     hidden: bool  # some of the factors' values are not seen
+    reads_lines: bool  # the loss does
     counts: Mapping[str, int]
 
     @property
@@ -84,6 +85,19 @@ class SampleSpace:
         return sample_frame(
             self.factors, self.lines, edges, SampleRegion((slice(0, 1),) * len(edges), tuple(cells)), points
         )
+
+    def answer(self, table: RuleTable, arguments: Sequence[Node] | None = None) -> Node:
+        """The table as an expression, for the engines to judge like any predictor."""
+        task = self.problem.task
+        if table.is_straight and arguments is None:
+            line, intercept, slope = table.straight_line
+            return (algebra.of(self.lines[line].argument) * slope + intercept).node
+        offer = Predictor(table.look_up, f"the table {table.digest}", weighted=True, steps=table.steps)
+        rows = None if self.index.own_row is None else self.target_rows
+        arguments, span = tuple(arguments or self.arguments), task.inputs[0].span
+        call = calls.Call(offer, tuple(range(len(arguments))))
+        node = Node(calls.broadcasting, arguments, span, call, table.answers.shape[1:], rows)
+        return actions.from_vector(node) if isinstance(task, Choose) else node
 
     def refuse_if_large(self, most: int) -> None:
         needed = self.log_cases + len(self.lines) * math.log(_FEWEST_BINS)
@@ -160,7 +174,9 @@ def sample_space(problem: Problem, reads: Sequence[Node], counts: Mapping[str, i
         arguments += map(_passed, members)
     hidden = bool(set(listed) - {*seen, *(variable.present for variable in seen)})
     index = SampleIndex(tuple(parts), own_row)
-    return SampleSpace(problem, factors, lines, index, arguments, not read and not hidden, hidden, counts)
+    reads_lines = any(line.draw in variable.draws for line in lines for variable in read)
+    separable = not read and not hidden
+    return SampleSpace(problem, factors, lines, index, arguments, separable, hidden, reads_lines, counts)
 
 
 def _tallies(ends: Ends, seen: Sequence[Node]) -> dict[str, tuple[Node, Array]]:
@@ -247,9 +263,9 @@ class Decisions:
     `cases[k]` is sample × (member, or member × row) for the region k, and `valid[k]` its real samples.
     """
 
-    def __init__(self, samples: SampleSpace, edges: Sequence[Array]) -> None:
+    def __init__(self, samples: SampleSpace, edges: Sequence[Array], tiling: Tiling | None = None) -> None:
         self.samples, self.task, self.edges = samples, samples.problem.task, edges
-        self.tiling = Tiling(samples.factors, samples.lines, edges, whole=samples.hidden)
+        self.tiling = tiling or Tiling(samples.factors, samples.lines, edges, whole=samples.hidden)
         parts = samples.index.parts
         binned = [dataclasses.replace(part, edges=own) for part, own in zip(parts, edges, strict=False)]
         self.index = SampleIndex((*binned, *parts[len(binned) :]), samples.index.own_row)
@@ -275,15 +291,6 @@ class Decisions:
         if isinstance(self.task, Choose):
             return RuleTable(self.index, np.ascontiguousarray(answers.T))
         return RuleTable(self.index, answers[-1].reshape(-1, *self.samples.answer_shape))
-
-    def answer(self, table: RuleTable, arguments: Sequence[Node] | None = None) -> Node:
-        """The table as an expression, for the engines to judge like any predictor."""
-        offer = Predictor(table.look_up, f"the table {table.digest}", weighted=True, steps=table.steps)
-        rows = None if self.index.own_row is None else self.samples.target_rows
-        arguments, span = tuple(arguments or self.samples.arguments), self.task.inputs[0].span
-        call = calls.Call(offer, tuple(range(len(arguments))))
-        node = Node(calls.broadcasting, arguments, span, call, table.answers.shape[1:], rows)
-        return actions.from_vector(node) if isinstance(self.task, Choose) else node
 
 
 def _valid(region: SampleRegion) -> Array | slice:

@@ -22,6 +22,7 @@ class RuleTable:
     """`answers` is case × (elements of the answer, or the probability of each action).
 
     Along a continuous draw the answers are steps, or if `smooth` the values of a curve at the centres.
+    Through only two centres, the curve is a straight line without end.
     """
 
     layout: SampleIndex
@@ -41,9 +42,24 @@ class RuleTable:
         parts = enumerate(() if self.smooth else self.layout.parts)
         return {position: part.edges[1:-1] for position, part in parts if part.edges is not None}
 
+    @property
+    def is_straight(self) -> bool:
+        return self.smooth and self.layout.size == 2
+
+    @property
+    def straight_line(self) -> tuple[int, float, float]:
+        """Which continuous number it follows, its intercept and its slope."""
+        line = self.layout.shape.index(2)
+        (left, right), (low, high) = self.layout.parts[line].centres.tolist(), self.answers.tolist()
+        return line, (low * right - high * left) / (right - left), (high - low) / (right - left)
+
     def look_up(self, *arguments: Any) -> Array:
         """NaN for a sample that the table does not list."""
         case = self.layout.locate(arguments)
+        if self.is_straight:
+            line, intercept, slope = self.straight_line
+            x = self.layout.parts[line].value(self.layout.split(arguments)[line])
+            return np.where(case < 0, np.nan, intercept + slope * x)
         found = self._curve(case, arguments) if self.smooth else self.answers[case]
         return np.where((case < 0).reshape(case.shape + (1,) * (self.answers.ndim - 1)), np.nan, found)
 

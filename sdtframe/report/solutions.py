@@ -60,6 +60,11 @@ def cautions(solution: Optima) -> list[str]:
             notes.append(
                 f"The upper bound{where} is the largest found: a higher peak was not ruled out.{proved}"
             )
+        if optimum.surely < optimum.lower and optimum.attained.evidence in ("proved", "found"):
+            notes.append(
+                f"The lower bound{where} is an estimate. A proof needs a loss that does not read the continuous "
+                "draw and is bounded below, and a distribution that declares an enclosure of its density."
+            )
         notes += [
             f"The rule{where} keeps {binding.label} in every state that was found, which is no proof."
             for binding in optimum.constraints.values()

@@ -21,10 +21,11 @@ from sdtframe.model.problem import CriterionUse, Problem, Rule
 from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.bound import Bound
 from sdtframe.optimal.beside import Rivals
-from sdtframe.optimal.exchange import Solved, solve_question
+from sdtframe.optimal.exchange import solve_question
 from sdtframe.optimal.optima import Binding, Optimum, Standing
 from sdtframe.optimal.question import DecisionProblem, question
 from sdtframe.optimal.rule import OptimalRule
+from sdtframe.optimal.solved import Solved
 from sdtframe.report.solutions import cautions
 from sdtframe.runtime.checkpoints import Setting
 from sdtframe.runtime.context import running
@@ -206,7 +207,7 @@ def _columns(problem: Problem, states: Array, weights: Array, heading: str) -> d
 
 
 def _optimum(problem: Problem, solved: Solved, entries: list[Entry]) -> Optimum:
-    lower, upper = solved.lower, solved.value.value + 3 * solved.value.se
+    lower, upper = solved.lower, solved.upper
 
     def standing(entry: Entry) -> Standing:
         if (
@@ -215,7 +216,9 @@ def _optimum(problem: Problem, solved: Solved, entries: list[Entry]) -> Optimum:
             and entry.evidence == "proved"
             and solved.value.evidence != "simulated"
         ):
-            Bound(entry.value, "found", lower, entry.upper)  # a rule below the lower bound is an error
+            Bound(
+                entry.value, "found", solved.surely, entry.upper
+            )  # a rule below the lower bound is an error
         vanishes = upper - lower >= abs(lower)
         above = (
             (entry.value - lower) / abs(lower) if not vanishes else 0.0 if entry.value <= upper else math.inf
@@ -231,5 +234,13 @@ def _optimum(problem: Problem, solved: Solved, entries: list[Entry]) -> Optimum:
     predictors = {entry.label: standing(entry) for entry in entries if entry.design == problem.design}
     support = _columns(problem, *solved.prior[0], "weight")
     return Optimum(
-        problem.design, lower, upper, solved.closed, solved.value, support, predictors, constraints
+        problem.design,
+        lower,
+        upper,
+        solved.closed,
+        solved.surely,
+        solved.value,
+        support,
+        predictors,
+        constraints,
     )

@@ -1,0 +1,40 @@
+"""What is found at one design."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from sdtframe.graph.node import Node
+from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.bound import Bound
+from sdtframe.optimal.table import RuleTable
+
+
+@dataclass
+class Solved:
+    """The best possible value is at least `lower`, and at most the rule's own, which is `value`."""
+
+    table: RuleTable
+    arguments: list[Node]  # that the table is looked up with
+    lower: float
+    surely: float  # `lower` where that is proved, and otherwise what no value can be below
+    value: Bound
+    allowed: float  # between the two bounds
+    prior: list[tuple[Array, Array]]  # states and weights; then for each constraint, states and multipliers
+    worst: list[Bound] = field(default_factory=list)  # the rule's worst value under each constraint
+
+    def __post_init__(self) -> None:
+        Bound(self.upper, "found", self.lower, self.upper)  # crossed bounds are an error
+
+    @property
+    def upper(self) -> float:
+        """With three standard errors where a prior has too many dimensions for quadrature."""
+        return self.value.value + 3 * self.value.se
+
+    @property
+    def gap(self) -> float:
+        return self.upper - self.lower
+
+    @property
+    def closed(self) -> bool:
+        return bool(self.gap <= self.allowed)
