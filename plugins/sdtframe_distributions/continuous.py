@@ -58,7 +58,12 @@ class Normal(ByScore):
     def cdf(self, x: Array) -> Array:
         from scipy.special import ndtr
 
-        return np.where(self.sd > 0, ndtr((x - self.centre) / self.sd), ~sdtframe.exceeds(self.centre, x))
+        below, spread = ndtr((x - self.centre) / self.sd), self.sd > 0
+        return (
+            np.asarray(below)
+            if np.all(spread)
+            else np.where(spread, below, ~sdtframe.exceeds(self.centre, x))
+        )
 
     def survival(self, x: Array) -> Array:
         return np.where(self.sd > 0, Normal(-self.centre, self.sd).cdf(-x), 1 - self.cdf(x))

@@ -18,23 +18,30 @@ from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Node
 from sdtframe.numerics import chebyshev
-from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.arrays import Array, chunks
 from sdtframe.numerics.enclosure import Enclosure, ranges
 from sdtframe.plugin.operation import rules_of
 
-_HIGHEST_DEGREE = 400  # about 90 standard deviations
+_HIGHEST_DEGREE = 4000  # about 900 standard deviations
+_FARTHEST = np.array(
+    [-9.0, 9.0]
+)  # normal scores: the probability beyond is far below the interpolant's error
+_NODES_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
 class Location(Share):
-    """Where a line is centred, from `low` to `high`. `chances` runs bin × Chebyshev node."""
+    """Where a line is centred, from `low` to `high`.
+
+    `bands` holds, for a few Chebyshev nodes at a time, the bins that matter and their chances (bin × node).
+    """
 
     line: ContinuousNumber
     parameter: Node
-    chances: Array
+    bands: list[tuple[slice, Array]]
 
     def means(self, table: Array) -> Array:
-        return table @ self.chances
+        return np.concatenate([table[..., run] @ chances for run, chances in self.bands], -1)
 
     def of(self, boxes: Boxes) -> Enclosure:
         return _centre(self.line, self.parameter, boxes)[0]
@@ -66,6 +73,10 @@ def location(line: ContinuousNumber, edges: Array, whole: Boxes) -> Location | N
         return None
     nodes = low + (high - low) * (1 + chebyshev.nodes(degree)) / 2
     about_zero = kind_of(line.draw)(**given, **{rules.location: np.zeros(())})
-    below = about_zero.cdf((edges[1:-1, None] - nodes) / scale)
-    chances = np.diff(below if scale > 0 else 1 - below, axis=0, prepend=0, append=1)
-    return Location(0, 0, low, high, degree, line, parameter, chances)
+    cuts, reach, bands = edges[1:-1], np.sort(scale * about_zero.from_score(_FARTHEST)), []
+    for part in chunks(len(nodes), _NODES_AT_ONCE):
+        first, last = np.searchsorted(cuts, reach + [nodes[part].min(), nodes[part].max()])
+        below = about_zero.cdf((cuts[first:last, None] - nodes[part]) / scale)
+        chances = np.diff(below if scale > 0 else 1 - below, axis=0, prepend=0, append=1)
+        bands.append((slice(first, last + 1), chances))
+    return Location(0, 0, low, high, degree, line, parameter, bands)
