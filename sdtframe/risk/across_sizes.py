@@ -1,4 +1,4 @@
-"""The risk in one state at many sample sizes, from one check of the model.
+"""The risk at many sample sizes, from one check of the model.
 
 The size is left open, as if it were data, so that one expression graph serves every size. Where each block counts
 the successes of its trials, the expectation is a sum over the counts near their means, with the sizes on one more axis.
@@ -7,7 +7,7 @@ the successes of its trials, the expectation is a sum over the counts near their
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +32,7 @@ from sdtframe.numerics.rounding import whole
 _CUTOFF = 25.0  # tails of probability below exp(−cutoff) are dropped
 _CELLS_AT_ONCE, _MOST_CELLS = 2**16, 2**23
 _CELL_SECONDS = 1.5e-8
+_STEEPEST = 800.0  # log odds at which the other counts have no probability left
 
 
 class _Checker(Checker):
@@ -94,11 +95,13 @@ class _Trials:
     kinds: Mapping[Node, Array] | None = None
     draw: Node | None = None
 
-    def chance(self, point: Array) -> float:
+    def chance(self, points: Array) -> Array:
         if self.atoms is not None:
-            return float(self.atoms.probabilities(point[None])[0, 1])
+            return self.atoms.probabilities(points)[:, 1]
         assert self.draw is not None
-        return float(variables.checked_distribution(Frame(point[None]), self.draw).trials()[1].item())
+        return widen(variables.checked_distribution(Frame(points), self.draw).trials()[1], (len(points), 1))[
+            :, 0
+        ]
 
 
 def _trials(opened: OpenSize, integrand: Integrand) -> list[_Trials] | None:
@@ -144,56 +147,69 @@ class AcrossSizes:
         trials = _trials(opened, integrand)
         return None if trials is None else cls(opened, integrand, trials)
 
-    def _windows(self, point: Array, sizes: Array) -> list[tuple[Array, float, Array]]:
-        """For each block: its rows at each size, the chance of a success, and how far their count may stray."""
-        pairs: list[Any] = [(self.opened.at(own.count, sizes), own.chance(point)) for own in self.trials]
+    def _windows(self, points: Array, sizes: Array) -> list[Array]:
+        """For each block, by size: its rows, the chance of a success, and how far their count may stray."""
+        pairs: list[Any] = [(self.opened.at(own.count, sizes), own.chance(points)) for own in self.trials]
         return [
-            (rows, chance, np.minimum(count_reach(rows, chance, _CUTOFF), rows)) for rows, chance in pairs
+            np.array(np.broadcast_arrays(rows, chance, np.minimum(count_reach(rows, chance, _CUTOFF), rows)))
+            for rows, chance in pairs
         ]
 
-    def cells(self, point: Array, size: int) -> float:
-        return math.prod(
-            min(rows[0] + 1, 2 * reach[0] + 2) for rows, _, reach in self._windows(point, np.array([size]))
-        )
+    def seconds(self, points: Array, size: int) -> float:
+        """In each of the states, at one size."""
+        return len(points) * _CELL_SECONDS * _cells(self._windows(points, np.full(len(points), size))) + 2e-5
 
-    def seconds(self, point: Array, size: int) -> float:
-        return 2e-5 + _CELL_SECONDS * self.cells(point, size)
-
-    def values(self, point: Array, sizes: Array, measure: str) -> Array:
-        """NaN at a size where a sample fails or is infinite, or where the samples are too many."""
-        result = np.full(len(sizes), np.nan)
-        if (cells := self.cells(point, int(sizes.max()))) <= _MOST_CELLS:
+    def values(self, points: Array, sizes: Array, measure: str) -> Array:
+        """In one state, or in one for each size. NaN where a sample fails or is infinite, or the samples are too many."""
+        result, windows = np.full(len(sizes), np.nan), self._windows(points, sizes)
+        if (cells := _cells(windows)) <= _MOST_CELLS:
             for part in chunks(len(sizes), _CELLS_AT_ONCE / cells):
-                result[part] = self._summed(point, sizes[part], measure)
+                own = points[part] if len(points) > 1 else points
+                result[part] = self._summed(
+                    own, sizes[part], [window[:, part] for window in windows], measure
+                )
         return np.where(np.isfinite(result), result, np.nan)
 
-    def _summed(self, point: Array, sizes: Array, measure: str) -> Array:
-        from scipy.special import gammaln, xlog1py, xlogy
-
+    def _summed(self, points: Array, sizes: Array, windows: Sequence[Array], measure: str) -> Array:
+        """The sizes lie along the axis of states, so values run counts… × size × member."""
         axes, weights = len(self.trials), []
-        bound, counts = {self.opened.size: numeric(sizes).reshape(-1, *[1] * (axes + 2))}, {}
-        for axis, (own, (rows, chance, reach)) in enumerate(
-            zip(self.trials, self._windows(point, sizes), strict=True)
-        ):
-            low, n = np.maximum(np.floor(rows * chance - reach), 0)[:, None], rows[:, None]
-            steps = low + np.arange(min(rows.max() + 1, 2 * reach.max() + 2))
-            k = np.minimum(steps, n)
-            logs = xlogy(k, chance) + xlog1py(n - k, -chance) - gammaln(k + 1) - gammaln(n - k + 1)
-            weight = np.exp(logs - logs.max(1, keepdims=True)) * (steps <= n) / (n % 1 == 0)
-            weights.append(weight / weight.sum(1, keepdims=True))
-            shape = (len(sizes), *[1] * axis, -1, *[1] * (axes - axis + 1))
+        bound, counts = {self.opened.size: numeric(sizes)[:, None]}, {}
+        for axis, (own, window) in enumerate(zip(self.trials, windows, strict=True)):
+            k, weight = _binomial_window(*window)
+            weights.append(weight)
+            shape = (-1, *[1] * (axes - axis - 1), len(sizes), 1)
             if own.draw is not None:
                 bound[own.draw] = k.reshape(shape)
             else:
                 bound |= own.kinds or {}
-                counts[own.block] = np.moveaxis(np.stack([(n - k).reshape(shape), k.reshape(shape)]), 0, -1)
+                counts[own.block] = np.moveaxis(np.stack([window[0] - k, k]).reshape(2, *shape), 0, -1)
         task, answer = self.integrand.task, self.integrand.answer
-        frame = task.enter(Frame(point[None], bound, counts))  # type: ignore[arg-type]
+        frame = task.enter(Frame(points, bound, counts))  # type: ignore[arg-type]
         bad, loss = np.atleast_1d(task.unusable(frame, answer)), getattr(task, measure)(frame, answer)
         loss = np.where(bad.any(-1, keepdims=True), np.nan, loss) if bad.any() else loss
-        loss = widen(loss, (len(sizes), *(own.shape[1] for own in weights), 1, 1))[..., 0, 0]
+        loss = widen(loss, (*map(len, weights), len(sizes), 1))[..., 0]
         for weight in reversed(weights):
-            weight = weight.reshape(len(sizes), *[1] * (loss.ndim - 2), -1)
-            total = np.vecdot(loss, weight)
-            loss = total if np.isfinite(total).all() else weigh(weight, loss).sum(-1)
+            total = np.einsum("...ks,ks->...s", loss, weight)
+            loss = total if np.isfinite(total).all() else weigh(weight, loss).sum(-2)
         return loss
+
+
+def _cells(windows: Sequence[Array]) -> float:
+    """The most samples that a size has in its windows."""
+    return math.prod(np.minimum(rows + 1, 2 * reach + 2).max() for rows, _, reach in windows)
+
+
+def _binomial_window(rows: Array, chance: Array, reach: Array) -> tuple[Array, Array]:
+    """count × size: the counts within `reach` of their mean, and their probabilities.
+
+    Each is the last times (rows − k) / (k + 1) times the odds, which needs no factorial.
+    """
+    steps = (
+        np.maximum(np.floor(rows * chance - reach), 0)
+        + np.arange(min(rows.max() + 1, 2 * reach.max() + 2))[:, None]
+    )
+    k, logs = np.minimum(steps, rows), np.zeros(steps.shape)
+    odds = np.clip(np.log(chance) - np.log1p(-chance), -_STEEPEST, _STEEPEST)
+    np.cumsum(np.log((rows - k[:-1]) / (k[:-1] + 1)) + odds, 0, out=logs[1:])
+    weight = np.exp(logs - logs.max(0)) / (rows % 1 == 0)
+    return k, weight / weight.sum(0)

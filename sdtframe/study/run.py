@@ -8,7 +8,7 @@ import numbers
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -51,7 +51,7 @@ def evaluate(
     client: Any = None,
     *,
     precision: float | None = None,
-    prove: bool = False,
+    prove: bool | Literal["never"] = False,
     criteria: Sequence[str | tuple[str, Mapping[str, Any]]] = (),
     workers: int | None = None,
     progress: bool | None = None,
@@ -63,7 +63,8 @@ def evaluate(
     `draws` and `seed` matter only to simulated predictors. By default there are 2,000 draws; learners get as
     many as decide their ranking, or bring its errors to 2%. With `precision`, draws are added until
     each criterion has at most that standard error. `method` is "auto", "exact" or "simulate".
-    An exact maximum is proved where that is cheap; `prove` spends whatever a proof takes, or says what prevents one.
+    An exact maximum is proved where that is cheap; `prove` spends whatever a proof takes, or says what prevents one,
+    and `prove="never"` only searches.
     `criteria` are searched for besides the model's own, each a name or (name, arguments).
     Work runs on a `dask.distributed` `client`, or else on `workers` cores (default: all).
     `progress` is by default shown in a terminal or a notebook. A long run is checkpointed, and resumes
@@ -74,7 +75,8 @@ def evaluate(
     effort = checked_effort(
         model, Effort.draws if draws is None and precision else draws, seed, method, workers, chooses=True
     )
-    effort = dataclasses.replace(effort, proof="exhaustive") if prove else effort
+    if prove:
+        effort = dataclasses.replace(effort, proof="none" if prove == "never" else "exhaustive")
     if precision is not None and not (isinstance(precision, numbers.Real) and precision > 0):
         raise SdtError(f"precision must be a positive number, not {precision!r}")
     asked = [criteria] if isinstance(criteria, str) else criteria
@@ -97,7 +99,7 @@ def evaluate(
         "seed": effort.seed,
         "method": method,
         "precision": precision,
-        "prove": bool(prove),
+        "prove": "never" if prove == "never" else bool(prove),
     }
     with ExitStack() as stack:
         spill = stack.enter_context(closing(SpillFile(out))) if out is not None and streams else None

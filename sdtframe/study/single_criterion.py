@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from sdtframe.cube.entries import Entry, entries
 from sdtframe.cube.objectives import objectives_of
@@ -30,7 +30,7 @@ class Options:
     workers: int | None = None
     progress: bool | None = False
     checkpoint: Setting = None
-    prove: bool = False
+    prove: bool | Literal["never"] = False
 
 
 class _Narrowed(Model):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,10 @@ from sdtframe.model.problem import Problem, Rule
 from sdtframe.numerics.arrays import Array, distinct_rows
 from sdtframe.numerics.caching import cached_property
 from sdtframe.optimise.search import Searcher
+from sdtframe.optimise.zoom import may_jump
 from sdtframe.plugin.offers import Objective
 from sdtframe.risk.across_sizes import AcrossSizes, OpenSize
-from sdtframe.risk.engine import Effort
+from sdtframe.risk.engine import Effort, Estimate
 from sdtframe.risk.evaluator import Evaluator
 from sdtframe.risk.function import Goal, RiskFunction
 from sdtframe.runtime.jobs import Runner
@@ -33,6 +35,7 @@ from sdtframe.study.parts import plain
 LONGEST_GAP = 200  # between two sizes that the model allows
 _KEPT_PROBLEMS, _SIZES_AT_ONCE = 256, 1024
 _WITNESSES, _NEIGHBOURS = 2, 2  # kept from each search; and the nearest searches whose witnesses a size meets
+_SIZE = "the size"
 _FEW_STATES = 16  # are all witnesses, and then no size needs a search
 _NEAR = 1e-8  # of a bound: a quick sum that comes so close leaves the matter to an engine
 _PASS_SECONDS, _SEARCH_SECONDS, _SEARCHED_STATES = 5e-3, 0.06, 300  # for guessing work
@@ -104,6 +107,34 @@ class Sizes:
         return next((n for own in (upwards, downwards) for n in own if n > low), None)
 
 
+class _NotSummed(Exception):
+    """An engine must say why."""
+
+
+class _BySize(RiskFunction):
+    """Its rules are one predictor, each at the size in its parameters. Budgets are those of the `largest`."""
+
+    def __init__(self, largest: RiskFunction, across: AcrossSizes, measure: str) -> None:
+        super().__init__(largest.evaluator, largest.effort)
+        self.across, self.wanted = across, measure
+
+    def measure(
+        self,
+        points: Array,
+        rules: Sequence[Rule],
+        picks: Sequence[Array] | None,
+        effort: Effort,
+        levels: Any = None,
+    ) -> list[Estimate]:
+        picks = [np.arange(len(points))] * len(rules) if picks is None else picks
+        counts = list(map(len, picks))
+        sizes = np.repeat([rule.parameters[_SIZE] for rule in rules], counts)
+        values = self.across.values(points[np.concatenate(picks)], sizes, self.wanted)
+        if np.isnan(values).any():
+            raise _NotSummed
+        return list(map(Estimate.exact, np.split(np.column_stack([values, values]), np.cumsum(counts[:-1]))))
+
+
 class Limit:
     """One maximum of one predictor, at any size. A minimum is negated, so that higher is always worse."""
 
@@ -117,7 +148,7 @@ class Limit:
         self.maxima: dict[int, float] = {}  # by size, from a search
         self._witnesses: dict[int, Array] = {}  # by the size at which they were the worst
         self._tried: set[tuple[int, int]] = set()
-        self._everywhere: dict[int, float] = {}
+        self._everywhere: dict[int, float] = {}  # by size, the maximum of the quick sums
 
     def _rule(self, problem: Problem) -> tuple[Problem, Rule]:
         where = self.objective.where
@@ -149,7 +180,7 @@ class Limit:
             return None
         try:
             with np.errstate(all="ignore"):
-                across.values(grid.points[0], np.full(2, self.sizes.smallest), "regret")
+                across.values(grid.points[:1], np.full(2, self.sizes.smallest), "regret")
         except ModelError:  # a plugin may need the size as a plain number
             return None
         return across
@@ -216,7 +247,9 @@ class Limit:
     def _quickly(self, state: Array, sizes: Sequence[int]) -> Array:
         assert self._across is not None
         with np.errstate(all="ignore"):
-            return self.sign * self._across.values(state, np.array(sizes), plain(self.objective).measure)
+            return self.sign * self._across.values(
+                state[None], np.array(sizes), plain(self.objective).measure
+            )
 
     def _by_engine(self, n: int, states: Array) -> float:
         space, risk, goal = self._at(n)
@@ -239,6 +272,25 @@ class Limit:
             self._note([n], [self.maxima[n]])
         return self.maxima[n]
 
+    def search_together(self, sizes: Sequence[int], bound: float) -> None:
+        """One search for neighbouring sizes, where the quick sums make that cheaper than a search for each."""
+        sizes = [n for n in sizes if not (n in self.maxima or n in self._everywhere or self.fails(n, bound))]
+        if len(sizes) < 2 or self._across is None or (grid := starting_grid(self._space)) is None:
+            return
+        space, largest, goal = self._at(max(sizes))
+        if not largest.is_exact(goal.rule) or may_jump(largest, goal):
+            return
+        searcher = Searcher(space, grid, _BySize(largest, self._across, goal.objective.measure))
+        if self._across.seconds(searcher.scan_for(goal, self.effort).points, max(sizes)) > _PASS_SECONDS:
+            return
+        goals = [replace(goal, rule=replace(goal.rule, parameters={_SIZE: n})) for n in sizes]
+        with contextlib.suppress(_NotSummed):
+            for n, peaks in zip(sizes, searcher.search(goals, self.effort), strict=True):
+                if len(peaks.points):
+                    self.learn(n, peaks.points)
+                    self._everywhere[n] = float(peaks.value[0])
+                    self._note([n], [self._everywhere[n]])
+
     def seconds(self, n: int) -> tuple[float, float]:
         """Guesses at the work of a glance at one size near `n`, and of a search."""
         _, risk, goal = self._at(n)
@@ -252,5 +304,5 @@ class Limit:
         )
         glance = _NEIGHBOURS * (_PASS_SECONDS + tables + _WITNESSES * each)
         if self._across is not None:
-            glance = _NEIGHBOURS * sum(self._across.seconds(state, n) for state in states)
+            glance = _NEIGHBOURS * sum(self._across.seconds(state[None], n) for state in states)
         return glance, (_SEARCH_SECONDS + tables + _SEARCHED_STATES * each) * self.needs_search

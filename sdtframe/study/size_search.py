@@ -129,6 +129,13 @@ class SizeSearch:
             self._ruled_out(run)
             yield from run
 
+    def _searched_together(self, sizes: Sequence[int]) -> Iterator[int]:
+        """The same sizes, after one search of them all where that is quick."""
+        for limit, bound in self._limits:
+            if limit is not None:
+                limit.search_together([n for n in sizes if n not in self.entries], bound)
+        yield from sizes
+
     def _met(self, n: int) -> bool:
         """By a search without a proof, where that can tell."""
         if n in self.entries or self._ruled_out([n]):
@@ -184,7 +191,9 @@ class SizeSearch:
             if self._met(high) or self._noisy(high):
                 break
         while not self._met(high):
-            if (larger := sizes.between(high, sizes.up_to + 1, 2 * high + 1)) is None:
+            # A last step that is short would cost nearly as much as the one to the end.
+            near = 2 * high + 1 if 3 * high < sizes.up_to else sizes.up_to
+            if (larger := sizes.between(high, sizes.up_to + 1, near)) is None:
                 return high
             low, high = high, larger
         while True:
@@ -250,7 +259,7 @@ class SizeSearch:
             # From the top down, since only the last failure matters.
             misses = itertools.chain(
                 (n for n in reversed(range(stays, seen + 1)) if sizes.allows(n) and self._known_to_fail(n)),
-                (n for n in reversed(run) if not self._met(n)),
+                (n for n in self._searched_together(run[::-1]) if not self._met(n)),
                 (n for n in [stays] if not self._confirmed(n)),
                 (n for n in [farthest] if n is not None and not self._met(n)),
                 (n for n in [farther] if n is not None and self._ruled_out([n])),

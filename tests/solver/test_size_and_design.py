@@ -11,7 +11,10 @@ from scipy import stats
 
 import sdtframe
 from sdtframe.cli import main
+from sdtframe.risk.engine import Effort
+from sdtframe.runtime.executor import Executor
 from sdtframe.study import size_search
+from sdtframe.study.size_limits import Limit, Sizes
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 MEAN = "state p in [0, 1]\nconst n = 10\nsample n { y ~ bernoulli(p) }\nestimate p\n"
@@ -110,6 +113,21 @@ def test_constraints_alone_set_a_size(rows, cutoff):
     first = n[(size <= 0.06) & (power >= 0.8)][0]
     row = sizes(text, None, up_to=first + 1).loc["test"]
     assert row["n"] == first and row["eligible"] and row["worst_promoted"] == pytest.approx(size[first - 1])
+
+
+def test_sizes_that_are_searched_together_have_their_own_maxima():
+    # This rule's regret peaks inside the range, and elsewhere at each size.
+    model = sdtframe.parse(
+        MEAN.replace("const n = 10", "design n in {10}") + "predictor f = (sum(y) + 1) / (n + 1.5)"
+    )
+    with Executor(1) as run:
+        limit = Limit(
+            Sizes(model, "n", {}, 1, 99), "f", sdtframe.Objective(), "auto", Effort(proof="none"), run
+        )
+        limit.search_together(range(3, 12), 1.0)
+    n, p = np.arange(3, 12), np.linspace(0, 1, 20_001)[:, None]
+    expected = ((n * p * (1 - p) + (1 - 1.5 * p) ** 2) / (n + 1.5) ** 2).max(0)
+    assert [limit.at_least[own] for own in n] == pytest.approx(expected, rel=1e-7) and not limit.maxima
 
 
 def test_a_plugin_criterion_says_that_it_is_a_worst_case(monkeypatch):
