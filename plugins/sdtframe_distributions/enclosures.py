@@ -73,7 +73,8 @@ class _Bernoulli(EnclosedDistribution):
         return np.ones(()), self.p
 
     def density(self, x: Any) -> Any:
-        return np.where(_fixed(x) == 1, self.p, (1 - self.p) * (x == 0))
+        success, failure = 1.0 * (_fixed(x) == 1), 1.0 * (x == 0)
+        return self.p * (success - failure) + failure
 
     def mean(self) -> Any:
         return self.p

@@ -1,46 +1,46 @@
 """The expectation of a table over counts of rows, as a short polynomial with a known error.
 
-Counts of several kinds of row are a chain of binomials: the first kind's share of all rows, the second's of the
-rest, and so on. In each share u the expectation is a polynomial of degree n, and at a complex u it is at most
-(|u| + |1 − u|)ⁿ times the table's largest entry, however rough the table is. So a Chebyshev series of degree
-about 7√n stands in for it, and for a smooth table a far shorter one.
+Counts of several kinds of row are nested binomials (see splits.py). In each share u the expectation is a polynomial
+of degree n, and at a complex u it is at most (|u| + |1 − u|)ⁿ times the table's largest entry, however rough the
+table is. So a Chebyshev series of degree about 7√n stands in for it, and for a smooth table a far shorter one.
 """
 
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from sdtframe.numerics import chebyshev
-from sdtframe.numerics.arrays import Array, chunks, distinct_rows, product
+from sdtframe.numerics.arrays import Array, product
 from sdtframe.numerics.enclosure import Enclosure, within
-from sdtframe.numerics.enclosure.taylor import ROUNDING, Taylor, apportioned
+from sdtframe.numerics.enclosure.series import enclosed_series
+from sdtframe.numerics.enclosure.taylor import ROUNDING
 
 MOST_NESTED_ROWS = (
     1900  # with more than two kinds of row; beyond it the scaled binomial coefficients overflow
 )
 ERROR = 1e-13  # of each interpolation, and allowed for its rounding, relative to the table
 ELLIPSES = np.geomspace(1e-4, 12, 120)  # log ρ
-_NUMBERS_AT_ONCE = 2**20
+_FEWEST_TO_PART = 3  # shares; with fewer, one series for all features is quicker
 _BLOCKS, _FEWEST_ROWS = 2500, 40  # with fewer rows, most counts are likely in any box
 
 
 @dataclass(frozen=True)
 class Share:
-    """One link of a chain: `depth` kinds come before it among `rows`, and it lies from `low` to `high`."""
+    """Of one split among `rows`, with the signs of the `earlier` counts in it. It lies from `low` to `high`."""
 
     rows: int
-    depth: int
+    earlier: tuple[int, ...]
     low: float
     high: float
     degree: int
 
     @classmethod
-    def within(cls, rows: int, depth: int, low: float, high: float) -> Share:
+    def within(cls, rows: int, earlier: tuple[int, ...], low: float, high: float) -> Share:
         """Over that range, or over all of [0, 1] if that takes a lower degree."""
         low, high = max(0, low - 1e-9), min(1, high + 1e-9)
         across, up = (high - low) / 2 * np.cosh(ELLIPSES), (high - low) / 2 * np.sinh(ELLIPSES)
@@ -49,16 +49,10 @@ class Share:
             rows * np.log(np.abs(corners) + np.abs(1 - corners)).max(0), ELLIPSES, ERROR
         )
         whole = min(rows, chebyshev.degree_for(rows * np.log(np.cosh(ELLIPSES)), ELLIPSES, ERROR))
-        return cls(rows, depth, low, high, part) if part < whole else cls(rows, depth, 0, 1, whole)
+        return cls(rows, earlier, low, high, part) if part < whole else cls(rows, earlier, 0, 1, whole)
 
     def means(self, table: Array) -> Array:
         return _binomial_means(table, self)
-
-
-def shares_of(chances: Enclosure) -> list[Enclosure]:
-    """From box × kind of row: each kind's chance, given that a row is none of the earlier kinds."""
-    later = (chances[:, k] / chances[:, k:].sum(-1) for k in range(1, chances.shape[1] - 1))
-    return [within(share, 0, 1) for share in (chances[:, 0], *later)][: chances.shape[1] - 1]
 
 
 def _binomial_means(table: Array, share: Share) -> Array:
@@ -68,7 +62,7 @@ def _binomial_means(table: Array, share: Share) -> Array:
     n, k = share.rows, np.arange(share.rows + 1)
     u = share.low + (share.high - share.low) * (1 + chebyshev.nodes(share.degree)) / 2
     log_factorial = gammaln(k + 1.0)
-    if not share.depth:
+    if not share.earlier:
         logs = (
             np.outer(k, np.log(u))
             + np.outer(n - k, np.log1p(-u))
@@ -78,7 +72,8 @@ def _binomial_means(table: Array, share: Share) -> Array:
         weights = np.exp(logs, out=np.zeros(logs.shape), where=logs > -200)
         return (table.reshape(-1, n + 1) @ (weights / weights.sum(0))).reshape(*table.shape[:-1], len(u))
     # With r rows left, the weights are C(r, k) × oddsᵏ × (1 − u)ʳ: one matrix product serves every r.
-    left = np.maximum(n - product([k] * share.depth).sum(1).astype(int), 0)
+    left = n * (1 not in share.earlier) + product([k] * len(share.earlier)).astype(int) @ share.earlier
+    left = np.maximum(left, 0)
     rest = np.maximum(k[:, None] - k, 0)
     ways = np.exp(log_factorial[:, None] - log_factorial - log_factorial[rest] - k[:, None] * math.log(2) / 2)
     ways *= k <= k[:, None]
@@ -149,7 +144,7 @@ class Interpolant:
         flat = table.reshape(len(table), -1)
         self.low, self.high = flat.min(1).astype(float), flat.max(1).astype(float)
         size = np.maximum(-self.low, self.high)
-        independent = all(not share.depth and share.rows >= _FEWEST_ROWS for share in shares)
+        independent = all(not share.earlier and share.rows >= _FEWEST_ROWS for share in shares)
         self.blocks = _Blocks(tables, shares) if independent and len(shares) > 1 else None
         self.error = 2 * ERROR * size * len(shares)
         series = table.astype(float, copy=False)
@@ -165,88 +160,42 @@ class Interpolant:
             tails = sizes.sum(1)[..., ::-1].cumsum(-1)[..., ::-1].max(1)
             kept = max(1, int((tails > negligible * size[:, None]).any(0).sum()))
             self.error += tails[:, kept] if kept <= share.degree else 0
+            self.error += ROUNDING * tails[:, :kept] @ np.arange(kept)  # of the Chebyshev polynomials
             series = np.moveaxis(series[..., :kept], -1, 1)
-        self.series = np.ascontiguousarray(series).reshape(*tables.shape[:2], *series.shape[1:])
+        series = series.reshape(*tables.shape[:2], *series.shape[1:])
         self.low, self.high, self.error = (
             own.reshape(tables.shape[:2]) for own in (self.low, self.high, self.error)
         )
+        self.groups = list(self._by_axes(series, negligible * size.reshape(tables.shape[:2])))
+
+    def _by_axes(self, series: Array, negligible: Array) -> Iterator[tuple[Array, Array, Array]]:
+        """Features that move with the same shares, those shares, and the series in them alone."""
+        axes, sizes = np.arange(len(self.shares)), np.abs(series)
+        moving = np.stack([np.moveaxis(sizes, 2 + k, -1)[..., 1:].sum((*2 + axes,)) for k in axes], -1)
+        moves = (moving > negligible[..., None]).any(0) | (len(axes) < _FEWEST_TO_PART)
+        moves[~moves.any(1)] = moves[moves.any(1).argmax()] | (not moves.any())
+        self.error += (moving * ~moves).sum(-1)
+        for own in np.unique(moves, axis=0):
+            features, index = (moves == own).all(1), (slice(None) if k else 0 for k in own)
+            yield features.nonzero()[0], axes[own], np.ascontiguousarray(series[..., *index][:, features])
 
     @property
     def work(self) -> float:
         """Of one box: the first axis is mostly shared."""
-        return self.series[0].size / self.series.shape[2] + 8 * sum(self.series.shape[2:])
+        return sum(own[0].size / own.shape[2] / 2 + 8 * sum(own.shape[2:]) for _, _, own in self.groups)
 
     def __call__(self, shares: Sequence[Enclosure], owner: Array) -> Enclosure:
         """box × feature, from the table that is each box's `owner`."""
-        variables, count = shares[0].variables, len(shares[0])
-        used, place = np.unique(owner, return_inverse=True)
-        series = self.series[used, :, None]  # prefix × feature × powers so far × axes to come
-        steps, orders = [], []
-        error = np.zeros((variables.count + 1, count, self.low.shape[1]))
-        error[-1] = self.error[owner]
-        for value, share in zip(shares, self.shares, strict=True):
-            x = within((value - (share.low + share.high) / 2) * (2 / (share.high - share.low)), -1, 1)
-            radius = np.clip(np.abs(x.high - x.low) / 2, 1e-13, 1)
-            centre = np.clip((x.low + x.high) / 2, radius - 1, 1 - radius)
-            steps.append(x.model.shifted(-centre).scaled(1 / radius))
-            series, place, missed, order = _expanded(
-                series, place, centre, radius, variables.order, len(shares)
-            )
-            orders.append(order)
-            error += apportioned(missed, steps[-1].spread[..., None])
-        powers = product([np.arange(order + 1) for order in orders]).astype(int)
-        degree, series = powers.sum(1), series.reshape(len(series), self.low.shape[1], -1)
-        # A power that the polynomial has no room for is at most 1 in size.
-        beyond = np.abs(series) @ (
-            powers / np.maximum(degree, 1)[:, None] * (degree > variables.order)[:, None]
-        )
-        for axis, step in enumerate(steps):
-            error += apportioned(beyond[place, :, axis], step.spread[..., None])
-        kept = (series * (degree <= variables.order)).reshape(*series.shape[:2], *(k + 1 for k in orders))
-        kept = kept[(place, slice(None), *(slice(variables.order + 1),) * len(steps))]
-        model = _composed(np.moveaxis(kept, (0, 1), (-2, -1)), steps, variables.order)
-        variables.meter.add(count * self.work + model.terms.size * (2 * len(steps) + 2), 12 * len(steps))
-        model = Taylor(model.order, model.monomials, model.terms, model.error + error)
-        low, high = self.blocks(shares, owner) if self.blocks else (self.low[owner], self.high[owner])
-        return variables.tightest(
-            model, low, high, lambda: np.sum([step.spread for step in steps], 0)[..., None]
-        )
-
-
-def _expanded(
-    series: Array, place: Array, centre: Array, radius: Array, order: int, axes: int
-) -> tuple[Array, Array, Array, int]:
-    """Turns the next axis into powers of the step from each centre. Boxes that agree so far share the work.
-
-    Gives the new series, each box's place among them, what was cut off (box × feature), and the highest power.
-    """
-    first, interval = distinct_rows(np.column_stack([centre, radius]))
-    degree = series.shape[3] - 1
-    # Over a wide interval, more powers than the polynomial keeps still tell that the function is flat there.
-    order = min(degree, order + int(min(6, 2 * degree * np.median(radius))) * (axes <= 2))
-    terms, tails = chebyshev.expansions(centre[first], radius[first], degree, order)
-    pairs, place = np.unique(place * len(first) + interval, return_inverse=True)
-    prefix, interval = np.divmod(pairs, len(first))
-    flat: Array = series.reshape(len(series), -1, degree + 1, math.prod(series.shape[4:]))
-    sizes = np.abs(series).reshape(*series.shape[:4], -1).sum((2, 4))
-    missed = (sizes[prefix] * tails[interval, None]).sum(-1)
-    # With the Chebyshev axis first, each pair is one matrix product.
-    flat = np.ascontiguousarray(flat.swapaxes(1, 2)).reshape(len(series), degree + 1, -1)
-    if len(series) == 1:
-        result = terms[interval].reshape(-1, degree + 1) @ flat[0]
-    else:
-        parts = chunks(len(pairs), _NUMBERS_AT_ONCE / flat[0].size)
-        result = np.concatenate([terms[interval[part]] @ flat[prefix[part]] for part in parts])
-    result = result.reshape(len(pairs), order + 1, *series.shape[1:3], -1).transpose(0, 2, 3, 1, 4)
-    return result.reshape(len(pairs), series.shape[1], -1, *series.shape[4:]), place, missed[place], order
-
-
-def _composed(coefficients: Array, steps: Sequence[Taylor], order: int) -> Taylor:
-    """Σ coefficient × the powers of `steps`, by Horner's rule. `coefficients` run each power × box × feature."""
-    model = Taylor(order, (0,), coefficients[None], np.zeros((steps[0].count + 1, *coefficients.shape)))
-    for step in steps:
-        step, whole = step.rearranged(lambda own: own[..., None]), model
-        model = whole.rearranged(lambda own: own[:, -1])
-        for power in reversed(range(whole.shape[0] - 1)):
-            model = model.times(step).plus(whole.rearranged(operator.itemgetter((slice(None), power))))
-    return model
+        places = [
+            within((value - (own.low + own.high) / 2) * (2 / (own.high - own.low)), -1, 1)
+            for value, own in zip(shares, self.shares, strict=True)
+        ]
+        parts: Any = [
+            enclosed_series(series, owner, [places[k] for k in axes]) for _, axes, series in self.groups
+        ]
+        order = np.argsort(np.concatenate([features for features, _, _ in self.groups]))
+        found, rounded = np.concatenate(parts, 1)[:, order] if len(parts) > 1 else parts[0], self.error[owner]
+        least, most = self.blocks(shares, owner) if self.blocks else (self.low[owner], self.high[owner])
+        low, high = np.maximum(least, found.low - rounded), np.minimum(most, found.high + rounded)
+        model = found.nudged(rounded, low, high).model
+        return found.variables.tightest(model, low, high, lambda: model.spread)

@@ -79,4 +79,4 @@ def location(line: ContinuousNumber, edges: Array, whole: Boxes) -> Location | N
         below = about_zero.cdf((cuts[first:last, None] - nodes[part]) / scale)
         chances = np.diff(below if scale > 0 else 1 - below, axis=0, prepend=0, append=1)
         bands.append((slice(first, last + 1), chances))
-    return Location(0, 0, low, high, degree, line, parameter, bands)
+    return Location(0, (), low, high, degree, line, parameter, bands)

@@ -66,20 +66,22 @@ class Atoms:
         return Atoms(_picked(self.values, kept), [*earlier, last], len(sizes), self.block, whole=False)
 
     def forward(self, tables: Iterable[Array]) -> Array:
-        """atom × state, from the probability of each step's settings (setting × state)."""
+        """history × state, from the probability of the settings (setting × state) of all steps or the first few."""
         weight = np.ones((1, 1))
-        for step, table in zip(self.steps, tables, strict=True):
-            weight = _merged(step, weight[step.source] * table[step.setting])
+        for done, (step, table) in enumerate(zip(self.steps, tables, strict=False)):
+            weight = _merged(step, weight[step.source] * table[step.setting] if done else table[step.setting])
         return weight
+
+    def enclosed_tables(self, boxes: Any) -> list[Any]:
+        """For each step, setting × box."""
+        if not self.whole:
+            raise NoEnclosure("its sample is too large unless the least probable values are left out")
+        return [_enclosed_table(boxes, step, self.block) for step in self.steps]
 
     def probabilities(self, points: Array) -> Array:
         """state × atom. What can occur has at least the probability POSSIBLE."""
         if isinstance(points, Enclosed):
-            if not self.whole:
-                raise NoEnclosure("its sample is too large unless the least probable values are left out")
-            return self.forward(_enclosed_table(points, step, self.block) for step in self.steps).swapaxes(
-                0, 1
-            )
+            return self.forward(self.enclosed_tables(points)).swapaxes(0, 1)
         weight = np.ones((1, len(points)))
         for step in self.steps:
             frame, before = one_row(points, step.bound, self.block), weight[step.source]

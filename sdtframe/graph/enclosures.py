@@ -82,17 +82,34 @@ def _comparison(frame: Frame, node: Node, operands: Sequence[Any]) -> Any:
     return ~result if function is logic.unequal else result
 
 
-def required_outcomes(condition: Node) -> dict[Hashable, int]:
-    """The outcomes of comparisons without which a condition cannot hold in every element."""
-    function = arithmetic.function_of(condition)
-    if function in _OUTCOMES:
-        return {
-            (place, 0): own for place, own in zip(_sides(condition), _OUTCOMES[function], strict=True) if own
-        }
+def conjuncts(condition: Node) -> list[Node]:
+    """Conditions that hold in every element just when this one does. |x| ≤ c makes two, which have no kink."""
+    function, span = arithmetic.function_of(condition), condition.span
     parts = list(condition.args) if function in (logic.both, logic.truth) else []
     if (inner := reductions.reduced(condition, "min")) is not None and _is_truth(inner):
         parts = [inner]
-    return {key: outcome for part in parts for key, outcome in required_outcomes(part).items()}
+    if function in (logic.less, logic.at_most, logic.greater, logic.at_least) and condition.present is None:
+        lesser = int(function in (logic.greater, logic.at_least))
+        for side, extreme, method in (
+            (lesser, arithmetic.highest, "max"),
+            (1 - lesser, arithmetic.lowest, "min"),
+        ):
+            term, other = condition.args[side], condition.args[1 - side]
+            branches = list(term.args) if arithmetic.function_of(term) is extreme else []
+            if side == lesser and arithmetic.function_of(term) is arithmetic.absolute:
+                branches = [term.args[0], arithmetic.add(term.args, [-1], span)]
+            if not (term.shape or other.shape) and (inner := reductions.reduced(term, method)) is not None:
+                branches = [inner]
+            pairs = ([other, own] if side else [own, other] for own in branches)
+            parts = parts or [arithmetic.elementwise(function, pair, span) for pair in pairs]
+    return [own for part in parts for own in conjuncts(part)] or [condition]
+
+
+def required_outcomes(condition: Node) -> dict[Hashable, int]:
+    """The outcomes without which a comparison cannot hold in every element."""
+    if (outcomes := _OUTCOMES.get(arithmetic.function_of(condition))) is None:
+        return {}
+    return {(place, 0): own for place, own in zip(_sides(condition), outcomes, strict=True) if own}
 
 
 def _is_truth(node: Node) -> bool:

@@ -33,26 +33,42 @@ def degree_for(log_size: Array, log_rho: Array, error: float) -> int:
     return math.ceil(max(0, ((log_size + np.log(4 / np.expm1(log_rho) / error)) / log_rho).min()))
 
 
-def expansions(centre: Array, radius: Array, degree: int, order: int) -> tuple[Array, Array]:
-    """Each Tᵢ(centre + radius × t) as a polynomial in t (interval × power × i), and its error for |t| ≤ 1.
+def lebesgue(degree: int) -> float:
+    """An interpolant is at most so many times as large as the values that it goes through."""
+    return 1 + 2 / math.pi * math.log(degree + 1)
 
-    The intervals lie within [−1, 1], and have a length.
+
+def values(x: Array, degree: int) -> Array:
+    """i × the shape of x: Tᵢ(x), by Tₘ₊ⱼ = 2 Tₘ Tⱼ − Tₘ₋ⱼ. Rounding moves each by less than i² last places."""
+    result = np.empty((degree + 1, *x.shape))
+    result[0], result[1:2], known = 1, x, 1
+    while (more := min(known, degree - known)) > 0:
+        new = np.multiply(result[1 : more + 1], 2 * result[known], out=result[known + 1 : known + more + 1])
+        new -= result[known - more : known][::-1]
+        known += more
+    return result
+
+
+@functools.lru_cache(32)
+def to_powers(degree: int) -> Array:
+    """i × power: the coefficients of Tᵢ."""
+    basis = (np.polynomial.chebyshev.cheb2poly(row) for row in np.eye(degree + 1))
+    return np.array([np.pad(own, (0, degree + 1 - len(own))) for own in basis])
+
+
+def restricted(centre: Array, radius: Array, degree: int, order: int) -> tuple[Array, Array]:
+    """Each Tᵢ(centre + radius × t) as a series in t up to `order` (interval × i × j), and its error for |t| ≤ 1.
+
+    The intervals lie within [−1, 1]. Interpolation errs by 2^order times less than Taylor's series would.
     """
-    i, c, r = np.arange(degree + 1.0), centre[:, None], radius[:, None]
-    angle, inside = np.arccos(np.abs(c)), (1 - c) * (1 + c)
-    parity = np.where(c < 0, (-1.0) ** i, 1)
-    terms = np.empty((len(c), order + 1, degree + 1))
-    terms[:, 0] = parity * np.cos(i * angle)
-    if order:
-        terms[:, 1] = parity * i * np.sin(i * angle) * (np.where(c < 0, -r, r) / np.sqrt(inside))
-    for j in range(order - 1):  # Chebyshev's equation, differentiated j times
-        drift, bend = c * r * (2 * j + 1) / (inside * (j + 2)), r * r / (inside * (j + 1) * (j + 2))
-        terms[:, j + 2] = (drift * terms[:, j + 1] - bend * (i * i - j * j) * terms[:, j]) * (i >= j + 2)
-    k = order + 1
+    c, r, k = centre[:, None], np.abs(radius[:, None]), order + 1
+    at_nodes = values(c + radius[:, None] * nodes(order), degree)
+    terms = (at_nodes.reshape(-1, k) @ fit(order)).reshape(at_nodes.shape).swapaxes(0, 1)
     at_end, majorant = _derivative_bounds(degree, k)
     edge = np.maximum(1 - (np.abs(c) + r) ** 2, 1e-9)
     within = np.sqrt(edge ** -np.arange(k) @ majorant) * (r / np.sqrt(edge)) ** k
-    return terms, np.minimum(at_end * r**k, np.where(edge > 1e-9, within, np.inf))
+    error = np.minimum(at_end * r**k, np.where(edge > 1e-9, within, np.inf)) / 2**order
+    return terms, np.minimum(error, 1 + lebesgue(order))
 
 
 @functools.lru_cache(64)

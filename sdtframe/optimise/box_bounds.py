@@ -6,14 +6,16 @@ the right λ that sum is level along a constraint that binds, so the bound errs 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from sdtframe.numerics.arrays import Array
+from sdtframe.numerics import chebyshev
+from sdtframe.numerics.arrays import Array, product
 from sdtframe.numerics.enclosure import Enclosure
-from sdtframe.numerics.enclosure.taylor import Taylor, exponents
+from sdtframe.numerics.enclosure.taylor import Monomials, Taylor, along_first, exponents
 
 _SWEEPS = 6
 
@@ -28,32 +30,54 @@ def _stacked(limits: Sequence[tuple[Enclosure, Array]], like: Taylor) -> Taylor:
     return limit.rearranged(lambda own: np.where(binds, own, 0)[:, rows, order].swapaxes(1, 2))
 
 
+@functools.lru_cache(1024)
+def _economy(monomials: Monomials, variables: int, count: int) -> tuple[Array, Array]:
+    """Matrices from a polynomial's terms: to the constant, slope and bend of its Chebyshev series up to degree 2,
+    and to the later terms of that series. Those are far smaller than the powers that they stand for."""
+    powers = exponents(monomials, variables)[:, :count]
+    every = product([np.arange(most + 1) for most in powers.max(0)]).astype(int)
+    every = every[every.sum(1) <= powers.sum(1).max()]
+    from_powers = np.linalg.inv(chebyshev.to_powers(int(powers.max(initial=0)))).T
+    series = from_powers[every[:, None], powers].prod(2)
+    constant, slope, bend = (
+        series[0].copy(),
+        np.zeros((count, len(powers))),
+        np.zeros((count, count, len(powers))),
+    )
+    for row, own in zip(series, every, strict=True):
+        if own.sum() == 1:
+            slope[own.argmax()] = row
+        elif own.sum() == 2:
+            first, second = np.repeat(np.arange(count), own)
+            bend[first, second] = bend[second, first] = row * (2 if first == second else 1 / 2)
+            constant -= row * (first == second)  # T₂ = 2t² − 1
+    return np.vstack([constant, slope, bend.reshape(-1, len(powers))]), series[every.sum(1) > 2]
+
+
 class _Quadratic:
-    """A model as constant + slope·t + tᵀ bend t, and at most `rest` more. Arrays end in the model's own axes."""
+    """A model as constant + slope·t + tᵀ bend t, give or take `rest`. Arrays end in the model's own axes."""
 
     def __init__(self, model: Taylor, count: int) -> None:
-        powers = exponents(model.monomials, model.count)[:, :count]
-        degree, terms = powers.sum(1), model.terms
-        self.constant = terms[0]
-        self.slope, self.bend = np.zeros((count, *model.shape)), np.zeros((count, count, *model.shape))
-        for term, own, total in zip(terms, powers, degree, strict=True):
-            if total == 1:
-                self.slope[own.argmax()] = term
-            elif total == 2:
-                first, second = np.repeat(np.arange(count), own)
-                self.bend[first, second] = self.bend[second, first] = term if first == second else term / 2
-        higher, even = degree > 2, ~(powers % 2).any(1)
-        self.rest = (
-            np.maximum(terms[higher & even], 0).sum(0) + np.abs(terms[higher & ~even]).sum(0) + model.slack
-        )
+        low, higher = (along_first(own, model.terms) for own in _economy(model.monomials, model.count, count))
+        self.constant, self.slope = low[0], low[1 : 1 + count]
+        self.bend = low[1 + count :].reshape(count, count, *model.shape)
+        self.rest = np.abs(higher).sum(0) + model.slack
+
+    @property
+    def square(self) -> Array:
+        return np.einsum("ii...->i...", self.bend)
+
+    @property
+    def curving(self) -> Array:
+        """How far the model can rise above its plane."""
+        return (np.abs(self.bend).sum((0, 1)) + np.minimum(self.square, 0).sum(0)) + self.rest
 
 
-def _multipliers(slope: Array, limits: Taylor, count: int) -> Array:
+def _multipliers(slope: Array, linear: _Quadratic) -> Array:
     """limit × box. They make the bound on the linear parts low: that is convex, and kinks where a slope is 0."""
-    linear = _Quadratic(limits, count)
-    price = linear.constant + limits.reach - limits.by_degree[1:2].sum(0)
-    price = np.maximum(price - limits.by_degree[2:].sum(0) / 2, -np.abs(linear.slope).sum(0))
-    weights, boxes = np.zeros(limits.shape), np.arange(limits.shape[1])
+    price = linear.constant + (linear.curving + linear.rest) / 2
+    price = np.maximum(price, -np.abs(linear.slope).sum(0))
+    weights, boxes = np.zeros(price.shape), np.arange(price.shape[1])
     if len(weights) > 1:  # least squares, reweighted towards the slopes that can be made 0
         normals, scale = linear.slope.transpose(2, 0, 1), np.abs(slope).max(0)[:, None] + 1e-300
         size = np.abs(normals).max(1) + 1e-300
@@ -83,11 +107,11 @@ class BoxBounds:
     def __init__(self, value: Enclosure, limits: Sequence[tuple[Enclosure, Array]], count: int) -> None:
         model, self.count = value.model, count
         self.limits = _stacked(limits, model) if limits else None
-        self.own = _Quadratic(model, count)
+        self.own, self.edges = _Quadratic(model, count), self.limits and _Quadratic(self.limits, count)
         self.upper = np.minimum(value.high, self._separable(self.own)[0])
         self.model, self.quadratic = model, self.own
-        if self.limits is not None and count:
-            added = self.limits.scaled(_multipliers(self.own.slope, self.limits, count))
+        if self.limits and self.edges and count:
+            added = self.limits.scaled(_multipliers(self.own.slope, self.edges))
             self.model = model.plus(added.rearranged(lambda own: own.sum(1)))
             self.quadratic = _Quadratic(self.model, count)
         self.rough, self.gains, self.peak = self._separable(self.quadratic)
@@ -96,7 +120,7 @@ class BoxBounds:
     @staticmethod
     def _separable(own: _Quadratic) -> tuple[Array, Array, Array]:
         """The bound that treats each variable apart, each one's part in it, and where that is reached."""
-        square = np.einsum("ii...->i...", own.bend)
+        square = own.square
         peak = np.where(np.abs(own.slope) < -2 * square, own.slope / (-2 * square), np.sign(own.slope))
         peak = np.where((peak == 0) & (square > 0), 1, peak)
         gains = (own.slope + square * peak) * peak
@@ -104,7 +128,10 @@ class BoxBounds:
         return own.constant + gains.sum(0) + crossed + own.rest, gains, peak
 
     def sharpen(self, rows: Array) -> None:
-        """Climbs the quadratic to a point, and bounds it by its tangent there plus its upward curvature."""
+        """Climbs the quadratic to a point, and bounds it by its tangent there plus its upward curvature.
+
+        Where the point presses against a face, the slope outweighs some of that curvature.
+        """
         if self.count < 2 or not len(rows):
             return
         own = self.quadratic
@@ -115,7 +142,9 @@ class BoxBounds:
             peak[k] = np.where(np.abs(rise) < -2 * square, rise / (-2 * square), np.sign(rise))
         bent = (bend * peak).sum(1)
         tangent = slope + 2 * bent
-        upward = np.maximum(np.linalg.eigvalsh(bend.transpose(2, 0, 1))[:, -1], 0)
+        outweighed = np.maximum(tangent * peak, 0) / 2 * (np.abs(peak) == 1)
+        left = bend - np.eye(self.count)[..., None] * outweighed
+        upward = outweighed + np.maximum(np.linalg.eigvalsh(left.transpose(2, 0, 1))[:, -1], 0)
         rise = [tangent * step + upward * step**2 for step in (1 - peak, -1 - peak)]
         top = (
             own.constant[rows]
@@ -127,10 +156,9 @@ class BoxBounds:
     def feasible_peak(self) -> Array:
         """`peak`, moved to just inside the limits by their quadratic parts."""
         peak = self.peak.copy()
-        if self.limits is None:
+        if not (own := self.edges):
             return peak
-        own = _Quadratic(self.limits, self.count)
-        for k in [*range(self.limits.shape[0])] * 3:
+        for k in [*range(len(own.constant))] * 3:
             slope = own.slope[:, k] + (own.bend[:, :, k] * peak).sum(1)
             short = np.maximum(2 * own.rest[k] - own.constant[k] - (slope * peak).sum(0), 0)
             way = slope * (np.abs(peak + 1e-9 * np.sign(slope)) <= 1)
@@ -145,12 +173,15 @@ class BoxBounds:
     def kept(self, threshold: Array) -> tuple[Array, Array]:
         """variable × box: the stretch of [−1, 1] outside which the function is below `threshold`, or a limit fails."""
         own = self.quadratic
-        square = np.einsum("ii...->i...", own.bend)
+        square = own.square
         slopes, needs = [own.slope], [self.gains - (self.rough - threshold) - np.maximum(square, 0)]
-        if self.limits is not None:
-            linear = _Quadratic(self.limits, self.count)
+        if linear := self.edges:
             slopes += list(linear.slope.swapaxes(0, 1))
-            needs += list((np.abs(linear.slope) - linear.constant - self.limits.reach).swapaxes(0, 1))
+            needs += list(
+                (
+                    np.abs(linear.slope) - np.abs(linear.slope).sum(0) - linear.constant - linear.curving
+                ).swapaxes(0, 1)
+            )
         slope, need = np.array(slopes), np.array(needs)
         edge = np.nan_to_num(need / slope, nan=0, posinf=2, neginf=-2)
         usable = np.isfinite(need)
@@ -162,7 +193,7 @@ class BoxBounds:
         own = self.quadratic
         linear = np.abs(own.slope)
         blame = np.maximum(self.model.spread[: self.count] - 0.95 * linear, 0.05 * linear)
-        if self.limits is not None:  # a limit that its plane describes badly
-            curved = self.limits.spread[: self.count] - np.abs(_Quadratic(self.limits, self.count).slope)
+        if self.limits and self.edges:  # a limit that its plane describes badly
+            curved = self.limits.spread[: self.count] - np.abs(self.edges.slope)
             blame = blame + np.nan_to_num(curved / self.limits.reach).sum(1) * excess / 2
         return blame

@@ -21,7 +21,7 @@ _ROUND_WORK = 1.2e6  # a round costs about this much however few its boxes, so i
 _LONGEST_ROUND = 2e7
 _BOX_WORK = 600  # of bounding and cutting one box
 _MOST_BOXES = 2_000_000  # waiting at once
-_PASSES_TO_COME = 5  # at the least, over as many boxes as wait while they still multiply
+_PASSES_TO_COME = 3  # for each unknown, over as many boxes as wait while they still multiply
 _TRIED = 24  # states in a round
 _LOOSE_GAP = 1e-3  # will do once the bounds cannot meet
 
@@ -83,7 +83,7 @@ class Search:
             if (
                 self._rounds > 2
                 and len(waiting) > before_boxes
-                and _PASSES_TO_COME * len(waiting) * each > left
+                and (2 + _PASSES_TO_COME * len(self.free)) * len(waiting) * each > left
             ):
                 break  # the boxes still multiply, and the work left could not close them
             before_boxes = len(waiting)
@@ -119,6 +119,8 @@ class Search:
         self._try(parts, bounds, upper, self.meter.elements - before)
         threshold = self.threshold[parts.owner]
         low, high = bounds.kept(threshold)
+        slight = high - low > 1  # is not worth parting from the neighbours with which a box shares work
+        low, high = np.where(slight, -1, low), np.where(slight, 1, high)
         alive = (upper > threshold) & (low <= high).all(0)
         parts = replace(parts, low=parts.at(self.free, low), high=parts.at(self.free, high), upper=upper)
         excess, width = np.minimum(upper - threshold, 1e150), (parts.high - parts.low)[:, self.free].T

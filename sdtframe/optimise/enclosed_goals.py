@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sdtframe.graph.boxes import Boxes
-from sdtframe.graph.enclosures import required_outcomes
+from sdtframe.graph.enclosures import conjuncts, required_outcomes
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Node
 from sdtframe.numerics.arrays import Array, product
@@ -142,8 +142,9 @@ class EnclosedGoals:
 
 def _linked(space: Space, read: set[int]) -> tuple[list[Node], set[int]]:
     """The constraints that bear on some coordinates, directly or through others, and all that they read."""
-    groups = [set(node.coordinates) for node in space.problem.constraints]
+    conditions = [own for node in space.problem.constraints for own in conjuncts(node)]
+    groups = [set(node.coordinates) for node in conditions]
     groups += [set(range(u.columns.start, u.columns.stop)) for u in space.regions]
     for _ in groups:
         read = read.union(*(group for group in groups if group & read))
-    return [node for node in space.problem.constraints if node.coordinates & read], read
+    return [node for node in conditions if node.coordinates & read], read

@@ -11,7 +11,8 @@ import numpy as np
 
 from sdtframe.experiment.enclosed import atom_chances, cell_chances
 from sdtframe.experiment.finite import Cells, Factor
-from sdtframe.experiment.interpolant import MOST_NESTED_ROWS, Interpolant, Share, shares_of
+from sdtframe.experiment.interpolant import MOST_NESTED_ROWS, Interpolant, Share
+from sdtframe.experiment.splits import Splits
 from sdtframe.graph.boxes import Boxes
 from sdtframe.graph.frame import Frame
 from sdtframe.model.tasks import Integrand
@@ -118,24 +119,22 @@ class InterpolatedRisk(TabulatedRisk):
 
     def __init__(self, integrands: Sequence[Integrand], engine: CountsEngine, whole: Boxes) -> None:
         super().__init__(integrands, engine)
-        self.orders, self.shares = [], []
-        for factor in self.factors:
-            chances = atom_chances(factor, whole)
-            # A kind whose chance reads few coordinates goes first, which keeps the later shares simple.
-            order = np.argsort((chances.model.spread[:-1] > 0).any(1).sum(0), kind="stable")
-            self.orders.append(order)
-            for depth, share in enumerate(shares_of(chances[:, order])):
-                self.shares.append(Share.within(factor.rows, depth, share.low.min(), share.high.max()))
+        self.splits = [Splits(factor, whole) for factor in self.factors]
+        self.shares = [
+            Share.within(own.factor.rows, earlier, share.low.min(), share.high.max())
+            for own in self.splits
+            for earlier, share in zip(own.earlier, own.shares(whole), strict=True)
+        ]
         cells = math.prod(share.rows + 1.0 for share in self.shares)
         last = self.shares[-1]
-        too_large = cells > _MOST_CELLS or any(s.depth and s.rows > MOST_NESTED_ROWS for s in self.shares)
+        too_large = cells > _MOST_CELLS or any(s.earlier and s.rows > MOST_NESTED_ROWS for s in self.shares)
         too_large |= any((s.rows + 1) * (s.degree + 1) > _MOST_CELLS for s in self.shares)
         self.setup += (
             math.inf
             if too_large
             else len(integrands)
             * cells
-            * (2 + 8 * sum(share.depth > 0 for share in self.shares) + last.degree / 100)
+            * (2 + 8 * sum(bool(share.earlier) for share in self.shares) + last.degree / 100)
             + 3 * last.rows * last.degree
         )
 
@@ -148,9 +147,7 @@ class InterpolatedRisk(TabulatedRisk):
 
     @cached_property
     def _interpolant(self) -> Interpolant:
-        places = [
-            lambda cells, order=order: list(cells.counts.T[order[:-1]].astype(int)) for order in self.orders
-        ]
+        places = [lambda cells, own=own: list(own.first @ cells.counts.T.astype(int)) for own in self.splits]
         table = self.tables(places, [share.rows + 1 for share in self.shares])
         return Interpolant(table, self.shares, _NEGLIGIBLE[self.integrand.answer.kind])
 
@@ -159,7 +156,4 @@ class InterpolatedRisk(TabulatedRisk):
         return terms * (self.steps + own.low.shape[1] * len(self.shares) ** 2) + own.work
 
     def expected(self, boxes: Boxes) -> Enclosure:
-        chances = (
-            atom_chances(f, boxes)[:, order] for f, order in zip(self.factors, self.orders, strict=True)
-        )
-        return self._interpolant([share for own in chances for share in shares_of(own)], boxes.owner)
+        return self._interpolant([share for own in self.splits for share in own.shares(boxes)], boxes.owner)
