@@ -110,9 +110,7 @@ class Judge:
 
         for piece in [*space.pieces, ()]:
             if (rows := np.flatnonzero(left & space.within(piece, points))).size:
-                found = climb(
-                    space, piece, self.scan, values, np.arange(len(rows)), points[rows], False, rounds
-                )
+                found = climb(space, piece, self.scan, values, np.arange(len(rows)), points[rows], rounds)
                 points[rows], heights[rows], left[rows] = found.points, found.value, False
         return points, heights
 

@@ -42,22 +42,17 @@ def climb(
     values: Values,
     owner: Array,
     starts: Array,
-    noisy: bool,
     rounds: int = 80,
-    referee: Values | None = None,
     crossing: bool = True,
 ) -> Climbers:
     """Radii are multiples of the scan's spacing. Climbers with one owner compete, and laggards stop early.
 
-    A `referee` measures on four times the draws or more, and others. Once a climber moves, it undoes each step that
-    only fitted the noise, and gives that owner's results.
     With `crossing`, on a set with edges the highest climber of each owner then tries to cross it.
     """
     found = Climbers(owner, starts.copy(), np.full(len(owner), np.nan), np.zeros(len(owner)))
-    upheld = found if referee is None else Climbers(owner, starts.copy(), *np.full((2, len(owner)), np.nan))
     radius, earlier = np.full(len(owner), 0.5), [starts.copy(), starts.copy()]
     gained, hopping = np.zeros(len(owner)), True
-    rows, strikes = np.arange(len(owner)), np.zeros(len(owner), int)
+    rows = np.arange(len(owner))
 
     def leader(rows: Array) -> Array:
         best = np.full(owner.max() + 1, -np.inf)
@@ -68,10 +63,9 @@ def climb(
         if not len(rows):
             break
         unit = scan.spacing(space, found.points[rows]) * radius[rows, None]
-        step = _Step(space, piece, values, found, rows, unit, noisy)
+        step = _Step(space, piece, values, found, rows, unit)
         step.poll(hop=hopping)
-        error = np.where(np.isnan(upheld.se), found.se / 2, upheld.se)
-        tolerance = _TOLERANCE * np.abs(found.value[rows]) + 0.25 * error[rows]
+        tolerance = _TOLERANCE * np.abs(found.value[rows]) + found.se[rows] / 8
         hopping = step.hopped or bool(space.values) or (bool(space.regions) and round_ % 2 == 1)
         # After a complete scan every peak has a climber close by, so none needs to come from afar.
         nearby = step.promise_within(_NEARBY / radius[rows]) * (2 if round_ else 4)
@@ -82,51 +76,28 @@ def climb(
         distance = np.abs((step.best - found.points[rows])[:, space.free] / unit).max(1, initial=0)
         found.points[rows], found.value[rows], found.se[rows] = step.best, step.value, step.se
         hope = np.maximum(gain, step.promise)
-        close = (radius[rows] <= (0.13 if noisy else 0.02)) | (step.variation <= tolerance)
+        close = (radius[rows] <= 0.02) | (step.variation <= tolerance)
         slowing = (round_ > 0) & (gain <= gained[rows])
-        behind = step.value + 2 * step.se + (2 if noisy else 20) * hope < leader(rows) - tolerance
-        done = outrun | ((hope <= tolerance) & close) | ((slowing | noisy) & behind)
+        behind = step.value + 2 * step.se + 20 * hope < leader(rows) - tolerance
+        done = outrun | ((hope <= tolerance) & close) | (slowing & behind)
         done |= (radius[rows] < 1e-10) | ~np.isfinite(step.value)
-        if referee is not None:
-            undone = _overruled(referee, upheld, found, rows)
-            found.points[rows[undone]], found.value[rows[undone]] = step.here[undone], step.base[undone]
-            strikes[rows] += undone
-            done, gain = done | (strikes[rows] > 1), gain * ~undone
         # A fit that promised far more than came of it was made over too wide a stencil.
-        growth = np.where((gain < step.promise / 8) & (round_ > 1) & (not noisy), 1 / 2, 4)
+        growth = np.where((gain < step.promise / 8) & (round_ > 1), 1 / 2, 4)
         shrink = np.where(gain > tolerance, np.clip(distance / 2, 1 / 8, growth), 1 / 6)
-        shrink = np.maximum(np.where(hope <= tolerance, 1 / 32, shrink), 0.25 * noisy)
+        shrink = np.where(hope <= tolerance, 1 / 32, shrink)
         radius[rows], gained[rows] = np.minimum(radius[rows] * shrink, 0.5), gain
         rows = _apart(rows[~done], found, space, scan)
-    unmoved = np.isnan(upheld.se)
-    upheld.value[unmoved], upheld.se[unmoved] = found.value[unmoved], found.se[unmoved]
-    for own in np.unique(owner) if crossing and not noisy and planes.suits(space, piece) else ():
-        row = np.where(owner == own, upheld.value, -np.inf).argmax()
+    for own in np.unique(owner) if crossing and planes.suits(space, piece) else ():
+        row = np.where(owner == own, found.value, -np.inf).argmax()
 
         def heights(points: Array, own: int = own) -> Array:
             return values(np.full(len(points), own), points)[0]
 
-        state = planes.crossed(space, piece, heights, upheld.points[row], scan.points)
-        if (state != upheld.points[row]).any():
-            top = climb(space, piece, scan, values, owner[[row]], state[None], noisy, rounds, crossing=False)
-            upheld.points[row], upheld.value[row] = top.points[0], top.value[0]
-    return upheld
-
-
-def _overruled(referee: Values, upheld: Climbers, found: Climbers, rows: Array) -> Array:
-    """Which of `rows` have moved for nothing. `upheld` follows the others."""
-    moved = rows[(found.points[rows] != upheld.points[rows]).any(1)]
-    starts = np.flatnonzero(np.isnan(upheld.se) & np.isin(found.owner, found.owner[moved]))
-    value, se = referee(
-        found.owner[np.append(moved, starts)], np.vstack([found.points[moved], upheld.points[starts]])
-    )
-    (value, upheld.value[starts]), (se, upheld.se[starts]) = (
-        np.split(own, [len(moved)]) for own in (value, se)
-    )
-    better = value > upheld.value[moved] + 0.05 * se
-    own = moved[better]
-    upheld.points[own], upheld.value[own], upheld.se[own] = found.points[own], value[better], se[better]
-    return np.isin(rows, moved[~better])
+        state = planes.crossed(space, piece, heights, found.points[row], scan.points)
+        if (state != found.points[row]).any():
+            top = climb(space, piece, scan, values, owner[[row]], state[None], rounds, crossing=False)
+            found.points[row], found.value[row] = top.points[0], top.value[0]
+    return found
 
 
 def _apart(rows: Array, found: Climbers, space: Space, scan: Scan) -> Array:
@@ -137,6 +108,45 @@ def _apart(rows: Array, found: Climbers, space: Space, scan: Scan) -> Array:
     places = found.points[rows].copy()
     places[:, space.free] = np.round(10 * places[:, space.free] / scan.spacing(space, places).min(0))
     return np.sort(rows[distinct_rows(np.column_stack([found.owner[rows].astype(float), places]))[0]])
+
+
+def hops(space: Space, here: Array) -> Array:
+    """To the neighbouring values of finite unknowns, and in many dimensions far along each interval."""
+    columns = [*space.values, *(space.free if len(space.free) > 3 else ())]
+    targets = np.repeat(here[:, None], 2 * len(columns), 1)
+    for index, column in enumerate(columns):
+        ends = space.lower[column], space.upper[column]
+        if (values := space.values.get(column)) is not None:
+            at = np.searchsorted(values, here[:, column])
+            ends = values[np.maximum(at - 1, 0)], values[np.minimum(at + 1, len(values) - 1)]
+        targets[:, 2 * index, column], targets[:, 2 * index + 1, column] = ends
+    for unknown in space.unknowns:
+        # An element far from the others may not matter at all, like an arm that is never chosen.
+        if unknown.values is None and unknown.region is None and (size := len(unknown.lower)) > 3:
+            joining, own = np.repeat(here[:, None], size, 1), np.arange(size)
+            joining[:, own, unknown.columns.start + own] = np.median(here[:, unknown.columns], 1)[:, None]
+            targets = np.concatenate([targets, joining], 1)
+    for unknown in space.regions:
+        assert unknown.region is not None
+        nearby = [unknown.region.neighbours(point) for point in here[:, unknown.columns]]
+        jumps = np.repeat(here[:, None], max(map(len, nearby)), 1)
+        for own, members in zip(jumps, nearby, strict=True):
+            own[: len(members), unknown.columns] = members
+        targets = np.concatenate([targets, jumps], 1)
+    return targets
+
+
+def joined_hops(space: Space, here: Array, far: Array, improving: Array) -> Array:
+    """Each state after all its `improving` hops at once."""
+    joined = here.copy()
+    joined[:, space.free] += ((far - here[:, None]) * improving[..., None]).sum(1)[:, space.free]
+    for column in space.values:  # a sum of two moves, or its rounding, may be no member of the set
+        chosen = improving & (far[..., column] != here[:, None, column])
+        if chosen.size:
+            joined[:, column] = np.where(
+                chosen.any(1), far[np.arange(len(far)), chosen.argmax(1), column], here[:, column]
+            )
+    return joined
 
 
 class _Step:
@@ -150,14 +160,13 @@ class _Step:
         found: Climbers,
         rows: Array,
         unit: Array,
-        noisy: bool,
     ) -> None:
-        self.space, self.piece, self.values, self.unit, self.noisy = space, piece, values, unit, noisy
+        self.space, self.piece, self.values, self.unit = space, piece, values, unit
         self.found = found
         self.owner, self.here, self.base = found.owner[rows], found.points[rows], found.value[rows]
         self.best, self.value, self.se = self.here.copy(), self.base.copy(), found.se[rows]
         count = len(space.free)
-        self.pairs = np.triu_indices(count if count <= _FULL_QUADRATIC and not noisy else 0, 1)
+        self.pairs = np.triu_indices(count if count <= _FULL_QUADRATIC else 0, 1)
         own = self.here[:, space.free]
         self.at_bound = (own <= space.lower[space.free]) | (own >= space.upper[space.free])
         self.basis, self.tangent = np.tile(np.eye(count), (len(rows), 1, 1)), ~self.at_bound
@@ -234,8 +243,8 @@ class _Step:
         # Plain steps along each coordinate are what lets a climber leave a bound or a constraint.
         plain = np.eye(count) * (self.at_bound | self.constrained[:, None])[..., None]
         stencil = np.concatenate([along, -along, crossed, -crossed, plain, -plain], 1)
-        hops = self._hops() if hop else self.here[:, None][:, :0]
-        targets = np.concatenate([self._targets(stencil), hops], 1)
+        far = hops(self.space, self.here) if hop else self.here[:, None][:, :0]
+        targets = np.concatenate([self._targets(stencil), far], 1)
         fitted = 2 * (count + len(first))
         moves, gains = self._try(targets, np.arange(targets.shape[1]) < fitted)
         self.variation = np.nan_to_num(np.abs(gains[:, : stencil.shape[1]])).max(1, initial=0)
@@ -245,45 +254,8 @@ class _Step:
         ).sum(1)
         self._fit(moves[:, :fitted], gains[:, :fitted])
         improving = gains[:, stencil.shape[1] :] > 1e-10 * np.abs(self.base[:, None])
-        # Among many noisy hops some always gain a little, so only one that beats every poll counts.
-        least = np.nan_to_num(gains[:, : stencil.shape[1]]).max(1, keepdims=True, initial=0) * self.noisy
-        self.hopped = bool((improving & (gains[:, stencil.shape[1] :] > least)).any())
-        together = self.here + ((hops - self.here[:, None]) * improving[..., None]).sum(1)
-        self.all_hops = np.where(np.isin(np.arange(together.shape[1]), self.space.free), together, self.here)
-        for column in self.space.values:  # a sum of two moves, or its rounding, may be no member of the set
-            chosen = improving & (hops[..., column] != self.here[:, None, column])
-            if chosen.size:
-                self.all_hops[:, column] = np.where(
-                    chosen.any(1), hops[np.arange(len(hops)), chosen.argmax(1), column], self.here[:, column]
-                )
-
-    def _hops(self) -> Array:
-        """To the neighbouring values of finite unknowns, and in many dimensions far along each interval."""
-        space = self.space
-        columns = [*space.values, *(space.free if len(space.free) > 3 else ())]
-        targets = np.repeat(self.here[:, None], 2 * len(columns), 1)
-        for index, column in enumerate(columns):
-            ends = space.lower[column], space.upper[column]
-            if (values := space.values.get(column)) is not None:
-                at = np.searchsorted(values, self.here[:, column])
-                ends = values[np.maximum(at - 1, 0)], values[np.minimum(at + 1, len(values) - 1)]
-            targets[:, 2 * index, column], targets[:, 2 * index + 1, column] = ends
-        for unknown in space.unknowns:
-            # An element far from the others may not matter at all, like an arm that is never chosen.
-            if unknown.values is None and unknown.region is None and (size := len(unknown.lower)) > 3:
-                joining, own = np.repeat(self.here[:, None], size, 1), np.arange(size)
-                joining[:, own, unknown.columns.start + own] = np.median(self.here[:, unknown.columns], 1)[
-                    :, None
-                ]
-                targets = np.concatenate([targets, joining], 1)
-        for unknown in space.regions:
-            assert unknown.region is not None
-            nearby = [unknown.region.neighbours(point) for point in self.here[:, unknown.columns]]
-            jumps = np.repeat(self.here[:, None], max(map(len, nearby)), 1)
-            for own, members in zip(jumps, nearby, strict=True):
-                own[: len(members), unknown.columns] = members
-            targets = np.concatenate([targets, jumps], 1)
-        return targets
+        self.hopped = bool(improving.any())
+        self.all_hops = joined_hops(self.space, self.here, far, improving)
 
     def _fit(self, moves: Array, gains: Array) -> None:
         count, (first, second) = len(self.space.free), self.pairs

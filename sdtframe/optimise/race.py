@@ -16,7 +16,8 @@ from sdtframe.cube.findings import Summary
 from sdtframe.model.problem import Rule
 from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.bound import Bound
-from sdtframe.optimise.search import Peaks, affordable_draws
+from sdtframe.optimise.search import Peaks
+from sdtframe.optimise.simulated import affordable_draws, noise_of, standard_error
 from sdtframe.risk.engine import MEASURES, REPLICATES, Effort, Estimate
 from sdtframe.risk.function import Goal, RiskFunction
 
@@ -57,25 +58,11 @@ def find_heavy_tails(risk: RiskFunction, rules: Sequence[Rule], grid: Array, eff
             risk.untrusted.add(rule.label)
 
 
-def noise_of(estimate: Estimate, measure: int) -> Array:
-    """state × replicate. An estimate without replicates gets a pattern of its own size that pairs with no other."""
-    if estimate.noise is not None:
-        return estimate.noise[:, measure]
-    seed = np.frombuffer(estimate.value.tobytes(), np.uint32)[:8]
-    pattern = np.random.default_rng(seed).permutation(np.resize([-1.0, 1.0], REPLICATES))
-    return np.outer(estimate.se[:, measure], pattern) * np.sqrt(REPLICATES - 1)
-
-
 @dataclass
 class _Winner:
     point: Array  # 1 × coordinate
     rival: int  # the position among the goal's rules of the one to measure against there; 0 for none
     doubt: float = 0.0  # the standard error that comes from not knowing which state is the worst
-
-
-def standard_error(noise: Array) -> Array:
-    """From the errors of the replicates, on the last axis."""
-    return np.sqrt((noise**2).sum(-1) / (REPLICATES * (REPLICATES - 1)))
 
 
 def confirm(
@@ -150,6 +137,8 @@ def _race(risk: RiskFunction, goals: Sequence[Goal], peaks: Sequence[Peaks], eff
             # A contender that the race could not rule out may be higher, by about half the error of the gap.
             doubt = errors[gaps < 3 * errors].max(initial=0) / 2
             winners[index] = _Winner(contenders[index][[best]], rival, doubt)
+    for winner, own in zip(winners, peaks, strict=True):
+        winner.doubt = np.hypot(winner.doubt, own.doubt)
     return winners
 
 

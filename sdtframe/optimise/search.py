@@ -17,6 +17,7 @@ from sdtframe.numerics.enclosure import NoEnclosure
 from sdtframe.optimise.climb import climb
 from sdtframe.optimise.prove import Proof, groups, prove
 from sdtframe.optimise.scan import Scan, plan_scan
+from sdtframe.optimise.simulated import Tournament, together
 from sdtframe.optimise.zoom import may_jump, zoom
 from sdtframe.risk.engine import Effort, Estimate
 from sdtframe.risk.function import Goal, RiskFunction
@@ -25,11 +26,9 @@ from sdtframe.states.grid import Grid
 from sdtframe.states.space import Space
 
 # Of estimated work on each rule: where the sample needs a fine scan, and in any case.
-_SCAN_SECONDS, _NOISY_SCAN_SECONDS = (3.0, 0.03), (0.1, 0.01)
+_SCAN_SECONDS = (3.0, 0.03)
 _WHOLE_TABLE_SECONDS, _ZOOM_SECONDS = 4.0, 0.5
 _CELLS_AT_ONCE = 2**21
-_REFEREE = 16  # added to the stream of a climb
-_NOISY_STARTS, _NOISY_CLIMB_SECONDS = 3, 5.0
 
 
 @dataclass
@@ -41,6 +40,7 @@ class Peaks:
     se: Array
     lower: float = -math.inf  # true bounds on the highest value
     upper: float = math.inf
+    doubt: float = 0.0  # of a simulated goal: how far the first state may lie below its own peak
 
     @property
     def bound(self) -> Bound:
@@ -61,22 +61,7 @@ class Peaks:
 class _Budget:
     affordable: float  # sampling distributions to scan if need be
     plentiful: float  # and in any case
-    scan_draws: int  # 0 for exact rules
-    climb_draws: int
     level: float | None
-    rounds: int = 80  # of climbing
-    noisy_starts: int = 0
-    polish_draws: int = 0  # for a second climb from the best states, if that is affordable
-    referee_draws: int = 0  # for checking each step of both climbs
-
-
-def affordable_draws(
-    risk: RiskFunction, rules: Sequence[Rule], effort: Effort, seconds: float, least: float, most: float
-) -> int:
-    """The draws, as a power of two times the run's, that cost about `seconds` in one state."""
-    cost = sum(risk.seconds(rule, effort) for rule in rules if not risk.is_exact(rule))
-    factor = 2.0 ** math.floor(math.log2(seconds / cost)) if cost else 1
-    return max(min(effort.draws, 100), int(effort.draws * min(most, max(least, factor))))
 
 
 class Searcher:
@@ -98,11 +83,6 @@ class Searcher:
         """Many feasible states, from every piece of the space."""
         return self._plan(4.0**6, 4.0**6).points
 
-    def scan_for(self, goal: Goal, effort: Effort) -> Scan:
-        """The scan from which `search` starts."""
-        budget = self._budget(goal, effort)
-        return self._plan(budget.affordable, budget.plentiful)
-
     def _plan(self, affordable: float, plentiful: float) -> Scan:
         if (affordable, plentiful) not in self._scans:
             self._scans[affordable, plentiful] = plan_scan(
@@ -122,48 +102,44 @@ class Searcher:
         The proof of an exact maximum ends once its bounds agree to the share `gap`.
         """
         plans: dict[_Budget, list[int]] = {}
+        simulated: list[int] = []
         # Sorted by content, so that the order of the predictors changes no digit.
         for index, goal in sorted(enumerate(goals), key=lambda item: item[1].rule.answer.key):
-            plans.setdefault(self._budget(goal, effort), []).append(index)
-        results: dict[int, Peaks] = {}
+            exact = self.risk.is_exact(*goal.rules)
+            (plans.setdefault(self._budget(goal, effort), []) if exact else simulated).append(index)
+        found = self._simulated([goals[index] for index in simulated], effort, on_grid or {})
+        results = dict(zip(simulated, found, strict=True))
         for budget, indices in plans.items():
             scan, chosen = (
                 self._plan(budget.affordable, budget.plentiful),
                 [goals[index] for index in indices],
             )
             known = on_grid if on_grid and budget.level is None else {}
-            scanning = dataclasses.replace(effort, draws=budget.scan_draws, rough=True)
+            scanning = dataclasses.replace(effort, draws=0, rough=True)
             surfaces = self._surfaces(scan, chosen, scanning, known)
-            most = min(48, 1000 // (1 + len(self.space.free)) ** 2, 8 + 4000 // len(chosen))
-            most = budget.noisy_starts or max(6, most)
+            most = max(6, min(48, 1000 // (1 + len(self.space.free)) ** 2, 8 + 4000 // len(chosen)))
             scanned = [
-                self._promising(scan, goal, *own, most, known)
-                for goal, own in zip(chosen, surfaces, strict=True)
+                self._promising(scan, goal, value, most, known)
+                for goal, (value, _) in zip(chosen, surfaces, strict=True)
             ]
-            climbing = dataclasses.replace(effort, draws=budget.climb_draws)
-            rough = dataclasses.replace(
-                budget, referee_draws=min(budget.referee_draws, 8 * budget.climb_draws)
-            )
-            found = self._climb(scan, chosen, scanned, climbing, rough)
-            if budget.polish_draws:  # few draws cannot tell the way along a flat ridge
-                polishing = dataclasses.replace(effort, draws=budget.polish_draws)
-                leaders = [self._leaders(*own, known) for own in zip(chosen, found, strict=True)]
-                found = self._climb(scan, chosen, leaders, polishing, budget)
-            results.update(zip(indices, found, strict=True))
+            results.update(zip(indices, self._climb(scan, chosen, scanned, effort), strict=True))
         return self._proved(goals, [results[index] for index in range(len(goals))], effort, gap)
 
-    def _leaders(self, goal: Goal, peaks: Peaks, on_grid: dict[int, Estimate]) -> tuple[Array, Peaks]:
-        """The best state, and the next if noise may have put it second; then all the others.
-
-        A climb that ends in the corner where the grid is highest too leaves nothing to polish.
-        """
-        count = int((peaks.value[:2] + 2 * peaks.se[:2] >= peaks.value[:1]).sum())
-        if count and all(id(rule) in on_grid for rule in goal.rules):
-            space, values = self.space, goal.combine([on_grid[id(rule)] for rule in goal.rules])[0]
-            top = self.grid.points[values.argmax()]
-            cornered = ((top == space.lower) | (top == space.upper))[space.free].all()
-            count = 0 if cornered and (top == peaks.points[0]).all() else count
-        return peaks.points[:count], Peaks(peaks.points[count:], peaks.value[count:], peaks.se[count:])
+    def _simulated(self, goals: Sequence[Goal], effort: Effort, on_grid: dict[int, Estimate]) -> list[Peaks]:
+        alike: dict[tuple[int, int, float | None], list[Tournament]] = {}
+        every = [Tournament(self.space, self.grid, self.risk, goal, effort, self._plan) for goal in goals]
+        for own in every:
+            alike.setdefault((id(own.scan), own.scan_draws, own.goal.objective.level), []).append(own)
+        searches = {}
+        for (_, draws, level), some in alike.items():
+            scanning, known = (
+                dataclasses.replace(effort, draws=draws, rough=True),
+                on_grid if level is None else {},
+            )
+            surfaces = self._surfaces(some[0].scan, [own.goal for own in some], scanning, known)
+            searches |= {own: own.run(surface, known) for own, surface in zip(some, surfaces, strict=True)}
+        found = together(self.risk, goals, [searches[own] for own in every])
+        return [Peaks(own.points, own.value, own.se, doubt=own.doubt) for own in found]
 
     def _proved(self, goals: Sequence[Goal], peaks: list[Peaks], effort: Effort, gap: float) -> list[Peaks]:
         """With bounds, and with any higher state that the proof, or a closer look in its place, turned up."""
@@ -197,12 +173,9 @@ class Searcher:
                     peaks[k] = peaks[k].led_by(point, value)
                     higher.setdefault(self._budget(goals[k], effort), []).append(k)
             for budget, own_indices in higher.items():
-                scan, exact = (
-                    self._plan(budget.affordable, budget.plentiful),
-                    dataclasses.replace(effort, draws=0),
-                )
+                scan = self._plan(budget.affordable, budget.plentiful)
                 starts = [(peaks[k].points[:1], peaks[k]) for k in own_indices]
-                tops = self._climb(scan, [goals[k] for k in own_indices], starts, exact, budget)
+                tops = self._climb(scan, [goals[k] for k in own_indices], starts, effort)
                 for k, top in zip(own_indices, tops, strict=True):
                     if top.value[0] > peaks[k].value[0]:
                         peaks[k].points[0], peaks[k].value[0] = top.points[0], top.value[0]
@@ -224,39 +197,17 @@ class Searcher:
 
     def _budget(self, goal: Goal, effort: Effort) -> _Budget:
         risk, level = self.risk, goal.objective.level
-        scan_draws = climb_draws = 0
-        if not risk.is_exact(*goal.rules):
-            scan_draws = affordable_draws(risk, goal.rules, effort, 2e-4, 1 / 8, 1)
-            climb_draws = affordable_draws(risk, goal.rules, effort, 5e-4, 1 / 4, 2)
-        scanning = dataclasses.replace(effort, draws=scan_draws)
-        each = np.mean([risk.seconds(rule, scanning) for rule in goal.rules]) * goal.passes
-        seconds = _NOISY_SCAN_SECONDS if scan_draws else _SCAN_SECONDS
+        each = np.mean([risk.seconds(rule, effort) for rule in goal.rules]) * goal.passes
         # Rounded to powers of four, so that rules of about equal cost share a scan.
-        affordable, plentiful = (4.0 ** min(10, round(math.log(allowed / each, 4))) for allowed in seconds)
-        budget = _Budget(affordable, min(plentiful, 4.0**6), scan_draws, climb_draws, level)
+        affordable, plentiful = (
+            4.0 ** min(10, round(math.log(allowed / each, 4))) for allowed in _SCAN_SECONDS
+        )
+        budget = _Budget(affordable, min(plentiful, 4.0**6), level)
         one, whole = risk.evaluator.spreading_seconds(risk.integrand(goal.rule))
         if whole > max(_WHOLE_TABLE_SECONDS, 3 * one * len(self.grid.points)):
             # A fine scan would tabulate every sample. This leaves the grid, and ladders to where decisions change.
             budget = dataclasses.replace(budget, affordable=1.0, plentiful=1.0)
-        if not climb_draws:
-            return budget
-        # A noisy climb may cost a few seconds, or else twice what the grid did.
-        states = (
-            max(2 * len(self.grid.points) * effort.draws, _NOISY_CLIMB_SECONDS * scan_draws / each)
-            / climb_draws
-        )
-        rounds = states / (_NOISY_STARTS * (2 * len(self.space.free) + 4))
-        budget = dataclasses.replace(
-            budget,
-            rounds=int(2 ** np.clip(np.log2(rounds), 1, 4).round()),
-            noisy_starts=_NOISY_STARTS * int(2 ** np.clip(np.log2(rounds / 256), 0, 2).round()),
-        )
-        referee = affordable_draws(risk, goal.rules, effort, 0.01, 0, 8)
-        if len(self.space.free) < 2 or referee < 4 * climb_draws:
-            return budget
-        return dataclasses.replace(
-            budget, polish_draws=4 * climb_draws * (rounds >= 32), referee_draws=referee
-        )
+        return budget
 
     def _surfaces(
         self, scan: Scan, goals: Sequence[Goal], effort: Effort, on_grid: dict[int, Estimate]
@@ -280,56 +231,37 @@ class Searcher:
             yield goal.combine([estimates[id(rule)] for rule in goal.rules])
 
     def _promising(
-        self, scan: Scan, goal: Goal, value: Array, se: Array, most: int, on_grid: dict[int, Estimate]
+        self, scan: Scan, goal: Goal, value: Array, most: int, on_grid: dict[int, Estimate]
     ) -> tuple[Array, Peaks]:
         """States to climb from, and the scan's highest states."""
         value = np.where(goal.allows(scan.points), value, -np.inf)
-        rows = scan.starts(self.space, value, most, 4 * se[value.argmax()])
+        rows = scan.starts(self.space, value, most)
         starts = scan.points[rows]
         if all(id(rule) in on_grid for rule in goal.rules):  # the user's grid may be the finer one
-            own, errors = goal.combine([on_grid[id(rule)] for rule in goal.rules])
-            own = np.where(goal.allows(self.grid.points), own - 2 * errors, -np.inf)
+            own = goal.combine([on_grid[id(rule)] for rule in goal.rules])[0]
+            own = np.where(goal.allows(self.grid.points), own, -np.inf)
             if own.max() > value.max() + 1e-6 * abs(value.max()):
                 starts = np.vstack([starts, self.grid.points[own.argmax()]])
-        if not self.risk.is_exact(*goal.rules):  # noise may have ranked the true peak a little lower
-            rows = np.concatenate([rows, np.argsort(-value)[:8]])
-            rows = rows[value[rows] > -np.inf]
-        return starts, Peaks(scan.points[rows], value[rows], se[rows])
+        return starts, Peaks(scan.points[rows], value[rows], np.zeros(len(rows)))
 
     def _climb(
-        self,
-        scan: Scan,
-        goals: Sequence[Goal],
-        scanned: Sequence[tuple[Array, Peaks]],
-        effort: Effort,
-        budget: _Budget,
+        self, scan: Scan, goals: Sequence[Goal], scanned: Sequence[tuple[Array, Peaks]], effort: Effort
     ) -> list[Peaks]:
-        space, noisy = self.space, bool(effort.draws)
+        space = self.space
         if scan.complete and not len(space.free):  # every state has been seen
             return [peaks for _, peaks in scanned]
         owner = np.repeat(np.arange(len(goals)), [len(starts) for starts, _ in scanned])
         points = np.vstack([starts for starts, _ in scanned])
-        value, se, left = np.full(len(points), -np.inf), np.zeros(len(points)), np.ones(len(points), bool)
-
-        values, referee = functools.partial(self.risk.values, goals, effort=effort), None
-        if budget.referee_draws:
-            other = dataclasses.replace(effort, draws=budget.referee_draws, stream=effort.stream + _REFEREE)
-            referee = functools.partial(self.risk.values, goals, effort=other)
+        value, left = np.full(len(points), -np.inf), np.ones(len(points), bool)
+        values = functools.partial(self.risk.values, goals, effort=dataclasses.replace(effort, draws=0))
         for piece in [*space.pieces, ()]:
             if (rows := np.flatnonzero(left & space.within(piece, points))).size:
-                found = climb(
-                    space, piece, scan, values, owner[rows], points[rows], noisy, budget.rounds, referee
-                )
-                points[rows], value[rows], se[rows], left[rows] = found.points, found.value, found.se, False
+                found = climb(space, piece, scan, values, owner[rows], points[rows])
+                points[rows], value[rows], left[rows] = found.points, found.value, False
         results = []
-        for index, (_, earlier) in enumerate(scanned):
+        for index in range(len(goals)):
             rows = np.flatnonzero(owner == index)
             rows = rows[np.argsort(-value[rows], kind="stable")]
-            parts = [
-                (points[rows], value[rows], se[rows]),
-                *[(earlier.points, earlier.value, earlier.se)] * noisy,
-            ]
-            states, own, errors = (np.concatenate(side) for side in zip(*parts, strict=True))
-            first = distinct_rows(states)[0]
-            results.append(Peaks(states[first], own[first], errors[first]))
+            rows = rows[distinct_rows(points[rows])[0]]
+            results.append(Peaks(points[rows], value[rows], np.zeros(len(rows))))
         return results

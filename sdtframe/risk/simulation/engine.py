@@ -35,6 +35,7 @@ _BATCH_DRAWS = 2000
 # Per-sample plugins get smaller parts, and learners the smallest, so that even one state spreads over workers.
 _PYTHON_DRAWS, _LEARNER_DRAWS = 125, 8
 _JOB_SECONDS, _LONG_JOB_SECONDS = 0.03, 0.5
+_LAW_SECONDS = 3e-4  # where rows are drawn, each law takes a pass through the interpreter
 _JOBS_AT_ONCE = 512
 _PROBED_LAWS = 12
 _FRUGALITY = 8  # a frugal search counts each draw as this many, so it does less of what is optional
@@ -86,7 +87,7 @@ class SimulationEngine:
             + 3e-9 * drawn
             + 1e-9 * passes
             + 1e-8 * (written_out + plugins)
-            + 5e-8 * (1 + len(self.factors))
+            + 5e-8 * (1 + sum(1 if len(f.atoms) < 3 else 2 * len(f.atoms) for f in self.factors))
         )
 
     @staticmethod
@@ -101,7 +102,13 @@ class SimulationEngine:
 
     def seconds(self, integrand: Integrand, effort: Effort) -> float:
         draws = effort.draws * (_FRUGALITY if effort.frugal else 1)
-        return draws * (self._draw_seconds([integrand]) + self._loss_seconds([integrand]))
+        counted = {factor.block for factor in self.factors}
+        alone = any(d.rows and d.coordinates and d.rows not in counted for d in draws_of(integrand.variables))
+        tables = sum(
+            2e-7 * math.sqrt(f.rows) for f in self.factors if len(f.atoms) == 2
+        )  # of binomial quantiles
+        each = self._draw_seconds([integrand]) + self._loss_seconds([integrand])
+        return alone * _LAW_SECONDS + tables + draws * each
 
     def _parts(self, effort: Effort) -> list[Part]:
         most = self.most_draws if self.python else self.batch
