@@ -117,6 +117,8 @@ def _places(every: Cells, cells: Cells) -> list[Array]:
 class InterpolatedRisk(TabulatedRisk):
     """For counts of a few kinds of row: a polynomial stands in for the sum."""
 
+    splits: Sequence[Splits] = ()  # of each factor
+
     def __init__(self, integrands: Sequence[Integrand], engine: CountsEngine, whole: Boxes) -> None:
         super().__init__(integrands, engine)
         self.splits = [Splits(factor, whole) for factor in self.factors]
