@@ -20,7 +20,7 @@ from sdtframe.experiment.stages.paths import Powers, products
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.separation import separated
 from sdtframe.model.tasks import Integrand, Statistic
-from sdtframe.numerics.arrays import Array, chunks, distinct_rows, numeric, weigh
+from sdtframe.numerics.arrays import Array, chunks, distinct_rows, weigh
 from sdtframe.numerics.caching import cached_property
 from sdtframe.risk.counts import cost
 from sdtframe.risk.counts.engine import CountsEngine, finish
@@ -126,25 +126,37 @@ class StageSums(CountsEngine):
         """For each half of the chances: its distinct powers, and which of them each history has."""
         powers = self.ends.histories.powers
         halves = np.split(powers, [len(powers) // 4 * 2 or 2])
-        found = (merging.classes(numeric(half), powers.shape[1]) for half in halves)
+        found = (merging.classes(half, powers.shape[1]) for half in halves)
         return [(half[:, first], own) for half, (first, own) in zip(halves, found, strict=True)]
+
+    @cached_property
+    def _entries(self) -> tuple[Array, Array, Array, Array]:
+        """Each history is one entry of M. Row by row: its end, weight and column; and where each row starts."""
+        ends, ((_, column), (_, row)) = self.ends, self.halves
+        end = np.empty(len(ends.order), int)
+        end[ends.order] = np.repeat(np.arange(len(ends)), np.diff(ends.starts, append=len(end)))
+        order, opens = merging.sorted_runs([row], row.shape)
+        starts = np.append(np.flatnonzero(opens), len(row))
+        return (
+            end[order],
+            ends.histories.weight[order],
+            column[order].astype(np.int32),
+            starts.astype(np.int32),
+        )
 
     def _prepare(self, integrand: Integrand) -> _Bilinear:
         from scipy.sparse import csr_array
 
-        ends, cells = self.ends, [Cells(np.arange(len(self.ends)))]
+        cells = [Cells(np.arange(len(self.ends)))]
         self.survey([integrand])
         frame = integrand.task.enter(cell_frame(self.factors, cells))
         table = tabulate(frame, cells, integrand, self.centre(integrand))
-        end = np.empty(len(ends.order), int)
-        end[ends.order] = np.repeat(np.arange(len(ends)), np.diff(ends.starts, append=len(end)))
-        (left, column), (right, row) = self.halves
-        matrices = []
-        for feature in () if table.table is None else table.table:
-            used = np.flatnonzero(entries := ends.histories.weight * feature[end])
-            matrices.append(
-                csr_array((entries[used], (row[used], column[used])), (right.shape[1], left.shape[1]))
-            )
+        (left, _), (right, _) = self.halves
+        end, weight, *places = self._entries
+        matrices = [
+            csr_array((weight * feature[end], *places), (right.shape[1], left.shape[1]))
+            for feature in (() if table.table is None else table.table)
+        ]
         return _Bilinear((left, right), matrices, table.varying, table.constant, bool(table.failing))
 
     def bilinear(self, integrand: Integrand) -> _Bilinear:

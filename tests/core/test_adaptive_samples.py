@@ -6,6 +6,7 @@ from scipy import integrate, stats
 
 import sdtframe
 from sdtframe.cli import main
+from sdtframe.experiment.stages import counters
 
 SECOND_STAGE = """
     state p in [0, 1]
@@ -336,3 +337,27 @@ def test_simulation_sees_a_failure_on_an_extreme_path(cube_of):
     text = "state p in {0.5}; stages 60 { carry k = 0; y ~ bernoulli(p); next k = k + y }; estimate p"
     with pytest.raises(sdtframe.PredictorFailure):
         cube_of(text + "; predictor odd = k / k", method="simulate")
+
+
+COUNTING = [
+    "carry w[2] = 0; carry n[2] = 1; arm = argmax(w / n + sqrt(2 * log(stage) / n)); y ~ bernoulli([p, q][arm])"
+    "; next w = w + y * [1 - arm, arm]; next n = n + [1 - arm, arm]; stop when w[0] > 4 }; let t = w[1] / n[1]",
+    "carry t = 3; y ~ bernoulli(p); z ~ bernoulli(q); next t = t + 2 * y - 3 * z; stop when abs(t) > 6 }",
+    "carry t = 0; y ~ binomial(if t > 2 then 3 else 1, p); g ~ bernoulli(0.3)"
+    "; next t = if stage > 4 and g then t - 1 else y + t; stop when t * stage > 60 }",
+    "carry t = 0; carry u = 5; y ~ categorical([p * q, 1 - p, p - p * q]); next t = t + 2 * y; next u = u - 3 * y"
+    "; stop when u + t < 0 }",
+]
+
+
+@pytest.mark.parametrize("lines", COUNTING)
+def test_counting_on_a_lattice_agrees_with_the_general_recursion(lines, cube_of, monkeypatch):
+    text = f"state p in {{0, 0.4}}; state q in {{0.3, 1}}; stages 9 {{ {lines}; estimate p; predictor a = t / stage"
+    counted, count_paths = [], counters.count_paths
+    monkeypatch.setattr(
+        counters, "count_paths", lambda *args: counted.append(count_paths(*args)) or counted[-1]
+    )
+    quick = cube_of(text, method="exact")["risk"]
+    assert counted[0] is not None
+    monkeypatch.setattr(counters, "steering", lambda *args: None)
+    np.testing.assert_allclose(quick, cube_of(text, method="exact")["risk"], rtol=1e-12)

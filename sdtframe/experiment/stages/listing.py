@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from sdtframe import limits
-from sdtframe.experiment.stages import merging
+from sdtframe.errors import ModelError
+from sdtframe.experiment.stages import counters, merging
 from sdtframe.experiment.stages.contests import contests
 from sdtframe.experiment.stages.ends import Ends
 from sdtframe.experiment.stages.outcomes import (
@@ -34,7 +35,7 @@ from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.frontier import Known, frontier, reached, substituted
 from sdtframe.graph.node import Block, Draw, Node, draws_of, walk
 from sdtframe.graph.stages import Chain, chain_of
-from sdtframe.numerics.arrays import Array, distinct_rows, numeric
+from sdtframe.numerics.arrays import Array, distinct_rows, numeric, product
 
 _MOST_STEPS = 60_000_000  # between histories, in all
 _TRIED_STEPS = 1_000_000  # after these, a chain that is growing is judged by where it is heading
@@ -328,17 +329,48 @@ Listed = tuple[_Histories, Chances, Powers | Steps]
 _DONE: weakref.WeakKeyDictionary[Chain, dict[Any, Listed | str]] = weakref.WeakKeyDictionary()
 
 
+def _counted(chain: Chain, parts: dict[int, Node], reference: Array) -> Listed | None:
+    """Of a chain that only counts. One stage of the general recursion, under every setting, tells its moves."""
+    live, count = chain.needed(parts), chain.count.value if chain.count.is_constant else 0
+    if not count or (comparisons := counters.steering(chain, live)) is None:
+        return None
+    settings = product([np.arange(options) for options in comparisons.values()])
+    columns: dict[Key, Array] = dict(zip(comparisons, settings.T[..., None, None], strict=True))
+    columns |= {chain.carried[k]: np.zeros((1, 1, 1, *chain.carried[k].shape)) for k in live}
+    one, values = _Recursion(reference), [chain.exits[0].values[k] for k in live]
+    one.now, one.paths = _Histories(len(settings), columns), Recorder(len(settings))
+    try:
+        for source in _sources(values, one.now.known):
+            one.draw(*source, [*values, *comparisons])
+        read = one.now.read(one.now.frame(), [*values, *comparisons])
+    except (Unlisted, ModelError):  # perhaps under a setting that never occurs
+        return None
+    if not isinstance(chance := one.paths.result(one.chances.count, one.now.size), Powers):
+        return None
+    tables = {n: widen(read[n], (one.now.size, 1, 1, *n.shape)).reshape(one.now.size, -1) for n in read}
+    setting = np.zeros(one.now.size, int)
+    for node, options in comparisons.items():
+        setting = setting * options + tables[node][:, 0].astype(int)
+    steps = np.hstack([np.zeros((one.now.size, 0)), *(tables[node] for node in values)])
+    found = counters.count_paths(chain, live, comparisons, counters.Moves(setting, steps, chance), count)
+    if found is None:
+        return None
+    ends, powers = found
+    return _Histories(len(powers.weight), dict(zip(parts.values(), ends, strict=True))), one.chances, powers
+
+
 def _listed(variables: Sequence[Node], reference: Array) -> Listed | str:
     parts = {end: stages.parts_read(end, variables) for end in draws_of(variables) if chain_of(end)}
-    targets, done = list(variables), {}
+    targets, done, alone = list(variables), {}, None
     for end, read in list(parts.items()):
         if all(variable.args[0] in read.values() for variable in variables):
             chain, every = end.args[0].detail.chain, stages.parts_of(end)
             parts[end] = {k: every[k] for k in (*chain.needed(read), len(chain.carried))}
             targets, done = list(parts[end].values()), _DONE.setdefault(chain, {})
+            alone = chain, parts[end]
     if (key := (tuple(targets), reference.tobytes())) not in done:
         try:
-            done[key] = _Recursion(reference).run(targets, parts)
+            done[key] = (alone and _counted(*alone, reference)) or _Recursion(reference).run(targets, parts)
         except Unlisted as reason:
             done[key] = str(reason)
     return done[key]

@@ -26,7 +26,7 @@ def _codes(column: Array) -> tuple[Array, int]:
     if column.dtype == bool:
         return column, 2
     low, high = column.min(), column.max()
-    if high - low < 2**20 and (np.rint(column) == column).all():
+    if high - low < 2**20 and (column.dtype.kind == "i" or (np.rint(column) == column).all()):
         return column - low if low else column, int(high - low) + 1
     return _ranks(column)
 
@@ -34,6 +34,17 @@ def _codes(column: Array) -> tuple[Array, int]:
 def _renumbered(key: Array) -> tuple[Array, int]:
     distinct, place = np.unique(key, return_inverse=True)
     return place.reshape(key.shape).astype(float), len(distinct)
+
+
+def _packed(columns: Iterable[Array]) -> tuple[Array, int]:
+    """One whole number that tells them all, and how many there may be."""
+    key, span = np.zeros(()), 1
+    for column in sorted((column for column in columns if column.size > 1), key=np.size):
+        codes, more = _codes(column)
+        if span * more > _EXACT:
+            key, span = _renumbered(key)
+        key, span = key * more + codes, span * more
+    return key, span
 
 
 def sorted_runs(
@@ -45,13 +56,7 @@ def sorted_runs(
     since a plain sort is several times faster than an argsort.
     """
     count = math.prod(shape)
-    bits = count.bit_length()
-    key, span = np.zeros(()), 1
-    for column in sorted((column for column in columns if column.size > 1), key=np.size):
-        codes, more = _codes(column)
-        if span * more > _EXACT:
-            key, span = _renumbered(key)
-        key, span = key * more + codes, span * more
+    bits, (key, span) = count.bit_length(), _packed(columns)
     if span >= 2 ** (63 - bits):
         key, span = _renumbered(key)
     packed = np.broadcast_to(key, shape).astype(np.int64, order="C").ravel()
@@ -67,13 +72,9 @@ def sorted_runs(
 
 def classes(columns: Iterable[Array], count: int) -> tuple[Array, Array]:
     """One history of each class of equal ones, and the class of every history."""
-    columns = [column for column in columns if column.size > 1]
-    if not columns:
-        return np.zeros(1, int), np.zeros(count, int)
-    if len(columns) == 1 and columns[0].dtype == bool:
-        first = np.unique([columns[0].argmin(), columns[0].argmax()])
-        return first[np.argsort(columns[0][first])], columns[0].astype(int) * (len(first) - 1)
-    order, opens = sorted_runs(columns, (count,))
-    own = np.empty(count, int)
-    own[order] = opens.cumsum() - 1
-    return order[opens], own
+    key, span = _packed(columns)
+    if span > 4 * count:
+        key, span = _renumbered(key)
+    key, some = np.broadcast_to(key, count).astype(int), np.full(span, -1)
+    some[key] = np.arange(count)
+    return some[some >= 0], (np.cumsum(some >= 0) - 1).take(key)

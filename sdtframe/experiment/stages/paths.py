@@ -22,7 +22,7 @@ _POWER_BITS = 16
 _PER_WORD = 64 // _POWER_BITS
 _MOST_CHANCES = 32  # with powers of their own
 # A product of powers underflows below 1e-308, so beside such a weight no more than 1e-58 is lost.
-_LARGEST_WEIGHT = 1e250
+LARGEST_WEIGHT = 1e250
 _LOG_ZERO = -1e5  # stands for log 0, so that a power of 0 times it is 0
 
 
@@ -36,7 +36,7 @@ class Outcomes:
 
     @property
     def fits(self) -> bool:
-        return bool(self.log_weight.max() < np.log(_LARGEST_WEIGHT))
+        return bool(self.log_weight.max() < np.log(LARGEST_WEIGHT))
 
     def probabilities(self, chances: Any) -> Any:
         """outcome × state, from chance × state."""
@@ -116,11 +116,11 @@ class Steps:
 class Recorder:
     """Follows a recursion, and counts the paths for as long as their powers agree."""
 
-    def __init__(self) -> None:
+    def __init__(self, histories: int = 1) -> None:
         self.steps: list[_Move | _Stop] = []
         self.length, self.widest = 0, 1  # in steps between histories: of all moves, and of the longest
-        self._weight: Array | None = np.ones(1)
-        self._words = np.zeros((0, 1), np.uint64)  # the powers, several to a word
+        self._weight: Array | None = np.ones(histories)
+        self._words = np.zeros((0, histories), np.uint64)  # the powers, several to a word
         self._waiting: list[tuple[Array, Array]] = []
         self._highest = 0
 
@@ -156,7 +156,7 @@ class Recorder:
             weight *= np.exp(outcomes.log_weight).take(outcome)
         weight = np.bincount(opens.cumsum(), weight)[1:]  # quicker than reduceat on such short runs
         agree = ((words[:, 1:] == words[:, :-1]) | opens[1:]).all()
-        self._weight = weight if agree and weight.max() < _LARGEST_WEIGHT else None
+        self._weight = weight if agree and weight.max() < LARGEST_WEIGHT else None
         self._words = words.take(starts, 1)
 
     def stop(self, ended: Array, kept: Array) -> None:

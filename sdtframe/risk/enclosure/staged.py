@@ -55,14 +55,17 @@ def _given_counts(powers: Array, trials: Sequence[int]) -> Array:
     """product × counts: the chance of one order of its successes and failures, given the counts of all trials."""
     from scipy.special import gammaln
 
-    def log_ways(n: Any, k: Any) -> Array:
-        return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)  # −∞ outside 0 ≤ k ≤ n
-
     table = np.ones((powers.shape[1], 1))
-    for first, second, n in zip(powers[::2, :, None], powers[1::2, :, None], trials, strict=True):
-        k = np.arange(n + 1)
-        own = np.exp(log_ways(n - first - second, k - first) - log_ways(n, k))
-        table = (table[:, :, None] * own[:, None]).reshape(len(table), -1)
+    for first, second, n in zip(powers[::2], powers[1::2], trials, strict=True):
+        # With k successes it is k!/(k − s)! × (n − k)!/(n − k − f)! × (n − s − f)!/n!.
+        k, logs = np.arange(n + 1), gammaln(np.arange(n + 1) + 1.0)
+        used, place = np.unique([first, second], return_inverse=True)
+        falling = np.where(k >= used[:, None], logs - logs[k - used[:, None]], -np.inf)
+        own = falling[place[0]]
+        own += falling[:, ::-1][place[1]]
+        own += (logs[n - first - second] - logs[n])[:, None]
+        np.exp(own, out=own)
+        table = own if table.shape[1] == 1 else (table[:, :, None] * own[:, None]).reshape(len(table), -1)
     return table
 
 
