@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from sdtframe.graph import arithmetic
 from sdtframe.graph.node import Node, walk
+from sdtframe.plugin.operation import rules_of
 
 
 def divisors(node: Node) -> list[Node]:
@@ -26,11 +29,23 @@ def denominators(nodes: Iterable[Node]) -> list[Node]:
     return [factor for factor in dict.fromkeys(found) if not factor.is_constant]
 
 
+def is_increasing(node: Node) -> bool:
+    """It calls a function of one number that is declared to be."""
+    offer = getattr(node.detail, "offer", None)
+    return offer is not None and len(node.args) == 1 and rules_of(offer.function).increasing
+
+
+def _keeps_zero(node: Node) -> bool:
+    """It is 0 just where its argument is, as a square root is."""
+    with np.errstate(all="ignore"):
+        return is_increasing(node) and bool(node.detail.invoke([np.zeros(())]) == 0)
+
+
 def _factors(node: Node) -> list[Node]:
     function = arithmetic.function_of(node)
     if function is arithmetic.multiply_factors:
         above = [arg for arg, power in zip(node.args, node.detail[1], strict=True) if power > 0]
         return [factor for arg in above for factor in _factors(arg)]
-    if function in (arithmetic.absolute, arithmetic.power):
+    if function in (arithmetic.absolute, arithmetic.power) or _keeps_zero(node):
         return _factors(node.args[0])
     return [node]

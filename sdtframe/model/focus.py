@@ -102,13 +102,19 @@ def _reported(family: Family | None, report: Report, measure: str) -> Family | N
     return family.reported.setdefault(measure, Family(family.ranges, answer, family.span))
 
 
+def squared(node: Node, column: int | None = None) -> Node:
+    """The square of `node`, or of its distance from a mean that is in a further `column` of the states."""
+    if column is not None:
+        mean = variables.state("mean", np.asarray(column), node.span)
+        node = arithmetic.elementwise(np.subtract, [node, mean], node.span)
+    return arithmetic.elementwise(arithmetic.multiply_factors, [node, node], node.span, (1, 1))
+
+
 def _variance(problem: Problem, rule: Rule, node: Node) -> Rule:
     """A variance is the squared error of an oracle that knows the mean."""
     if rule.is_oracle and rule.intervals:
         raise SdtError(f"the variance of '{rule.label}', which is tuned in each state, cannot be a measure")
-    mean = variables.state("mean", np.asarray(len(box(problem.unknowns)[0])), node.span)
-    deviation = arithmetic.add([node, mean], [1, -1], node.span)
-    square = arithmetic.elementwise(arithmetic.multiply_factors, [deviation, deviation], node.span, (1, 1))
+    square = squared(node, len(box(problem.unknowns)[0]))
     centre = Integrand(problem.integrand(rule).subject, Statistic(problem.task.population), node)
     rule = replace(rule, is_oracle=True, answer=square, member=None, family=None)
     return replace(rule, intervals={"mean": (-np.inf, np.inf)}, centre=centre)

@@ -27,6 +27,9 @@ from sdtframe.risk.failures import Failed, failure
 from sdtframe.runtime.jobs import Job, Run
 
 _ROOT = 16
+_LEVEL_SLACK = 1e-9  # a level that a jump of the distribution just reaches counts as reached
+_HALVINGS, _COARSE = 36, 1e-3  # of a quantile's first scale; one below that share of it is sought again
+_LEAST = 1e-300  # the scale of a loss that is always 0
 _NODES = (1, 600, 60_000)  # by the number of nested integrals
 
 
@@ -118,26 +121,32 @@ def _integrate(integrand: Integrand, points: Array, levels: Array | None) -> tup
 
     value, unsettled = expect(losses)
     if levels is not None:
-        if (
-            unsettled
-        ):  # the mean is only a first guess, and near a pole a low root of the loss gives a better one
-            value = expect(lambda frame: np.abs(losses(frame)) ** (1 / _ROOT))[0] ** _ROOT
+        # The mean size of the loss gives a first scale, and near a pole a low root of it gives a better one.
+        root = _ROOT if unsettled else 1
+        size = expect(lambda frame: np.abs(losses(frame)) ** (1 / root))[0] ** root
         width, unsettled = 2 if oracle_risk is None else 1, False
+        every = np.tile(levels, width)
+        upper = every > 0.5  # the thinner tail is integrated, since the error is relative
 
         def reached(bound: Array) -> Array:
             nonlocal unsettled
 
-            def below(frame: Frame) -> Array:
+            def tail(frame: Frame) -> Array:
                 loss = np.repeat(losses(frame), len(levels), -1)
                 thresholds.compared(lambda: loss - bound)
-                return loss <= bound
+                return (loss <= bound) != upper
 
-            chance, doubtful = expect(below)
+            chance, doubtful = expect(tail)
             unsettled |= doubtful
-            return chance
+            return np.where(upper, 1 - chance, chance)
 
-        guess = np.repeat(np.nan_to_num(np.abs(value), posinf=1), len(levels), -1)
-        value = first_reaching(reached, np.tile(levels, width) * (1 - 1e-9), guess, guess + 1e-12, steps=36)
+        wanted = every - _LEVEL_SLACK * np.minimum(every, 1 - every)
+        size = np.repeat(np.nan_to_num(size, posinf=1), len(levels), -1)
+        value = first_reaching(reached, wanted, size, size + _LEAST, _HALVINGS)
+        share = np.abs(value) / (size + _LEAST)
+        if (coarse := (share < _COARSE) & (share > 2.0 ** (3 - _HALVINGS))).any():  # far out weighs much more
+            finer = first_reaching(reached, wanted, value, np.abs(value) + _LEAST, _HALVINGS)
+            value = np.where(coarse, finer, value)
         value = value.reshape(len(points), 1, width, len(levels)).swapaxes(-1, -2)
         oracle_risk = None if oracle_risk is None else np.asarray(oracle_risk)[..., None]
     value = value if oracle_risk is None else measures(value[..., 0], oracle_risk)

@@ -4,9 +4,10 @@ If a denominator D is smooth in the continuous draws and takes both signs, then 
 of ε. So a loss that grows like 1 / |D|, or faster, has no expectation: 1 / mean(y) under squared or absolute loss.
 No sum over nodes or draws shows that, since the samples concerned may be very rare. Three things establish it:
 
-1. From the quotient to the loss every operation is algebraic, so near D = 0 the loss is a power of D.
+1. From the quotient to the loss every operation is algebraic or declared increasing, as sqrt and exp are, so
+   near D = 0 the loss settles into one rate of growth.
 2. Two possible samples give D opposite signs. Between them lies one with D = 0.
-3. There, with D set ever smaller, that power is −1 or lower: no guard, cap or weight of 0 intervenes. Real samples
+3. There, with D set ever smaller, it grows like 1 / |D| or faster: no guard, cap or weight of 0 intervenes. Real samples
    nearby show the same growth, so the numerator does not vanish along with D, as in sin(x) / x.
 """
 
@@ -22,7 +23,7 @@ from sdtframe.graph import arithmetic, enumeration, reductions, vectors
 from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.frame import Frame, core_shape, widen
 from sdtframe.graph.node import Block, Node, draws_of, walk
-from sdtframe.graph.quotients import denominators, divisors
+from sdtframe.graph.quotients import denominators, divisors, is_increasing
 from sdtframe.graph.signs import never_negative
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.arrays import Array, chunks, numeric
@@ -146,6 +147,7 @@ def _is_algebraic(node: Node) -> bool:
         or arithmetic.function_of(node)
         or arithmetic.is_matrix_product(node)
         or reductions.method_of(node)
+        or is_increasing(node)
         or vectors.is_list(node)
         or vectors.is_selection(node)
     )
@@ -238,7 +240,7 @@ class _Paths:
         sides = np.array([-1, 1])[:, None, None]
         near = self._loss(zero + _NEAR[:, None, None, None] * sides * np.maximum(np.abs(zero), 1))
         grows = np.abs(near[1:]) >= _SLACK * np.abs(near[:-1]) * (_NEAR[0] / _NEAR[1])
-        grows &= (near[:-1] != 0) & np.isfinite(near[:-1])
+        grows &= near[:-1] != 0
         limit = self._loss(zero + np.zeros((len(_TINY), 2, 1, 1)), element, -sides * sign[..., 0])
         infinite = (np.abs(limit[1]) >= _SLACK * np.abs(limit[0]) * (_TINY[0] / _TINY[1])) & (limit[0] != 0)
         infinite &= found & (grows[1:] & grows[:-1]).any(0)

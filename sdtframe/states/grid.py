@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -11,11 +12,15 @@ from sdtframe import limits
 from sdtframe.errors import SdtError, describe
 from sdtframe.model.problem import Unknown
 from sdtframe.numerics.arrays import Array, distinct_rows, product, spread, tidy
+from sdtframe.numerics.minimise import minimise
+from sdtframe.states import constraints
+from sdtframe.states.constraints import Piece
 from sdtframe.states.space import Space
 
 _DEFAULT_POINTS = {1: 21, 2: 11, 3: 11, 4: 7, 5: 5}  # by the number of intervals; 3 for more
 _LARGEST_DEFAULT = 20_000
-_SCATTERED = 120
+_MOST_MINIMISED = 32  # unknowns, with which that takes seconds
+_SCATTERED, _IN_EACH_PIECE = 120, 4
 
 
 @dataclass
@@ -63,6 +68,9 @@ def starting_grid(space: Space) -> Grid | None:
         if not inside.any() and not len(moved):
             trials = scatter(space, 20_000 if len(space.lower) <= 10 else 2000)
             moved = np.vstack([trials[space.feasible(trials)][:100], into_pieces(space, trials, 1000)[:100]])
+            moved = moved if len(moved) else _deepest(space, trials[:1])
+    if loose and len(space.pieces) > 1:  # scattered states miss a small set on which the loss differs
+        moved = np.vstack([moved, into_pieces(space, points[inside], _IN_EACH_PIECE)])
     points = np.vstack([points[inside], moved])
     first = distinct_rows(points)[0]
     origins = np.where(first < inside.sum(), "grid", "boundary")
@@ -105,6 +113,28 @@ def scatter(space: Space, count: int) -> Array:
         except Exception as error:
             raise unknown.span.error(f"the family of this state failed: {describe(error)}") from error
     return space.retract(points)
+
+
+def _deepest(space: Space, start: Array) -> Array:
+    """The feasible ones of the states with the lowest margins: steps along slopes zigzag towards a long, thin set."""
+
+    def states(free: Array) -> Array:
+        points = np.repeat(start, len(free), 0)
+        points[:, space.free] = free
+        return space.retract(points)
+
+    def excess(piece: Piece, free: Array, wanted: Array) -> Array:
+        total = constraints.measure(piece, states(free[:, 0]))[0]
+        return np.where(space.equalities(piece), total**2, total).max(1, keepdims=True)
+
+    ends = space.lower[space.free], space.upper[space.free]
+    found = [
+        states(minimise(functools.partial(excess, piece), start[None, :, space.free], *ends).point)
+        for piece in space.pieces
+        if piece and 0 < len(space.free) <= _MOST_MINIMISED
+    ]
+    points = np.vstack([start[:0], *found])
+    return points[space.feasible(points)]
 
 
 def into_pieces(space: Space, points: Array, most: int) -> Array:

@@ -15,6 +15,7 @@ from sdtframe.states.constraints import Piece
 
 _SETTLED = 2e-13  # a margin this small beside its terms counts as 0
 _NEWTON_STEPS = 30
+_LANDED = 1e-7  # a step that leaves this share of a coordinate was meant to leave nothing
 
 
 class Space:
@@ -154,7 +155,10 @@ class Space:
                 )
                 jacobian = slopes[rows]
             move = self._newton(points[rows], jacobian, error, binding[rows], frozen[rows])
-            points[rows[:, None], self.free] += move * self.width
+            old = points[rows[:, None], self.free]
+            new = old + move * self.width
+            # Nothing but 0 itself equals 0, and steps of finite accuracy would only ever come nearer to it.
+            points[rows[:, None], self.free] = np.where(np.abs(new) < _LANDED * np.abs(old), 0, new)
             points[rows] = self._onto_face(points[rows], frozen[rows])
             # A kink may lie exactly where the margin is 0, so differences must stay on this side of it.
             step[rows] = (

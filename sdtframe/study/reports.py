@@ -7,12 +7,16 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from sdtframe.cube.findings import Recorded
-from sdtframe.graph import arithmetic
 from sdtframe.graph.node import Node
+from sdtframe.model.focus import squared
 from sdtframe.model.problem import Report, Rule
 from sdtframe.model.tasks import Integrand, Statistic
 from sdtframe.numerics.arrays import Array
 from sdtframe.risk.function import RiskFunction
+
+_CANCELLED = (
+    1e-4  # where this share of the mean square outweighs every variance, squares are taken about the mean
+)
 
 
 def record_reports(
@@ -44,6 +48,11 @@ def record_reports(
                 se[:, k, e] += np.inf if found[nodes[k][e]].unsettled else 0
         return value, se
 
+    def about_mean(report: Report, node: Node, own: Array, mean: Array) -> tuple[Array, Array]:
+        integrand = Integrand(f"report '{report.name}'", tasks[True], squared(node, own.shape[1]))
+        (found,) = risk.evaluator.evaluate(np.column_stack([own, mean]), [integrand], None, risk.effort)
+        return found.value[:, 0], found.se[:, 0]
+
     recorded = {}
     for report in (
         report
@@ -54,15 +63,18 @@ def record_reports(
         nodes = [[] if rule.label in failed else problem.report_nodes(report, rule) for rule in rules]
         value, se = expectations(report, nodes)
         if report.variance:
-            squares, se_of_squares = expectations(report, [[_square(node) for node in own] for own in nodes])
+            mean = value
+            squares, se_of_squares = expectations(report, [[squared(node) for node in own] for own in nodes])
             value, se = np.maximum(squares - value**2, 0), se_of_squares + 2 * np.abs(value) * se
+            lost = _CANCELLED * squares > np.fmax.reduce(value, 0)
+            for k, e in zip(*lost.any(0).nonzero(), strict=True):
+                rows = lost[:, k, e]
+                value[rows, k, e], se[rows, k, e] = about_mean(
+                    report, nodes[k][e], states[k][rows], mean[rows, k, e]
+                )
         recorded[report.name] = Recorded(value, se, report.labels)
     for index, (rule, own) in enumerate(zip(rules, states, strict=True)):
         for column, name in enumerate(rule.intervals, points.shape[1]):
             empty = Recorded(np.full((len(points), len(rules), 1), np.nan), None)
             recorded.setdefault(f"parameter_best_{name}", empty).value[:, index, 0] = own[:, column]
     return recorded
-
-
-def _square(node: Node) -> Node:
-    return arithmetic.elementwise(arithmetic.multiply_factors, [node, node], node.span, (1, 1))

@@ -1,4 +1,4 @@
-"""Models far from 0, where rounding, or what is forgiven for it, could show in the result."""
+"""Models far from 0 or on extreme scales, where rounding, or what is forgiven for it, could show in the result."""
 
 import pytest
 from scipy import stats
@@ -60,3 +60,51 @@ def test_a_weight_does_not_magnify_rounding(value_of):
         """
     )
     assert value == pytest.approx(0.1, rel=1e-6)
+
+
+@pytest.mark.parametrize("criterion", ["minimax", "bayes"])
+def test_a_variance_beside_a_large_bias(value_of, criterion):
+    value = value_of(
+        f"""
+        state m in [1e6, 2e6]
+        sample 10 {{ y ~ normal(m, 0.01) }}
+        estimate m
+        predictor a = 0.9 * mean(y)
+        report variance
+        criterion {criterion}(measure = "variance")
+        """
+    )
+    assert value == pytest.approx(0.81e-5, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("law", "level", "right"),
+    [
+        ("normal(0, 1e-10)", 0.99, 1e-20 * stats.chi2.ppf(0.99, 1)),
+        ("normal(0, 1)", 0.999999, stats.chi2.isf(1e-6, 1)),
+        ("lognormal(0, 3)", 0.4, stats.lognorm(6).ppf(0.4)),
+    ],
+)
+def test_a_quantile_on_any_scale(value_of, law, level, right):
+    text = f"state m in {{0}}\nsample {{ x ~ {law} }}\nestimate m\npredictor a = x\n"
+    assert value_of(text + f"criterion quantile_loss({level})") == pytest.approx(right, rel=1e-6, abs=0)
+
+
+def test_a_point_null_in_many_dimensions(value_of):
+    text = (
+        "state m[10] in [-1, 2.3]\nchoose { accept: loss 0; reject: loss all(m == 0) }\npredictor a = reject"
+    )
+    assert value_of(text) == 1
+
+
+def test_a_long_thin_set_is_not_empty(value_of):
+    value = value_of(
+        """
+        state b[7] in [-100, 100]
+        require sum(((b - 3) * [2^k for k in 0..6])^2) <= 1
+        estimate sum(b)
+        loss absolute
+        predictor centre = 21
+        """
+    )
+    assert value == pytest.approx(sum(4.0**-k for k in range(7)) ** 0.5, rel=1e-6)

@@ -35,6 +35,9 @@ def test_models(name, method):
     [
         "predictor a = max(1 / x, 0)",
         "predictor a = (x - 400)^-2",
+        "predictor a = 1 / sqrt(abs(x - 30))",
+        "predictor a = exp(1 / (x + 20))",
+        "predictor a = 1 / (x + 20)\nloss = exp(answer - outcome) - (answer - outcome) - 1",
         "predictor a = exp(x / 10) / (2 * abs(x + 30))\nloss absolute",
         "predictor a = x + 40\nloss = abs(answer - outcome) / abs(answer)",
     ],
@@ -49,6 +52,7 @@ def test_infinite(value_of, rest):
         ("predictor a = clip(1 / x, -5, 5)", lambda x: (np.clip(1 / x, -5, 5) - 0.5) ** 2),
         ("predictor a = min(max(1 / x, -5), 5)", lambda x: (np.clip(1 / x, -5, 5) - 0.5) ** 2),
         ("predictor a = if abs(x) > 0.2 then 1 / x else 0", lambda x: ((abs(x) > 0.2) / x - 0.5) ** 2),
+        ("predictor a = exp(-1 / x^2)", lambda x: (np.exp(-1 / x**2) - 0.5) ** 2),
         ("predictor a = sin(x) / x", lambda x: (np.sin(x) / x - 0.5) ** 2),
         ("predictor a = (x^2 - 1) / (x - 1)", lambda x: (x + 0.5) ** 2),
         ("predictor a = 1 / x\nloss = min(abs(answer - outcome), 3)", lambda x: min(abs(1 / x - 0.5), 3)),
@@ -90,7 +94,7 @@ def test_a_quantile_of_a_ratio_is_finite(value_of):
 
 
 def test_an_integral_that_does_not_converge_is_not_trusted(verdict_of):
-    verdict = verdict_of(f"criterion minimax\n{ONE_DRAW}predictor a = 1 / sqrt(abs(x))", method="exact")
+    verdict = verdict_of(f"criterion minimax\n{ONE_DRAW}predictor a = tan(x)", method="exact")
     assert (verdict["method"].item(), verdict["trusted"].item()) == ("exact", False)
 
 

@@ -46,6 +46,11 @@ def _largest_loss(
     return np.moveaxis(loss[..., 0], axis, 0).reshape(len(cells[axis]), -1, len(points)).max(1).T
 
 
+def _is_joint(factor: Factor) -> bool:
+    """Its atoms are of several numbers, and so in no order."""
+    return sum(step.draw.size for step in getattr(factor.atoms, "steps", ())) > 1
+
+
 def _shortened(integrand: Integrand, factors: Sequence[Factor], reference: Array) -> list[Factor]:
     chances = [factor.probabilities(reference) for factor in factors]
     highest = [own.max(0) for own in chances]
@@ -59,6 +64,8 @@ def _shortened(integrand: Integrand, factors: Sequence[Factor], reference: Array
     shorter = list(factors)
     for axis, factor in enumerate(factors):
         doubtful = (highest[axis] > 0) & (highest[axis] < _IMPROBABLE)
+        # Between the values that are likely in two of these states lie those that are in others.
+        doubtful[slice(*np.flatnonzero(highest[axis] >= _IMPROBABLE)[[0, -1]])] &= _is_joint(factor)
         if type(factor.atoms) is not Atoms or factor.successes is not None or not doubtful.any():
             continue
         losses = []
