@@ -12,12 +12,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import sdtframe
 from sdtframe import limits
 from sdtframe.errors import SdtError
 from sdtframe.model.criteria import parse_criterion
 from sdtframe.model.data import TableFile
 from sdtframe.model.model import Model, load
-from sdtframe.optimal.rule import load_rule
 from sdtframe.plugin.registry import Registry
 from sdtframe.report.formats import FORMATS
 from sdtframe.risk.evaluator import METHODS
@@ -154,7 +154,7 @@ def _values(name: str, text: str) -> Any:
 
 def load_model(options: argparse.Namespace) -> Model:
     overrides = {name: _values(name, text) for name, text in pairs("--set", options.set).items()}
-    rules = {name: load_rule(path) for name, path in pairs("--rule", options.rule).items()}
+    rules = {name: sdtframe.load_rule(path) for name, path in pairs("--rule", options.rule).items()}
     offers = [rule.predictor(name) for name, rule in rules.items()]
     data = {
         name: TableFile(path, options.decimal, options.encoding)

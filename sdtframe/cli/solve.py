@@ -9,7 +9,6 @@ from pathlib import Path
 from sdtframe.cli import options as shared
 from sdtframe.errors import SdtError
 from sdtframe.files import check_writable
-from sdtframe.optimal.rule import RULE_FILE
 from sdtframe.plugin.offers import Command
 
 
@@ -40,6 +39,8 @@ def _configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _check_outputs(options: argparse.Namespace) -> None:
+    from sdtframe.optimal.rule import RULE_FILE
+
     outputs = [("--out", options.out, (".json",))] if options.out is not None else []
     if options.table is not None:
         from sdtframe.data.writing import WRITABLE

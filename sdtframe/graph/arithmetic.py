@@ -78,7 +78,7 @@ def joint_rows(nodes: Sequence[Node], span: Span) -> tuple[Block | None, frozens
 
 def joint_shape(shapes: Sequence[tuple[int, ...]], span: Span) -> tuple[int, ...]:
     try:
-        return np.broadcast_shapes(*shapes)
+        return np.broadcast_shapes(*shapes) if any(shapes) else ()
     except ValueError:
         sizes = " and ".join(" × ".join(map(str, shape)) for shape in dict.fromkeys(shapes) if shape)
         raise span.error(f"the lengths {sizes} do not match") from None

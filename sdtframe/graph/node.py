@@ -157,17 +157,17 @@ class Draw:
 
 def walk(nodes: Iterable[Node], *, through_variables: bool = False) -> list[Node]:
     """Each distinct node once, parts before the whole."""
-    seen: dict[Node, None] = {}
+    seen: dict[str, Node] = {}  # by key, since hashing a node is a call
 
     def visit(node: Node) -> None:
-        if node not in seen:
-            for part in node.parts if through_variables or not node.variable else ():
+        for part in node.parts if through_variables or not node.variable else ():
+            if part.key not in seen:
                 visit(part)
-            seen[node] = None
+        seen.setdefault(node.key, node)
 
     for node in nodes:
         visit(node)
-    return list(seen)
+    return list(seen.values())
 
 
 def draws_of(nodes: Iterable[Node]) -> list[Node]:

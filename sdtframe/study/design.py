@@ -169,7 +169,8 @@ def _ties(lowest: Any, best: float, noise: float = 0.0) -> Any:
 
 
 def _rank(entry: Entry) -> tuple[bool, bool, float, bool]:
-    return not entry.eligible, math.isnan(entry.value), np.nan_to_num(entry.value), not entry.searched
+    missing = math.isnan(entry.value)
+    return not entry.eligible, missing, 0.0 if missing else entry.value, not entry.searched
 
 
 def _mark_best(group: list[Entry]) -> None:

@@ -102,7 +102,7 @@ class Parts:
         study.rules = self.rules(objective, self.whole.rules if objective.against else [])
         wanted = study.goals_for([plain(objective)], self.rules(objective, [member]))
         if objective.summary != "mean":
-            return np.vstack([peaks.points[:8] for peaks in study.searcher.search(wanted, effort)])
+            return np.vstack([peaks.points[:8] for peaks in study.search(wanted, effort)])
         own: dict[str, tuple[Array, Array]] = {}
         study.integrate(wanted, effort, own)
         (nodes[goals.weights_name(objective)],) = own.values()

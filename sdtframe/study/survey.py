@@ -50,6 +50,7 @@ class Survey:
         self.confirmed: dict[str, list[tuple[Array, Estimate]]] = {}  # better estimates of single cells
         self._filled_with_tails: set[str] = set()
         self._contenders: dict[Goal, Peaks] = {}  # of the simulated goals of the latest search
+        self._proved: dict[tuple[object, ...], Peaks] = {}
         self.priors: dict[str, tuple[Array, Array]] = {}  # nodes and weights
         self.keep: Callable[[Estimate], Estimate] = lambda estimate: estimate  # or puts it on disk
 
@@ -168,13 +169,28 @@ class Survey:
         self.summaries[goals.key_of(goal, self.rules), goal.rule.label] = summary
         return True
 
+    def search(
+        self, wanted: Sequence[Goal], effort: Effort, on_grid: dict[int, Estimate] | None = None
+    ) -> list[Peaks]:
+        """A maximum that tuning has proved is not searched for again."""
+        keys = [(g.objective, g.cell, g.rule.label, g.rule.answer.key) for g in wanted]
+        fresh = [k for k, key in enumerate(keys) if key not in self._proved]
+        found = dict(
+            zip(fresh, self.searcher.search([wanted[k] for k in fresh], effort, on_grid), strict=True)
+        )
+        if on_grid is None:
+            self._proved |= {
+                keys[k]: peaks for k, peaks in found.items() if peaks.certified and not wanted[k].rivals
+            }
+        return [found.get(k) or self._proved[key] for k, key in enumerate(keys)]
+
     def _extremes(
         self, wanted: Sequence[Goal], effort: Effort, on_grid: dict[int, Estimate]
     ) -> list[tuple[Goal, Summary]]:
         if wanted:
             self.announce("searching for the worst states")
         results, self._contenders = [], {}
-        for goal, peaks in zip(wanted, self.searcher.search(wanted, effort, on_grid), strict=True):
+        for goal, peaks in zip(wanted, self.search(wanted, effort, on_grid), strict=True):
             if len(peaks.points) and self.risk.has_pole(goal, peaks.points[0]):
                 results.append((goal, Summary(Bound(np.inf, "proved", np.inf, np.inf, peaks.points[0]))))
             elif len(peaks.points) and self.risk.is_exact(*goal.rules):

@@ -14,10 +14,13 @@ from sdtframe.graph.node import walk
 from sdtframe.model.problem import Rule
 from sdtframe.numerics.arrays import Array, distinct_rows
 from sdtframe.optimise.tuning import tune
+from sdtframe.plugin.offers import Objective
 from sdtframe.risk.engine import MEASURES, Estimate
+from sdtframe.risk.evaluator import Evaluator
+from sdtframe.risk.function import RiskFunction, state_values
 from sdtframe.risk.oracles import may_have_steps
 from sdtframe.study import goals
-from sdtframe.study.parts import Parts, is_focused, spread_rows
+from sdtframe.study.parts import Parts, is_focused, plain, spread_rows
 from sdtframe.study.reports import record_reports
 from sdtframe.study.survey import Survey
 
@@ -35,6 +38,13 @@ class Tuner:
         self.objectives = goals.objectives(survey.problem, [self.criterion])
         self.effort = dataclasses.replace(survey.effort, stream=_STREAM, proof="none")
         self.exact = self.risk.is_exact(rule)
+        self.ranking = self.risk
+        if not self.exact:  # to try each candidate for an exact plan would take longer than to simulate it
+            outer = self.risk.evaluator
+            self.ranking = RiskFunction(
+                Evaluator(outer.problem, "simulate", outer.run, outer.failures), self.effort
+            )
+            self.ranking.heavy = self.risk.heavy
         compared = any(objective.against for objective in self.objectives)
         self.rivals = [other for other in survey.rules if compared and other is not rule]
         most = int(np.clip(0.01 / self.risk.seconds(rule, self.effort), 4, 150 if self.exact else 30))
@@ -64,9 +74,26 @@ class Tuner:
         return best
 
     def rank(self, members: Sequence[Rule]) -> Array:
+        first = self.objectives[0] if self.criterion.offer.worst_case else None
+        alone = first and first.summary == "max" and first.against is first.level is first.within is None
+        values = self._highest(first, members) if first and alone else self._judged(members)
+        return self.parts.ranked(members, values, self.effort)
+
+    def _highest(self, objective: Objective, members: Sequence[Rule]) -> Array:
+        """A criterion that is just a maximum needs no cube."""
+        points = self.states
+        if objective.where is not None:
+            points = points[np.nan_to_num(state_values(objective.where, points)).all(1)]
+        if not len(points):
+            return np.full(len(members), np.nan)
+        values = np.array([own.value for own in self._measured(points, members, objective)])
+        highest = np.fmax.reduce(values[..., MEASURES.index(plain(objective).measure)], 1)
+        return np.where(highest > -np.inf, highest, np.nan)
+
+    def _judged(self, members: Sequence[Rule]) -> Array:
         points = np.vstack([self.states, *(states for states, _ in self.nodes.values())])
         rules = [*members, *self.rivals]
-        findings = Findings(rules, self._measured(points, rules))
+        findings = Findings(rules, self._measured(points, rules, Objective()))
         findings.arguments, start = goals.argument_values(self.survey.problem, points), len(self.states)
         for name, (_, weights) in self.nodes.items():
             findings.weights[name] = np.pad(weights, (start, len(points) - start - len(weights)))
@@ -78,20 +105,22 @@ class Tuner:
             findings.statistics = record_reports(self.risk, rules, points, reports)
         arguments = goals.stored_arguments(self.criterion.arguments)
         result = apply_criterion(bare_cube(findings, len(members)), self.criterion.offer, arguments)
-        values = result["value"].values[: len(members)]
-        return self.parts.ranked(members, values, self.effort)
+        return result["value"].values[: len(members)]
 
-    def _measured(self, points: Array, rules: Sequence[Rule]) -> list[Estimate]:
+    def _measured(self, points: Array, rules: Sequence[Rule], objective: Objective) -> list[Estimate]:
         """The states only grow, so a rule that was ranked before needs only the states that are new."""
-        if self.nodes:
-            return self.risk.measure(points, rules, None, self.effort)
-        behind: dict[int, list[Rule]] = {}
+        if self.nodes:  # but a prior's do not
+            self._known.clear()
+        behind: dict[tuple[int, bool], list[Rule]] = {}
         for rule in {id(rule): rule for rule in rules}.values():
             seen = len(self._known[id(rule)].value) if id(rule) in self._known else 0
-            behind.setdefault(seen, []).append(rule)
-        for seen, some in behind.items():
-            found = self.risk.measure(points[seen:], some, None, self.effort) if seen < len(points) else ()
-            for rule, new in zip(some, found, strict=False):
+            if seen < len(points):
+                behind.setdefault((seen, rule.label == self.rule.label), []).append(rule)
+        for (seen, is_candidate), some in behind.items():
+            risk = self.ranking if is_candidate else self.risk
+            risk = risk if objective.measure in MEASURES else self.parts.study(objective).risk
+            found = risk.measure(points[seen:], self.parts.rules(objective, some), None, self.effort)
+            for rule, new in zip(some, found, strict=True):
                 self._known[id(rule)] = Estimate.joined([self._known[id(rule)], new] if seen else [new])
         return [self._known[id(rule)] for rule in rules]
 
