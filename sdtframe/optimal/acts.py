@@ -25,6 +25,9 @@ from sdtframe.optimal.matrix import CostBlock, Posterior, RiskMatrix
 from sdtframe.optimal.samples import Decisions
 from sdtframe.optimal.table import RuleTable
 
+import os
+
+_MANY_DECISIONS, _MOST_REPLAYS, _DOUBT = 1000, 8, float(os.environ.get("DB", 3))
 _BORDER_BINS = 3  # on each side of a border
 
 
@@ -196,7 +199,7 @@ class PosteriorMean(BayesAct):
         self, position: Position, weights: Array, accuracy: float, wanted: float, last: Played | None
     ) -> Played:
         # The states' weights differ by as much again, so the least probability that counts is a square.
-        negligible = 1e-3 * min(1, wanted / position.background.size) ** 2
+        negligible = 1e-3 * min(1, wanted / position.background.size)
         return self._played(
             position.game(MeanGame, negligible=negligible), position, weights, accuracy, wanted
         )
@@ -229,30 +232,45 @@ class CheapestAction(BayesAct):
         self, position: Position, weights: Array, accuracy: float, wanted: float, last: Played | None
     ) -> Played:
         matrix, background = position.matrix, position.background
-        if len(matrix.decisions.edges) < 2 or not matrix.shared or position.average is not None:
+        plane = len(matrix.decisions.edges) == 2
+        many = matrix.decisions.count > _MANY_DECISIONS and position.in_prior.all()
+        if not (plane or many) or not matrix.shared or position.average is not None:
             return self._played(position.game(ChoiceGame), position, weights, accuracy, wanted)
-        # In a plane, only the cells near a border between actions are in play. The others are settled.
-        posterior, faint = (
-            matrix.pooled(weights),
-            background_weight(accuracy, background.size) * background.posterior.mass,
-        )
-        mean = (posterior.mass * posterior.mean + faint * background.posterior.mean) / (
-            posterior.mass + faint
-        )
-        settled = bayes_choices(mean)
-        in_play = _near_borders(matrix.decisions, settled) | close_calls(mean, accuracy)
-        if last is not None:
-            in_play |= last.carried | (settled != last.answers).any(0)
-        blocks, offset = matrix.blocks_among(in_play, settled)
-        margins = position.margin * ~position.in_prior
-        game = ChoiceGame(blocks, offset + margins, position.in_prior, background.posterior, background.size)
-        outcome = self._played(game, position, weights, accuracy, wanted)
-        outcome.answers, outcome.carried = np.where(in_play, outcome.answers, settled), in_play
-        outcome.value = self.respond(matrix, outcome.prior, None, 0).value
+        # Only the decisions near a border between actions are in play. The others are settled.
+        faint = background_weight(accuracy, background.size) * background.posterior.mass
+        posterior, in_play, work = matrix.pooled(weights), np.zeros(len(faint), bool), 0.0
+        before = None if last is None else last.answers
+        for _ in range(1 if plane else _MOST_REPLAYS):
+            mean = (posterior.mass * posterior.mean + faint * background.posterior.mean) / (
+                posterior.mass + faint
+            )
+            settled = bayes_choices(mean)
+            in_play |= close_calls(mean, accuracy)
+            in_play |= _near_borders(matrix.decisions, settled) if plane else _in_doubt(mean)
+            if before is not None:
+                in_play |= (settled != before).any(0)
+            if plane and last is not None:
+                in_play |= last.carried
+            in_play[0] = True  # so that there is a game even if one action is always best
+            blocks, offset = matrix.blocks_among(in_play, settled)
+            offset += position.margin * ~position.in_prior
+            game = ChoiceGame(blocks, offset, position.in_prior, background.posterior, background.size)
+            outcome = self._played(game, position, weights, accuracy, wanted)
+            outcome.answers, outcome.carried = np.where(in_play, outcome.answers, settled), in_play
+            response, claimed = self.respond(matrix, outcome.prior, None, 0), outcome.value
+            outcome.value, outcome.work = response.value, (work := work + game.work)
+            if claimed - response.value <= wanted / 2:
+                break
+            posterior, before = response.posterior, settled
         return outcome
 
     def forms(self, table: RuleTable, curve: bool) -> list[RuleTable]:
         return [table.in_few_steps(cutting) for cutting in (True, False)]
+
+
+def _in_doubt(mean: Array) -> Array:
+    """The decisions on which a second action costs less than a few times the best one."""
+    return (mean <= _DOUBT * mean.min(0)).sum(0, dtype=np.int16) > 1
 
 
 def _near_borders(decisions: Decisions, choices: Array) -> Array:
@@ -265,7 +283,6 @@ def _near_borders(decisions: Decisions, choices: Array) -> Array:
             differs = own[distance:] != own[:-distance]
             flags[distance:] |= differs
             flags[:-distance] |= differs
-    near.flat[0] = True  # so that there is a game even if one action is always best
     return near.ravel()
 
 

@@ -292,8 +292,6 @@ class _Solver:
                 accuracy = max(finest / 5, (self.first.level + self._excess() - lower) / 30)
                 for own in playing:
                     own.step(0.003 * size + wanted, accuracy / own.price)
-                for own in playing if last or nearly_closed() else ():
-                    own.climb(accuracy / own.price)
             top = max(self.first.top, self.first.level)
             breach = sum(own.price * own.level for own in self.constraints)
             gap = max(self.first.level + self._excess() + breach - lower, self.rounding)
@@ -305,7 +303,7 @@ class _Solver:
             ):
                 gap, lower, outcome, narrowest = gap + max(0, lower - finer), finer, None, np.inf
             elif last or climbed and nearly_closed():
-                solved = self._verified(table, prior, finest / 5)
+                solved = self._verified(table, prior, np.inf if last else lower)
                 if solved is not None and (best is None or solved.gap < best.gap):
                     best = solved
                 if last or best is not None and best.closed:
@@ -340,26 +338,29 @@ class _Solver:
             for own, top in list(zip(self.adversaries, tops, strict=True))[self.question.is_bayes :]
         )
 
-    def _verified(self, table: RuleTable, prior: Prior, accuracy: float) -> Solved | None:
-        """Both bounds, for the rule in its last form; None if that breaks a constraint."""
-        table, worst = (
-            self._hand_over(table, self.strictness * self._allowed(self.first.top, self.first.top)),
-            [],
-        )
-        for own, term in zip(self.constraints, self.act.costs.terms[1:], strict=True):
-            sign = math.copysign(1, term.factor)
-            found = own.search(accuracy / own.price)
-            if (found.upper if found.evidence == "proved" else found.value) - sign * term.bound > allowance(
-                term.bound
-            ):
+    def _verified(self, table: RuleTable, prior: Prior, lower: float) -> Solved | None:
+        """Both bounds, for the rule in its last form; None if that breaks a constraint, or is too far above `lower`."""
+        allowed, worst = self._allowed(self.first.top, self.first.top), []
+        table = self._hand_over(table, self.strictness * allowed)
+        limits = [
+            math.copysign(1, term.factor) * term.bound + allowance(term.bound)
+            for term in self.act.costs.terms
+        ]
+        limits[0] = lower + allowed if not self.constraints else np.inf
+        playing = list(zip(self.adversaries, limits, strict=True))[self.question.is_bayes :]
+        if any([own.climb() > limit for own, limit in playing]):
+            return None
+        for own, term, limit in zip(self.constraints, self.act.costs.terms[1:], limits[1:], strict=True):
+            found = own.proved()
+            if (found.upper if found.evidence == "proved" else found.value) > limit:
                 return None
-            worst.append(found if sign > 0 else -found)
+            worst.append(found if term.factor > 0 else -found)
         if self.question.is_bayes:
             value = self._integrated(1.7**2 if self.samples.lines else 1)
             assert self.nodes is not None
             prior = prior.with_part(0, self.nodes)
         else:
-            value = self.first.search(accuracy)
+            value = self.first.proved()
         allowed = self._allowed(value.value, value.value)
         bound, needed = self._lower(allowed), value.value - allowed
         prior, estimate = bound.tidied(prior, needed, self.adversaries, self.question.is_bayes)
@@ -389,14 +390,14 @@ class _Solver:
             return None
         if (highest := first.heights >= first.top - PROVED_GAP * abs(first.top)).sum() < 2:
             return None
-        tops, values = judge.climbed(first.peaks[highest][:HEAVY], 0.0)
+        tops, values = judge.climbed(first.peaks[highest][:HEAVY], first.top * self.tolerance / 100)
         top, order = float(values.max()), np.argsort(-values, kind="stable")
         allowed = self._allowed(top, top)
         states = judge.apart(tops[order][values[order] >= top - allowed], 0.5)
         prior = Prior.over(states, np.full(len(states), 1 / len(states)))
         if top - (lower := self._lower(allowed).estimate(prior)) > allowed:
             return None
-        first.peaks = np.vstack([tops, first.peaks])
         table = self._hand_over(self.decisions.table(self.background.answers))
-        solved = self._solved(table, prior, lower, True, first.search(allowed / 10), [])
+        first.climb()
+        solved = self._solved(table, prior, lower, True, first.proved(), [])
         return solved if solved.closed else None

@@ -180,7 +180,7 @@ class Game:
         system = np.zeros((len(weights),) * 2)
         for own, rows, mass, value in self.blocks:
             root = self._root(trial, own, mass, value, accuracy)
-            system[np.ix_(rows, rows)] += root @ root.T
+            system[... if len(rows) == len(weights) else np.ix_(rows, rows)] += root @ root.T
             self.work += root.size * (30 + len(rows) / 2)
         system *= weights * weights[:, None]
         system[np.diag_indices_from(system)] += slack * weights + 1e-14 * system.diagonal()

@@ -11,7 +11,7 @@ from sdtframe.experiment.binned import Tiling
 from sdtframe.graph.node import Node
 from sdtframe.model.focus import focus
 from sdtframe.model.problem import DEFAULT_PRIOR, Problem, Rule
-from sdtframe.numerics.arrays import Array, distinct_rows
+from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.bound import PROVED_GAP
 from sdtframe.numerics.enclosure import NoEnclosure
 from sdtframe.optimal.costs import Term
@@ -88,17 +88,8 @@ class Judge:
         rows = self.scan.starts(self.space, values, _MOST_PEAKS)
         return self.scan.points[rows], values[rows]
 
-    def spread_above(self, level: float, most: int) -> Array:
-        """From all over the last scan, the worst state of some sampling distributions in which it exceeds `level`."""
-        rows = np.flatnonzero(self.surface > level)
-        rows = rows[np.argsort(-self.surface[rows], kind="stable")]
-        sampled = sorted(frozenset().union(*(v.coordinates for v in self.space.problem.variables)))
-        rows = rows[distinct_rows(self.scan.points[rows][:, sampled])[0]]
-        ranks = np.unique((np.linspace(0, 1, most, endpoint=False) ** 3 * len(rows)).astype(int))
-        return self.scan.points[rows[ranks[: len(rows)]]]
-
     def climbed(self, starts: Array, accuracy: float, rounds: int = 80) -> tuple[Array, Array]:
-        """The peak above each start. A rule near the best has many of one height, so none may give up."""
+        """Up from each start. Those that cannot reach the highest peak give up, unless there is only one round."""
         space, points = self.space, starts.copy()
         if not len(space.free):
             return points, self.values(points)
@@ -110,7 +101,15 @@ class Judge:
 
         for piece in [*space.pieces, ()]:
             if (rows := np.flatnonzero(left & space.within(piece, points))).size:
-                found = climb(space, piece, self.scan, values, np.arange(len(rows)), points[rows], rounds)
+                found = climb(
+                    space,
+                    piece,
+                    self.scan,
+                    values,
+                    np.arange(len(rows)) * (rounds == 1),
+                    points[rows],
+                    rounds,
+                )
                 points[rows], heights[rows], left[rows] = found.points, found.value, False
         return points, heights
 

@@ -86,7 +86,8 @@ def on_wide_range(question: DecisionProblem, tolerance: float) -> Solved | None:
     nature = Adversary(Judge(space, *others), True)
     table = _best_line(question, nature.judge, axis)
     nature.scan()
-    value = nature.search(tolerance * abs(nature.top) / 10)
+    nature.climb()
+    value = nature.proved()
     allowed, found = tolerance * abs(value.value), []
     sides = _sides(question, nature.judge, axis, allowed / 10)
     for spacing in _SPACINGS:

@@ -5,6 +5,7 @@ An engine sums this over samples in each state. Bayes' rule is the transpose: a 
 
 from __future__ import annotations
 
+import collections
 import itertools
 import math
 from collections.abc import Iterator
@@ -85,17 +86,25 @@ class RiskMatrix:
 
     def blocks_among(self, chosen: Array, choices: Array) -> tuple[list[CostBlock], Array]:
         """For shared costs: the blocks of the `chosen` decisions. What `choices` cost in the others joins the offset."""
-        (weight, value, offset), blocks = self.by_slot, []
-        offset = offset.copy()
+        (weight, value, _), by_slot = self.by_slot, collections.defaultdict(list)
         for own, samples in self._experiments:
-            rows = own.rows
+            cells = np.arange(math.prod(samples.sizes))[self.decisions.valid[own.region]]
             for slot, decisions in enumerate(self._slot_decisions(own.region)):
-                table = (choices[:, decisions] * ~chosen[decisions]).reshape(-1, *samples.sizes)
-                offset[rows] += weight[rows, slot] * np.vecdot(samples.expect(table), value[:, rows, slot].T)
                 if len(places := np.flatnonzero(chosen[decisions])):
-                    mass = samples.probabilities(places) * weight[rows, slot, None]
-                    blocks.append(CostBlock(decisions[places], rows, mass, value[:, rows, slot, None]))
-        return blocks, offset
+                    chances = np.zeros((len(self.points), len(places)))
+                    chances[own.rows] = (
+                        samples.probabilities(cells[places])
+                        if self.tiling.lines
+                        else self._chances(own)[:, cells[places]]
+                    )
+                    by_slot[slot].append((decisions[places], chances))
+        blocks, rows = [], np.arange(len(self.points))
+        for slot, parts in by_slot.items():
+            decisions, chances = map(np.hstack, zip(*parts, strict=True))
+            blocks.append(
+                CostBlock(decisions, rows, chances * weight[:, slot, None], value[:, :, slot, None])
+            )
+        return blocks, self.risks(choices * ~chosen)
 
     def pooled(self, weights: Array, menu: Array | None = None, everywhere: bool = False) -> Posterior:
         """With `everywhere`, a sample that has no probability is pooled over the states that come nearest."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
 
 from sdtframe.numerics.arrays import Array, distinct_rows
@@ -10,7 +12,10 @@ from sdtframe.optimal.game import price
 from sdtframe.optimal.judge import Judge
 
 _ALL_STATES = 150  # a scan no larger than this starts the game whole
-_SPREAD = 40  # states from all over the scan that start the game otherwise
+import os
+
+_HIGHEST = int(os.environ.get("HI", 40))
+_SPREAD = int(os.environ.get("SP", 10))  # states from all over the scan that start the game otherwise
 _LEVEL, _MOST_AT_FIRST = 0.7, 1400
 HEAVY = 12
 
@@ -25,7 +30,7 @@ class Adversary:
         self.judge, self.space, self.in_prior = judge, judge.space, in_prior
         self.scale, self.shift = 1.0, 0.0
         self.states = self.peaks = self.others = judge.scan.points[:0]
-        self.weights = self.regret = self.heights = np.zeros(0)
+        self.weights = self.regret = self.values = self.heights = np.zeros(0)
 
     @property
     def level(self) -> float:
@@ -50,7 +55,7 @@ class Adversary:
         )
 
     def _note(self, peaks: Array, values: Array) -> None:
-        self.peaks, self.heights = peaks, self.scale * values + self.shift
+        self.peaks, self.values, self.heights = peaks, values, self.scale * values + self.shift
 
     def start(self) -> None:
         """From the last scan."""
@@ -60,32 +65,58 @@ class Adversary:
         if len(scan) <= _ALL_STATES or level:
             states = np.vstack([scan[:: 1 + len(scan) // _MOST_AT_FIRST], self.peaks[:2]])
         else:
-            states = np.vstack([self.peaks, self.judge.spread_above(-np.inf, _SPREAD)])
+            states = np.vstack([self.peaks, self._spread_above(-np.inf, _SPREAD, _HIGHEST)])
         self.states = states[distinct_rows(states)[0]]
         self.weights = np.full(len(self.states), 1 / len(self.states))
 
+    def _spread_above(self, level: float, most: int, highest: int = 0) -> Array:
+        """From the last scan, the worst state of some sampling distributions in which it exceeds `level`: the
+        `highest`, and `most` from all over.
+
+        Each comes with the furthest state that no sample tells from it, lest the rule take the sample to reveal it.
+        """
+        points, surface = self.judge.scan.points, self.judge.surface
+        rows = np.flatnonzero(surface > level)
+        rows = rows[np.argsort(-surface[rows], kind="stable")]
+        rows = rows[np.sort(np.unique(self._laws[rows], return_index=True)[1])]
+        ranks = highest + (np.linspace(0, 1, most, endpoint=False) ** 3 * (len(rows) - highest)).astype(int)
+        rows = rows[np.union1d(np.arange(highest), ranks[ranks >= 0])[: len(rows)]]
+        alike = np.flatnonzero(np.isin(self._laws, self._laws[rows]))
+        distance = np.abs(points[alike] - points[rows, None]).sum(2)
+        distance[self._laws[alike] != self._laws[rows, None]] = -1
+        return points[np.union1d(rows, alike[distance.argmax(1)]) if len(rows) else rows]
+
+    @cached_property
+    def _laws(self) -> Array:
+        """The sampling distribution of each state of the scan."""
+        sampled = sorted(frozenset().union(*(v.coordinates for v in self.space.problem.variables)))
+        return distinct_rows(self.judge.scan.points[:, sampled])[1]
+
     def scan(self) -> None:
         self._note(*self.judge.scanned())
-        self.others = self.judge.spread_above((self.level - self.shift) / self.scale, _SPREAD // 2)
+        self.others = self._spread_above(
+            (self.level - self.shift) / self.scale, int(os.environ.get("OT", 10))
+        )
 
     def step(self, near: float, accuracy: float) -> None:
         """One step up from each peak, and from the states within `near` of the highest. It shows where to add states."""
         starts = np.vstack([self.peaks, self.states[self.regret > self.level - near]])
         self._note(*self.judge.climbed(self.judge.apart(starts, 0.2), accuracy / self.scale, rounds=1))
 
-    def climb(self, accuracy: float) -> None:
-        starts = self.judge.apart(self.peaks[np.argsort(-self.heights, kind="stable")], 0.05)
-        self._note(*self.judge.climbed(starts, accuracy / self.scale))
+    def climb(self) -> float:
+        """From the peaks that are known to the highest, whose value it gives."""
+        heaviest = self.states[np.argsort(-self.weights, kind="stable")[:1]]
+        starts = np.vstack([self.peaks[np.argsort(-self.heights, kind="stable")], heaviest])
+        self._note(*self.judge.climbed(self.judge.apart(starts, 0.05), self._fine))
+        return float(self.values.max())
 
-    def search(self, accuracy: float) -> Bound:
-        """The highest value, proved; or failing that, sought as for any predictor."""
-        judge = self.judge
-        peaks = np.vstack([self.peaks, self.states[np.argsort(-self.weights, kind="stable")[:1]]])
-        values = judge.values(peaks)
-        contenders = np.argsort(-values, kind="stable")[:HEAVY]
-        contenders = contenders[values[contenders] >= values.max() - 3 * accuracy / self.scale]
-        fine = PROVED_GAP * abs(values.max()) / 100
-        peaks[contenders], values[contenders] = judge.climbed(peaks[contenders], fine)
+    @property
+    def _fine(self) -> float:
+        return PROVED_GAP * abs(float(self.values.max(initial=0))) / 100
+
+    def proved(self) -> Bound:
+        """After a climb: the highest value, proved; or failing that, sought as for any predictor."""
+        judge, peaks, values, fine = self.judge, self.peaks, self.values, self._fine
         proof = judge.proved(float(values.max()), peaks[values.argmax()])
         if proof.value > values.max():
             top, height = judge.climbed(proof.point[None], fine)
