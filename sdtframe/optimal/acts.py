@@ -25,9 +25,9 @@ from sdtframe.optimal.matrix import CostBlock, Posterior, RiskMatrix
 from sdtframe.optimal.samples import Decisions
 from sdtframe.optimal.table import RuleTable
 
-import os
-
-_MANY_DECISIONS, _MOST_REPLAYS, _DOUBT = 1000, 8, float(os.environ.get("DB", 3))
+_MANY_DECISIONS = 1000  # fewer are all in play
+_DOUBT = 3.0  # times the cost of the best action
+_MOST_REPLAYS = 8
 _BORDER_BINS = 3  # on each side of a border
 
 

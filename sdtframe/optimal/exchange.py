@@ -68,7 +68,7 @@ class _Solver:
         overview = np.vstack([adversary.judge.scan.points for adversary in self.adversaries])
         self.decisions = Decisions(self.samples, bins.first_edges(self.samples, overview))
         self.background = self._background(self.adversaries[:1], 1.0)
-        self.rounding = 0.0
+        self.rounding, self.turned_down = 0.0, False
         self.strictness = (
             1.0  # falls where bins, or the rule's last form, turn out to cost more than was allowed
         )
@@ -348,7 +348,11 @@ class _Solver:
         ]
         limits[0] = lower + allowed if not self.constraints else np.inf
         playing = list(zip(self.adversaries, limits, strict=True))[self.question.is_bayes :]
-        if any([own.climb() > limit for own, limit in playing]):
+        for own, _ in playing:
+            # A proof finds the top by itself, so a climb pays only once a rule has been turned down.
+            own.climb(80 if self.turned_down or self.constraints else 0)
+        self.turned_down = True
+        if any(own.values.max() > limit for own, limit in playing):
             return None
         for own, term, limit in zip(self.constraints, self.act.costs.terms[1:], limits[1:], strict=True):
             found = own.proved()
@@ -397,7 +401,7 @@ class _Solver:
         prior = Prior.over(states, np.full(len(states), 1 / len(states)))
         if top - (lower := self._lower(allowed).estimate(prior)) > allowed:
             return None
-        table = self._hand_over(self.decisions.table(self.background.answers))
-        first.climb()
+        table, first.peaks[: len(tops)] = self._hand_over(self.decisions.table(self.background.answers)), tops
+        first.climb(0)
         solved = self._solved(table, prior, lower, True, first.proved(), [])
         return solved if solved.closed else None

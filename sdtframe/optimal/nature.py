@@ -12,10 +12,10 @@ from sdtframe.optimal.game import price
 from sdtframe.optimal.judge import Judge
 
 _ALL_STATES = 150  # a scan no larger than this starts the game whole
-import os
-
-_HIGHEST = int(os.environ.get("HI", 40))
-_SPREAD = int(os.environ.get("SP", 10))  # states from all over the scan that start the game otherwise
+_HIGHEST, _SPREAD = (
+    40,
+    10,
+)  # sampling distributions that start it otherwise: the worst, and some from all over
 _LEVEL, _MOST_AT_FIRST = 0.7, 1400
 HEAVY = 12
 
@@ -94,37 +94,29 @@ class Adversary:
 
     def scan(self) -> None:
         self._note(*self.judge.scanned())
-        self.others = self._spread_above(
-            (self.level - self.shift) / self.scale, int(os.environ.get("OT", 10))
-        )
+        self.others = self._spread_above((self.level - self.shift) / self.scale, _SPREAD)
 
     def step(self, near: float, accuracy: float) -> None:
         """One step up from each peak, and from the states within `near` of the highest. It shows where to add states."""
         starts = np.vstack([self.peaks, self.states[self.regret > self.level - near]])
         self._note(*self.judge.climbed(self.judge.apart(starts, 0.2), accuracy / self.scale, rounds=1))
 
-    def climb(self) -> float:
-        """From the peaks that are known to the highest, whose value it gives."""
+    def climb(self, rounds: int = 80) -> None:
+        """From the peaks that are known towards the highest."""
         heaviest = self.states[np.argsort(-self.weights, kind="stable")[:1]]
         starts = np.vstack([self.peaks[np.argsort(-self.heights, kind="stable")], heaviest])
-        self._note(*self.judge.climbed(self.judge.apart(starts, 0.05), self._fine))
-        return float(self.values.max())
-
-    @property
-    def _fine(self) -> float:
-        return PROVED_GAP * abs(float(self.values.max(initial=0))) / 100
+        accuracy = PROVED_GAP * float(np.abs(self.values).max(initial=0)) / 100
+        self._note(*self.judge.climbed(self.judge.apart(starts, 0.05), accuracy, rounds))
 
     def proved(self) -> Bound:
         """After a climb: the highest value, proved; or failing that, sought as for any predictor."""
-        judge, peaks, values, fine = self.judge, self.peaks, self.values, self._fine
-        proof = judge.proved(float(values.max()), peaks[values.argmax()])
-        if proof.value > values.max():
-            top, height = judge.climbed(proof.point[None], fine)
-            peaks, values = np.vstack([peaks, proof.point, top]), np.append(values, [proof.value, *height])
-        if not proof.upper - values.max() <= PROVED_GAP * abs(values.max()):
-            found = judge.searched()
-            peaks, values = np.vstack([peaks, found.points]), np.append(values, found.value)
-        self._note(peaks, values)
+        proof = self.judge.proved(float(self.values.max()), self.peaks[self.values.argmax()])
+        self._note(np.vstack([self.peaks, proof.point]), np.append(self.values, proof.value))
+        if not proof.upper - proof.value <= PROVED_GAP * abs(proof.value):
+            found = self.judge.searched()
+            self._note(np.vstack([self.peaks, found.points]), np.append(self.values, found.value))
+            self.climb()
+        peaks, values = self.peaks, self.values
         Bound(values.max(), "found", values.max(), proof.upper)  # no state may exceed a proved bound
         return Bound.between(float(values.max()), proof.lower, proof.upper, peaks[values.argmax()])
 
