@@ -1,6 +1,7 @@
 """The solver against one run of the same model, and against learning in games on a fine grid.
 
 Run it as `python benchmarks/bench_solve.py`, or with some of `runs`, `races` and `cases`. Everything runs on one core.
+`release PATH` times the largest example against the `sdt` command of another version.
 """
 
 from __future__ import annotations
@@ -174,12 +175,21 @@ def whole_processes() -> None:
             )
 
 
+def against_release(other: str) -> None:
+    arguments = "solve", EXAMPLES / "missing_outcomes.sdt", "--set", "n=650", "--workers", 1
+    theirs, ours = (timed(functools.partial(command, *own, *arguments), 2)[0] for own in ([other], SDT))
+    row("sdt solve missing_outcomes.sdt, n = 650", "the other version", theirs, ours, "3×")
+
+
 def main() -> None:
     parts = {"runs": against_runs, "races": against_learning, "cases": whole_processes}
     solved("missing_outcomes", 1e-4, n=2)  # imports
     heading("work", "baseline", "baseline time", "our time", "ratio", "target")
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    if sys.argv[1:2] == ["release"]:
+        against_release(sys.argv[2])
+    else:
+        for name in sys.argv[1:] or parts:
+            parts[name]()
 
 
 if __name__ == "__main__":

@@ -31,6 +31,8 @@ def uncut(samples: SampleSpace) -> Tiling:
 
 
 def first_edges(samples: SampleSpace, points: Array) -> list[Array]:
+    if not samples.lines:
+        return []
     whole = uncut(samples)
     edges = [_resolving(np.zeros(0), whole.quantiles(line, points, _SCORES)) for line in samples.lines]
     for line, own in zip(samples.lines, edges, strict=True):

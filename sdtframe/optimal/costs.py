@@ -178,7 +178,7 @@ class QuadraticCosts(Costs):
         centre = answers[0, answers.shape[1] // 2]
         own, aim = answers[0] - centre, value[0] - centre
         return np.array([own * own, own, np.ones(len(own))]), np.array(
-            [np.ones(len(aim)), -2 * aim, aim * aim]
+            [np.ones(aim.shape), -2 * aim, aim * aim]
         )
 
 

@@ -38,6 +38,7 @@ _MOST_STATES = 1500
 _MOST_WORK = 3e12  # multiplications: a few minutes
 _MOST_NUMBERS = 1e8  # in the blocks of one game
 _BACKGROUND_NUMBERS = 2e6  # where every state has a table of costs of its own
+_LAST_DIGITS = 1e-3  # of the tolerance: less of the rule's maximum is not worth a climb
 _ROUNDING = 1e-13  # of the largest loss
 
 
@@ -364,7 +365,7 @@ class _Solver:
             assert self.nodes is not None
             prior = prior.with_part(0, self.nodes)
         else:
-            value = self.first.proved()
+            value = self.first.proved(_LAST_DIGITS * allowed)
         allowed = self._allowed(value.value, value.value)
         bound, needed = self._lower(allowed), value.value - allowed
         prior, estimate = bound.tidied(prior, needed, self.adversaries, self.question.is_bayes)
@@ -403,5 +404,5 @@ class _Solver:
             return None
         table, first.peaks[: len(tops)] = self._hand_over(self.decisions.table(self.background.answers)), tops
         first.climb(0)
-        solved = self._solved(table, prior, lower, True, first.proved(), [])
+        solved = self._solved(table, prior, lower, True, first.proved(_LAST_DIGITS * allowed), [])
         return solved if solved.closed else None

@@ -31,7 +31,8 @@ from sdtframe.states.priors import PriorMap
 from sdtframe.states.space import Space
 
 _MOST_PEAKS = 200
-_SCANNED_LAWS = 9000.0, 500.0  # sampling distributions: if the sample needs them, and in any case
+_MOST_LAWS = 9000.0  # sampling distributions that are scanned if the sample needs them
+_LAWS, _LAWS_ON_A_LINE = 500.0, 1400.0  # and in any case: along one unknown, the prior may need them all
 _LABEL = "best possible"
 
 
@@ -51,7 +52,8 @@ class Judge:
         measure = objective.measure if term.report is None else "risk"
         self.objective = dataclasses.replace(objective, measure=measure, where=None)
         self.searcher = Searcher(space, grid, self._fresh())
-        self.scan = plan_scan(space, grid, self.searcher.lengths, *_SCANNED_LAWS)
+        plentiful = _LAWS_ON_A_LINE if len(space.free) == 1 else _LAWS
+        self.scan = plan_scan(space, grid, self.searcher.lengths, _MOST_LAWS, plentiful)
         self._steps: StepsEngine | None = None
 
     def _fresh(self) -> RiskFunction:
@@ -117,10 +119,15 @@ class Judge:
         """For each state, the first that lies within `share` of the scan's spacing from it and leads a group."""
         reach = np.zeros(points.shape)
         reach[:, self.space.free] = share * self.scan.spacing(self.space, points)
-        leader = np.full(len(points), -1)
-        for row in range(len(points)):
-            if leader[row] < 0:
-                leader[(leader < 0) & (np.abs(points - points[row]) <= reach[row]).all(1)] = row
+        near = np.ones((len(points),) * 2, bool)
+        for values, own in zip(points.T, reach.T, strict=True):
+            near &= np.abs(values - values[:, None]) <= own[:, None]
+        leader, free = np.arange(len(points)), np.ones(len(points), bool)
+        for row in np.flatnonzero(np.triu(near, 1).any(1)):
+            if leader[row] == row:
+                free[:row] = False
+                joining = free & near[row]
+                leader[joining], free[joining] = row, False
         return leader
 
     def apart(self, points: Array, share: float) -> Array:

@@ -134,14 +134,12 @@ class RiskMatrix:
     def risks(self, answers: Array) -> Array:
         """For shared costs: the measure in each state, of the rule option × decision."""
         (weight, value, offset), total = self.by_slot, np.zeros(len(self.points))
+        features, factors = self.costs.separated(answers, value)
         for own, samples in self._experiments:
-            valid = self.decisions.valid[own.region]
-            for slot, decisions in enumerate(self._slot_decisions(own.region)):
-                features, factors = self.costs.separated(answers[:, decisions], value[:, own.rows, slot])
-                table = np.zeros((len(features), math.prod(samples.sizes)))
-                table[:, valid] = features
-                expected = samples.expect(table.reshape(-1, *samples.sizes))
-                total[own.rows] += weight[own.rows, slot] * np.vecdot(expected, factors.T)
+            # The samples that fill out a rectangle have no probability, so any answer will do for them.
+            for slot, decisions in enumerate(self._slot_decisions(own.region, every=True)):
+                expected = samples.expect(features.take(decisions, 1).reshape(-1, *samples.sizes))
+                total[own.rows] += weight[own.rows, slot] * np.vecdot(expected, factors[:, own.rows, slot].T)
         return total + offset
 
     @cached_property
@@ -206,9 +204,13 @@ class RiskMatrix:
         _, weight, value, within = self._merged(weight[:, 0], value[:, :, 0], self._slots[1])
         return weight, value, offset[:, 0] + within
 
-    def _slot_decisions(self, region: int) -> Iterator[Array]:
-        cases, elements = self.decisions.cases[region][self.decisions.valid[region]], self.decisions.elements
-        return (cases[:, member] * elements + k for member in self._slots[0] for k in range(elements))
+    def _slot_decisions(self, region: int, every: bool = False) -> Iterator[Array]:
+        cases, elements = (
+            (self.decisions.cases if every else self.decisions.real)[region],
+            self.decisions.elements,
+        )
+        own = (cases[:, member] for member in self._slots[0])
+        return own if elements == 1 else (cases * elements + k for cases in own for k in range(elements))
 
     def _chances(self, likelihood: Likelihood) -> Array:
         return likelihood.laws.joint(likelihood.cells, _light)

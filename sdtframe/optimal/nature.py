@@ -28,7 +28,7 @@ class Adversary:
 
     def __init__(self, judge: Judge, in_prior: bool) -> None:
         self.judge, self.space, self.in_prior = judge, judge.space, in_prior
-        self.scale, self.shift = 1.0, 0.0
+        self.scale, self.shift, self.at_top = 1.0, 0.0, False
         self.states = self.peaks = self.others = judge.scan.points[:0]
         self.weights = self.regret = self.values = self.heights = np.zeros(0)
 
@@ -107,15 +107,23 @@ class Adversary:
         starts = np.vstack([self.peaks[np.argsort(-self.heights, kind="stable")], heaviest])
         accuracy = PROVED_GAP * float(np.abs(self.values).max(initial=0)) / 100
         self._note(*self.judge.climbed(self.judge.apart(starts, 0.05), accuracy, rounds))
+        self.at_top = rounds > 0
 
-    def proved(self) -> Bound:
-        """After a climb: the highest value, proved; or failing that, sought as for any predictor."""
+    def proved(self, within: float = 0.0) -> Bound:
+        """After a climb: the highest value, proved; or failing that, sought as for any predictor.
+
+        The best state is polished, unless the proof leaves no more than `within` above it.
+        """
         proof = self.judge.proved(float(self.values.max()), self.peaks[self.values.argmax()])
+        moved = proof.value > self.values.max()
         self._note(np.vstack([self.peaks, proof.point]), np.append(self.values, proof.value))
         if not proof.upper - proof.value <= PROVED_GAP * abs(proof.value):
             found = self.judge.searched()
             self._note(np.vstack([self.peaks, found.points]), np.append(self.values, found.value))
             self.climb()
+        elif proof.upper - proof.value > within and (moved or not self.at_top):
+            top, height = self.judge.climbed(proof.point[None], PROVED_GAP * abs(proof.value) / 100)
+            self._note(np.vstack([self.peaks, top]), np.append(self.values, height))
         peaks, values = self.peaks, self.values
         Bound(values.max(), "found", values.max(), proof.upper)  # no state may exceed a proved bound
         return Bound.between(float(values.max()), proof.lower, proof.upper, peaks[values.argmax()])

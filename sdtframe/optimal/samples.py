@@ -260,7 +260,7 @@ def _part(own: Sequence[Node], listed: dict[Node, Array], rows: int | None) -> S
 class Decisions:
     """With the continuous numbers cut at `edges`. A decision is one element of the answer in one case.
 
-    `cases[k]` is sample × (member, or member × row) for the region k, and `valid[k]` its real samples.
+    `cases[k]` is sample × (member, or member × row) for the region k, `valid[k]` its real samples, and `real[k]` their cases.
     """
 
     def __init__(self, samples: SampleSpace, edges: Sequence[Array], tiling: Tiling | None = None) -> None:
@@ -273,6 +273,7 @@ class Decisions:
         self.count = self.index.size * self.elements
         self.cases = [self._cases(region) for region in self.tiling.regions]
         self.valid = [_valid(region) for region in self.tiling.regions]
+        self.real = [cases[valid] for cases, valid in zip(self.cases, self.valid, strict=True)]
 
     def _cases(self, region: SampleRegion) -> Array:
         frame = self.task.enter(self.tiling.frame(region, self.samples.problem.reference[:1]))
