@@ -22,7 +22,6 @@ import time
 from functools import partial
 from pathlib import Path
 
-import dask
 import numpy as np
 from distributed import Client, LocalCluster, get_task_stream
 from harness import cells, heading, row, shown
@@ -33,12 +32,6 @@ from sdtframe.runtime.checkpoints import open_checkpoint
 from sdtframe.runtime.executor import Executor
 from sdtframe.runtime.jobs import Job
 
-# As docs/clusters.md advises: a worker's own profiler and timers take the interpreter from a Python plugin.
-QUIET_WORKERS = {
-    "distributed.worker.profile.enabled": False,
-    "distributed.admin.tick.interval": "1s",
-    "distributed.worker.memory.monitor-interval": "1s",
-}
 MODEL = """
 state slope in [-1, 1] grid 7
 state outliers in [0, 0.3] grid 5
@@ -121,7 +114,6 @@ def cluster_of(count, folder, model):
         "silence_logs": logging.CRITICAL,  # a worker that is closed in mid-heartbeat prints a traceback
     }
     with (
-        dask.config.set(QUIET_WORKERS),
         LocalCluster(n_workers=count, threads_per_worker=1, local_directory=folder, **private) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):

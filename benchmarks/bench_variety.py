@@ -36,8 +36,8 @@ def compare(path, client):
     assert (value >= np.array(expected) * (1 - 1e-5) - 8 * se).all() and (
         value <= np.array(expected) * 1.02 + 8 * se
     ).all()
-    run = [*SDT, "run", path, "--plugin", PLUGINS]
-    whole, memory = timed(lambda: peak_memory(*run))
+    run = [*SDT, "run", path, *(["--plugin", PLUGINS] if path.stem.endswith("plugin") else [])]
+    whole, memory = timed(lambda: peak_memory(*run), 2)
     larger = TEN_TIMES.get(path.stem) or f"n={10 * found['n'].item()}"
     larger_time, larger_memory = timed(lambda: peak_memory(*run, "--set", larger))
     on_cluster, _ = timed(lambda: verdict(path, client))

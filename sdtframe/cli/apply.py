@@ -192,11 +192,7 @@ def _run(options: argparse.Namespace) -> None:
         problem, frame = frames[tuple(entry.design[name] for name in model.designs)]
         rule = next(rule for rule in problem.rules if rule.label == entry.label)
         with np.errstate(all="ignore"):
-            answer = (
-                rule.member({name: entry.details[name] for name in rule.intervals})
-                if rule.member
-                else rule.answer
-            )
+            answer = rule.at(entry.details).answer
             results.append((entry, _answers(problem, rule, answer, frame, sample)))
     against = stated[0].arguments.get("against") if stated else None
     _print(results, "maximum regret" + f" against {against}" * bool(against), options.format)

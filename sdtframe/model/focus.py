@@ -74,7 +74,7 @@ def measured(problem: Problem, measure: str, rules: Sequence[Rule]) -> list[Rule
             raise SdtError(f"the report '{measure}' reads a parameter that '{rule.label}' lacks: {lacking}")
         family = None if report.variance else _reported(rule.family, report, measure)
         if family is not None and not rule.is_checked:
-            result.append(rule.at({}, family))
+            result.append(rule.within(family))
             continue
         node = _element(report, measure, problem.report_nodes(report, rule))
         if report.variance:
@@ -82,8 +82,7 @@ def measured(problem: Problem, measure: str, rules: Sequence[Rule]) -> list[Rule
         elif rule.is_oracle and rule.intervals:
             result.append(replace(rule, answer=node, tuned_by=problem.integrand(rule)))
         else:
-            family = None if rule.intervals else family
-            result.append(replace(rule, answer=node, intervals={}, member=None, family=family))
+            result.append(replace(rule, answer=node, intervals={}).within(None if rule.intervals else family))
     return result
 
 
@@ -116,8 +115,7 @@ def _variance(problem: Problem, rule: Rule, node: Node) -> Rule:
         raise SdtError(f"the variance of '{rule.label}', which is tuned in each state, cannot be a measure")
     square = squared(node, len(box(problem.unknowns)[0]))
     centre = Integrand(problem.integrand(rule).subject, Statistic(problem.task.population), node)
-    rule = replace(rule, is_oracle=True, answer=square, member=None, family=None)
-    return replace(rule, intervals={"mean": (-np.inf, np.inf)}, centre=centre)
+    return replace(rule, is_oracle=True, answer=square, intervals={"mean": (-np.inf, np.inf)}, centre=centre)
 
 
 def focus(problem: Problem, measure: str, where: Node | None = None) -> Problem:

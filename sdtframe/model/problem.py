@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -62,27 +63,31 @@ class Rule:
     is_oracle: bool
     parameters: dict[str, Any]
     answer: Node
-    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)  # the parameters to tune
-    # For a predictor to tune: the answer at given values. An oracle reads them as extra columns of the state.
-    member: Callable[[dict[str, float]], Node] | None = None
+    # The parameters to tune. A predictor's `answer` is at their middle; an oracle's reads them as it does the state.
+    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
     # Where `answer` is a report on an oracle: what the oracle's parameters minimise.
     tuned_by: Integrand | None = None
     # Where `answer` is a squared deviation: the one parameter is the expectation of this, in each state.
     centre: Integrand | None = None
-    family: Family | None = None  # its `answer` at `parameters` is this rule's
+    # Its answer at `parameters` is this rule's. A copy with another answer must not keep it, so `replace` drops it.
+    family: Family | None = field(default=None, init=False)
+
+    def within(self, family: Family | None) -> Rule:
+        vars(member := copy.copy(self))["family"] = family
+        return member
+
+    def at(self, values: Mapping[str, float]) -> Rule:
+        """With the parameters to tune at `values`. Its answer is checked only if asked for, as few in a search are."""
+        if not self.intervals:
+            return self
+        member, parameters = object.__new__(_Member), {name: values[name] for name in self.intervals}
+        vars(member).update(vars(self), parameters=self.parameters | parameters, intervals={})
+        del vars(member)["answer"]
+        return member
 
     @property
     def is_checked(self) -> bool:
         return "answer" in vars(self)
-
-    def at(self, values: dict[str, float], family: Family | None = None) -> Rule:
-        """With these parameters. Its answer is checked only if it is asked for, as few in a search are."""
-        member = object.__new__(_Member)
-        vars(member).update(
-            vars(self), parameters=self.parameters | values, intervals={}, family=family or self.family
-        )
-        vars(member).pop("answer", None)
-        return member
 
     @property
     def can_memorise(self) -> bool:

@@ -74,23 +74,20 @@ def check_rules(scope: Scope, statement: Syntax, task: Task, unknowns: int) -> l
         return Family(ranges, functools.partial(checked_later, dict(texts)), body.span) if ranges else None
 
     def rule(chosen: dict[str, Node]) -> Rule:
-        def member(values: dict[str, float]) -> Node:
-            return checked_later(chosen, {key: constant(value, body.span) for key, value in values.items()})
-
         settings = ", ".join(f"{key}={variables.shown(value.value)}" for key, value in chosen.items())
         label = f"{name.text}({settings})" if chosen else name.text
         fixed = {key: value.value for key, value in chosen.items()}
         own = family(*(item for item in chosen.items() if item[0] not in ranges))
         if not intervals:
-            return Rule(label, name.text, is_oracle, fixed, answer(chosen), family=own)
+            return Rule(label, name.text, is_oracle, fixed, answer(chosen)).within(own)
         if is_oracle:
             free = {
                 key: variables.state(key, np.asarray(unknowns + k), body.span)
                 for k, key in enumerate(intervals)
             }
             return Rule(label, name.text, True, fixed, answer(chosen | free), intervals)
-        middle = member({key: (low + high) / 2 for key, (low, high) in intervals.items()})
-        return Rule(label, name.text, False, fixed, middle, intervals, member, family=own)
+        middle = {key: constant((low + high) / 2, body.span) for key, (low, high) in intervals.items()}
+        return Rule(label, name.text, False, fixed, checked_later(chosen, middle), intervals).within(own)
 
     return [rule(dict(zip(sets, members, strict=True))) for members in itertools.product(*sets.values())]
 

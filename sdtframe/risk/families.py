@@ -31,6 +31,7 @@ from sdtframe.risk.evaluator import Evaluator
 
 _MEMBER_SECONDS = 5e-4  # what measuring one member apart costs, besides its states
 _MOST_CELLS = 2**15  # of a table; a larger one costs far more than that
+_MOST_SECONDS = 1e-2  # and so do sums that take longer, which the engine shares out among workers
 _NUMBERS_AT_ONCE = 2**16
 
 
@@ -50,7 +51,7 @@ class Members:
             )
             nodes[name] = variables.state(name, np.asarray(column), family.span)
         try:
-            rule = dataclasses.replace(example, answer=family.answer(nodes), family=None)
+            rule = dataclasses.replace(example, answer=family.answer(nodes))
         except SdtError:  # something needs a parameter as a plain number
             self.usable = False
             return
@@ -74,7 +75,10 @@ class Members:
         counts = [len(points)] * len(rules) if picks is None else list(map(len, picks))
         try:
             if levels is None and self._engine is not None:
-                values = self._from_tables(self._engine, points, rules, picks)
+                seconds = self.outer.seconds(self.example, effort) * max(counts)
+                values = (
+                    None if seconds > _MOST_SECONDS else self._from_tables(self._engine, points, rules, picks)
+                )
             else:
                 values = self._as_states(points[rows], rules, counts, effort, levels)
         except SdtError:

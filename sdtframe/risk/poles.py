@@ -62,6 +62,8 @@ class Poles:
 
     def infinities(self, integrand: Integrand, points: Array) -> Array:
         """By state: ±∞, NaN for an expectation that has both, and 0 where no pole was found."""
+        if not self._denominators(integrand):
+            return np.zeros(len(points))
         states, inverse = distinct_laws(points, sorted(integrand.coordinates))
         found = np.zeros(len(states))
         for denominator in self._denominators(integrand):

@@ -20,6 +20,7 @@ from sdtframe.runtime import shipping, threads
 _RESUME = "Run the same command again: it resumes from its checkpoint."
 _CONNECT_SECONDS = 5
 _COUNT_SECONDS = 2.0
+_QUIET_MILLISECONDS = 1000
 
 
 class Workers(Protocol):
@@ -118,6 +119,24 @@ def connect(address: str) -> Any:
         raise SdtError(f"cannot reach a dask scheduler at {address}: {str(error) or 'no answer'}") from None
 
 
+@contextmanager
+def quiet_worker() -> Iterator[None]:
+    """A dask worker's profiler and memory monitor take Python's lock so often that a plugin loses a fifth of its time."""
+    from distributed import get_worker
+
+    timers = map(get_worker().periodic_callbacks.get, ("profile", "memory_monitor"))
+    slowed = {
+        timer: timer.callback_time for timer in timers if timer and timer.callback_time < _QUIET_MILLISECONDS
+    }
+    try:
+        for timer in slowed:
+            timer.callback_time = _QUIET_MILLISECONDS
+        yield
+    finally:
+        for timer, interval in slowed.items():
+            timer.callback_time = interval
+
+
 def _entry() -> Callable[..., Any]:
     """Pickled by value, so that the scheduler needs no sdtframe, and a worker without one can say so."""
 
@@ -130,10 +149,14 @@ def _entry() -> Callable[..., Any]:
             ]
         try:
             from sdtframe.runtime.shipping import Unshippable, lacks, perform_packed
+            from sdtframe.runtime.workers import quiet_worker
         except ImportError as error:
             return [f"sdtframe is not installed, or is at another version ({error})"]
         try:
-            return lacks(needs) or (perform_packed(pack) if pack else [])
+            if (faults := lacks(needs)) or not pack:
+                return faults
+            with quiet_worker():
+                return perform_packed(pack)
         except Unshippable as error:
             return [f"a plugin cannot be loaded ({error})"]
 

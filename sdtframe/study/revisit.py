@@ -40,7 +40,7 @@ def tuned_problem(model: Model, own: xr.Dataset, design: Mapping[str, Any]) -> P
     assert problem is not None
 
     def tuned(rule: Rule) -> Rule:
-        if rule.member is None or rule.is_oracle:
+        if not rule.intervals or rule.is_oracle:
             return rule
         at = own.sel(predictor=rule.label)
         values = {

@@ -185,9 +185,7 @@ def _rivals(asked: DecisionProblem, rules: list[Rule], solved: Solved, entries: 
     """A predictor that is tuned has an answer only once it has been judged."""
     tuned = {entry.label: entry.tuned for entry in entries if entry.design == asked.problem.design}
     answers = {
-        rule.label: rule.member({key: tuned[rule.label][key] for key in rule.intervals})
-        if rule.member and rule.intervals
-        else rule.answer
+        rule.label: rule.at(tuned.get(rule.label, {})).answer
         for rule in rules
         if not rule.is_oracle and (rule.label in tuned or not rule.intervals)
     }

@@ -7,7 +7,7 @@ import time
 
 import numpy as np
 import pytest
-from distributed import Client
+from distributed import Client, get_worker
 
 import sdtframe
 from sdtframe.cli import main
@@ -41,6 +41,15 @@ def client(cluster):
     with Client(cluster.address, timeout=5, set_as_default=False) as client:
         client.wait_for_workers(2, 60)
         yield client
+
+
+def test_a_worker_is_quiet_only_during_a_task(client):
+    def interval(dask_worker=None):
+        return (dask_worker or get_worker()).periodic_callbacks["memory_monitor"].callback_time
+
+    with executor.Executor(client=client) as run:
+        assert run([Job(interval, (), 1.0)]) == [1000]
+    assert set(client.run(interval).values()) == {100}
 
 
 def test_threads_and_processes_give_the_same_cube(cluster, project, same, monkeypatch):
