@@ -133,8 +133,8 @@ class Members:
             centres, tables = zip(*self._tables(engine, cells, rules[part], points[0]), strict=True)
             if picks is None:
                 own = [np.arange(len(points))] * len(tables)
-                sums = samples.expect(np.concatenate(tables)).reshape(len(points), len(tables), -1)
-                sums = sums.swapaxes(0, 1).reshape(-1, sums.shape[2])
+                sums = samples.expect(np.concatenate(tables))
+                sums = sums.reshape(len(points), len(tables), -1).swapaxes(0, 1).reshape(-1, len(tables[0]))
             else:
                 own = list(picks[part])
                 sums = np.concatenate(list(map(samples.expect, tables, own)))

@@ -145,7 +145,8 @@ class RiskFunction:
     ) -> dict[int, Estimate]:
         """For those of the rules that can be measured together with others of their family."""
         families: dict[Family, list[int]] = {}
-        failed, results = self.evaluator.failures or (), {}
+        results: dict[int, Estimate] = {}
+        failed = self.evaluator.failures or ()
         for index, rule in enumerate(rules):
             if rule.family is not None and not rule.intervals and rule.label not in failed:
                 families.setdefault(rule.family, []).append(index)

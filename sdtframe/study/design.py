@@ -144,7 +144,7 @@ def _entries(
         sorted(screened, key=lambda s: (setting(s.design), s.promise)), lambda s: setting(s.design)
     ):
         waiting, studied = list(group), list[Entry]()
-        every = options.prove or sum(own.promise < math.inf for own in waiting) <= _FEW
+        every = bool(options.prove) or sum(own.promise < math.inf for own in waiting) <= _FEW
         while due := _due(waiting, studied, every):
             studied += judged(
                 model, use, options, only=[own.design for own in waiting[:due]], failures=failures
