@@ -1,8 +1,8 @@
 """The exact engine for stages that carry one continuous number.
 
-Where a chain stops, that number z is a mixture of normals (experiment/stages/walk.py). A loss that reads z only
-through comparisons is constant between their zeros, so its mean is a short sum of normal probabilities. Any other
-loss is integrated against the mixture, by adaptive quadrature.
+experiment/stages/walk.py gives the distribution of that number z where a chain stops. A loss that reads z only
+through comparisons is constant between their zeros, so its mean is a short sum of probabilities. Any other loss is
+integrated by adaptive quadrature.
 """
 
 from __future__ import annotations
@@ -16,14 +16,15 @@ import numpy as np
 from sdtframe.errors import ModelError
 from sdtframe.experiment.stages import pieces
 from sdtframe.experiment.stages.outcomes import Unlisted
+from sdtframe.experiment.stages.panels import Panels, fitted
 from sdtframe.experiment.stages.pieces import Form
-from sdtframe.experiment.stages.walk import Ending, Walk, Work
+from sdtframe.experiment.stages.walk import Ending, Place, Walk, Work
 from sdtframe.graph import stages
 from sdtframe.graph.frame import Frame, widen
-from sdtframe.graph.frontier import Known
+from sdtframe.graph.frontier import Known, substituted
 from sdtframe.graph.node import Node
 from sdtframe.model.tasks import Integrand
-from sdtframe.numerics.arrays import Array, chunks, distinct_rows, numeric, weigh
+from sdtframe.numerics.arrays import Array, chunks, numeric, weigh
 from sdtframe.numerics.quadrature import doubting, normal_expectation
 from sdtframe.risk.engine import (
     Effort,
@@ -40,6 +41,12 @@ from sdtframe.runtime.jobs import Job, Run
 # Mass below exp(−cutoff) is dropped: far less where the loss is not constant in the tails, and may grow there.
 CUTOFF, _CUTOFF_OF_ANY_LOSS = 40.0, 120.0
 _QUADRATURE_NODES = 700  # a guess, for one ending
+_TRIED_STATES = 3
+_INSET = 1e-10  # of a panel, whose very ends may lie on a cut or a pole
+_FAINT_MASS, _FAINT_SHARE = (
+    1e-9,
+    1e-6,
+)  # an outermost panel with less than this mass may hold no more of the loss
 _JOB_SECONDS, _MOST_STATES = 0.1, 256
 
 Turning = list[tuple[Node, bool]]
@@ -53,7 +60,14 @@ def _steps(walk: Walk, integrand: Integrand) -> Turning | None:
     turning = pieces.turning(found, given)
     if any(found[root] > Form.STEPS for root in roots) or not all(node in known for node in turning):
         return None
-    return [(node, pieces.is_straight(node, found)) for node in turning]
+    # Most tests decide by the comparisons that stop them, and those have their cuts already.
+    names = {leaf: walk.ends[leaf.args[0]] for n in turning for leaf in n.leaves if leaf.args[0] in walk.ends}
+    new = (
+        n
+        for n, own in zip(turning, substituted(turning, names), strict=True)
+        if own not in dict(walk.turning)
+    )
+    return [(node, pieces.is_straight(node, found)) for node in new]
 
 
 def _members(roots: Sequence[Node]) -> dict[Node, Form]:
@@ -75,17 +89,18 @@ class StageIntegrals:
         self._steps: dict[str, Turning | None] = {}
 
     @classmethod
-    def of(
-        cls, end: Node, live: Sequence[int], reference: Array, most_seconds: float
-    ) -> StageIntegrals | str:
-        """Or why there is none."""
-        points, work = reference[distinct_rows(reference[:, sorted(end.coordinates)])[0]], Work(most_seconds)
+    def of(cls, end: Node, live: Sequence[int], reference: Array, work: Work) -> StageIntegrals | str:
+        """Or why there is none. `work` says what a run may take."""
+        points = distinct_laws(reference, sorted(end.coordinates))[0]
         try:
             with np.errstate(all="ignore"):
                 walk = Walk(end, live)
                 for some in (points, *points[:, None]):
                     with contextlib.suppress(ModelError):  # a reference state need not be feasible
-                        return cls(walk, work, len(walk.endings(some, CUTOFF, work)))
+                        if not walk.is_normal:  # what fails in some state does so early
+                            walk.endings(some, CUTOFF, Work(most_stages=2))
+                        some = some if walk.is_normal else some[:_TRIED_STATES]
+                        return cls(walk, work, len(walk.endings(some, CUTOFF, work)[0]))
         except Unlisted as reason:
             return str(reason)
         return cls(walk, work, 1)
@@ -99,6 +114,10 @@ class StageIntegrals:
         each = self.work.seconds(100) / 100
         if self.steps(integrand) is not None:
             return each
+        if not self.walk.is_normal:
+            return 4 * each + self.endings * _QUADRATURE_NODES * (
+                1e-6 + 10 * python_seconds(integrand.answer)
+            )
         nodes = (self.work.densities / self.work.passes) ** 0.5 + 20
         return 2 * each + self.endings * _QUADRATURE_NODES * (5e-9 * nodes + python_seconds(integrand.answer))
 
@@ -152,19 +171,27 @@ def _measure(
 ) -> tuple[Array, list[bool]]:
     """integrand × state × measure [× level], and for each integrand whether an integral failed to converge."""
     try:
-        endings = walk.endings(points, _CUTOFF_OF_ANY_LOSS if integrands[0][1] is None else CUTOFF, Work())
+        endings, _ = walk.endings(points, _CUTOFF_OF_ANY_LOSS if integrands[0][1] is None else CUTOFF)
+        on_panels = integrands[0][1] is None and not walk.is_normal
+        stopped = [own for ending in endings for own in _stopped(walk, ending)] if on_panels else []
     except Unlisted as reason:
         problem = f"these stages cannot be integrated over: {reason}"
         raise walk.chain.stage.span.error(problem, "Run the model with the method 'simulate'.") from None
     values, unsettled = [], []
     for integrand, steps in integrands:
         with doubting() as doubts:
-            values.append(
-                sum(_integrated(walk, integrand, ending, points) for ending in endings)
-                if steps is None
-                else _summed(walk, integrand, steps, endings, points, levels)
-            )
-        unsettled.append(bool(doubts))
+            doubtful = False
+            if steps is not None:
+                value = _summed(walk, integrand, steps, endings, points, levels)
+            elif on_panels:
+                value, size, outermost = np.sum(
+                    [_on_panels(walk, integrand, *own, points) for own in stopped], 0
+                )
+                doubtful = bool((outermost > _FAINT_SHARE * size).any())
+            else:
+                value = np.sum([_integrated(walk, integrand, ending, points) for ending in endings], 0)
+        values.append(value)
+        unsettled.append(doubtful or bool(doubts))
     return np.array(values), unsettled
 
 
@@ -178,10 +205,10 @@ def _losses(frame: Frame, integrand: Integrand, possible: Array) -> Array:
 
 def _cells(walk: Walk, steps: Turning, ending: Ending) -> tuple[Array, Array, list[Array]]:
     """The cuts; the pieces on which the chain stops; and on each of those, what it ends with."""
-    straight = all(own for _, own in steps)
-    key = ending.place, ending.cuts.tobytes(), *(node.key for node, _ in steps), straight or ending.scanned
+    scanned = () if all(straight for _, straight in steps) else ending.law.scanned(ending.cutoff)
+    key = ending.place, ending.cuts.tobytes(), *(node.key for node, _ in steps), scanned
     if (found := walk.memory.get(key)) is None:
-        cuts = walk.cut(ending.place, ending.cuts, steps, ending.scanned)
+        cuts = walk.cut(ending.place, ending.cuts, steps, scanned)
         inner = pieces.inner_points(cuts)[0]
         frame = walk.frame(ending.place, inner[:, None, None])
         stops = np.flatnonzero(widen(stages.decided(frame, walk.stop), (len(inner), 1, 1)))
@@ -193,9 +220,7 @@ def _cells(walk: Walk, steps: Turning, ending: Ending) -> tuple[Array, Array, li
 def ends_of(walk: Walk, steps: Turning, endings: Sequence[Ending]) -> tuple[Array, dict[Node, Array]]:
     """The probability of each piece on which the chain stops (piece × state), and values that it ends with there."""
     cells = [_cells(walk, steps, ending) for ending in endings]
-    chances = np.vstack(
-        [e.normals.between(cuts)[stops] for e, (cuts, stops, _) in zip(endings, cells, strict=True)]
-    )
+    chances = np.vstack([e.between(cuts)[stops] for e, (cuts, stops, _) in zip(endings, cells, strict=True)])
     values = map(np.concatenate, zip(*(values for _, _, values in cells), strict=True))
     return chances, dict(zip(walk.ends, values, strict=True))
 
@@ -221,14 +246,44 @@ def _summed(
 
 
 def _integrated(walk: Walk, integrand: Integrand, ending: Ending, points: Array) -> Array:
-    centre, spread = ending.normals.moments()
+    centre, spread = ending.law.moments()
 
     def weighted(score: Array) -> Array:
         z = centre[:, None] + spread[:, None] * score
         flat, scores = (widen(own, z.shape).reshape(-1, len(points)) for own in (z, score))
-        ratio = ending.normals.density(flat, scores**2 / 2) * (spread * np.sqrt(2 * np.pi))
+        ratio = ending.law.density(flat, scores**2 / 2) * (spread * np.sqrt(2 * np.pi))
         frame = walk.frame(ending.place, z, points)
         weight = ratio.reshape(z.shape) * stages.decided(frame, walk.stop)
         return weigh(weight[..., None], _losses(frame, integrand, weight > 0))
 
     return normal_expectation(weighted, vector=True, tolerance=1e-9)[:, 0]
+
+
+def _stopped(walk: Walk, ending: Ending) -> list[tuple[Place, Panels]]:
+    """The distribution of z on each piece where the chain stops."""
+    cuts, stops, _ = _cells(walk, [], ending)
+    edges = [-np.inf, *cuts.tolist(), np.inf]
+    return [(ending.place, fitted(ending.law, ending.cutoff, *edges[k : k + 2], graded=True)) for k in stops]
+
+
+def _on_panels(walk: Walk, integrand: Integrand, place: Place, panels: Panels, points: Array) -> Array:
+    """The integral, that of its size, and the part of this that is in doubt: each state × measure.
+
+    That comes from the very ends of panels, and from a faint outermost one, which stands
+    for all that lies beyond, as up to a pole, and is taken at its middle.
+    """
+    from scipy.special import ndtr
+
+    mass, low, high = (own.T[..., None] for own in (panels.mass, panels.low, panels.high))
+    faint = (np.abs(mass) < _FAINT_MASS) & ((low == low.min(0)) | (high == high.max(0)))
+    possible, inset = mass != 0, np.where(faint, 0.5, _INSET)
+
+    def weighted(score: Array) -> Array:
+        share = np.clip(ndtr(score), inset, 1 - inset) + 0 * mass
+        density = panels.density(share[..., 0].swapaxes(-1, -2)).swapaxes(-1, -2)[..., None]
+        frame = walk.frame(place, low * (1 - share) + high * share, points)
+        return weigh(np.where(faint, mass, density)[..., None], _losses(frame, integrand, possible))
+
+    parts = normal_expectation(weighted, vector=True, tolerance=1e-8, panels=6)[:, :, 0]
+    beside = _INSET * np.abs(weighted(np.reshape([-np.inf, np.inf], (2, 1, 1, 1)))).sum(0)[:, :, 0]
+    return np.array([parts.sum(0), np.abs(parts).sum(0), np.where(faint, np.abs(parts), beside).sum(0)])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from sdtframe.experiment.finite import factorise_in_turn
+from sdtframe.experiment.stages.walk import Work
 from sdtframe.graph.enumeration import is_discrete
 from sdtframe.graph.node import Node, draws_of
 from sdtframe.graph.stages import chain_of, parts_read
@@ -53,5 +54,5 @@ class StagePlans:
         if all(map(is_discrete, (chain := end.args[0].detail.chain).draws)):
             return factors
         if (key := (end, tuple(chain.needed(parts_read(end, view))))) not in self._walks:
-            self._walks[key] = StageIntegrals.of(end, key[1], reference, self.seconds)
+            self._walks[key] = StageIntegrals.of(end, key[1], reference, Work(self.seconds, self.states))
         return self._walks[key]

@@ -42,7 +42,7 @@ def with_chosen_designs(model: Model, use: CriterionUse, options: Options) -> Mo
         model.refuse_intervals()
     # On draws of its own, or the choice would flatter the final estimate.
     options = dataclasses.replace(
-        options, seed=options.seed + 1, progress=False, checkpoint=False, prove=False
+        options, seed=options.seed + 1, progress=False, checkpoint=False, prove="never"
     )
     listed = {name: values for name, values in model.designs.items() if name not in model.intervals}
     chosen = []

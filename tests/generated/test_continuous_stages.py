@@ -9,7 +9,7 @@ import sdtframe
 
 SAMPLES = 100_000
 
-# Each is a line of the model, and the same in NumPy, where z() is fresh noise.
+# Each is a line of the model, and the same in NumPy, where z(), e() and u() are fresh normal, exponential and uniform noise.
 DRAWS = [
     ("x ~ normal(mu, 1)", "mu + z()"),
     ("x ~ normal(mu * stage, s / sqrt(stage))", "mu * stage + s / stage**0.5 * z()"),
@@ -18,9 +18,15 @@ DRAWS = [
     ("x ~ normal(mu - 0.4 * t, s)", "mu - 0.4 * t + s * z()"),
     ("x ~ normal(mu * (1 + k), 1 + k)", "(mu + z()) * (1 + k)"),
     ("g ~ bernoulli(0.3); x ~ normal(mu, 1 + g)", "mu + (1 + (z() < -0.5244005127)) * z()"),
+    ("w ~ exponential(1 / s); x = w + mu - 1", "s * e() + mu - 1"),
+    ("x ~ uniform(mu - 1, mu + stage)", "mu - 1 + (1 + stage) * u()"),
+    ("v[2] ~ exponential([1, 1 + k]); x = mu * v[0] - v[1]", "mu * e() - e() / (1 + k)"),
+    ("w ~ gamma(2, 2); n ~ normal(mu, s); x = n - w", "mu + s * z() - (e() + e()) / 2"),
+    ("w ~ normal(mu, s); x = abs(w) - 0.5", "abs(mu + s * z()) - 0.5"),
+    ("w ~ weibull(2, s); g ~ bernoulli(0.5); x = log(w) + g", "log(s * sqrt(e())) + (u() < 0.5)"),
 ]
 STARTS = [("0", "0"), ("0.5 * mu", "0.5 * mu"), ("sum(pilot) / 2", "mu + (z() + z()) / 2")]
-TOTALS = ["t + x", "max(0, t + x - 0.3)", "t + (x - t) / stage", "abs(0.5 * t + x)"]
+TOTALS = ["t + x", "max(0, t + x - 0.3)", "t + (x - t) / stage", "abs(0.5 * t + x)", "exp(-t * t) + x"]
 FLAGS = ["k", "k + (t > 0.7)", "abs(t) < 0.5"]
 STOPS = ["abs(t) >= 1.5 * sqrt(stage)", "t > 2", "t * t > 3 + k", "exp(t) < 0.5", "k >= 2"]
 ANSWERS = [
@@ -36,8 +42,9 @@ REPORTS = ["stage", "abs(t / stage - mu) < 0.8", "t - mu * stage"]
 def simulated(parts, mu, s):
     count, (_, draw), (_, start), total, flag, stop, answer, report = parts
     rng = np.random.default_rng(0)
-    names = {"mu": mu, "s": s, "max": np.maximum, "sqrt": np.sqrt, "exp": np.exp}
+    names = {"mu": mu, "s": s, "max": np.maximum, "sqrt": np.sqrt, "exp": np.exp, "log": np.log}
     names |= {"z": lambda: rng.standard_normal(SAMPLES), "k": np.zeros(SAMPLES)}
+    names |= {"e": lambda: rng.standard_exponential(SAMPLES), "u": lambda: rng.random(SAMPLES)}
     names["t"] = eval(start, names) + np.zeros(SAMPLES)
     running, results = np.ones(SAMPLES, bool), np.zeros((2, SAMPLES))
     for names["stage"] in range(1, count + 1):
@@ -54,6 +61,8 @@ def simulated(parts, mu, s):
 def test_integrals_agree_with_simulated_paths(seed):
     rng = random.Random(seed)
     parts = [rng.choice(own) for own in ([2, 3], DRAWS, STARTS, TOTALS, FLAGS, STOPS, ANSWERS, REPORTS)]
+    if "* t" in parts[1][0] and "exp" in parts[3]:  # the carried number would be combined with itself
+        parts[3] = TOTALS[0]
     count, (draw, _), (start, _), total, flag, stop, answer, report = parts
     model = sdtframe.parse(f"""
         state mu in {{-0.4, 0.9}}; const s = 0.7

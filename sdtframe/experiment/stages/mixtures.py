@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sdtframe.numerics.arrays import Array, chunks
+from sdtframe.numerics.caching import cached_property
 
 # Gauss–Legendre integrates a normal curve to 1e-11 with so many nodes a standard deviation, and so many more.
 _NODES_PER_SD, _SPARE_NODES = 1.75, 7
@@ -29,6 +30,16 @@ class Normals:
     def joined(cls, parts: Sequence[Normals]) -> Normals:
         fields = zip(*((part.mass, part.mean, part.sd) for part in parts), strict=True)
         return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, fields))
+
+    @cached_property
+    def total(self) -> Array:
+        return self.mass.sum(0)
+
+    def scanned(self, cutoff: float) -> tuple[float, ...]:
+        """A range that holds those of all states, and that like ones share."""
+        low, high = self.reach(cutoff)
+        unit = 2.0 ** math.ceil(math.log2((high.max() - low.min()) / 4))
+        return unit * math.floor(low.min() / unit), unit * math.ceil(high.max() / unit)
 
     def between(self, cuts: Array) -> Array:
         """piece × state: the mass below, between and above the cuts. Either tail keeps its relative accuracy."""
@@ -58,7 +69,7 @@ class Normals:
 
     def reach(self, cutoff: float) -> tuple[Array, Array]:
         """By state: beyond these, each component has less than exp(−cutoff) of the whole mass."""
-        spare = cutoff + np.log(self.mass / self.mass.sum(0))
+        spare = cutoff + np.log(self.mass / self.total)
         widths = np.where(spare > 0, np.sqrt(2 * spare) * self.sd, -np.inf)
         return (self.mean - widths).min(0), (self.mean + widths).max(0)
 
@@ -77,7 +88,7 @@ class Normals:
 
     def moments(self) -> tuple[Array, Array]:
         """By state: the mean and standard deviation."""
-        shares = np.nan_to_num(self.mass / self.mass.sum(0), nan=1 / len(self.mass))
+        shares = np.nan_to_num(self.mass / self.total, nan=1 / len(self.mass))
         mean = (shares * self.mean).sum(0)
         return mean, np.sqrt((shares * (self.sd**2 + (self.mean - mean) ** 2)).sum(0))
 

@@ -17,6 +17,7 @@ from sdtframe.graph.node import Draw, Node
 from sdtframe.numerics.arrays import Array, numeric
 
 _SCAN, _SECTIONS, _ROUNDS = 4096, 64, 7  # of a margin that is not straight: 4096 × 64⁷ exhausts a float
+_THIRDS = np.array([[1 / 3], [2 / 3]])
 _KINKED = (arithmetic.absolute, arithmetic.lowest, arithmetic.highest)
 
 
@@ -30,6 +31,10 @@ class Form(enum.IntEnum):
 
 def is_normal(draw: Node) -> bool:
     return kind_of(draw).name == "normal"
+
+
+def jumps(node: Node) -> bool:
+    return arithmetic.is_comparison(node) or actions.is_best(node)
 
 
 def forms(targets: Sequence[Node], given: Mapping[Node, Form]) -> dict[Node, Form]:
@@ -53,7 +58,7 @@ def _form(node: Node, found: Mapping[Node, Form]) -> Form:
         return Form.OTHER
     if highest <= Form.STEPS:
         return highest
-    if arithmetic.is_comparison(node) or actions.is_best(node):
+    if jumps(node):
         return Form.STEPS
     if function in _KINKED:
         return max(highest, Form.BROKEN)
@@ -67,15 +72,8 @@ def _form(node: Node, found: Mapping[Node, Form]) -> Form:
 
 def turning(found: Mapping[Node, Form], given: Mapping[Node, Form]) -> list[Node]:
     """The operations that jump or bend where a margin between their arguments is 0."""
-    return [
-        node
-        for node in found
-        if node not in given
-        and (
-            arithmetic.is_comparison(node) or actions.is_best(node) or arithmetic.function_of(node) in _KINKED
-        )
-        and any(found[arg] > Form.STEPS for arg in node.args)
-    ]
+    turns = (node for node in found if jumps(node) or arithmetic.function_of(node) in _KINKED)
+    return [node for node in turns if node not in given and any(found[arg] > Form.STEPS for arg in node.args)]
 
 
 def is_straight(node: Node, found: Mapping[Node, Form]) -> bool:
@@ -93,19 +91,20 @@ def inner_points(cuts: Array) -> Array:
     """2 × piece: two points within each piece of the line."""
     if not len(cuts):
         return np.array([[0.0], [1.0]])
-    ends = np.concatenate([[cuts[0] - 3 * (1 + abs(cuts[0]))], cuts, [cuts[-1] + 3 * (1 + abs(cuts[-1]))]])
-    return ends[:-1] + np.array([[1 / 3], [2 / 3]]) * np.diff(ends)
+    inner = cuts.tolist()
+    ends = np.array([inner[0] - 3 * (1 + abs(inner[0])), *inner, inner[-1] + 3 * (1 + abs(inner[-1]))])
+    return ends[:-1] + _THIRDS * (ends[1:] - ends[:-1])
 
 
 def with_cuts(
-    cuts: Array, node: Node, at: Callable[[Array], Frame], scanned: tuple[float, float] | None
+    cuts: Array, node: Node, at: Callable[[Array], Frame], scanned: Sequence[float] | None
 ) -> Array:
     """Adds the zeros of a node's margins, which are affine between `cuts`, or else are looked for in `scanned`."""
 
     def margins(points: Array) -> Array:
         return _margins(at(points.ravel()), node, points.size).reshape(*points.shape, -1)
 
-    zeros = _solved(cuts, margins) if scanned is None else _searched(cuts, margins, *scanned)
+    zeros = _solved(cuts, margins) if scanned is None else _searched(cuts, margins, scanned)
     return np.union1d(cuts, zeros)
 
 
@@ -124,11 +123,22 @@ def _solved(cuts: Array, margins: Callable[[Array], Array]) -> Array:
     return zeros[inside]
 
 
-def _searched(cuts: Array, margins: Callable[[Array], Array], low: float, high: float) -> Array:
+def _searched(cuts: Array, margins: Callable[[Array], Array], scanned: Sequence[float]) -> Array:
+    """Evenly over the range. If that holds a narrower one, also over this, and ever more sparsely away from it."""
+
     def signs(points: Array) -> Array:
         return np.nan_to_num(np.sign(margins(points)), nan=2)
 
+    low, *inner, high = scanned
     grid = np.union1d(np.linspace(low, high, _SCAN + 1), cuts)
+    if inner:
+        shares, (first, last) = np.geomspace(1e-30, 1, _SCAN), inner
+        ladders = (
+            first + (low - first) * shares,
+            np.linspace(first, last, _SCAN),
+            last + (high - last) * shares,
+        )
+        grid = np.union1d(grid, np.concatenate(ladders))
     step, column = np.nonzero(np.diff(signs(grid), axis=0))
     left, right, rows = grid[step], grid[step + 1], np.arange(len(step))
     for _ in range(_ROUNDS * bool(len(step))):

@@ -1,9 +1,11 @@
 """A chain that carries one continuous number, such as the running total of a group-sequential test.
 
-At each stage all that is continuous passes through one number z, which given the stage before is normal. The
-stage's comparisons cut the line of z into pieces, on each of which the chain stops, or goes on with fixed discrete
-values. Gauss–Legendre nodes on the pieces that go on make the next z a mixture of normals: the recursion of
-Armitage, McPherson and Rowe (1969). Nothing jumps within a piece, so the error falls geometrically with the nodes.
+At each stage all that is continuous passes through one number z. The stage's comparisons cut the line of z into
+pieces, on each of which the chain stops, or goes on with fixed discrete values.
+
+If z is normal given the stage before, Gauss–Legendre nodes on the pieces that go on make the next z a mixture of
+normals: the recursion of Armitage, McPherson and Rowe (1969). Nothing jumps within a piece, so the error falls
+geometrically with the nodes, and has a bound. Any other z is tabulated on panels, and its error is estimated.
 """
 
 from __future__ import annotations
@@ -18,16 +20,16 @@ from typing import Any
 import numpy as np
 
 from sdtframe.experiment.stages import pieces
+from sdtframe.experiment.stages.increments import SEVERAL, Affine, Given, Reader
 from sdtframe.experiment.stages.mixtures import Normals, legendre, nodes_needed
 from sdtframe.experiment.stages.outcomes import Unlisted, too_many
+from sdtframe.experiment.stages.panels import Meter, Mixture, Panels, fitted, meter
 from sdtframe.experiment.stages.pieces import Form
 from sdtframe.graph import arithmetic, enumeration, logic, stages
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.frontier import Known, frontier, reached
-from sdtframe.graph.node import Block, Node, draws_of, walk
+from sdtframe.graph.node import Node, draws_of, walk
 from sdtframe.graph.stages import Chain
-from sdtframe.graph.variables import checked_distribution
-from sdtframe.graph.varying import varies
 from sdtframe.numerics.arrays import Array, numeric
 from sdtframe.numerics.caching import cached_property
 from sdtframe.runtime.jobs import Lasting
@@ -35,7 +37,7 @@ from sdtframe.runtime.jobs import Lasting
 _MOST_NODES = 1500  # on one piece
 _ROUNDING = 1e-13  # allowed to each pass, in a proof
 _MOST_OUTCOMES = 64  # of a discrete draw
-_SEVERAL = "its stages carry or compare more than one continuous number"
+_DEEPEST_CUTOFF = 69.0  # on panels: nothing is left of their accuracy there
 
 Values = tuple[tuple[float, ...], ...]  # of some nodes, each flattened
 Place = tuple[int, Values]  # a stage, and the discrete values that its comparisons and next values read
@@ -61,12 +63,18 @@ class _Piece:
 
 @dataclass(frozen=True)
 class Ending:
-    """The distribution of z at one place, and the pieces of its line on which the chain stops."""
+    """The distribution of z at one place where the chain may stop."""
 
     place: Place
-    normals: Normals
-    scanned: tuple[float, float]  # holds all of the mass that matters
+    law: Any  # Normals, or a Mixture of what is tabulated
+    cutoff: float
     cuts: Array
+    _masses: dict[bytes, Array] = dataclasses.field(default_factory=dict)
+
+    def between(self, cuts: Array) -> Array:
+        if (key := cuts.tobytes()) not in self._masses:
+            self._masses[key] = self.law.between(cuts)
+        return self._masses[key]
 
 
 @dataclass
@@ -74,20 +82,26 @@ class Work:
     """What a run took, and what it may."""
 
     most_seconds: float = math.inf
+    states: float = 1000  # that may take so long
+    most_stages: float = math.inf
     passes: int = 0  # of the interpreter
     densities: int = 0  # in one state
-    bounded: bool = False  # it follows every branch however improbable, and keeps the next two
-    error: float = 0.0  # a bound on that of the mean of a function that is at most 1 in size
+    tables: Meter = dataclasses.field(default_factory=Meter)
+    tried: int = 1  # the states that `tables` counts over
+    whole: bool = False  # it follows every branch however improbable, and keeps `separation`
+    dropped: bool = False  # it did not
+    error: float = 0.0  # of normals: a bound on that of the mean of a function that is at most 1 in size
     # By stage: the largest squared distance between the means in the first state and the last, in standard deviations.
     separation: dict[int, float] = dataclasses.field(default_factory=dict)
 
     def note(self, stage: int, mean: Array, sd: Array) -> None:
-        if self.bounded:
+        self.error += _ROUNDING
+        if self.whole:
             self.separation[stage] = max(self.separation.get(stage, 0), ((mean[-1] - mean[0]) / sd[0]) ** 2)
-            self.error += _ROUNDING
 
     def seconds(self, states: float) -> float:
-        return 3e-4 * self.passes * (1 + states / 30) + 5e-9 * self.densities * states
+        each = 5e-9 * self.densities + (2.5e-7 * self.tables.pairs + 6e-6 * self.tables.panels) / self.tried
+        return 3e-4 * (self.passes + self.tables.rounds / 2) * (1 + states / 30) + each * states
 
 
 def _rounded(values: Array) -> tuple[float, ...]:
@@ -115,25 +129,6 @@ def _one_exit(chain: Chain, live: Sequence[int]) -> tuple[Node, list[Node]]:
     return condition, values
 
 
-def _linear(
-    points: Array, bound: dict[Node, Array], node: Node, moving: Sequence[Node], draws: Sequence[Node]
-) -> Any:
-    """Of a node that is affine in `moving` and in normal `draws`: its mean at 0, its slopes, and its sd, by state."""
-    steps = np.eye(1 + sum(own.size for own in (*moving, *draws)))[:, None, None, 1:]
-    units = iter(np.split(steps, np.cumsum([own.size for own in (*moving, *draws)]), -1))
-    # Rows are alike, so one of them stands for each in turn, beside all the others.
-    counts: dict[Block, Array] = {d.rows: numeric([d.full_shape[0] - 1, 1]) for d in draws if d.rows}
-    frame = Frame(points, bound | {own: next(units)[..., 0] for own in moving}, counts)
-    for draw in draws:
-        scores = next(units).reshape(len(steps), 1, 1, *draw.shape)
-        scores = np.stack([0 * scores, scores], 3) if draw.rows else scores
-        frame.values[draw.key] = checked_distribution(frame, draw).from_score(scores)
-    centre, *moved = widen(frame[node], (len(steps), len(points), 1))[..., 0]
-    changes = np.reshape(moved, (-1, len(points))) - centre
-    copies = np.repeat([d.full_shape[0] if d.rows else 1 for d in draws], [d.size for d in draws])
-    return centre, changes[: len(moving)], np.sqrt(copies @ changes[len(moving) :] ** 2)
-
-
 class Walk(Lasting):
     """Building one raises Unlisted unless the chain is of this kind."""
 
@@ -151,26 +146,28 @@ class Walk(Lasting):
             raise Unlisted("its stages carry a continuous number, and read earlier blocks")
         draws = [draw for draw in draws_of(roots) if draw.detail.block == chain.block]
         self.discrete_draws = [draw for draw in draws if enumeration.is_discrete(draw)]
-        self.normal_draws = [draw for draw in draws if draw not in self.discrete_draws]
-        starts = {node: chain.start[k] for node, k in zip(carried, live, strict=True)}
-        before = self._continuous(carried, {node for node in carried if starts[node].draws})
-        self.z = self._pivot(roots, before)
-        behind = reached(roots, self.z.__eq__)
-        self.moving = [node for node in carried if before.get(node) and node in before]
-        self.fixed = [node for node in carried if node in before and not before[node]]
-        known = {chain.stage, *self.fixed, *self.discrete_draws}
-        if not all(root in Known({*known, self.z}) for root in roots) or any(
-            "rng" in n.traits for n in behind
-        ):
-            raise Unlisted("what its stages carry moves with the state")
-        self.read = frontier(roots, known, beyond=[self.z])
-        self.forms = pieces.forms(roots, given := {self.z: Form.AFFINE} | dict.fromkeys(known, Form.FIXED))
-        self.turning = pieces.turning(self.forms, given)
+        self.starts = {node: chain.start[k] for node, k in zip(carried, live, strict=True)}
         self.next = dict(zip(carried, self.values, strict=True))
-        if any(node.shape or self.forms[self.next[node]] == Form.OTHER for node in self.moving):
-            raise Unlisted(_SEVERAL)
-        self.starts = starts
-        self._check_start()
+        before = self._continuous(carried, {node for node in carried if self.starts[node].draws})
+        self.moving = [node for node in carried if before.get(node)]
+        self.fixed = [node for node in carried if node in before and not before[node]]
+        reader, known = Reader(self.moving), {chain.stage, *self.fixed, *self.discrete_draws}
+        if reader.sources([draw.args[0] for draw in self.discrete_draws]):
+            raise Unlisted("a discrete draw of its stages follows a continuous number")
+        if any("rng" in node.traits for node in walk(roots, through_variables=True)):
+            raise Unlisted("its sampling calls a random plugin")
+        self.z, given = self._pivot(reader.passes(roots), known)
+        self.read, self.forms = frontier(roots, known, beyond=[self.z]), pieces.forms(roots, given)
+        self.turning = [(n, pieces.is_straight(n, self.forms)) for n in pieces.turning(self.forms, given)]
+        self.is_straight = all(straight for _, straight in self.turning)
+        self.step, self.remembers = Affine(self.z, reader), None in reader.sources([self.z])
+        random = [self.starts[node] for node in self.moving if self.starts[node].draws]
+        if len(random) > 1 or any(self.starts[node] not in Known(()) for node in self.fixed):
+            raise Unlisted(SEVERAL)
+        if any(enumeration.is_discrete(d) or d.args[0].draws for start in random for d in start.draws):
+            raise Unlisted("its stages start from draws that are discrete, or that follow others")
+        self.start = Affine(random[0], Reader(())) if random else None
+        self.is_normal = not (self.step.others or (self.start and self.start.others))
 
     def _continuous(self, carried: Sequence[Node], moving: set[Node]) -> dict[Node, Form]:
         """The forms within a stage, once it is settled which carried values are continuous."""
@@ -182,38 +179,18 @@ class Walk(Lasting):
                 break
             moving |= more
         laws = reached([draw.args[0] for draw in self.discrete_draws], self.discrete_draws.__contains__)
-        if not {*moving, *self.normal_draws}.isdisjoint(laws):
-            raise Unlisted("a discrete draw of its stages follows a continuous number")
-        return found | {node: Form.FIXED for node in laws if node in carried}
+        return {node: Form.FIXED for node in laws if node in carried} | found
 
-    def _pivot(self, roots: Sequence[Node], found: dict[Node, Form]) -> Node:
-        """The last affine number through which alone the stage reads what is continuous."""
-        if not all(map(pieces.is_normal, self.normal_draws)):
-            raise Unlisted("its stages carry a continuous number, and their draws are not normal")
-        sources = {*self.normal_draws, *(node for node in self.chain.carried if found.get(node))}
-        affine = [
-            node for node in found if found[node] == Form.AFFINE and node.kind == "number" and not node.core
-        ]
-        for node in reversed(affine):
-            if node.draws and sources.isdisjoint(set(reached(roots, node.__eq__)) - {node}):
-                return node
-        raise Unlisted(_SEVERAL)
-
-    def _check_start(self) -> None:
-        random = [self.starts[node] for node in self.moving if self.starts[node].draws]
-        if len(random) > 1 or any(self.starts[node] not in Known(()) for node in self.fixed):
-            raise Unlisted(_SEVERAL)
-        for start in random:
-            found = pieces.forms([start], {})
-            plain = not any("order" in node.traits or varies(node.rows) for node in found)
-            apart = not any(draw.args[0].draws or 0 in draw.full_shape for draw in start.draws)
-            if found[start] != Form.AFFINE or not plain or not apart:
-                raise Unlisted("its stages start from a value that is not normal")
-
-    @property
-    def is_straight(self) -> bool:
-        """Every cut is the zero of an affine function."""
-        return all(straight for _, straight in self._turning)
+    def _pivot(self, passes: Sequence[Node], known: set[Node]) -> tuple[Node, dict[Node, Form]]:
+        """The first in which what is carried on is piecewise affine, whatever the state; and the forms to start from."""
+        reason, roots = SEVERAL, [self.stop, *self.values]
+        for z in passes if not any(node.shape for node in self.moving) else ():
+            found = pieces.forms(roots, given := {z: Form.AFFINE} | dict.fromkeys(known, Form.FIXED))
+            if not all(root in Known({*known, z}) for root in roots):
+                reason = "what its stages carry moves with the state"
+            elif all(found[self.next[node]] < Form.OTHER for node in self.moving):
+                return z, given
+        raise Unlisted(reason)
 
     def is_affine_in(self, column: int) -> bool:
         """That coordinate of the state only shifts the means of the normal draws, in proportion."""
@@ -234,18 +211,23 @@ class Walk(Lasting):
         return {}
 
     @cached_property
-    def _latest(self) -> dict[Any, list[Ending]]:
+    def _latest(self) -> dict[Any, tuple[list[Ending], Work]]:
         return {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_latest"}
 
-    def endings(self, points: Array, cutoff: float, work: Work) -> list[Ending]:
-        """Mass below exp(−cutoff) is dropped. The reports of a run are asked for at the states of its risk."""
-        if work.bounded:
-            return list(self._endings(points, cutoff, work))
+    def endings(self, points: Array, cutoff: float, work: Work | None = None) -> tuple[list[Ending], Work]:
+        """Mass below exp(−cutoff) is dropped. Reports and proofs ask for the states at which the risk was found."""
+        cutoff = cutoff if self.is_normal else min(cutoff, _DEEPEST_CUTOFF)
+        if work is not None:
+            work.tried, token = len(points), meter.set(work.tables)
+            try:
+                return list(self._endings(points, cutoff, work)), work
+            finally:
+                meter.reset(token)
         if (found := self._latest.get(key := (points.tobytes(), cutoff))) is None:
-            found = list(self._endings(points, cutoff, work))
+            found = self.endings(points, cutoff, Work())
             self._latest = {key: found}
         return found
 
@@ -257,23 +239,19 @@ class Walk(Lasting):
         return frame
 
     def cut(
-        self, place: Place, cuts: Array, turning: Sequence[tuple[Node, bool]], scanned: tuple[float, float]
+        self, place: Place, cuts: Array, turning: Sequence[tuple[Node, bool]], scanned: Sequence[float]
     ) -> Array:
         for node, straight in turning:
             at: Callable[[Array], Frame] = lambda z: self.frame(place, z[:, None, None])  # noqa: E731
             cuts = pieces.with_cuts(cuts, node, at, None if straight else scanned)
         return cuts
 
-    @cached_property
-    def _turning(self) -> list[tuple[Node, bool]]:
-        return [(node, pieces.is_straight(node, self.forms)) for node in self.turning]
-
-    def _pieces(self, place: Place, scanned: tuple[float, float]) -> tuple[Array, bool, list[_Piece]]:
+    def _pieces(self, place: Place, scanned: tuple[float, ...]) -> tuple[Array, bool, list[_Piece]]:
         """The cuts, whether any piece stops, and those that go on."""
-        key = place, None if self.is_straight else scanned
+        key = place, scanned
         if key in self.memory:
             return self.memory[key]
-        cuts = self.cut(place, np.zeros(0), self._turning, scanned)
+        cuts = self.cut(place, np.zeros(0), self.turning, scanned)
         inner = pieces.inner_points(cuts)
         frame = self.frame(place, inner[..., None, None])
 
@@ -299,17 +277,22 @@ class Walk(Lasting):
         self.memory[key] = cuts, bool(stops.any()), going
         return self.memory[key]
 
-    def _first(self, points: Array) -> tuple[Normals, _Piece]:
-        ones, frame = np.ones((1, len(points))), Frame(points)
-        normals, offset, slope = Normals(ones, 0 * ones, ones), [], []
-        for start in (self.starts[node] for node in self.moving):
-            if start.draws:
-                mean, _, sd = _linear(points, {}, start, [], draws_of([start]))
-                normals = Normals(ones, mean[None], _spread(sd)[None])
-            offset.append(0.0 if start.draws else widen(numeric(frame[start]), (len(points), 1))[:, 0])
-            slope.append(float(bool(start.draws)))
-        discrete = _flat(frame, [self.starts[node] for node in self.fixed])
-        return normals, _Piece(-math.inf, math.inf, discrete, tuple(offset), tuple(slope))
+    def _first(self, given: Given, work: Work) -> tuple[Any, _Piece]:
+        frame, ones = Frame(given.points), np.ones((1, len(given.points)))
+        law: Any = Normals(ones, 0 * ones, ones) if self.is_normal else Panels.atom(0 * ones[0], ones[0])
+        if self.start and self.is_normal:
+            mean, _, sd, _ = self.start.coefficients(given)
+            law = Normals(ones, mean[None], _spread(sd)[None])
+            work.note(0, mean, sd)
+        elif self.start:
+            law = self.start.law(given)
+        starts = [self.starts[node] for node in self.moving]
+        offset = [0.0 if own.draws else widen(numeric(frame[own]), (ones.size, 1))[:, 0] for own in starts]
+        discrete, slope = (
+            _flat(frame, [self.starts[n] for n in self.fixed]),
+            (1.0 * bool(s.draws) for s in starts),
+        )
+        return law, _Piece(-math.inf, math.inf, discrete, tuple(offset), tuple(slope))
 
     def _branches(
         self, points: Array, bound: dict[Node, Array], done: int = 0
@@ -329,54 +312,76 @@ class Walk(Lasting):
                     yield own, chance[:, 0] * rest
 
     def _endings(self, points: Array, cutoff: float, work: Work) -> Iterator[Ending]:
-        going = [self._first(points)]
-        work.note(0, going[0][0].mean[0], going[0][0].sd[0])
+        given = Given(points, cutoff)
+        going = [self._first(given, work)]
         for stage in itertools.count(1):
-            arriving: dict[Values, list[Normals]] = {}
+            arriving: dict[Values, list[Any]] = {}
             for before, piece in going:
+                given.lines = dict(zip(self.moving, zip(piece.offset, piece.slope, strict=True), strict=True))
+                given.before = before if self.is_normal else self._held(before, piece, cutoff)
                 start = _bound(self.fixed, piece.discrete) | {self.chain.stage: numeric(stage)}
-                for bound, chance in self._branches(points, start):
-                    centre, slopes, sd = _linear(points, bound, self.z, self.moving, self.normal_draws)
-                    centre = centre + sum(
-                        own * offset for own, offset in zip(slopes, piece.offset, strict=True)
+                for given.bound, chance in self._branches(points, start):
+                    after = (
+                        self._normals(given, piece, chance, work)
+                        if self.is_normal
+                        else self._tabulated(given, chance, work)
                     )
-                    after = _carried_on(
-                        before, piece, centre, piece.slope @ slopes, _spread(sd), cutoff, work
-                    )
-                    work.note(stage, centre, sd)
-                    after.mass[:] *= chance
-                    work.passes, work.densities = (
-                        work.passes + 1,
-                        work.densities + len(after.mass) * len(before.mass),
-                    )
-                    if work.bounded and not after.mass.any():
+                    if work.whole and not after.total.any():
                         raise Unlisted("some of its paths are too improbable to follow")
-                    if work.bounded or after.mass.sum(0).max() > math.exp(-cutoff):
-                        arriving.setdefault(_flat(Frame(bound=bound), self.read), []).append(after)
-            if not arriving:
+                    if work.whole or after.total.max() > math.exp(-cutoff):
+                        read = self._read(given.bound)
+                        arriving.setdefault(read, []).append(after)
+                    else:
+                        work.dropped = True
+            if not arriving or stage > work.most_stages:
                 return
-            if work.seconds(1000) > work.most_seconds:
+            if work.seconds(work.states) > work.most_seconds:
                 raise Unlisted("its stages are too many to integrate over")
             going = []
             for values, parts in arriving.items():
-                normals = Normals.joined(parts)
-                scanned = _rounded_out(*normals.reach(cutoff))
-                cuts, stops, onward = self._pieces((stage, values), scanned)
-                going += [(normals, piece) for piece in onward]
+                law = type(parts[0]).joined(parts)
+                cuts, stops, onward = self._pieces(
+                    (stage, values), () if self.is_straight else law.scanned(cutoff)
+                )
+                going += [(law, piece) for piece in onward]
                 if stops:
-                    yield Ending((stage, values), normals, scanned, cuts)
+                    yield Ending((stage, values), law, cutoff, cuts)
+
+    def _read(self, bound: dict[Node, Array]) -> Values:
+        if (key := tuple(value.tobytes() for value in bound.values())) not in self.memory:
+            self.memory[key] = _flat(Frame(bound=bound), self.read)
+        return self.memory[key]
+
+    def _normals(self, given: Given, piece: _Piece, chance: Array, work: Work) -> Normals:
+        centre, slope, sd, _ = self.step.coefficients(given)
+        after = _carried_on(given.before, piece, centre, slope, _spread(sd), given.cutoff, work)
+        after.mass[:] *= chance
+        work.note(int(given.bound[self.chain.stage]), centre, sd)
+        work.passes, work.densities = (
+            work.passes + 1,
+            work.densities + len(after.mass) * len(given.before.mass),
+        )
+        return after
+
+    def _held(self, law: Any, piece: _Piece, cutoff: float) -> Panels:
+        """The part of the last z that goes on by one piece."""
+        if self.remembers and any(piece.slope):
+            return fitted(law, cutoff, piece.low, piece.high)
+        mass = law.between(
+            np.array([piece.low, piece.high]).clip(law.span[0].min() - 1, law.span[1].max() + 1)
+        )[1]
+        return Panels.atom(0 * mass, mass)
+
+    def _tabulated(self, given: Given, chance: Array, work: Work) -> Mixture:
+        law = self.step.law(given).continuous(given.cutoff)
+        work.passes += 2
+        return Mixture([(law, chance * (np.ones_like(law.total) if self.remembers else given.before.total))])
 
 
 def _spread(sd: Array) -> Array:
     if not (sd > 0).all():
         raise Unlisted("in some state a stage adds no noise to what it carries")
     return sd
-
-
-def _rounded_out(low: Array, high: Array) -> tuple[float, float]:
-    """A range that holds those of all states, and that like ones share."""
-    unit = 2.0 ** math.ceil(math.log2((high.max() - low.min()) / 4))
-    return unit * math.floor(low.min() / unit), unit * math.ceil(high.max() / unit)
 
 
 def _carried_on(
@@ -394,6 +399,5 @@ def _carried_on(
         raise Unlisted("in some state the noise of a stage is too small beside the range of what it carries")
     nodes, weights = legendre(count if count < 64 else -(-count // 32) * 32)
     z = low + width * nodes
-    if work.bounded:
-        work.error += before.error(width, sharpness, len(nodes)) + 2 * len(before.mass) * math.exp(-cutoff)
+    work.error += before.error(width, sharpness, len(nodes)) + 2 * len(before.mass) * math.exp(-cutoff)
     return Normals(before.density(z) * (width * weights), centre + slope * z, np.broadcast_to(sd, z.shape))

@@ -77,7 +77,7 @@ class TrialsRisk(InterpolatedRisk):
         self.trials = [(half[::2] + half[1::2]).max(1, initial=1).tolist() for half, _ in engine.halves]
         chances = engine.ends.chances.enclosed(whole)[::2]
         ranges = zip(itertools.chain(*self.trials), chances.low.min(1), chances.high.max(1), strict=True)
-        self.orders, self.shares = [], [Share.within(n, 0, low, high) for n, low, high in ranges]
+        self.shares = [Share.within(n, (), low, high) for n, low, high in ranges]
         left, right = (math.prod(n + 1.0 for n in own) for own in self.trials)
         held = max(
             left * right, left * engine.halves[0][0].shape[1], max(left, right) * engine.halves[1][0].shape[1]

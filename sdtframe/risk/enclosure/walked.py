@@ -3,6 +3,7 @@
 The ends are then finitely many pieces of a line. If one unknown θ moves the means of the normal draws, and moves them
 affinely, then at a complex θ the sizes of the ends' probabilities sum to at most exp(I (Im θ)² / 2), where I is the
 information in the longest path. So a Chebyshev series in θ stands in for each feature's mean, with a known error.
+Finitely many states need no series: the recursion bounds its own error in each.
 """
 
 from __future__ import annotations
@@ -20,11 +21,12 @@ from sdtframe.graph.boxes import Boxes
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics import chebyshev
-from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.arrays import Array, distinct_rows
 from sdtframe.numerics.caching import cached_property
 from sdtframe.numerics.enclosure import Enclosure, NoEnclosure
 from sdtframe.risk.enclosure.base import EnclosedRisk
 from sdtframe.risk.enclosure.tabulated import WORK_PER_SECOND
+from sdtframe.risk.engine import distinct_laws
 from sdtframe.risk.stage_integrals import CUTOFF, StageIntegrals, ends_of
 
 _ELLIPSES = np.geomspace(1e-4, 12, 120)  # log ρ
@@ -48,23 +50,28 @@ class WalkedRisk(EnclosedRisk):
         self.walk, turning = engine.walk, engine.steps(integrand)
         if turning is None or not integrand.separable:
             raise NoEnclosure("its loss reads more of the stages than comparisons of what they carry")
+        if not self.walk.is_normal:
+            raise NoEnclosure(
+                "what its stages carry is not normal, and the error of its tables is only estimated"
+            )
         if not (self.walk.is_straight and all(straight for _, straight in turning)):
             raise NoEnclosure("a comparison in its stages is solved by a scan")
         self.turning, self.low, self.high = turning, whole.low.min(0), whole.high.max(0)
-        self.moving = [k for k in sorted(self.walk.coordinates) if self.low[k] < self.high[k]]
-        if len(self.moving) > 1 or not all(map(self.walk.is_affine_in, self.moving)):
+        read = sorted(self.walk.coordinates)
+        self.listed = None if (whole.low != whole.high)[:, read].any() else distinct_laws(whole.low, read)[0]
+        self.moving = [k for k in read if self.low[k] < self.high[k]]
+        if self.listed is None and (
+            len(self.moving) > 1 or not all(map(self.walk.is_affine_in, self.moving))
+        ):
             raise NoEnclosure("the states do more to its stages than shift their means by one unknown")
-        self.setup = engine.work.seconds(100 if self.moving else 1) * WORK_PER_SECOND
+        self.setup = engine.work.seconds(100 if self.listed is None else len(self.listed)) * WORK_PER_SECOND
 
-    def _run(self, points: Array) -> tuple[Array, Array, Work]:
+    def _run(self, points: Array, work: Work | None = None) -> tuple[Array, Array, Work]:
         """feature × end; end × state; and the work, which holds a bound on the error."""
-        work, answer, shape = (
-            Work(_MOST_SECONDS, bounded=True),
-            self.integrand.answer,
-            self.integrand.feature_shape,
-        )
+        answer, shape = self.integrand.answer, self.integrand.feature_shape
         try:
-            chances, values = ends_of(self.walk, self.turning, self.walk.endings(points, CUTOFF, work))
+            endings, work = self.walk.endings(points, CUTOFF, work)
+            chances, values = ends_of(self.walk, self.turning, endings)
         except Unlisted as reason:
             raise NoEnclosure(str(reason)) from None
         frame = self.task.enter(Frame(bound=values))
@@ -77,23 +84,33 @@ class WalkedRisk(EnclosedRisk):
         return table, chances, work
 
     @cached_property
-    def _at_one_state(self) -> tuple[Array, Array]:
-        table, chances, work = self._run(self.low[None])
-        return table @ chances[:, 0], work.error * np.abs(table).max(1)
+    def _in_listed_states(self) -> tuple[Array, Array]:
+        """The means, as state × feature, and the error of each feature's."""
+        assert self.listed is not None
+        table, chances, work = self._run(self.listed)
+        if work.dropped:  # such a branch may end where the loss is larger than any in the table
+            table, chances, work = self._run(self.listed, Work(_MOST_SECONDS, whole=True))
+        return (table @ chances).T, work.error * np.abs(table).max(1)
 
     @cached_property
     def _interpolant(self) -> Interpolant:
         (column,) = self.moving
         low, high = self.low[column], self.high[column]
         # Over the whole range, in standard errors.
-        length = math.sqrt(sum(self._run(np.array([self.low, self.high]))[2].separation.values()))
+        length = math.sqrt(
+            sum(
+                self._run(np.array([self.low, self.high]), Work(_MOST_SECONDS, whole=True))[
+                    2
+                ].separation.values()
+            )
+        )
         degree = chebyshev.degree_for((length / 2 * np.sinh(_ELLIPSES)) ** 2 / 2, _ELLIPSES, ERROR)
         if degree > _HIGHEST_DEGREE:
             raise NoEnclosure("the range of its unknown is too many standard errors long")
         points = np.tile(self.low, (degree + 1, 1))
         points[:, column] = low + (high - low) * (1 + chebyshev.nodes(degree)) / 2
-        table, chances, work = self._run(points)
-        interpolant = Interpolant(table[None], [_Unknown(0, 0, low, high, degree, chances)], 10 * ERROR)
+        table, chances, work = self._run(points, Work(_MOST_SECONDS, whole=True))
+        interpolant = Interpolant(table[None], [_Unknown(0, (), low, high, degree, chances)], 10 * ERROR)
         lebesgue = 1 + 2 / math.pi * math.log(
             degree + 1
         )  # how far interpolation can magnify errors at its nodes
@@ -103,11 +120,12 @@ class WalkedRisk(EnclosedRisk):
     def __call__(self, boxes: Boxes, measure: str, accuracy: Array) -> Enclosure:
         frame = self.entered(Frame(boxes), measure)
         expected: Any
-        if self.moving:
+        if self.listed is None:
             unknown = boxes.variables.enclose(boxes.take(self.moving, 1))[:, 0]
             expected = self._interpolant([unknown], np.zeros(len(boxes), int))
         else:
-            mean, error = (np.tile(own, (len(boxes), 1)) for own in self._at_one_state)
+            (means, error), read = self._in_listed_states, sorted(self.walk.coordinates)
+            mean = means[distinct_rows(np.vstack([self.listed, boxes.low])[:, read])[1][len(means) :]]
             expected = boxes.variables.between(mean - error, mean + error)
         expected = expected.reshape(len(boxes), -1, *self.integrand.feature_shape)
         regret = self.task.regret_from(

@@ -1,0 +1,81 @@
+"""Stages that carry a continuous number which is not normal, against closed forms."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import sdtframe
+
+STAGES, SQUARE = "loss absolute; predictor n = stage", "predictor n = t"
+
+# The stages, what is averaged, and its mean as a function of the state.
+CASES = {
+    "uniform renewals": (
+        "40 { carry t = 0; x ~ uniform(0, 1 / a); next t = t + x; stop when t > 0.5 }",
+        STAGES,
+        lambda a: math.exp(a / 2),
+    ),
+    "the overshoot of a Poisson process": (
+        "20 { carry t = 0; x ~ exponential(a); next t = t + x; stop when t > 0.5 }",
+        SQUARE,
+        lambda a: 0.25 + 1 / a + 2 / a**2,
+    ),
+    "a loss with a pole where the density vanishes": (
+        "4 { carry t = 0; x ~ exponential(a); next t = t + x }",
+        "predictor n = 1 / t",
+        lambda a: a**2 / 6,
+    ),
+    "a sum of squares": (
+        "4 { carry t = 0; x ~ normal(0, a); next t = t + x^2; stop when t > 4 }",
+        STAGES,
+        lambda a: 1 + stats.chi2.cdf(4 / a**2, [1, 2, 3]).sum(),
+    ),
+    "a record": ("6 { carry t = 0; x ~ uniform(0, a); next t = max(t, x) }", SQUARE, lambda a: 0.75 * a**2),
+    "a product": (
+        "3 { carry t = 1; x ~ uniform(0, 1); next t = t * x^(1 / a); stop when t < exp(-2) }",
+        STAGES,
+        lambda a: 1 + stats.poisson.sf([0, 1], 2 * a).sum(),
+    ),
+    "an autoregression": (
+        "6 { carry t = 0; x ~ uniform(-1, 1); next t = (a - 1) * t + x }",
+        SQUARE,
+        lambda a: sum((a - 1) ** (2 * k) for k in range(6)) / 3,
+    ),
+    "heavy tails and a scanned comparison": (
+        "2 { carry t = 0; x ~ student_t(1); next t = t + a * x }",
+        "predictor n = t * t > 3",
+        lambda a: 2 * stats.cauchy.sf(3**0.5 / 2 / a),
+    ),
+}
+
+
+@pytest.mark.parametrize("stages, rule, mean", CASES.values(), ids=CASES)
+def test_closed_forms(stages, rule, mean, cube_of):
+    cube = cube_of(f"state a in {{0.5, 2}}; stages {stages}; estimate 0; {rule}", method="exact")
+    np.testing.assert_allclose(cube["risk"].values.ravel(), list(map(mean, cube["a"].values)), rtol=1e-8)
+
+
+def test_a_far_tail_keeps_its_digits_and_is_not_called_proved(verdict_of):
+    text = "state a in {1.5}; stages 4 { carry t = 0; x ~ exponential(a); next t = t + x }; estimate 0"
+    verdict = verdict_of(text + "; predictor n = t > 20")
+    assert verdict["value"].item() == pytest.approx(stats.gamma.sf(30, 4), rel=1e-6, abs=0)
+    assert verdict["evidence"].item() == "found"
+
+
+@pytest.mark.parametrize(
+    "draw, answer",
+    [("exponential(a)", "1 / t"), ("student_t(2)", "t"), ("exponential(a)", "1 / sqrt(abs(t - 1))")],
+)
+def test_an_infinite_risk_is_not_trusted(draw, answer, verdict_of):
+    text = f"state a in {{1}}; stages 2 {{ carry t = 0; x ~ {draw}; next t = t + x; stop when t > 1 }}; estimate 0"
+    verdict = verdict_of(f"{text}; predictor n = {answer}")
+    assert verdict["value"].item() == math.inf or not verdict["trusted"].item()
+
+
+@pytest.mark.parametrize("value", ["t + x * t / (1 + t)", "t + min(x, 1)", "t + floor(x)", "t + x * (x > 1)"])
+def test_what_cannot_be_tabulated_is_simulated(value, cube_of):
+    text = f"state a in {{1}}; stages 3 {{ carry t = 1; x ~ exponential(a); next t = {value} }}; estimate 0"
+    with pytest.raises(sdtframe.SdtError, match="cannot be evaluated exactly"):
+        cube_of(text + "; predictor n = t", method="exact")
