@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import importlib.resources
 import importlib.util
+import os
 import unicodedata
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import lark
 from lark import Lark, Token, UnexpectedCharacters, UnexpectedToken
 
 from sdtframe import limits
@@ -23,15 +26,21 @@ from sdtframe.language.tokens import BadToken, Lines
 def _lark() -> Lark:
     """Its tables take a quarter of a second to build, so they are kept beside Python's own compiled files.
 
-    Lark builds them afresh if the file is damaged, is of another grammar or version, or cannot be written.
+    Lark builds them afresh if the file is damaged or cannot be written.
     """
     grammar = importlib.resources.files("sdtframe.grammars").joinpath("sdt.lark").read_text("utf-8")
-    tables = Path(importlib.util.cache_from_source(__file__)).with_suffix(".tables")
+    digest = hashlib.sha256((grammar + lark.__version__).encode()).hexdigest()[:16]
+    kept = Path(importlib.util.cache_from_source(__file__)).with_suffix(f".{digest}.tables")
+    # Lark writes in place, so processes that start together each get a file of their own.
+    own = kept if os.path.exists(kept) else kept.with_suffix(f".{os.urandom(8).hex()}")
     with suppress(OSError):
-        tables.parent.mkdir(parents=True, exist_ok=True)
-    return Lark(
-        grammar, parser="lalr", lexer="basic", postlex=Lines(), propagate_positions=True, cache=str(tables)
+        kept.parent.mkdir(parents=True, exist_ok=True)
+    parser = Lark(
+        grammar, parser="lalr", lexer="basic", postlex=Lines(), propagate_positions=True, cache=str(own)
     )
+    with suppress(OSError):
+        own.replace(kept)
+    return parser
 
 
 def parse_statements(text: str, file: str) -> tuple[Syntax, ...]:

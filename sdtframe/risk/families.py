@@ -32,6 +32,7 @@ from sdtframe.risk.evaluator import Evaluator
 _MEMBER_SECONDS = 5e-4  # what measuring one member apart costs, besides its states
 _MOST_CELLS = 2**15  # of a table; a larger one costs far more than that
 _MOST_SECONDS = 1e-2  # and so do sums that take longer, which the engine shares out among workers
+_FEW_STATES = 256  # tuning comes back to so many with each round of candidates
 _NUMBERS_AT_ONCE = 2**16
 
 
@@ -43,6 +44,7 @@ class Members:
         assert family is not None
         self.outer, self.example, self.integrand = outer, integrand(example), integrand
         self.names, self.usable = list(family.ranges), outer.is_exact(self.example)
+        self._samples: Experiment | None = None
         unknowns, nodes = list(outer.problem.unknowns), {}
         for column, (name, (low, high, values)) in enumerate(family.ranges.items(), len(box(unknowns)[0])):
             ends = numeric([[low], [high]])
@@ -126,8 +128,10 @@ class Members:
         self, engine: CountsEngine, points: Array, rules: Sequence[Rule], picks: Sequence[Array] | None
     ) -> Array | None:
         """In all states, the expectations of many members are one matrix product."""
-        cells = [lattice.cells(0) for lattice in engine.lattices]
-        samples, values = Experiment(cells, engine.laws(points)), []
+        cells, values = [lattice.cells(0) for lattice in engine.lattices], []
+        if (samples := self._samples) is None or not np.array_equal(samples.laws.points, points):
+            samples = Experiment(cells, engine.laws(points.copy()))
+            self._samples = samples if len(points) <= _FEW_STATES else None
         widest = max(math.exp(engine.log_cells), len(points) * (picks is None))
         for part in chunks(len(rules), _NUMBERS_AT_ONCE / widest / math.prod(self.example.feature_shape)):
             centres, tables = zip(*self._tables(engine, cells, rules[part], points[0]), strict=True)

@@ -3,11 +3,13 @@
 import contextlib
 import random
 import re
+import sys
 from pathlib import Path
 
 import pytest
 
 import sdtframe
+from sdtframe.language import parser
 from sdtframe.language.tokens import KEYWORDS
 
 HERE = Path(__file__).parent
@@ -154,3 +156,11 @@ def test_nothing_but_sdt_error_escapes_the_checker():
             sdtframe.parse(mutated(rng))
             accepted += 1
     assert 50 < accepted < 2000
+
+
+def test_the_parser_outlives_a_damaged_file_of_tables(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "pycache_prefix", str(tmp_path))
+    fresh = parser._lark.__wrapped__()
+    (kept,) = tmp_path.rglob("*.tables")
+    kept.write_bytes(kept.read_bytes()[:5000])
+    assert parser._lark.__wrapped__().parse("const a = 1\n") == fresh.parse("const a = 1\n")
