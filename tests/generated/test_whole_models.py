@@ -2,90 +2,123 @@
 
 import sys
 import time
+from dataclasses import dataclass
 
 import numpy as np
 import plain_reference as plain
 import pytest
-from random_models import random_model
+from random_models import Model, random_model
 
 import sdtframe
 
 FINE = 40001
 
 
-def states_of(model, data):
+def states_of(model, data, prefix=""):
     columns = [
-        data["u"].values[..., int(name[2])] if "[" in name else data[name].values for name in model.ranges
+        data[prefix + "u"].values[..., int(name[2])] if "[" in name else data[prefix + name].values
+        for name in model.ranges
     ]
     return np.stack(columns, -1)
 
 
-def objective(model, rule, states, nodes=801, w=None):
-    """What the criterion maximises or averages, and how far that may be off."""
-    own = plain.risks(model, rule, states, nodes, w)
-    if model.criterion == "against":
-        rival = plain.risks(model, "ab".replace(rule, ""), states, nodes)
-        return np.maximum(own["risk"] - rival["risk"], 0), own["error"] + rival["error"]
-    measure = {"minimax_regret": "regret", "bayes_regret": "regret", "quantile_loss": "quantile"}
-    return own[measure.get(model.criterion, "risk")], own["error"]
+@dataclass
+class Goal:
+    """`sign` times a rule's measure, less its rival's, in the states that meet a condition."""
 
+    model: Model
+    rule: str
+    measure: str
+    w: float | None = None
+    where: str = ""
+    sign: int = 1
+    rival: str = ""
 
-def scanned(model, rule, sign=1, w=None):
-    """A value that some state surely reaches."""
-    states = plain.grid(model, 1500 if model.is_discrete else 130)
-    values, _ = objective(model, rule, states, w=w)
-    values, errors = objective(model, rule, states[np.argsort(-sign * values)[:2]], FINE, w)
-    return (sign * values - errors).max()
+    def __call__(self, states, nodes=801):
+        """Its values, and how far they may be off."""
+        values, errors = plain.measured(self.model, self.rule, self.measure, states, nodes, self.w)
+        if self.rival:
+            others, more = plain.measured(self.model, self.rival, self.measure, states, nodes)
+            values, errors = (
+                values - (others if self.rival == "wise" else np.minimum(values, others)),
+                errors + more,
+            )
+        return self.sign * values, errors
 
+    def reached(self):
+        """A value that some state surely reaches: the best of a grid, and of ever closer looks around it."""
+        model, rng = self.model, np.random.default_rng(0)
+        states = plain.grid(model, 1500 if model.is_discrete else 130, self.where)
+        for radius in 0.05 / 3.0 ** np.arange(9 * model.is_discrete):
+            states = states[np.argsort(-self(states)[0])[:3]]
+            near = plain.around(model, states, radius, 15, rng)
+            states = np.vstack([states, near[plain.feasible(model, near, self.where)]])
+        values, errors = self(states[np.argsort(-self(states)[0])[:2]], FINE)
+        return (values - errors).max(initial=-np.inf)
 
-def averaged(model, rule, w=None):
-    states = plain.grid(model, 4001 if model.is_discrete else 201)
-    (values, errors), results = objective(model, rule, states, 1601, w), []
-    for prior in model.priors[-2:]:
-        weights = prior.pdf(states[:, 0]) * np.r_[0.5, np.ones(len(states) - 2), 0.5]
-        weights /= weights.sum()
-        results.append(
-            (values @ weights, errors @ weights + np.abs(np.diff(values, 2)).sum() * weights.max())
+    def averaged(self):
+        """Under the worst prior, and how far that may be off."""
+        states = plain.grid(self.model, 4001 if self.model.is_discrete else 201)
+        (values, errors), results = self(states, 1601), []
+        for prior in self.model.priors[-2:]:
+            weights = prior.pdf(states[:, 0]) * np.r_[0.5, np.ones(len(states) - 2), 0.5]
+            weights /= weights.sum()
+            results.append(
+                (values @ weights, errors @ weights + np.abs(np.diff(values, 2)).sum() * weights.max())
+            )
+        return np.max(results, 0)
+
+    def check_maximum(self, value, upper, state, slack):
+        model, reached, name = self.model, self.reached(), f"{self.measure} of {self.rule}"
+        assert not reached > upper + slack, f"{name}: {reached} is above the proved bound {upper}"
+        assert reached <= value + slack, f"{name}: a state reaches {reached}, above {value}"
+        # A supremum may be approached and not attained, so the states just around count too.
+        near = plain.around(
+            model, state[None], 1e-8, 40 if model.is_discrete else 3, np.random.default_rng(0)
         )
-    return max(value for value, _ in results), max(error for _, error in results)
+        values, errors = self(np.vstack([state, near]), FINE)
+        assert plain.feasible(model, state[None], self.where, 1e-8).all(), "the worst state is not feasible"
+        assert (values + errors).max() >= value - slack, f"{name}: {value} is not reached; {values.max()} is"
 
 
 def check_cells(model, rule, cube, w):
     rows = np.flatnonzero(cube.feasible.values & (cube.origin.values == "grid"))
     rows = rows[np.linspace(0, len(rows) - 1, 4).astype(int)] if len(rows) else np.array([0])
-    expected = plain.risks(model, rule, states_of(model, cube)[rows], FINE, w)
     size = np.nanmax(np.abs(cube.risk.values))
     for measure in ("risk", "regret"):
-        gap = np.abs(cube[measure].values[rows] - expected[measure])
-        assert (gap <= expected["error"] + 1e-6 * size).all(), (
-            f"{measure} of {rule} is off by {gap.max() / size}"
-        )
+        expected, error = plain.measured(model, rule, measure, states_of(model, cube)[rows], FINE, w)
+        gap = np.abs(cube[measure].values[rows] - expected)
+        assert (gap <= error + 1e-6 * size).all(), f"{measure} of {rule} is off by {gap.max() / size}"
     return size
 
 
-def check_maximum(model, rule, verdict, w, slack):
-    value, reached = float(verdict.value), scanned(model, rule, w=w)
-    assert not reached > float(verdict.value_upper) + slack, f"{rule}: {reached} is above the proved bound"
-    assert reached <= value + slack, f"{rule}: a state reaches {reached}, above {value}"
-    # A supremum may be approached and not attained, so the states just around count too.
-    state = states_of(model, verdict)
-    widths = np.array([np.ptp(own) * isinstance(own, tuple) for own in model.ranges.values()])
-    moves = np.random.default_rng(0).normal(size=(40 if model.is_discrete else 3, len(state))) * widths
-    around = np.clip(state + 1e-9 * moves, *np.array([(own[0], own[-1]) for own in model.ranges.values()]).T)
-    values, errors = objective(model, rule, np.vstack([state, around]), FINE, w)
-    assert plain.feasible(model, state[None], 1e-8).all(), "the worst state is not feasible"
-    assert (values + errors).max() >= value - slack, f"{rule}: {value} is not reached; {values.max()} is"
-
-
-def check_tuning(model, value, slack):
-    states = plain.grid(model, 501)
-    for w in np.linspace(0.013, 0.993, 15):
-        if model.priors:
-            most = sum(averaged(model, "a", w))
+def check_tuning(goal, value, slack):
+    states = plain.grid(goal.model, 501, goal.where)
+    for goal.w in np.linspace(0.013, 0.993, 15):
+        if goal.model.priors:
+            most = sum(goal.averaged())
         else:
-            values, _ = objective(model, "a", states, w=w)
+            values, _ = goal(states)
             most = values.max() + np.abs(np.diff(values)).max()
-        assert value <= most + slack, f"w = {w} gives at most {most}, below {value}"
+        assert value <= most + slack, f"w = {goal.w} gives at most {most}, below {value}"
+
+
+def check_constraint(model, rule, verdict, size):
+    measure, sign, bound, where = model.constraint
+    name = "worst_" + ("variance" if (measure, model.report) == ("seen", "variance") else measure)
+    value, far = (sign * float(verdict[name + end]) for end in ("", "_upper" if sign > 0 else "_lower"))
+    slack = 2e-6 * abs(value) + 1e-9 * (size if measure in ("risk", "regret") else 1)
+    state = states_of(model, verdict, name + "_at_")
+    Goal(model, rule, measure, None, where, sign).check_maximum(value, far, state, slack)
+    assert bool(verdict.eligible) == (value <= sign * bound), "eligibility"
+
+
+def check_simulation(model, exact):
+    cube = sdtframe.evaluate(sdtframe.parse(model.text), method="simulate", workers=1, checkpoint=False)
+    drawn = sdtframe.reduce(cube)
+    # With few kinds of sample a maximum may sit on a narrow tooth, which a noisy search need not find.
+    close = abs(drawn.value - exact.value) <= 5 * drawn.se + 0.03 * abs(exact.value)
+    assert (close | ~drawn.trusted).all(), f"simulated {drawn.value.values} for {exact.value.values}"
 
 
 def check(seed):
@@ -96,26 +129,34 @@ def check(seed):
     for k, rule in enumerate(model.predictors):
         verdict = verdicts.isel(predictor=k)
         value, w = float(verdict.value), float(verdict.w) if model.tuned else None
-        slack = 2e-6 * abs(value) + 1e-9 * check_cells(model, rule, cube.isel(predictor=k), w)
+        size = check_cells(model, rule, cube.isel(predictor=k), w)
+        slack = 2e-6 * abs(value) + {"oracle": 1e-7, "report": 0}.get(model.criterion, 1e-9) * size
+        rival = {"against": "ab".replace(rule, ""), "oracle": "wise"}.get(model.criterion, "")
+        goal = Goal(model, rule, model.measure, w, model.where, rival=rival)
         if model.priors:
-            expected, error = averaged(model, rule, w)
+            expected, error = goal.averaged()
             assert abs(value - expected) <= error + slack, f"{rule}: {value} for {expected} ± {error}"
         elif model.criterion == "hurwicz":
             high, low = (
                 cube.summary_value.isel(predictor=k).sel(objective=f"{e} risk") for e in ("max", "min")
             )
-            assert scanned(model, rule) <= high + slack and -scanned(model, rule, -1) >= low - slack, (
-                "extremes"
-            )
+            assert goal.reached() <= high + slack, "maximum"
+            assert Goal(model, rule, "risk", sign=-1).reached() <= slack - low, "minimum"
             assert value == pytest.approx(float(model.level * high + (1 - model.level) * low))
         else:
-            check_maximum(model, rule, verdict, w, slack)
+            goal.check_maximum(value, float(verdict.value_upper), states_of(model, verdict), slack)
+        if model.constraint:
+            check_constraint(model, rule, verdict, size)
         if model.tuned:
-            check_tuning(model, value, slack)
+            check_tuning(goal, value, slack)
+    if model.criterion == "oracle":
+        check_cells(model, "wise", cube.sel(predictor="wise"), None)
+    if model.simulated:
+        check_simulation(model, verdicts)
     return verdicts.evidence.values.tolist()
 
 
-@pytest.mark.parametrize("seed", range(25, 55))
+@pytest.mark.parametrize("seed", range(30))
 def test_a_random_model_agrees_with_the_plain_reference(seed):
     check(seed)
 
