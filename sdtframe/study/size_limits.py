@@ -281,7 +281,7 @@ class Limit:
         if not largest.is_exact(goal.rule) or may_jump(largest, goal):
             return
         searcher = Searcher(space, grid, _BySize(largest, self._across, goal.objective.measure))
-        if self._across.seconds(searcher.scan_for(goal, self.effort).points, max(sizes)) > _PASS_SECONDS:
+        if self._across.seconds(searcher.overview(), max(sizes)) > _PASS_SECONDS:
             return
         goals = [replace(goal, rule=replace(goal.rule, parameters={_SIZE: n})) for n in sizes]
         with contextlib.suppress(_NotSummed):
