@@ -162,6 +162,29 @@ class _Normal(EnclosedDistribution):
         return continuous.Normal.log_affinity(self, other)  # type: ignore[arg-type]
 
 
+@encloses(continuous.MultivariateNormal)
+class _MultivariateNormal(EnclosedDistribution):
+    def __init__(self, mean: Any, cov: Any) -> None:
+        self.centre, self.cov = mean, cov
+
+    def from_score(self, score: Any) -> Any:
+        if isinstance(self.cov, sdtframe.Enclosure) or self.cov.size > self.cov.shape[-1] ** 2:
+            raise self._lacks("draws where its cov varies")
+        size = self.cov.shape[-1]
+        return self.centre + score @ continuous.MultivariateNormal(
+            np.zeros(size), self.cov.reshape(size, size)
+        ).from_score(np.eye(size))
+
+    def mean(self) -> Any:
+        return self.centre
+
+    def var(self) -> Any:
+        return (self.cov * np.eye(self.cov.shape[-1])).sum(-1)
+
+
+sdtframe.declare(continuous.MultivariateNormal, location="mean", gaussian=True)
+
+
 @encloses(continuous.Lognormal)
 class _Lognormal(_ByLogs):
     mean, var = continuous.Lognormal.mean, continuous.Lognormal.var

@@ -247,6 +247,7 @@ declare(
 declare(
     Normal,
     location="mean",
+    gaussian=True,
     log_norm_off_axis=lambda v, sd: (v / sd) ** 2 / 2,
     law_of_sum=lambda count, mean, sd: Law(Normal, {"mean": count * mean, "sd": count**0.5 * sd}),
     law_of_squares=lambda df, mean, sd: Law(SumOfSquares, {"df": df, "sd": sd}),

@@ -40,6 +40,7 @@ class Boxes(Enclosed):
         self.owner, self.shape = np.zeros(len(low), int) if owner is None else owner, low.shape
         # Once set, comparisons with samples are ones to branch on too. They are named by it, and by their turn.
         self.samples: Hashable = None
+        self.of_draws = False  # the coordinates are draws, so every kink and jump is one to branch on
         self._turns: Counter[str] = Counter()
 
     def __len__(self) -> int:
@@ -70,7 +71,7 @@ class Boxes(Enclosed):
         try:
             if rule is None:
                 raise NoEnclosure("this has no rule for ranges of states")
-            with self.variables.branches.at(place_of(node)):
+            with self.variables.branches.at(node.key if self.of_draws else place_of(node)):
                 return rule(frame, node)
         except NoEnclosure as error:
             error.span = error.span or node.span

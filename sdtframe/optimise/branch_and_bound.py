@@ -10,11 +10,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from sdtframe.graph.boxes import Boxes
+from sdtframe.graph.parts import Parts
 from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.enclosure import Branches, Enclosure, Variables
 from sdtframe.numerics.enclosure.piecewise import certain
 from sdtframe.optimise.box_bounds import BoxBounds
-from sdtframe.optimise.parts import Parts
 from sdtframe.runtime.progress import tally
 
 _ROUND_WORK = 1.2e6  # a round costs about this much however few its boxes, so it may as well have that many

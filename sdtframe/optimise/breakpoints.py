@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from sdtframe.graph.parts import Parts
 from sdtframe.numerics.arrays import Array, chunks
 from sdtframe.numerics.enclosure import NoEnclosure
 from sdtframe.optimise.enclosed_goals import EnclosedGoals
-from sdtframe.optimise.parts import Parts
 from sdtframe.risk.engine import Effort
 from sdtframe.risk.function import Goal, RiskFunction
 from sdtframe.states.space import Space

@@ -13,10 +13,10 @@ from sdtframe.graph.boxes import Boxes
 from sdtframe.graph.enclosures import conjuncts, required_outcomes
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Node
+from sdtframe.graph.parts import Parts
 from sdtframe.numerics.arrays import Array, product
 from sdtframe.numerics.enclosure import Enclosure, NoEnclosure, Variables, above
 from sdtframe.numerics.rounding import TOLERANCE
-from sdtframe.optimise.parts import Parts
 from sdtframe.risk.enclosure.base import EnclosedRisk
 from sdtframe.risk.enclosure.choice import enclosed_risk
 from sdtframe.risk.enclosure.tabulated import WORK_PER_SECOND

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sdtframe.graph.parts import Parts
 from sdtframe.numerics.arrays import Array, chunks
 from sdtframe.numerics.bound import PROVED_GAP, CrossedBounds
 from sdtframe.numerics.enclosure import NoEnclosure
 from sdtframe.numerics.rounding import TOLERANCE
 from sdtframe.optimise.branch_and_bound import Search
 from sdtframe.optimise.enclosed_goals import EnclosedGoals
-from sdtframe.optimise.parts import Parts
 from sdtframe.optimise.zoom import may_jump
 from sdtframe.risk.enclosure.choice import company
 from sdtframe.risk.engine import Effort

@@ -37,6 +37,7 @@ class Operation:
     # (other family, its parameters, **parameters) → (the Law of X / Yᵈ, d), or None. Y must be above 0.
     law_of_ratio: Callable[..., Any] | None = None
     location: str | None = None  # the parameter that is added to a draw
+    gaussian: bool = False  # a draw is its location plus a linear map of its normal scores
     # (v, **the other parameters): the log of ∫ |density| where the location has the imaginary part v
     log_norm_off_axis: Callable[..., Any] | None = None
     sufficient: dict[str, tuple[str, ...]] | None = None  # by unknown parameter, the reductions that suffice

@@ -56,7 +56,7 @@ def _has_moments(draw: Node) -> bool:
     return not kind.multivariate and (kind.offers("support") or kind.offers("mean") and kind.offers("var"))
 
 
-def _states_computed_with(answer: Node) -> list[Node]:
+def states_computed_with(answer: Node) -> list[Node]:
     """The states that enter the answer by another way than the distribution of a draw."""
     seen: set[Node] = set()
 
@@ -239,7 +239,7 @@ class MomentsEngine(CountsEngine):
             return integrand
         if (key := (integrand.subject, integrand.key)) not in self._integrands:
             answer = integrand.answer
-            if states := _states_computed_with(answer):
+            if states := states_computed_with(answer):
                 answer = dataclasses.replace(answer, op=_with_states, args=(answer, *states), detail=None)
             self._integrands[key] = Integrand(integrand.subject, self.task, answer)
         return self._integrands[key]

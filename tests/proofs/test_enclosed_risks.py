@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import sdtframe
+from sdtframe.graph.parts import Parts
 from sdtframe.numerics.enclosure.taylor import exponents
 from sdtframe.optimise import search
 from sdtframe.optimise.enclosed_goals import EnclosedGoals
-from sdtframe.optimise.parts import Parts
 
 STATES = "state a in [0.1, 0.9]; state b in [0.5, 3]; let v = [a, b, a * b]\n"
 OF_NUMBERS = "abs sign sqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan tanh logistic logit"

@@ -76,3 +76,10 @@ class EnclosedRisk:
         """(samples…, box), in a frame that has been entered."""
         boxes: Boxes = frame.points
         return boxes.enclose(getattr(self.task, measure)(frame, self.integrand.answer))
+
+    def from_features(self, frame: Frame, expected: Any, centre: Array, measure: str) -> Enclosure:
+        """From the expected features (box × feature), in a frame that has been entered."""
+        boxes: Boxes = frame.points
+        expected = expected.reshape(len(boxes), -1, *self.integrand.feature_shape)
+        regret = self.task.regret_from(frame, [expected[:, k] for k in range(expected.shape[1])], centre)
+        return boxes.enclose(regret + self.task.oracle_risk(frame) if measure == "risk" else regret)

@@ -11,6 +11,7 @@ from sdtframe.numerics.enclosure import NoEnclosure
 from sdtframe.risk.counts.engine import CountsEngine
 from sdtframe.risk.enclosure.base import EnclosedRisk
 from sdtframe.risk.enclosure.integrated import IntegratedRisk
+from sdtframe.risk.enclosure.located import located_risk
 from sdtframe.risk.enclosure.samplewise import SamplewiseRisk
 from sdtframe.risk.enclosure.staged import staged_risk
 from sdtframe.risk.enclosure.stepped import SteppedRisk
@@ -66,7 +67,7 @@ def enclosed_risk(plans: Sequence[Plan], whole: Boxes, level: float | None) -> E
     if isinstance(engine, IntegrationEngine):
         if level is not None:
             raise NoEnclosure("a quantile of the loss over continuous draws has no enclosure")
-        return IntegratedRisk(integrand, whole)
+        return located_risk(integrand, whole) or IntegratedRisk(integrand, whole)
     if engine.method == "simulated":
         raise NoEnclosure(f"it is simulated, since {plan.reason}")
     raise NoEnclosure(f"its engine, which {plan.reason}, gives no bounds")

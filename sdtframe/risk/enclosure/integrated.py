@@ -193,7 +193,7 @@ class IntegratedRisk(EnclosedRisk):
     def _product(self, frame: Frame, each: Callable[..., Any], *values: list[Any]) -> Any:
         """Over all continuous numbers, of each(its distribution, its own of `values`)."""
         result: Any = 1.0
-        for draw, *own in zip(self.continuous, *(_values(self.continuous, v) for v in values), strict=True):
+        for draw, *own in zip(self.continuous, *(laid_out(self.continuous, v) for v in values), strict=True):
             factor = widen(each(enclosed_distribution(frame, draw.args[0]), *own), draw.full_shape)
             result = factor.prod(tuple(range(-draw.core, 0)))[..., 0] * result
         return result
@@ -240,7 +240,7 @@ class IntegratedRisk(EnclosedRisk):
             return enumeration.enclosed_sum(
                 frame, [draw], lambda own: self._over(own, rest, runs, by_value, measure)
             )
-        (value,) = _values([draw], runs)
+        (value,) = laid_out([draw], runs)
         if not by_value:
             law = enclosed_distribution(frame, draw.args[0])
             value = _on_cell(law, value)[0] if self.independent else law.from_score(value)
@@ -254,7 +254,7 @@ def _on_cell(law: Any, score: Enclosure) -> tuple[Any, Any]:
     return own or (law.from_score(score), np.exp(-0.5 * (score * score)) / math.sqrt(2 * math.pi))
 
 
-def _values(draws: Sequence[Node], runs: list[Any]) -> list[Any]:
+def laid_out(draws: Sequence[Node], runs: list[Any]) -> list[Any]:
     """The variables of integration, laid out like the draws."""
     edges = np.cumsum([0, *(math.prod(draw.full_shape) for draw in draws)])
     return [

@@ -126,7 +126,7 @@ class SteppedRisk(EnclosedRisk):
             expected: Any = self.interpolant(
                 [own.of(boxes) for own in self.locations], np.zeros(len(boxes), int)
             )
-            return self._from_features(frame, expected, measure)
+            return self.from_features(frame, expected, self.centre, measure)
         groups = list(_grouped(self._windows(boxes), _NUMBERS_AT_ONCE / boxes.variables.terms))
         back = np.argsort(np.concatenate([rows for rows, _ in groups]))
         if not self.by_features:
@@ -136,14 +136,9 @@ class SteppedRisk(EnclosedRisk):
         parts: Any = [self._expected(boxes.part(rows), runs) for rows, runs in groups]
         expected = np.concatenate(parts)
         spread = len(self.lines) * _BEYOND * np.ptp(self.table.reshape(len(self.table), -1), axis=1)
-        return self._from_features(frame, expected[back] + boxes.variables.between(-spread, spread), measure)
-
-    def _from_features(self, frame: Frame, expected: Enclosure, measure: str) -> Enclosure:
-        boxes: Boxes = frame.points
-        expected = expected.reshape(len(boxes), -1, *self.integrand.feature_shape)
-        features: Any = [expected[:, k] for k in range(expected.shape[1])]
-        regret = self.task.regret_from(frame, features, self.centre)
-        return boxes.enclose(regret + self.task.oracle_risk(frame) if measure == "risk" else regret)
+        return self.from_features(
+            frame, expected[back] + boxes.variables.between(-spread, spread), self.centre, measure
+        )
 
     def _expected(self, boxes: Boxes, runs: tuple[slice, ...]) -> Enclosure:
         """box × feature."""

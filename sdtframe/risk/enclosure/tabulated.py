@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -55,11 +54,8 @@ class TabulatedRisk(EnclosedRisk):
 
     def __call__(self, boxes: Boxes, measure: str, accuracy: Array) -> Enclosure:
         frame = self.entered(Frame(boxes), measure)
-        expected = self.expected(boxes).reshape(len(boxes), -1, *self.integrand.feature_shape)
-        features: list[Any] = [expected[:, k] for k in range(expected.shape[1])]
         centre = self._centres[boxes.owner % len(self._centres)]
-        regret = self.task.regret_from(frame, features, centre)
-        return boxes.enclose(regret + self.task.oracle_risk(frame) if measure == "risk" else regret)
+        return self.from_features(frame, self.expected(boxes), centre, measure)
 
 
 class SummedRisk(TabulatedRisk):
