@@ -174,7 +174,10 @@ def _reduce(frame: Frame, node: Node) -> Any:
             result = getattr(values, method)(-1)
     else:
         terms = values * weights
-        result = snap(terms.sum(-1), [values.magnitude.max(-1)]) if method != "count" else count
+        # Terms of one sign cannot cancel, however large one is.
+        opposed = np.minimum(*(np.maximum(end, 0).sum(-1) for end in (terms.high, -terms.low)))
+        size = np.minimum(values.magnitude.max(-1), 2 * opposed)
+        result = snap(terms.sum(-1), [size]) if method != "count" else count
         if method not in ("count", "sum"):
             result = result / count
         if method in ("var", "sd"):

@@ -297,7 +297,9 @@ class Choose(Task):
 
     def regret_from(self, frame: Frame, expected: list[Array], centre: Array) -> Array:
         shares = self._own(expected)
-        regret = self._weighted(frame, [within(difference(1, sum(shares)), 0, 1), *shares])
+        # A bound must allow for a first action whose chance is lost in rounding.
+        first = 1 - sum(shares) if frame.encloses else difference(1, sum(shares))
+        regret = self._weighted(frame, [within(first, 0, 1), *shares])
         return self._paid_from(frame, regret, expected)
 
 

@@ -89,8 +89,10 @@ def _multipliers(slope: Array, linear: _Quadratic) -> Array:
             found = -np.linalg.solve(
                 gram, weighted @ target[..., None] + (usable * price.T / size)[..., None] / 4
             )[..., 0]
-            usable &= found > 0
-            trust = 1 / (np.abs(target + (normals @ (found * usable)[..., None])[..., 0]) + 1e-4)
+            # One goes at a time: the two sides of an equality may both come out below 0.
+            usable &= (found >= 0) | (np.arange(len(weights)) != found.argmin(1)[:, None])
+            found = np.maximum(found, 0)
+            trust = 1 / (np.abs(target + (normals @ found[..., None])[..., 0]) + 1e-4)
         weights = np.nan_to_num(found * usable * scale / size, posinf=0).T
     for k in [*range(len(weights))] * min(2, len(weights)):
         own = linear.slope[:, k]
@@ -111,7 +113,8 @@ class BoxBounds:
         self.upper = np.minimum(value.high, self._separable(self.own)[0])
         self.model, self.quadratic = model, self.own
         if self.limits and self.edges and count:
-            added = self.limits.scaled(_multipliers(self.own.slope, self.edges))
+            self.weights = _multipliers(self.own.slope, self.edges)
+            added = self.limits.scaled(self.weights)
             self.model = model.plus(added.rearranged(lambda own: own.sum(1)))
             self.quadratic = _Quadratic(self.model, count)
         self.rough, self.gains, self.peak = self._separable(self.quadratic)
@@ -135,7 +138,9 @@ class BoxBounds:
         if self.count < 2 or not len(rows):
             return
         own = self.quadratic
-        slope, bend, peak = own.slope[:, rows], own.bend[:, :, rows], self.peak[:, rows]
+        slope, bend, rest, peak = own.slope[:, rows], own.bend[:, :, rows], own.rest[rows], self.peak[:, rows]
+        if self.edges:
+            self._straighten(slope, bend, rest, rows)
         for k in [*range(self.count)] * _SWEEPS:
             square = bend[k, k]
             rise = slope[k] + 2 * ((bend[k] * peak).sum(0) - square * peak[k])
@@ -146,12 +151,23 @@ class BoxBounds:
         left = bend - np.eye(self.count)[..., None] * outweighed
         upward = outweighed + np.maximum(np.linalg.eigvalsh(left.transpose(2, 0, 1))[:, -1], 0)
         rise = [tangent * step + upward * step**2 for step in (1 - peak, -1 - peak)]
-        top = (
-            own.constant[rows]
-            + ((slope + bent) * peak + np.maximum(np.maximum(*rise), 0)).sum(0)
-            + own.rest[rows]
-        )
+        top = own.constant[rows] + ((slope + bent) * peak + np.maximum(np.maximum(*rise), 0)).sum(0) + rest
         self.upper[rows], self.peak[:, rows] = np.fmin(self.upper[rows], top), peak
+
+    def _straighten(self, slope: Array, bend: Array, rest: Array, rows: Array) -> None:
+        """Lets each multiplier vary over the box, λ + m·t ≥ 0, so that it cancels the curvature across its limit too."""
+        edges = self.edges
+        assert edges
+        for k in np.flatnonzero(self.weights[:, rows].any(1)):
+            normal, weight = edges.slope[:, k, rows], self.weights[k, rows]
+            length, bent = (normal * normal).sum(0), (bend * normal).sum(1)
+            m = np.nan_to_num(
+                (normal * (bent * normal).sum(0) / length - 2 * bent) / length, posinf=0, neginf=0
+            )
+            m *= np.fmin(1, weight / np.abs(m).sum(0)) * (weight > 0)
+            slope += edges.constant[k, rows] * m
+            bend += (m[:, None] * normal + m * normal[:, None]) / 2
+            rest += np.abs(m).sum(0) * (np.abs(edges.bend[:, :, k, rows]).sum((0, 1)) + edges.rest[k, rows])
 
     def feasible_peak(self) -> Array:
         """`peak`, moved to just inside the limits by their quadratic parts."""

@@ -45,14 +45,20 @@ class Functions(Protocol):
 
 class Search:
     """`value` is each function's highest known, at `point`. Its search ends once nothing can exceed that by the
-    share `gap`. `scale` stands in for the size of a value that is about 0."""
+    share `gap`. `scale` stands in for the size of a value that is about 0, and no bound below `floor` is of use."""
 
     def __init__(
-        self, functions: Functions, value: Array, point: Array, gap: float, scale: float = 1e-300
+        self,
+        functions: Functions,
+        value: Array,
+        point: Array,
+        gap: float,
+        scale: float = 1e-300,
+        floor: float = -np.inf,
     ) -> None:
         self.functions, self.free, self.meter = functions, functions.free, functions.variables.meter
         self.value, self.point, self.gap, self.scale = value, point, gap, scale
-        self.settled = np.full(len(value), -np.inf)  # the highest bound of a box that no cut could lower
+        self.settled = np.full(len(value), float(floor))  # the highest bound of a box that no cut could lower
         self.switches: dict[Hashable, range] = {}
         self._rounds = 0
 
@@ -72,6 +78,8 @@ class Search:
 
     def run(self, parts: Parts, work_per_box: float, most_work: float) -> Array:
         """Gives a bound on each maximum: the threshold, unless the work ran out."""
+        if not len(parts):
+            return self.threshold
         self.widths, each = (parts.high - parts.low).max(0)[self.free, None], work_per_box + _BOX_WORK
         halvings = math.log2(max(1, min(_ROUND_WORK / each / len(parts), 16 ** len(self.free) * 4)))
         waiting = parts.cut(self.free, np.ones((len(self.free), len(parts))), int(halvings))

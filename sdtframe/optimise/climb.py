@@ -44,13 +44,14 @@ def climb(
     starts: Array,
     rounds: int = 80,
     crossing: bool = True,
+    first_radius: float = 0.5,
 ) -> Climbers:
     """Radii are multiples of the scan's spacing. Climbers with one owner compete, and laggards stop early.
 
     With `crossing`, on a set with edges the highest climber of each owner then tries to cross it.
     """
     found = Climbers(owner, starts.copy(), np.full(len(owner), np.nan), np.zeros(len(owner)))
-    radius, earlier = np.full(len(owner), 0.5), [starts.copy(), starts.copy()]
+    radius, earlier = np.full(len(owner), first_radius), [starts.copy(), starts.copy()]
     gained, hopping = np.zeros(len(owner)), True
     rows = np.arange(len(owner))
 

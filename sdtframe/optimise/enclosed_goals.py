@@ -17,8 +17,10 @@ from sdtframe.graph.parts import Parts
 from sdtframe.numerics.arrays import Array, product
 from sdtframe.numerics.enclosure import Enclosure, NoEnclosure, Variables, above
 from sdtframe.numerics.rounding import TOLERANCE
+from sdtframe.optimise.zoom import may_jump
 from sdtframe.risk.enclosure.base import EnclosedRisk
 from sdtframe.risk.enclosure.choice import enclosed_risk
+from sdtframe.risk.enclosure.samplewise import SamplewiseRisk
 from sdtframe.risk.enclosure.tabulated import WORK_PER_SECOND
 from sdtframe.risk.engine import Effort
 from sdtframe.risk.function import Goal, RiskFunction
@@ -26,6 +28,7 @@ from sdtframe.states.space import Space
 
 _ORDERS = {0: 1, 1: 6, 2: 5, 3: 4, 4: 3}  # of the polynomials, by the number of their variables; then 2
 _INTEGRAL_ORDERS = {1: 7, 2: 7, 3: 6, 4: 5, 5: 3}
+_ORDER_AMONG_JUMPS = 3  # boxes that tell the samples' jumps apart are narrow anyway
 _MOST_VARIABLES, _MOST_COMBINATIONS = 12, 100_000
 _lower: Any = np.minimum  # which takes enclosures too
 
@@ -101,7 +104,14 @@ class EnclosedGoals:
     def variables(self) -> Variables:
         integrals = max(own.integrals for own in self.risks)
         count = len(self.free) + integrals
-        variables = Variables(count, (_INTEGRAL_ORDERS if integrals else _ORDERS).get(count, 2))
+        order = (_INTEGRAL_ORDERS if integrals else _ORDERS).get(count, 2)
+        if (
+            not integrals
+            and may_jump(self.risk, self.goals[0])
+            and all(isinstance(own, SamplewiseRisk) for own in self.risks)
+        ):
+            order = min(order, _ORDER_AMONG_JUMPS)
+        variables = Variables(count, order)
         variables.meter.work += sum(own.setup for own in self.risks)
         return variables
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,6 +52,13 @@ def groups(risk: RiskFunction, goals: Sequence[Goal]) -> list[list[int]]:
     return [own[part] for cells, own in alike.values() for part in chunks(len(own), _CELLS_TOGETHER / cells)]
 
 
+def is_sound(risk: RiskFunction, goal: Goal) -> bool:
+    """No rule has failed, and every minimum and integral behind its values has converged."""
+    return not any(
+        risk.evaluator.has_failed(risk.integrand(rule)) or rule.label in risk.unsettled for rule in goal.rules
+    )
+
+
 def prove(
     space: Space,
     risk: RiskFunction,
@@ -59,36 +66,46 @@ def prove(
     effort: Effort,
     found: Sequence[Proof],
     gap: float,
+    improve: Callable[[list[Proof], Array], list[Proof]] = lambda proofs, closed: proofs,
 ) -> list[Proof]:
-    """For one of `groups`, from the best states so far. Raises NoEnclosure if something has no rule, or is too large."""
+    """For one of `groups`, from the best states so far. Raises NoEnclosure if something has no rule, or is too large.
+
+    `improve` may look for higher states once the upper bounds are known. It is told which of them are close.
+    """
     value, point = np.array([own.value for own in found]), np.array([own.point for own in found])
-    enclosed = EnclosedGoals(space, risk, goals, effort, point)
-    most = _AFFORDABLE_WORK.get(len(enclosed.free), 0) * math.sqrt(len(goals))
-    noise = _noise(risk, goals[0], point[:1], effort)
-    most *= _FOR_ZERO if (np.abs(value) <= noise).all() else _FOR_JUMPS if may_jump(risk, goals[0]) else 1
-    most = math.inf if effort.proof == "exhaustive" else most
+    enclosed, noise = (
+        EnclosedGoals(space, risk, goals, effort, point),
+        _noise(risk, goals[0], point[:1], effort),
+    )
+    most = _affordable(enclosed, bool((np.abs(value) <= noise).all()))
+    # Regret against the best of all, itself included, is never below 0.
+    floored = goals[0].objective.against == "best" and goals[0].sign > 0 and not goals[0].rule.is_oracle
+    search = Search(enclosed, value, point, 0.4 * gap, 100 * noise + 1e-300, 0 if floored else -np.inf)
+    parts = enclosed.parts()
+    upper = search.run(parts[np.isfinite(value[parts.owner])], enclosed.work_per_box(), most)
+    close = upper <= value + gap * np.abs(value)
+    for k, own in enumerate(improve(list(map(Proof, value.tolist(), point)), close)):
+        value[k], point[k] = own.value, own.point
+    usable = np.isfinite(value) & [is_sound(risk, goal) for goal in goals]
+    # An engine's integral is only estimated, and a benchmark that was searched for may not be the best.
+    summed = not (any(own.integrates for own in enclosed.risks) or noise or goals[0].sign < 0) and value.all()
+    least = _least(enclosed, search, noise, usable) if usable.any() else value
+    lower = np.where(usable, value * (1 - _ROUNDING * np.sign(value)) if summed else least, -np.inf)
+    return list(map(Proof, value.tolist(), point, lower.tolist(), np.where(usable, upper, np.inf).tolist()))
+
+
+def _affordable(enclosed: EnclosedGoals, at_zero: bool) -> float:
+    """The work that a proof may take. Raises NoEnclosure if that could not begin to do."""
+    goals, count = enclosed.goals, len(enclosed.free)
+    most = _AFFORDABLE_WORK.get(count, 0) * math.sqrt(len(goals))
+    most *= _FOR_ZERO if at_zero else _FOR_JUMPS if may_jump(enclosed.risk, goals[0]) else 1
+    most = math.inf if enclosed.effort.proof == "exhaustive" else most
     if not most:
         raise NoEnclosure("the unknowns are too many")
     meter = enclosed.variables.meter
-    if not (
-        meter.work < most and meter.work + 3 ** (1 + len(enclosed.free)) * enclosed.work_per_box() < most
-    ):
+    if not (meter.work < most and meter.work + 3 ** (1 + count) * enclosed.work_per_box() < most):
         raise NoEnclosure("it would take too long", goals[0].rule.answer.span)
-    search, parts = Search(enclosed, value, point, 0.4 * gap, 100 * noise + 1e-300), enclosed.parts()
-    if goals[0].objective.against == "best" and goals[0].sign > 0 and not goals[0].rule.is_oracle:
-        search.settled[:] = 0  # regret against the best of all, itself included, is never less
-    upper = (
-        search.run(parts[np.isfinite(value[parts.owner])], enclosed.work_per_box(), most)
-        if np.isfinite(value).any()
-        else value
-    )
-    finite = np.isfinite(value)
-    least = _least(enclosed, search, noise) if finite.any() else value
-    # An engine's integral is only estimated, and a benchmark that was searched for may not be the best.
-    if not (any(own.integrals for own in enclosed.risks) or noise or goals[0].sign < 0 or not value.all()):
-        least = value * (1 - _ROUNDING * np.sign(value))
-    lower, upper = np.where(finite, least, -np.inf), np.where(finite, upper, np.inf)
-    return [Proof(*own) for own in zip(value.tolist(), point, lower.tolist(), upper.tolist(), strict=True)]
+    return most
 
 
 def _noise(risk: RiskFunction, goal: Goal, point: Array, effort: Effort) -> float:
@@ -99,14 +116,17 @@ def _noise(risk: RiskFunction, goal: Goal, point: Array, effort: Effort) -> floa
     return _ROUNDING * float(np.abs(own.value).max())
 
 
-def _least(enclosed: EnclosedGoals, search: Search, noise: float) -> Array:
-    """The least that each goal can be at its best state. An engine that disagrees there is an error."""
+def _least(enclosed: EnclosedGoals, search: Search, noise: float, usable: Array) -> Array:
+    """The least that each goal can be at its best state. An engine that disagrees there is an error.
+
+    Where it missed a tail so heavy that the enclosure overflows, the value becomes infinite.
+    """
     value, points = search.value, enclosed.extended(search.point)
     boxes = search.boxes(Parts.of(points, points, np.arange(len(points))))
     found = enclosed.enclose(boxes, _ROUNDING * search.size)[0]
     distance = np.maximum(found.low - value, value - found.high)
-    for k in np.flatnonzero(
-        np.isfinite(value) & (distance > _MOST_DISAGREEMENT * np.abs(value) + noise + 1e-13)
-    ):
-        raise CrossedBounds.of(value[k], found.low[k], found.high[k])
-    return np.minimum(found.low, value - TOLERANCE * np.abs(value))
+    for k in np.flatnonzero(usable & (distance > _MOST_DISAGREEMENT * np.abs(value) + noise + 1e-13)):
+        if found.high[k] < np.inf:
+            raise CrossedBounds.of(value[k], found.low[k], found.high[k])
+        value[k] = np.inf
+    return np.fmin(found.low, value - TOLERANCE * np.abs(value))

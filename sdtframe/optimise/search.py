@@ -1,4 +1,7 @@
-"""Finds where each goal is highest: a scan, then a climb from every promising peak."""
+"""Finds where each goal is highest: a scan, then a proof, and a climb to the top of the peak that it found.
+
+Where no proof closes, every promising peak of the scan is climbed.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,7 @@ import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NoReturn
 
 import numpy as np
 
@@ -15,7 +19,7 @@ from sdtframe.numerics.arrays import Array, distinct_rows
 from sdtframe.numerics.bound import PROVED_GAP, Bound, closed
 from sdtframe.numerics.enclosure import NoEnclosure
 from sdtframe.optimise.climb import climb
-from sdtframe.optimise.prove import Proof, groups, prove
+from sdtframe.optimise.prove import Proof, groups, is_sound, prove
 from sdtframe.optimise.scan import Scan, plan_scan
 from sdtframe.optimise.simulated import Tournament, together
 from sdtframe.optimise.zoom import may_jump, zoom
@@ -29,6 +33,7 @@ from sdtframe.states.space import Space
 _SCAN_SECONDS = (3.0, 0.03)
 _WHOLE_TABLE_SECONDS, _ZOOM_SECONDS = 4.0, 0.5
 _CELLS_AT_ONCE = 2**21
+_NEAR_THE_TOP = 0.01  # the first radius of a climb after a proof
 
 
 @dataclass
@@ -51,10 +56,16 @@ class Peaks:
     def certified(self) -> bool:
         return bool(closed(self.lower, self.upper))
 
-    def led_by(self, point: Array, value: float) -> Peaks:
-        """With a higher state, whose value is exact."""
-        points, values = np.vstack([point, self.points]), np.append(value, self.value)
-        return dataclasses.replace(self, points=points, value=values, se=np.append(0, self.se))
+    def before(self, others: Peaks) -> Peaks:
+        """These states and the others, for an exact goal."""
+        points, value = np.vstack([self.points, others.points]), np.append(self.value, others.value)
+        return Peaks.ranked(points, value)
+
+    @classmethod
+    def ranked(cls, points: Array, value: Array) -> Peaks:
+        rows = np.argsort(-value, kind="stable")
+        rows = rows[np.sort(distinct_rows(points[rows])[0])]
+        return cls(points[rows], value[rows], np.zeros(len(rows)))
 
 
 @dataclass(frozen=True)
@@ -83,6 +94,11 @@ class Searcher:
         """Many feasible states, from every piece of the space."""
         return self._plan(4.0**6, 4.0**6).points
 
+    def scan_for(self, goal: Goal, effort: Effort) -> Scan:
+        """The scan from which `search` starts, for an exact goal."""
+        budget = self._budget(goal, effort)
+        return self._plan(budget.affordable, budget.plentiful)
+
     def _plan(self, affordable: float, plentiful: float) -> Scan:
         if (affordable, plentiful) not in self._scans:
             self._scans[affordable, plentiful] = plan_scan(
@@ -107,6 +123,10 @@ class Searcher:
         for index, goal in sorted(enumerate(goals), key=lambda item: item[1].rule.answer.key):
             exact = self.risk.is_exact(*goal.rules)
             (plans.setdefault(self._budget(goal, effort), []) if exact else simulated).append(index)
+        if simulated and effort.proof == "exhaustive":
+            rules = (rule for rule in goals[simulated[0]].rules if not self.risk.is_exact(rule))
+            reason = self.risk.evaluator.plan(self.risk.integrand(next(rules))).reason
+            self._refuse(goals[simulated[0]], NoEnclosure(f"it is simulated, since {reason}"))
         found = self._simulated([goals[index] for index in simulated], effort, on_grid or {})
         results = dict(zip(simulated, found, strict=True))
         for budget, indices in plans.items():
@@ -122,8 +142,8 @@ class Searcher:
                 self._promising(scan, goal, value, most, known)
                 for goal, (value, _) in zip(chosen, surfaces, strict=True)
             ]
-            results.update(zip(indices, self._climb(scan, chosen, scanned, effort), strict=True))
-        return self._proved(goals, [results[index] for index in range(len(goals))], effort, gap)
+            results.update(zip(indices, self._exact(scan, chosen, scanned, effort, gap), strict=True))
+        return [results[index] for index in range(len(goals))]
 
     def _simulated(self, goals: Sequence[Goal], effort: Effort, on_grid: dict[int, Estimate]) -> list[Peaks]:
         alike: dict[tuple[int, int, float | None], list[Tournament]] = {}
@@ -141,59 +161,94 @@ class Searcher:
         found = together(self.risk, goals, [searches[own] for own in every])
         return [Peaks(own.points, own.value, own.se, doubt=own.doubt) for own in found]
 
-    def _proved(self, goals: Sequence[Goal], peaks: list[Peaks], effort: Effort, gap: float) -> list[Peaks]:
-        """With bounds, and with any higher state that the proof, or a closer look in its place, turned up."""
-        risk, exhaustive = self.risk, effort.proof == "exhaustive"
+    def _exact(
+        self, scan: Scan, goals: Sequence[Goal], starts: list[Array], effort: Effort, gap: float
+    ) -> list[Peaks]:
+        """`starts` holds each goal's promising states, the best first."""
+        space, risk = self.space, self.risk
         wanted = [
             k
             for k, goal in enumerate(goals)
-            if len(peaks[k].points)
-            and not any(risk.evaluator.has_failed(risk.integrand(rule)) for rule in goal.rules)
-            and not any(rule.label in risk.unsettled for rule in goal.rules)
-            and (exhaustive or risk.is_exact(*goal.rules))
-            and (effort.proof != "none" or (len(self.space.free) and may_jump(risk, goal)))
+            if len(starts[k]) and (effort.proof != "none" or (len(space.free) and may_jump(risk, goal)))
         ]
+        # A proof tries few states on a constraint's edge, and a climb follows it.
+        climbed = not wanted or space.pieces != [()] or bool(space.regions)
+        peaks = self._climb(
+            scan, goals, starts if climbed else [own[:1] for own in starts], effort, 80 * climbed
+        )
+        left = set(range(len(goals)))
+
+        def finish(indices: list[int], proofs: list[Proof], near: Array) -> list[Proof]:
+            """Climbs from what the proof found, and unless that is `near` the top from all other starts too."""
+            left.difference_update(indices)
+            wanting = [
+                not climbed or own.value > peaks[k].value[0] for k, own in zip(indices, proofs, strict=True)
+            ]
+            for close in (True, False):
+                some = [
+                    (k, own)
+                    for k, own, *are in zip(indices, proofs, wanting, near, strict=True)
+                    if are == [True, close]
+                ]
+                rows = [
+                    np.vstack([own.point, starts[k][: 0 if close or climbed else None]]) for k, own in some
+                ]
+                radius = _NEAR_THE_TOP if close else 0.5
+                for (k, _), top in zip(
+                    some,
+                    self._climb(scan, [goals[k] for k, _ in some], rows, effort, 80, radius),
+                    strict=True,
+                ):
+                    peaks[k] = top.before(peaks[k])
+            for k in (k for k, close in zip(indices, near, strict=True) if not close):
+                peaks[k] = self._zoomed(scan, goals[k], peaks[k], effort)
+            return [Proof(float(peaks[k].value[0]), peaks[k].points[0]) for k in indices]
+
+        wanted = [k for k in wanted if is_sound(risk, goals[k])]
         for group in groups(risk, [goals[k] for k in wanted]):
             indices = [wanted[k] for k in group]
-            own = [goals[k] for k in indices]
-            proofs = [Proof(float(peaks[k].value[0]), peaks[k].points[0]) for k in indices]
+            best = [Proof(float(peaks[k].value[0]), peaks[k].points[0]) for k in indices]
             try:
-                proofs = prove(self.space, risk, own, effort, proofs, gap)
+                proofs = prove(
+                    space,
+                    risk,
+                    [goals[k] for k in indices],
+                    effort,
+                    best,
+                    gap,
+                    functools.partial(finish, indices),
+                )
             except NoEnclosure as error:
-                if exhaustive:
-                    problem = f"the maximum for '{own[0].rule.label}' cannot be proved: {error}"
-                    raise (error.span or own[0].rule.answer.span).error(
-                        problem, "Run it without --prove."
-                    ) from None
-            higher: dict[_Budget, list[int]] = {}
+                if effort.proof == "exhaustive":
+                    self._refuse(goals[indices[0]], error)
+                continue
             for k, proof in zip(indices, proofs, strict=True):
-                value, point = self._zoomed(goals[k], proof, effort)
-                peaks[k] = dataclasses.replace(peaks[k], lower=proof.lower, upper=proof.upper)
-                if value > peaks[k].value[0]:
-                    peaks[k] = peaks[k].led_by(point, value)
-                    higher.setdefault(self._budget(goals[k], effort), []).append(k)
-            for budget, own_indices in higher.items():
-                scan = self._plan(budget.affordable, budget.plentiful)
-                starts = [(peaks[k].points[:1], peaks[k]) for k in own_indices]
-                tops = self._climb(scan, [goals[k] for k in own_indices], starts, effort)
-                for k, top in zip(own_indices, tops, strict=True):
-                    if top.value[0] > peaks[k].value[0]:
-                        peaks[k].points[0], peaks[k].value[0] = top.points[0], top.value[0]
+                peaks[k].value[0], peaks[k].lower, peaks[k].upper = proof.value, proof.lower, proof.upper
+        rest = sorted(k for k in left if len(starts[k]))
+        finish(
+            rest,
+            [Proof(float(peaks[k].value[0]), peaks[k].points[0]) for k in rest],
+            np.zeros(len(rest), bool),
+        )
         return peaks
 
-    def _zoomed(self, goal: Goal, proof: Proof, effort: Effort) -> tuple[float, Array]:
-        """The proof's best value and state, after a closer look if it did not close and the goal may jump."""
-        risk, value, point = self.risk, proof.value, proof.point
-        if closed(proof.lower, proof.upper) or not (
-            np.isfinite(value) and len(self.space.free) and may_jump(risk, goal)
-        ):
-            return value, point
+    @staticmethod
+    def _refuse(goal: Goal, error: NoEnclosure) -> NoReturn:
+        problem = f"the maximum for '{goal.rule.label}' cannot be proved: {error}"
+        raise (error.span or goal.rule.answer.span).error(problem, "Run it without --prove.") from None
+
+    def _zoomed(self, scan: Scan, goal: Goal, peaks: Peaks, effort: Effort) -> Peaks:
+        """After a closer look, if the goal may jump."""
+        risk, value = self.risk, peaks.value[0]
+        if not (np.isfinite(value) and len(self.space.free) and may_jump(risk, goal)):
+            return peaks
         each = sum(risk.seconds(rule, effort) for rule in goal.rules) * goal.passes
 
         def values(points: Array) -> Array:
             return risk.values([goal], np.zeros(len(points), int), points, effort)[0]
 
-        return zoom(self.space, values, value, point, _ZOOM_SECONDS / each)
+        higher, point = zoom(self.space, values, value, peaks.points[0], _ZOOM_SECONDS / each)
+        return self._climb(scan, [goal], [point[None]], effort)[0].before(peaks) if higher > value else peaks
 
     def _budget(self, goal: Goal, effort: Effort) -> _Budget:
         risk, level = self.risk, goal.objective.level
@@ -232,36 +287,39 @@ class Searcher:
 
     def _promising(
         self, scan: Scan, goal: Goal, value: Array, most: int, on_grid: dict[int, Estimate]
-    ) -> tuple[Array, Peaks]:
-        """States to climb from, and the scan's highest states."""
+    ) -> Array:
+        """States to climb from, the highest first."""
         value = np.where(goal.allows(scan.points), value, -np.inf)
         rows = scan.starts(self.space, value, most)
-        starts = scan.points[rows]
+        starts = scan.points[rows[np.argsort(-value[rows], kind="stable")]]
         if all(id(rule) in on_grid for rule in goal.rules):  # the user's grid may be the finer one
             own = goal.combine([on_grid[id(rule)] for rule in goal.rules])[0]
             own = np.where(goal.allows(self.grid.points), own, -np.inf)
             if own.max() > value.max() + 1e-6 * abs(value.max()):
-                starts = np.vstack([starts, self.grid.points[own.argmax()]])
-        return starts, Peaks(scan.points[rows], value[rows], np.zeros(len(rows)))
+                starts = np.vstack([self.grid.points[own.argmax()], starts])
+        return starts
 
     def _climb(
-        self, scan: Scan, goals: Sequence[Goal], scanned: Sequence[tuple[Array, Peaks]], effort: Effort
+        self,
+        scan: Scan,
+        goals: Sequence[Goal],
+        starts: Sequence[Array],
+        effort: Effort,
+        rounds: int = 80,
+        radius: float = 0.5,
     ) -> list[Peaks]:
-        space = self.space
-        if scan.complete and not len(space.free):  # every state has been seen
-            return [peaks for _, peaks in scanned]
-        owner = np.repeat(np.arange(len(goals)), [len(starts) for starts, _ in scanned])
-        points = np.vstack([starts for starts, _ in scanned])
+        """In no rounds, it only measures the starts."""
+        if not goals:
+            return []
+        space, points = self.space, np.vstack(starts)
+        owner = np.repeat(np.arange(len(goals)), list(map(len, starts)))
         value, left = np.full(len(points), -np.inf), np.ones(len(points), bool)
         values = functools.partial(self.risk.values, goals, effort=dataclasses.replace(effort, draws=0))
+        if not rounds or (scan.complete and not len(space.free)):  # or every state has been seen
+            value, left = values(owner, points)[0] if len(points) else value, ~left
         for piece in [*space.pieces, ()]:
             if (rows := np.flatnonzero(left & space.within(piece, points))).size:
-                found = climb(space, piece, scan, values, owner[rows], points[rows])
+                found = climb(space, piece, scan, values, owner[rows], points[rows], first_radius=radius)
                 points[rows], value[rows], left[rows] = found.points, found.value, False
-        results = []
-        for index in range(len(goals)):
-            rows = np.flatnonzero(owner == index)
-            rows = rows[np.argsort(-value[rows], kind="stable")]
-            rows = rows[distinct_rows(points[rows])[0]]
-            results.append(Peaks(points[rows], value[rows], np.zeros(len(rows))))
-        return results
+        edges = np.cumsum(list(map(len, starts)))[:-1]
+        return list(map(Peaks.ranked, np.split(points, edges), np.split(value, edges)))

@@ -133,8 +133,8 @@ class _Moments(Task):
     def _value(self, frame: Frame, answer: Node) -> Array:
         return widen(lift(frame.filled(answer), answer, None, len(self.target.shape)), self.target.shape)
 
-    def _slopes(self, frame: Frame, answer: Node, at_zero: Array) -> Iterator[Array]:
-        """G_k for each k in turn. Several are found at once, along one more sample axis."""
+    def _slopes(self, frame: Frame, answer: Node, at_zero: Array) -> Iterator[tuple[slice, Array]]:
+        """G_k for some k at a time, along one more axis in front."""
         edges, batch = np.cumsum([0, *map(math.prod, self.shapes)]), (1,) * (len(self.factors) + 2)
         for part in chunks(self.slopes, _NUMBERS_AT_ONCE / (at_zero.size * max(map(math.prod, self.shapes)))):
             steps = _STEP * np.eye(self.slopes)[part]
@@ -143,18 +143,20 @@ class _Moments(Task):
                 for start, stop, shape in zip(edges, edges[1:], self.shapes, strict=False)
             ]
             moved = (self._value(self._frame(frame, values), answer) - at_zero) / _STEP
-            yield from moved if moved.ndim > len(batch) + self.target.core else [moved] * len(steps)
+            shape = (len(steps), *batch, *(1,) * self.target.core)
+            yield part, np.broadcast_to(moved, np.broadcast_shapes(moved.shape, shape))
 
-    def _by_slope(self, arrays: Sequence[Any]) -> list[Array]:
-        """From one array for each affine draw, one for each k, laid out like the answer."""
+    def _by_slope(self, arrays: Sequence[Any]) -> Array:
+        """From one array for each affine draw, one that is laid out like the answer, with a last axis for k."""
         tail = (1,) * self.target.core
         wide = [widen(numeric(array), shape) for array, shape in zip(arrays, self.shapes, strict=True)]
-        flat = (
+        flat = [
             a.reshape(*a.shape[: a.ndim - len(s)], *tail, -1) for a, s in zip(wide, self.shapes, strict=True)
-        )
-        return [array[..., k] for array in flat for k in range(array.shape[-1])]
+        ]
+        shape = np.broadcast_shapes(*(array.shape[:-1] for array in flat))
+        return np.concatenate([np.broadcast_to(array, (*shape, array.shape[-1])) for array in flat], -1)
 
-    def _rows(self, frame: Frame) -> list[Array]:
+    def _rows(self, frame: Frame) -> Array:
         """C_k, or 1 where that is 0 and G_k with it."""
         return self._by_slope(
             [
@@ -163,7 +165,7 @@ class _Moments(Task):
             ]
         )
 
-    def _moments(self, frame: Frame) -> tuple[list[Array], list[Array]]:
+    def _moments(self, frame: Frame) -> tuple[Array, Array]:
         laws = [variables.checked_distribution(frame, draw) for draw in self.parts.affine]
         means, spreads = [law.mean() for law in laws], [law.var() for law in laws]
         if frame.encloses:  # an infinite variance is then an unbounded range
@@ -179,22 +181,23 @@ class _Moments(Task):
     def regret(self, frame: Frame, answer: Node) -> Array:
         mean = at_zero = self._value(frame, answer)
         spread = np.zeros(())
-        terms = zip(
-            self._slopes(frame, answer, at_zero), self._rows(frame), *self._moments(frame), strict=True
-        )
-        for slope, rows, own_mean, own_spread in terms:
-            mean, spread = mean + slope * own_mean, spread + weigh(slope**2 / rows, own_spread)
+        rows, (means, spreads) = self._rows(frame), self._moments(frame)
+        for part, slopes in self._slopes(frame, answer, at_zero):
+            slope = np.moveaxis(slopes, 0, -1)
+            mean = mean + (slope * means[..., part]).sum(-1)
+            spread = spread + weigh(slope**2 / rows[..., part], spreads[..., part]).sum(-1)
         return self.task.regret_from(frame, [np.zeros(()), spread], mean)
 
     def features(self, frame: Frame, answer: Node, centre: Array) -> list[Array]:
         """With H = (A − centre, G_1, …): each H_i, each G_k² / C_k, and each H_i H_j for i ≤ j."""
         at_zero = self._value(frame, answer)
-        terms = [at_zero - centre, *self._slopes(frame, answer, at_zero)]
-        spreads = [slope**2 / rows for slope, rows in zip(terms[1:], self._rows(frame), strict=True)]
+        terms = [at_zero - centre, *(own for _, some in self._slopes(frame, answer, at_zero) for own in some)]
+        rows = self._rows(frame)
+        spreads = [slope**2 / rows[..., k] for k, slope in enumerate(terms[1:])]
         return [*terms, *spreads, *(a * b for k, a in enumerate(terms) for b in terms[k:])]
 
     def regret_from(self, frame: Frame, expected: list[Array], centre: Array) -> Array:
-        def by_kind() -> tuple[list[Array], list[Array]]:
+        def by_kind() -> tuple[Array, Array]:
             atoms = {
                 v: values
                 for f in self.factors
@@ -206,7 +209,9 @@ class _Moments(Task):
 
         means, spreads = frame.once("moments", by_kind)
         count, (left, right) = self.slopes + 1, np.triu_indices(self.slopes + 1)
-        weights = np.stack(np.broadcast_arrays(1.0, *means, expected[0])[:-1], -1)
+        weights = np.stack(
+            np.broadcast_arrays(1.0, *(means[..., k] for k in range(self.slopes)), expected[0])[:-1], -1
+        )
         table = np.stack(expected, -1)
         first = (table[..., :count] * weights).sum(-1)
         products = (
@@ -214,8 +219,7 @@ class _Moments(Task):
         )
         # Without counts the mean does not vary, and this difference would be nothing but rounding.
         spread = within(products.sum(-1) - first**2, 0, np.inf) if self.factors else np.zeros(())
-        for weight, own in zip(expected[count:], spreads, strict=False):
-            spread = spread + weigh(weight, own)
+        spread = spread + weigh(table[..., count : 2 * count - 1], spreads).sum(-1)
         if frame.encloses:
             return self.task.regret_from(frame, [np.zeros(()), spread], centre + first)
         # Where the variance cancelled nearly all its digits, NaN asks for a direct sum instead.

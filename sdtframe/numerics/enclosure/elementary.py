@@ -23,6 +23,7 @@ from sdtframe.numerics.enclosure.number import (
 from sdtframe.numerics.enclosure.piecewise import select
 from sdtframe.numerics.enclosure.taylor import ROUNDING
 
+_HIGHEST_LOG = 709  # of a lower bound: one that overflowed would be false
 _SPECIAL_WORK = 300  # of one value of a special function, such as a quantile
 _SPECIAL_ROUNDING = 1e-13  # the relative error allowed to SciPy's special functions
 
@@ -48,9 +49,9 @@ def _at_either_end(x: Enclosure, coefficient: Callable[[Array, int], Array]) -> 
 
 @rule("exp")
 def _exp(x: Enclosure) -> Enclosure:
-    high = np.exp(x.high)
+    low, high = np.exp(np.minimum(x.low, _HIGHEST_LOG)), np.exp(x.high)
     return _expanded(
-        x, lambda c, j: np.exp(c) / math.factorial(j), lambda j: high / math.factorial(j), np.exp(x.low), high
+        x, lambda c, j: np.exp(c) / math.factorial(j), lambda j: high / math.factorial(j), low, high
     )
 
 

@@ -37,6 +37,7 @@ class EnclosedRisk:
     """One integrand's expectation over boxes. By itself it serves where no sample is left to average over."""
 
     integrals = 0  # variables that it needs after those of the state
+    integrates = False  # the engine's own values are only estimated
     setup = 0.0  # the work that is still to do before the first box
 
     def __init__(self, integrand: Integrand) -> None:

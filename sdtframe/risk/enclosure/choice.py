@@ -68,8 +68,6 @@ def enclosed_risk(plans: Sequence[Plan], whole: Boxes, level: float | None) -> E
         if level is not None:
             raise NoEnclosure("a quantile of the loss over continuous draws has no enclosure")
         return located_risk(integrand, whole) or IntegratedRisk(integrand, whole)
-    if engine.method == "simulated":
-        raise NoEnclosure(f"it is simulated, since {plan.reason}")
     raise NoEnclosure(f"its engine, which {plan.reason}, gives no bounds")
 
 

@@ -70,6 +70,7 @@ class IntegratedRisk(EnclosedRisk):
         self.draws = draws_of(integrand.variables)
         self.continuous = [draw for draw in self.draws if not enumeration.is_discrete(draw)]
         self.integrals = int(enumeration.integrals(self.draws))
+        self.integrates = bool(self.integrals)
         self.by_score = True  # is worth trying on narrow boxes; and likewise:
         self.by_value = not any(draw.args[0].draws or kind_of(draw).multivariate for draw in self.continuous)
         self.independent = self.by_value
