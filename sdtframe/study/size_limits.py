@@ -146,7 +146,7 @@ class Limit:
         self.sign = -1 if objective.summary == "min" else 1
         self.at_least: dict[int, float] = {}  # by size, from its witnesses
         self.maxima: dict[int, float] = {}  # by size, from a search
-        self._witnesses: dict[int, Array] = {}  # by the size at which they were the worst
+        self.witnesses: dict[int, Array] = {}  # by the size at which they were the worst
         self._tried: set[tuple[int, int]] = set()
         self._everywhere: dict[int, float] = {}  # by size, the maximum of the quick sums
 
@@ -212,8 +212,8 @@ class Limit:
     def learn(self, n: int, states: Array) -> None:
         if self._across is not None:  # a supremum may have been approached at a state that does not count
             states = states[self._space.contains(states)]
-        states = np.vstack([states, *self._witnesses.get(n, ())])
-        self._witnesses[n] = states[distinct_rows(states.round(5))[0]][:_WITNESSES]
+        states = np.vstack([states, *self.witnesses.get(n, ())])
+        self.witnesses[n] = states[distinct_rows(states.round(5))[0]][:_WITNESSES]
 
     def fails(self, n: int, bound: float) -> bool:
         return self.at_least.get(n, -math.inf) > bound + _NEAR * abs(bound) + 1e-12
@@ -230,13 +230,13 @@ class Limit:
                 self._note(fresh, highest)
             return
         middle = sizes[len(sizes) // 2] + 0.5
-        for source in sorted(self._witnesses, key=lambda n: abs(math.log((n + 0.5) / middle)))[:_NEIGHBOURS]:
+        for source in sorted(self.witnesses, key=lambda n: abs(math.log((n + 0.5) / middle)))[:_NEIGHBOURS]:
             fresh = [n for n in sizes if (n, source) not in self._tried and n not in self.maxima]
-            for state in self._witnesses[source] if self._across is not None else ():
+            for state in self.witnesses[source] if self._across is not None else ():
                 if open_ := [n for n in fresh if not self.fails(n, bound)]:
                     self._note(open_, self._quickly(state, open_).tolist())
             for n in (n for n in fresh if self._across is None and not self.fails(n, bound)):
-                self._note([n], [self._by_engine(n, self._witnesses[source])])
+                self._note([n], [self._by_engine(n, self.witnesses[source])])
             self._tried.update((n, source) for n in fresh if not self.fails(n, bound))
 
     def _note(self, sizes: Sequence[int], values: Sequence[float]) -> None:
@@ -300,7 +300,7 @@ class Limit:
         )
         each = risk.seconds(goal.rule, self.effort)
         states = (
-            self._all_states if self._all_states is not None else next(reversed(self._witnesses.values()), ())
+            self._all_states if self._all_states is not None else next(reversed(self.witnesses.values()), ())
         )
         glance = _NEIGHBOURS * (_PASS_SECONDS + tables + _WITNESSES * each)
         if self._across is not None:

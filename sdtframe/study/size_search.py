@@ -122,12 +122,16 @@ class SizeSearch:
         return [n for n in sizes if self._known_to_fail(n)]
 
     def _in_runs(self, sizes: Iterable[int]) -> Iterator[int]:
-        """The same sizes, each run of them after one glance at it all."""
+        """The same sizes, each run of them after one glance at it all, and another after the first searches."""
         quick = all(limit is None or limit.is_quick for limit, _ in self._limits)
         sizes = iter(sizes)
         while run := list(itertools.islice(sizes, _SIZES_AT_ONCE if quick else 1)):
             self._ruled_out(run)
-            yield from run
+            for k, n in enumerate(run):
+                blind = [limit for limit, _ in self._limits if limit is not None and not limit.witnesses]
+                yield n
+                if run[k + 1 :] and any(limit.witnesses for limit in blind):
+                    self._ruled_out(run[k + 1 :])
 
     def _searched_together(self, sizes: Sequence[int]) -> Iterator[int]:
         """The same sizes, after one search of them all where that is quick."""
