@@ -35,6 +35,7 @@ _GRADED = 4  # the factor by which a box may be longer than that allows, or than
 _BOXES_FOR_JUMPS = 128  # to begin with, where the risk may have jumps that cannot be listed
 _NEAR_END = 2.0 ** -np.arange(7, 50)
 _SHARES = np.concatenate([[0], _NEAR_END[::-1], np.linspace(0, 1, 65)[1:-1], 1 - _NEAR_END, [1]])
+_BESIDE_FACE = 0.01  # where a box is probed, as a share of the way from a face to the nearest node
 _DOMINANT = 0.1  # the share of the variance from one sampled state, above which its error means nothing
 
 
@@ -242,26 +243,38 @@ def _first_edges(prior: PriorMap, lengths: Array | None, cell: float, affordable
 
 
 def _measure(integrand: _Integrand, prior: PriorMap, order: int, lows: Array, highs: Array) -> list[_Cell]:
-    dimension = lows.shape[1]
+    count, dimension = lows.shape
     nodes, node_weights = legendre.leggauss(order)
-    unit, rule = product([(nodes + 1) / 2] * dimension), product([node_weights / 2] * dimension).prod(1)
+    rule, sizes = product([node_weights / 2] * dimension).prod(1), (highs - lows).prod(1)
+    # A kink or a jump between a face and the outermost nodes shows only in a probe beside that face.
+    outer, middle = np.array([-1, 1]) * (1 - _BESIDE_FACE * (1 - nodes[-1])), order // 2
+    probes = np.where(np.eye(dimension, dtype=bool)[:, None], outer[:, None], nodes[middle])
+    unit = (np.vstack([product([nodes] * dimension), probes.reshape(2 * dimension, dimension)]) + 1) / 2
     points, weight, source = prior.place(
-        (lows[:, None] + unit * (highs - lows)[:, None]).reshape(len(lows) * len(unit), dimension)
+        (lows[:, None] + unit * (highs - lows)[:, None]).reshape(count * len(unit), dimension)
     )
-    weight = weight * np.outer((highs - lows).prod(1), rule).ravel()[source]
+    weight = weight * sizes.repeat(len(unit))[source]
     values = weigh(weight[:, None, None], integrand(points))
-    at_nodes = np.zeros((len(lows) * len(unit), values.shape[1] + 1))
-    np.add.at(at_nodes, source, np.column_stack([values[..., 0], weight]))
-    at_nodes = at_nodes.reshape(len(lows), *(order,) * dimension, -1)
+    heights = np.zeros((count * len(unit), values.shape[1] + 1))
+    np.add.at(heights, source, np.column_stack([values[..., 0], weight]))
+    heights, probed = np.split(heights.reshape(count, len(unit), -1), [len(rule)], 1)
+    shape = (count, *(order,) * dimension, heights.shape[-1])
     # The highest Legendre coefficients along an axis, and how fast they fall, tell the error of the rule.
-    highest = (legendre.legvander(nodes, order - 1) * np.sqrt(2 * np.arange(order) + 1)).T[-4:]
-    errors = np.zeros((len(lows), dimension, at_nodes.shape[-1]))
+    basis = legendre.legvander(np.append(nodes, outer), order - 1) * np.sqrt(2 * np.arange(order) + 1)
+    errors = np.zeros((count, dimension, shape[-1]))
     for axis in range(dimension):
-        along = np.moveaxis(at_nodes, axis + 1, 1).reshape(len(lows), order, -1, at_nodes.shape[-1]).sum(2)
-        coefficients = np.abs(highest @ along)
+        along = np.moveaxis((heights * rule[:, None]).reshape(shape), axis + 1, 1)
+        coefficients = np.abs(basis[:order].T[-4:] @ along.reshape(count, order, -1, shape[-1]).sum(2))
         last, before = coefficients[:, 2:].sum(1), coefficients[:, :2].sum(1)
         errors[:, axis] = last * np.minimum(1, last / (before + 1e-300)) ** (order / 5)
-    edges = np.searchsorted(source, np.arange(len(lows) + 1) * len(unit))
+        line = heights.reshape(shape)[:, *(slice(None) if k == axis else middle for k in range(dimension))]
+        series = (basis[:order].T * node_weights / 2) @ line
+        miss = np.abs(basis[order:] @ series - probed[:, 2 * axis : 2 * axis + 2])
+        unexplained = miss - np.abs(basis[order:, -2:]) @ np.abs(series[:, -2:])
+        errors[:, axis] += np.where(unexplained > 0, unexplained, 0).sum(1) * (1 - nodes[-1]) / 2
+    kept = source % len(unit) < len(rule)
+    share, edges = rule[source[kept] % len(unit)], source[kept].searchsorted(np.arange(count + 1) * len(unit))
+    points, weight, values = points[kept], weight[kept] * share, values[kept] * share[:, None, None]
     rows = [slice(start, stop) for start, stop in zip(edges, edges[1:], strict=False)]
     return [
         _Cell(lows[k], highs[k], points[own], weight[own], values[own].sum(0), errors[k])

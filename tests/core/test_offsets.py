@@ -108,3 +108,9 @@ def test_a_long_thin_set_is_not_empty(value_of):
         """
     )
     assert value == pytest.approx(sum(4.0**-k for k in range(7)) ** 0.5, rel=1e-6)
+
+
+@pytest.mark.parametrize("kink", [0.004, 0.502, 0.7495])
+def test_a_kink_beside_the_end_of_a_box_of_the_prior(value_of, kink):
+    text = f"state p in [0, 1]\nestimate abs(p - {kink})\nloss absolute\npredictor a = 0\ncriterion bayes"
+    assert value_of(text) == pytest.approx((kink**2 + (1 - kink) ** 2) / 2, rel=1e-7)

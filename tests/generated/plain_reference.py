@@ -46,10 +46,11 @@ def grid(model, total, where=""):
 
 
 def around(model, states, radius, count, rng):
-    """`count` states near each, within the ranges but not always feasible."""
+    """`count` pairs of opposite states near each, within the ranges but not always feasible."""
     low, high = np.array([(own[0], own[-1]) for own in model.ranges.values()]).T
     moves = radius * (high - low) * [isinstance(own, tuple) for own in model.ranges.values()]
-    near = np.clip(states + moves * rng.normal(size=(count, *states.shape)), low, high).reshape(-1, len(low))
+    moves = moves * rng.normal(size=(count, *states.shape))
+    near = np.clip(states + np.vstack([moves, -moves]), low, high).reshape(-1, len(low))
     return near / near.sum(1, keepdims=True) if model.simplex else near
 
 

@@ -304,7 +304,9 @@ class Writer:
                 formula = f"[{formula} - {model.half_width}, {formula} + {model.half_width}]"
             self.say(f"predictor {name}{'(w in [0, 1])' * model.tuned} = {formula}")
         if self.chance(0.1):
-            model.cost = f"{self.unit!r} * {self.between(0, 0.05)}" + self.pick("", " * abs(m0)")
+            model.cost = f"{self.unit!r} * {self.between(0, 0.05)}" + self.pick(
+                "", " * abs(m0)" * model.is_discrete
+            )
             self.say(f"cost {model.cost}")
 
     def criterion(self, count):

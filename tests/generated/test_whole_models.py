@@ -51,7 +51,7 @@ class Goal:
         states = plain.grid(model, 1500 if model.is_discrete else 130, self.where)
         for radius in 0.05 / 3.0 ** np.arange(9 * model.is_discrete):
             states = states[np.argsort(-self(states)[0])[:3]]
-            near = plain.around(model, states, radius, 15, rng)
+            near = plain.around(model, states, radius, 8, rng)
             states = np.vstack([states, near[plain.feasible(model, near, self.where)]])
         values, errors = self(states[np.argsort(-self(states)[0])[:2]], FINE)
         return (values - errors).max(initial=-np.inf)
@@ -74,7 +74,7 @@ class Goal:
         assert reached <= value + slack, f"{name}: a state reaches {reached}, above {value}"
         # A supremum may be approached and not attained, so the states just around count too.
         near = plain.around(
-            model, state[None], 1e-8, 40 if model.is_discrete else 3, np.random.default_rng(0)
+            model, state[None], 1e-8, 20 if model.is_discrete else 2, np.random.default_rng(0)
         )
         values, errors = self(np.vstack([state, near]), FINE)
         assert plain.feasible(model, state[None], self.where, 1e-8).all(), "the worst state is not feasible"
