@@ -16,7 +16,7 @@ import numpy as np
 from sdtframe.errors import ModelError
 from sdtframe.experiment.stages import pieces
 from sdtframe.experiment.stages.outcomes import Unlisted
-from sdtframe.experiment.stages.panels import Panels, fitted
+from sdtframe.experiment.stages.panels import Meter, Panels, fitted
 from sdtframe.experiment.stages.pieces import Form
 from sdtframe.experiment.stages.walk import Ending, Place, Walk, Work
 from sdtframe.graph import stages
@@ -41,7 +41,7 @@ from sdtframe.runtime.jobs import Job, Run
 # Mass below exp(−cutoff) is dropped: far less where the loss is not constant in the tails, and may grow there.
 CUTOFF, _CUTOFF_OF_ANY_LOSS = 40.0, 120.0
 _QUADRATURE_NODES = 700  # a guess, for one ending
-_TRIED_STATES = 3
+_TRIED_STATES, _TRIED_PANELS = 3, 300  # a run allows more panels, since its states may need some more
 _INSET = 1e-10  # of a panel, whose very ends may lie on a cut or a pole
 _FAINT_MASS, _FAINT_SHARE = (
     1e-9,
@@ -98,7 +98,7 @@ class StageIntegrals:
                 for some in (points, *points[:, None]):
                     with contextlib.suppress(ModelError):  # a reference state need not be feasible
                         if not walk.is_normal:  # what fails in some state does so early
-                            walk.endings(some, CUTOFF, Work(most_stages=2))
+                            walk.endings(some, CUTOFF, Work(most_stages=2, tables=Meter(_TRIED_PANELS)))
                         some = some if walk.is_normal else some[:_TRIED_STATES]
                         return cls(walk, work, len(walk.endings(some, CUTOFF, work)[0]))
         except Unlisted as reason:
@@ -205,15 +205,14 @@ def _losses(frame: Frame, integrand: Integrand, possible: Array) -> Array:
 
 def _cells(walk: Walk, steps: Turning, ending: Ending) -> tuple[Array, Array, list[Array]]:
     """The cuts; the pieces on which the chain stops; and on each of those, what it ends with."""
-    scanned = () if all(straight for _, straight in steps) else ending.law.scanned(ending.cutoff)
+    scanned = ending.scanned or (() if all(own for _, own in steps) else ending.law.scanned(ending.cutoff))
     key = ending.place, ending.cuts.tobytes(), *(node.key for node, _ in steps), scanned
     if (found := walk.memory.get(key)) is None:
-        cuts = walk.cut(ending.place, ending.cuts, steps, scanned)
-        inner = pieces.inner_points(cuts)[0]
-        frame = walk.frame(ending.place, inner[:, None, None])
-        stops = np.flatnonzero(widen(stages.decided(frame, walk.stop), (len(inner), 1, 1)))
-        values = [widen(numeric(frame[part]), (len(inner), 1, 1, *part.shape))[stops] for part in walk.ends]
-        found = walk.memory[key] = cuts, stops, values
+        cuts, kept, inner = walk.cut(ending.place, ending.cuts, steps, scanned)
+        frame, shape = walk.frame(ending.place, inner[0, :, None, None]), (len(kept), 1, 1)
+        stops = widen(stages.decided(frame, walk.stop), shape).ravel()
+        values = [widen(numeric(frame[part]), (*shape, *part.shape))[stops] for part in walk.ends]
+        found = walk.memory[key] = cuts, kept[stops], values
     return found
 
 

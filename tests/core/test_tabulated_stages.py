@@ -43,6 +43,16 @@ CASES = {
         SQUARE,
         lambda a: sum((a - 1) ** (2 * k) for k in range(6)) / 3,
     ),
+    "a comparison that is undefined where nothing falls": (
+        "3 { carry t = 0; x ~ exponential(a); next t = t + x; stop when log(t) > 0 }",
+        STAGES,
+        lambda a: 1 + stats.poisson.sf([0, 1], a).sum(),
+    ),
+    "a comparison that changes again beyond all the mass": (
+        "2 { carry t = 0; x ~ normal(a, 0.05); next t = t + x }",
+        "predictor n = t * t > 1.1",
+        lambda a: stats.norm.sf(1.1**0.5, 2 * a, 0.05 * 2**0.5),
+    ),
     "heavy tails and a scanned comparison": (
         "2 { carry t = 0; x ~ student_t(1); next t = t + a * x }",
         "predictor n = t * t > 3",

@@ -26,7 +26,7 @@ DRAWS = [
     ("w ~ weibull(2, s); g ~ bernoulli(0.5); x = log(w) + g", "log(s * sqrt(e())) + (u() < 0.5)"),
 ]
 STARTS = [("0", "0"), ("0.5 * mu", "0.5 * mu"), ("sum(pilot) / 2", "mu + (z() + z()) / 2")]
-TOTALS = ["t + x", "max(0, t + x - 0.3)", "t + (x - t) / stage", "abs(0.5 * t + x)", "exp(-t * t) + x"]
+TOTALS = ["t + x", "max(0, t + x - 0.3)", "t + (x - t) / stage", "abs(0.5 * t + x)", "1 / (1 + t * t) + x"]
 FLAGS = ["k", "k + (t > 0.7)", "abs(t) < 0.5"]
 STOPS = ["abs(t) >= 1.5 * sqrt(stage)", "t > 2", "t * t > 3 + k", "exp(t) < 0.5", "k >= 2"]
 ANSWERS = [
@@ -61,7 +61,7 @@ def simulated(parts, mu, s):
 def test_integrals_agree_with_simulated_paths(seed):
     rng = random.Random(seed)
     parts = [rng.choice(own) for own in ([2, 3], DRAWS, STARTS, TOTALS, FLAGS, STOPS, ANSWERS, REPORTS)]
-    if "* t" in parts[1][0] and "exp" in parts[3]:  # the carried number would be combined with itself
+    if "* t" in parts[1][0] and "t * t" in parts[3]:  # the carried number would be combined with itself
         parts[3] = TOTALS[0]
     count, (draw, _), (start, _), total, flag, stop, answer, report = parts
     model = sdtframe.parse(f"""

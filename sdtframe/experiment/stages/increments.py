@@ -72,7 +72,9 @@ class Reader:
     def passes(self, nodes: Sequence[Node]) -> list[Node]:
         """The single numbers through each of which alone `nodes` read what is continuous, innermost first."""
         single = (node for node in reached(nodes, lambda _: False) if node.kind == "number" and not node.core)
-        return [node for node in single if self.sources([node]) and not self.sources(nodes, node)]
+        every = self.sources(nodes)
+        whole = (node for node in single if node.draws >= every - {None} and self.sources([node]) == every)
+        return [node for node in whole if every and not self.sources(nodes, node)]
 
     def apart(self, parts: Sequence[set[Any]]) -> None:
         if any(one & other for one, other in itertools.combinations(parts, 2)):

@@ -14,7 +14,7 @@ from sdtframe.numerics.caching import cached_property
 
 # Gauss–Legendre integrates a normal curve to 1e-11 with so many nodes a standard deviation, and so many more.
 _NODES_PER_SD, _SPARE_NODES = 1.75, 7
-_ELLIPSES = np.geomspace(0.02, 8, 40)[:, None]  # log ρ
+_ELLIPSES = np.geomspace(0.02, 8, 40)  # log ρ
 _NUMBERS_AT_ONCE = 2**15
 
 
@@ -61,7 +61,7 @@ class Normals:
         for part in chunks(len(points), _NUMBERS_AT_ONCE / self.mass.size):
             logs = points[part, None] - self.mean
             logs *= scale
-            logs *= -logs
+            np.negative(np.square(logs, out=logs), out=logs)
             if log_factor is not None:
                 logs = np.minimum(logs + log_factor[part, None], 700)
             result[part] = np.einsum("pcs,cs->ps", np.exp(logs, out=logs), height)
@@ -73,24 +73,27 @@ class Normals:
         widths = np.where(spare > 0, np.sqrt(2 * spare) * self.sd, -np.inf)
         return (self.mean - widths).min(0), (self.mean + widths).max(0)
 
-    def error(self, width: Array, sharpness: Array, nodes: int) -> float:
+    def error(self, width: Array, deviations: float, nodes: int) -> float:
         """A bound for Gauss–Legendre on this density times a normal average of what is at most 1 in size.
 
-        Off the real line by y the product grows by at most exp((sharpness × y)² / 2). On the Bernstein ellipse ρ, a bound
+        Off the real line by y widths the product grows by at most exp((deviations × y)² / 2). On the Bernstein ellipse ρ, a bound
         M gives an error of at most 64 M ρ^(2 − 2 nodes) / 15 (ρ² − 1) (Trefethen, Approximation Theory and
         Approximation Practice, theorem 19.3).
         """
-        peak = (self.mass / self.sd).sum(0) / math.sqrt(2 * math.pi)
-        logs = (sharpness * width / 2 * np.sinh(_ELLIPSES)) ** 2 / 2 - (2 * nodes - 2) * _ELLIPSES
-        return float(
-            (64 / 15 * width / 2 * peak * np.exp((logs - np.log(np.expm1(2 * _ELLIPSES))).min(0))).max()
-        )
+        peak = float((width * (self.mass / self.sd).sum(0)).max()) / math.sqrt(2 * math.pi)
+        return 32 / 15 * peak * _gauss_factor(math.ceil(8 * deviations) / 8, nodes)
 
     def moments(self) -> tuple[Array, Array]:
         """By state: the mean and standard deviation."""
         shares = np.nan_to_num(self.mass / self.total, nan=1 / len(self.mass))
         mean = (shares * self.mean).sum(0)
         return mean, np.sqrt((shares * (self.sd**2 + (self.mean - mean) ** 2)).sum(0))
+
+
+@functools.lru_cache(1024)
+def _gauss_factor(deviations: float, nodes: int) -> float:
+    logs = (deviations / 2 * np.sinh(_ELLIPSES)) ** 2 / 2 - (2 * nodes - 2) * _ELLIPSES
+    return math.exp((logs - np.log(np.expm1(2 * _ELLIPSES))).min())
 
 
 def nodes_needed(deviations: float) -> int:

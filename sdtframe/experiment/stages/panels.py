@@ -31,7 +31,6 @@ _LUMP, _FINEST = 1e-11, 1e-15
 _FAINT = 1e-24  # mass down to which the ends of a range are graded, for a loss that may have a pole there
 _SMALLEST_ATOM = 1e-6  # less mass than this on one value is what rounding leaves of a turning point
 _ROUGH = 6  # a kink in a higher derivative of the distribution function needs no edge of its own
-_MOST_PANELS = 300
 _PAIRS_AT_ONCE, _COMPARISONS_AT_ONCE = 2048, 2**19
 
 _NODES = -np.cos(np.pi * np.arange(_DEGREE + 1) / _DEGREE)
@@ -50,6 +49,7 @@ _EVEN = np.pad([0.5, 0.5], (0, _DEGREE - 1))  # the Chebyshev series of a unit m
 class Meter:
     """Counts of work, over all states."""
 
+    most_panels: int = 3000  # of one table, in one state
     rounds: int = 0
     panels: int = 0
     pairs: float = 0  # of panels, integrated at one point
@@ -314,7 +314,7 @@ def _refined(fit: Fit, own: Array, low: Array, high: Array, states: int) -> list
         done.append((own[good], ends[good], series[good]))
         if good.all():
             return list(map(np.concatenate, zip(*done, strict=True)))
-        if sum(len(part[0]) for part in done) + (~good).sum() > _MOST_PANELS * states:
+        if sum(len(part[0]) for part in done) + (~good).sum() > meter.get().most_panels * states:
             raise Unlisted("in some state the distribution of what its stages carry is too rough")
         # In halves; and where the mass leans to one end, as at a pole or before a long tail, nearer to that too.
         shares = np.sort(np.column_stack([0 * lean, 0.5 + 0 * lean, 0.5 + lean / 3, 1 + 0 * lean])[~good])
@@ -388,6 +388,7 @@ def mapped(panels: Panels, function: Callable[[Array, Array], Array], cutoff: fl
     """
     states, count = panels.low.shape
     lows, highs, masses = panels.low.ravel(), panels.high.ravel(), panels.mass.ravel()
+    centre = function(panels.centre[:, None], np.arange(states))[:, 0]
 
     def fit(panel: Array, first: Array, last: Array) -> tuple[Array, Array, Array, Array]:
         share = _places(first, last)
@@ -418,7 +419,8 @@ def mapped(panels: Panels, function: Callable[[Array, Array], Array], cutoff: fl
         atom = flat & ((mass > _SMALLEST_ATOM) | (lows[panel] == highs[panel]))
         ends[:, 1] = np.where(atom, ends[:, 0], np.maximum(ends[:, 1], np.nextafter(ends[:, 0], np.inf)))
         lean = 1.0 * (v[:, _DEGREE // 2] < -0.4) - (v[:, _DEGREE // 2] > 0.4)
-        return good | flat | (mass <= floor), np.where(falls[:, 0], -lean, lean), ends, series
+        lump = (mass < _LUMP) & (width < _FINEST * np.abs(ends[:, 0] - centre[panel // count]))
+        return good | flat | lump | (mass <= floor), np.where(falls[:, 0], -lean, lean), ends, series
 
     panel = np.flatnonzero(masses)
     panel, ends, series = _refined(fit, panel, np.zeros(len(panel)), np.ones(len(panel)), states)

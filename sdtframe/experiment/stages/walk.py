@@ -68,6 +68,7 @@ class Ending:
     place: Place
     law: Any  # Normals, or a Mixture of what is tabulated
     cutoff: float
+    scanned: tuple[float, ...]  # where its cuts were looked for, unless all were solved
     cuts: Array
     _masses: dict[bytes, Array] = dataclasses.field(default_factory=dict)
 
@@ -240,19 +241,24 @@ class Walk(Lasting):
 
     def cut(
         self, place: Place, cuts: Array, turning: Sequence[tuple[Node, bool]], scanned: Sequence[float]
-    ) -> Array:
+    ) -> tuple[Array, Array, Array]:
+        """With more cuts; the pieces that matter; and 2 × such piece, two points within each.
+
+        Nothing is known of the comparisons beyond a range that is `scanned`, and no mass that matters lies there.
+        """
+        cuts = np.union1d(cuts, [scanned[0], scanned[-1]]) if scanned else cuts
         for node, straight in turning:
             at: Callable[[Array], Frame] = lambda z: self.frame(place, z[:, None, None])  # noqa: E731
             cuts = pieces.with_cuts(cuts, node, at, None if straight else scanned)
-        return cuts
+        first, last = np.searchsorted(cuts, [scanned[0], scanned[-1]]) + 1 if scanned else (0, len(cuts) + 1)
+        return cuts, np.arange(first, last), pieces.inner_points(cuts)[:, first:last]
 
     def _pieces(self, place: Place, scanned: tuple[float, ...]) -> tuple[Array, bool, list[_Piece]]:
         """The cuts, whether any piece stops, and those that go on."""
         key = place, scanned
         if key in self.memory:
             return self.memory[key]
-        cuts = self.cut(place, np.zeros(0), self.turning, scanned)
-        inner = pieces.inner_points(cuts)
+        cuts, kept, inner = self.cut(place, np.zeros(0), self.turning, scanned)
         frame = self.frame(place, inner[..., None, None])
 
         def table(node: Node) -> Array:
@@ -261,7 +267,9 @@ class Walk(Lasting):
         stops = widen(stages.decided(frame, self.stop), (*inner.shape, 1, 1))[0].ravel()
         discrete = [table(self.next[node])[0] for node in self.fixed]
         moving = np.array([table(self.next[node])[..., 0] for node in self.moving]).reshape(-1, *inner.shape)
-        slope = (moving[:, 1] - moving[:, 0]) / (inner[1] - inner[0])
+        slope = np.nan_to_num(
+            (moving[:, 1] - moving[:, 0]) / (inner[1] - inner[0])
+        )  # two cuts may all but meet
         lines, edges = (
             np.array([moving[:, 0] - slope * inner[0], slope]),
             [-math.inf, *cuts.tolist(), math.inf],
@@ -270,7 +278,7 @@ class Walk(Lasting):
         for k in np.flatnonzero(~stops):
             own = tuple(_rounded(values[k]) for values in discrete)
             offsets, slopes = (_rounded(line[:, k]) for line in lines)
-            piece = _Piece(edges[k], edges[k + 1], own, offsets, slopes)
+            piece = _Piece(edges[kept[k]], edges[kept[k] + 1], own, offsets, slopes)
             if going and going[-1].goes_on_as(piece):
                 piece = dataclasses.replace(piece, low=going.pop().low)
             going.append(piece)
@@ -340,12 +348,11 @@ class Walk(Lasting):
             going = []
             for values, parts in arriving.items():
                 law = type(parts[0]).joined(parts)
-                cuts, stops, onward = self._pieces(
-                    (stage, values), () if self.is_straight else law.scanned(cutoff)
-                )
+                scanned = () if self.is_straight else law.scanned(cutoff)
+                cuts, stops, onward = self._pieces((stage, values), scanned)
                 going += [(law, piece) for piece in onward]
                 if stops:
-                    yield Ending((stage, values), law, cutoff, cuts)
+                    yield Ending((stage, values), law, cutoff, scanned, cuts)
 
     def _read(self, bound: dict[Node, Array]) -> Values:
         if (key := tuple(value.tobytes() for value in bound.values())) not in self.memory:
@@ -395,9 +402,10 @@ def _carried_on(
     width, low = np.where(high > low, high - low, 0), np.where(high > low, low, 0)
     # The integrand is a product of two normal curves in z: the density, and the chance of what comes next.
     sharpness = np.hypot(1 / before.sd.min(0), slope / sd)
-    if (count := nodes_needed((width * sharpness).max())) > _MOST_NODES:
+    deviations = float((width * sharpness).max())
+    if (count := nodes_needed(deviations)) > _MOST_NODES:
         raise Unlisted("in some state the noise of a stage is too small beside the range of what it carries")
     nodes, weights = legendre(count if count < 64 else -(-count // 32) * 32)
     z = low + width * nodes
-    work.error += before.error(width, sharpness, len(nodes)) + 2 * len(before.mass) * math.exp(-cutoff)
+    work.error += before.error(width, deviations, len(nodes)) + 2 * len(before.mass) * math.exp(-cutoff)
     return Normals(before.density(z) * (width * weights), centre + slope * z, np.broadcast_to(sd, z.shape))

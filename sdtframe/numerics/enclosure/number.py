@@ -269,7 +269,9 @@ def _multiply(a: Any, b: Any) -> Enclosure:
     def blame() -> Array:
         return times(blame_of(a, b.low), b.magnitude) + times(blame_of(b, a.low), a.magnitude)
 
-    return a.variables.tightest(a.model.times(b.model), np.clip(low, 0, 1e308) if a is b else low, high, blame)
+    return a.variables.tightest(
+        a.model.times(b.model), np.clip(low, 0, 1e308) if a is b else low, high, blame
+    )
 
 
 @rule("square")
