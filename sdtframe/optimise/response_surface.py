@@ -17,7 +17,7 @@ from sdtframe.states.space import Space
 FULL_QUADRATIC = 6  # in more unknowns the fit has no cross terms, and the ellipsoid does not turn
 _TRUSTED = 1.5  # radii, within which the fit is believed
 _WIDEST = 0.5  # radius, as a share of the box
-_RESCALING = 2.5  # the most by which a radius changes in a step
+_RESCALING = 4.0, 2.5  # the most by which a radius changes in the first step, and in later ones
 _RIDGE = 1e-4  # keeps a fit defined where a constraint leaves some direction unseen
 _LENGTHS = np.array([1 / 8, 1 / 4, 1 / 2, 1, 2])[:, None]
 _SCATTERED = 48
@@ -162,8 +162,9 @@ class Surface:
 
     def reshaped(self) -> tuple[Array, Array]:
         """Axes along which the fit falls by `drop`, and whether the old ones were about as good."""
+        most = _RESCALING[len(self.climbers.polls) > 1]
         axes = self.turn.swapaxes(1, 2) @ self.climbers.axes
-        scale = np.sqrt(2 * self.drop / (np.abs(self.bend) + 1e-300)).clip(1 / _RESCALING, _RESCALING)
+        scale = np.sqrt(2 * self.drop / (np.abs(self.bend) + 1e-300)).clip(1 / most, most)
         scale = np.minimum(scale, _WIDEST / np.linalg.norm(axes, axis=2))
         level = np.abs(self.slope[:, None] @ self.turn)[:, 0] < self.drop / 4
         too_wide = np.abs(self.bend) > 8 * self.drop

@@ -147,7 +147,10 @@ class Searcher:
 
     def _simulated(self, goals: Sequence[Goal], effort: Effort, on_grid: dict[int, Estimate]) -> list[Peaks]:
         alike: dict[tuple[int, int, float | None], list[Tournament]] = {}
-        every = [Tournament(self.space, self.grid, self.risk, goal, effort, self._plan) for goal in goals]
+        every = [
+            Tournament(self.space, self.grid, self.risk, goal, effort, self._plan, self.lengths)
+            for goal in goals
+        ]
         for own in every:
             alike.setdefault((id(own.scan), own.scan_draws, own.goal.objective.level), []).append(own)
         searches = {}

@@ -20,6 +20,7 @@ from sdtframe.numerics.arrays import Array, distinct_rows
 from sdtframe.optimise.climb import hops, joined_hops
 from sdtframe.optimise.response_surface import FULL_QUADRATIC, Climbers, Poll, Surface, neighbours, stencil
 from sdtframe.optimise.scan import Scan
+from sdtframe.optimise.turning_points import with_turning_points
 from sdtframe.risk.engine import MEASURES, REPLICATES, Effort, Estimate
 from sdtframe.risk.function import Goal, RiskFunction
 from sdtframe.states.grid import Grid
@@ -27,14 +28,16 @@ from sdtframe.states.space import Space
 
 _ROUND_STREAMS = 16  # the rounds' streams are multiples of this, added to the search's own
 # Of estimated work on a goal at the default draws: a scan that resolves the sample, one that cannot, and the climbs.
-_RESOLVING_SECONDS, _SCAN_SECONDS, _CLIMB_SECONDS = 0.3, 0.1, 0.6
+_RESOLVING_SECONDS, _SCAN_SECONDS, _CLIMB_SECONDS = 0.3, 0.1, 0.06
 _PLENTY_SECONDS, _STATE_SECONDS = 0.01, 3e-4  # what any scan may take, and one state in the first round
+_REQUEST_SECONDS = 3e-3
+_CROWD, _GENERATIONS = 24, 10  # states for each unknown that breed, and how often
 _FEWEST_SCANNING = 32  # draws: common random numbers let so few tell a peak from the plain around it
 _SIEVE, _FEWEST_SIEVED = 16, 8  # one state in so many goes on to four times the draws
 _FIRST_ERROR = 0.15  # the relative standard error that climbs start with
-_MOST_ROUNDS, _USUAL_ROUNDS = 24, 8
-_MOST_DRAWS = 4  # in a poll, as a multiple of the final estimate's
-_DROP, _CLEAR = 4, 2  # a poll should fall by so many final standard errors, and so many of its own
+_MOST_ROUNDS, _USUAL_ROUNDS = 24, 16
+_MOST_DRAWS = 2  # in a poll, as a multiple of the final estimate's
+_DROP, _CLEAR = 2, 1.5  # a poll should fall by so many final standard errors, and so many of its own
 MOST_CONFIRMING = 512  # a frugal run estimates each value on at most twice as many draws
 _NEGLIGIBLE = 0.2  # of the final standard error
 _FINEST = 1e-5  # the relative error that stands in where the draws show none
@@ -63,6 +66,7 @@ class _Step:
     promise: Array  # of the fit's top
     doubt: Array  # what that top may lose to the fit's errors
     unseen: Array  # what an ellipsoid of the wrong size may hide
+    unsure: Array  # whether a hop may gain a final standard error
     final_se: Array  # that the final estimate will have
 
 
@@ -122,6 +126,14 @@ def together(
     return [results[index] for index in range(len(goals))]
 
 
+def _by_turns(rows: Array, labels: Array) -> Array:
+    """The first of `rows` with each label, then the second with each, and so on."""
+    order = np.argsort(labels, kind="stable")
+    turn = np.empty(len(rows), int)
+    turn[order] = np.arange(len(rows)) - labels[order].searchsorted(labels[order])
+    return rows[np.argsort(turn, kind="stable")]
+
+
 class Tournament:
     """The search for one goal. `plan` gives a scan from the sampling distributions that it may take, and should."""
 
@@ -133,11 +145,12 @@ class Tournament:
         goal: Goal,
         effort: Effort,
         plan: Callable[[float, float], Scan],
+        lengths: Array | None,
     ) -> None:
         self.space, self.grid, self.risk, self.goal, self.effort = space, grid, risk, goal, effort
         self.final_draws = 2 * (max(effort.draws, MOST_CONFIRMING) if effort.frugal else effort.draws)
         self.draws = affordable_draws(
-            risk, goal.rules, effort, _STATE_SECONDS, 1 / 8, 1 / 2
+            risk, goal.rules, effort, _STATE_SECONDS, 1 / 8, 1 / 4
         )  # of the first round
         self._prices = [
             goal.passes
@@ -152,13 +165,21 @@ class Tournament:
 
         plentiful, draws = min(4.0**6, states(_PLENTY_SECONDS, self.draws)), min(self.draws, _FEWEST_SCANNING)
         self.scan = plan(states(_RESOLVING_SECONDS, draws), plentiful)
+        wanted = _PLENTY_SECONDS
         if not self.scan.complete or self.scan.axes is None:
-            self.scan, draws = plan(states(_SCAN_SECONDS, self.draws), plentiful), self.draws
-        while 2 * draws <= self.draws and len(self.scan.points) <= states(_PLENTY_SECONDS, 2 * draws):
+            self.scan, wanted = plan(states(_SCAN_SECONDS, self.draws), plentiful), _SCAN_SECONDS
+        self.scan = with_turning_points(self.scan, space, risk, goal, lengths)
+        fresh = len(self.scan.points) - len(grid.points) * (
+            self.scan.axes is None or self.scan.axes is grid.axes
+        )
+        while 2 * draws <= self.draws and fresh <= states(wanted, 2 * draws):
             draws *= 2
         self.scan_draws, count = draws, len(space.free)
         grids = min(2, count / 4) * len(grid.points) * self._price(effort.draws)
-        self.budget, self.spent = max(harder * _CLIMB_SECONDS, grids), 0.0  # of the climbs
+        self.budget, self.spent = (
+            max(harder * _CLIMB_SECONDS * np.clip(count, 2, 5) ** 2, grids),
+            0.0,
+        )  # of the climbs
         self.polled = len(stencil(count)) + hops(space, grid.points[:1]).shape[1] + 6  # states a round
 
     def _price(self, draws: int) -> float:
@@ -169,7 +190,7 @@ class Tournament:
     def _measured(self, points: Array, draws: int, stream: int) -> Asking[tuple[Array, Array]]:
         """Values and the errors of their replicates, in the shape of `points`."""
         first, place = distinct_rows(flat := points.reshape(-1, points.shape[-1]))
-        self.spent += len(first) * self._price(draws) * bool(stream)
+        self.spent += len(first) * self._price(draws) * bool(stream) + _REQUEST_SECONDS
         stream = self.effort.stream + _ROUND_STREAMS * stream
         value, noise = yield (
             flat[first],
@@ -180,7 +201,7 @@ class Tournament:
     def _room(self, draws: int) -> int:
         """How many climbers a round can take."""
         affordable = self.budget / (_USUAL_ROUNDS * self.polled * self._price(draws))
-        return int(np.clip(affordable, 2, 4 + 2 * min(len(self.space.lower), 6)))
+        return int(np.clip(affordable, 2, 2 + 2 * min(len(self.space.lower), 6)))
 
     def run(self, scanned: tuple[Array, Array], on_grid: dict[int, Estimate]) -> Asking[Contenders]:
         """From the goal's values and standard errors on the scan, and any estimates at the grid, by their rule's id."""
@@ -189,6 +210,7 @@ class Tournament:
         rows = np.argsort(-value, kind="stable")[: (value > -np.inf).sum()]
         if not len(rows) or (scan.complete and not len(space.free)):
             return Contenders(scan.points[rows], value[rows], se[rows])
+        crowd = _by_turns(rows, scan.regimes[rows])[: _CROWD * len(space.free)]
         draws, slack = self.scan_draws, 4 * se[rows[0]]
         while 2 * draws <= self.draws:
             rows, draws = rows[: max(_FEWEST_SIEVED, len(rows) // _SIEVE)], min(4 * draws, self.draws)
@@ -215,10 +237,21 @@ class Tournament:
             known.value
         ):
             self.draws *= 2
-        starts = scan.points[scan.starts(space, value, self._room(self.draws), slack)]
+        room = self._room(self.draws)
+        starts = scan.points[scan.starts(space, value, room, slack)]
         if value[rows[0]] - 2 * se[rows[0]] < known.value[0]:
             starts = np.vstack([known.points, starts])
-        found = yield from self._climbed(self._climbers(starts[distinct_rows(starts)[0]]))
+        climbers = self._climbers(starts[distinct_rows(starts)[0]])
+        breeding = 2 * len(crowd) * _GENERATIONS * self._price(max(self.draws // 4, _FEWEST_SCANNING))
+        if 2 + scan.complete <= len(space.free) <= FULL_QUADRATIC and breeding < self.budget / 2:
+            bred = yield from self._bred(self._climbers(scan.points[crowd]), room)
+            climbers = Climbers(
+                *(
+                    np.concatenate([vars(own)[name] for own in (bred, climbers)])
+                    for name in ("points", "axes", "piece")
+                )
+            )
+        found = yield from self._climbed(climbers)
         overlooked = known.value[0] - 3 * known.se[0] > found.value[0] + 3 * found.se[0]
         sides = (known, found) if overlooked else (found, known)
         points, value, se = (
@@ -237,11 +270,47 @@ class Tournament:
         piece = np.argmax([space.within(piece, starts) for piece in [*space.pieces, ()]], 0)
         return Climbers(starts, (spacing / space.width)[..., None] * np.eye(len(space.free)), piece)
 
+    def _bred(self, crowd: Climbers, room: int) -> Asking[Climbers]:
+        """A few of a crowd that Storn and Price's differential evolution has spread over the high ground.
+
+        States with the same best decision breed together, and their spread shows which way a ridge runs.
+        """
+        space, rng, count = self.space, np.random.default_rng(self.effort.seed), len(crowd.points)
+        draws, regime, every = (
+            max(self.draws // 4, _FEWEST_SCANNING),
+            space.problem.task.regime,
+            np.arange(count),
+        )
+        value = -1.0 * every
+        for generation in range(_GENERATIONS):
+            labels, places = regime(crowd.points), crowd.points[:, space.free]
+            kin = labels[:, None] == labels
+            one, other, *models = (rng.random((5, count, count)) * kin).argmax(2)
+            model = np.array(models)[value[models].argmax(0), every]
+            children = crowd.points.copy()
+            children[:, space.free] += rng.random((count, 1)) * (places[model] - places)
+            children[:, space.free] += rng.uniform(0.2, 0.9, (count, 1)) * (places[one] - places[other])
+            pairs = np.concatenate([crowd.points[:, None], crowd.feasible(space, children[:, None])], 1)
+            both, _ = yield from self._measured(pairs, draws, 2 * _MOST_ROUNDS + 1 + generation)
+            crowd.points, value = pairs[every, both.argmax(1)], both.max(1)
+        labels, order = regime(crowd.points), np.argsort(-value, kind="stable")
+        shares = crowd.points[:, space.free] / space.width
+        for row in (rows := _by_turns(order, labels[order])[:room]):
+            kin = order[labels[order] == labels[row]]
+            if len(kin := kin[: len(kin) * 3 // 4]) > 2 * len(space.free):
+                variances, turn = np.linalg.eigh(np.cov(shares[kin].T))
+                radii = np.sqrt(np.maximum(variances, 1e-4 * variances.max())) * 1.5
+                crowd.axes[row] = radii[:, None] * turn.T if radii.min() > 1e-12 else crowd.axes[row]
+        return crowd[rows]
+
     def _climbed(self, climbers: Climbers) -> Asking[Contenders]:
-        draws, resting = self.draws, np.zeros(len(climbers.points), bool)
-        doubt, hope = np.zeros((2, len(resting)))
+        draws, count = self.draws, len(climbers.points)
+        rows, (doubt, unsure), (hope, unrest) = (
+            np.arange(count)[: self._room(draws)],
+            np.zeros((2, count)),
+            np.full((2, count), np.inf),
+        )
         for round_ in range(1, _MOST_ROUNDS + 1):
-            rows = np.flatnonzero(~resting)
             step = yield from self._step(climbers, rows, draws, 2 * round_ - 1)
             offers = np.repeat(climbers.points[:, None], step.offers.shape[1], 1)
             offers[rows] = step.offers
@@ -254,17 +323,29 @@ class Tournament:
                 return Contenders(climbers.points[[value.argmax()]], np.full(1, np.inf), np.zeros(1))
             climbers.axes[rows[(chosen[rows] == 1) & (step.promise > 4 * step.doubt)]] /= 2  # the fit misled
             gain = np.maximum(step.promise, ((value - stayed) * (chosen > 1))[rows])
-            doubt[rows], hope[rows] = step.doubt, 3 * (gain + step.doubt) + step.unseen
-            resting[rows] = (step.unseen == 0) & (gain / 4 + step.doubt <= _NEGLIGIBLE * step.final_se)
+            doubt[rows], hope[rows] = step.doubt + gain / 4, 3 * (gain + step.doubt) + step.unseen
+            unrest[rows] = doubt[rows] + step.unseen > _NEGLIGIBLE * step.final_se
+            unsure[rows] = step.unsure
             # More draws help only where noise is what holds the climbers back.
-            if np.median(gain - 4 * step.doubt) < 0 and 2 * draws <= _MOST_DRAWS * self.final_draws:
-                draws *= 2
+            held = np.median((gain < 4 * step.doubt + _NEGLIGIBLE * step.final_se) & (step.unseen == 0))
+
             order = np.argsort(-value, kind="stable")
             behind = value[order[0]] - value - 3 * standard_error(noise - noise[order[0]])
-            order = self._apart(climbers, order[~(behind > hope)[order]])[: self._room(draws)]
-            climbers, value, noise = climbers[order], value[order], noise[order]
-            doubt, hope, resting = doubt[order], hope[order], resting[order]
-            coming = (~resting).sum() * self.polled * self._price(draws)
+            order = self._apart(climbers, order[~(behind > hope)[order]])
+            climbers, value, noise, behind = climbers[order], value[order], noise[order], behind[order]
+            doubt, hope, unrest, unsure = doubt[order], hope[order], unrest[order], unsure[order]
+            more = draws < _MOST_DRAWS * self.final_draws
+            draws *= 2 if more and (held or not unrest.any() or round_ % 3 == 0) else 1
+            # Those for whom there is no room wait, and are still measured: a bad round puts nobody out.
+            rows = np.flatnonzero(unrest) if unrest.any() else np.flatnonzero(unsure[:1] * more)
+            rows = np.sort(
+                rows[
+                    np.argsort((behind - np.nan_to_num(hope, posinf=0) / 3)[rows], kind="stable")[
+                        : self._room(draws)
+                    ]
+                ]
+            )
+            coming = len(rows) * self.polled * self._price(draws)
             if not coming or (round_ > 1 and self.spent + coming / 2 > self.budget):
                 break
         return Contenders(climbers.points, value, standard_error(noise), float(doubt[0]))
@@ -288,6 +369,7 @@ class Tournament:
         surface = Surface(space, climbers[rows], drop)
         (top, promise, doubt), (climbers.axes[rows], apt) = surface.top(), surface.reshaped()
         sure = gains - standard_error(noise)
+        unsure = (gains + standard_error(noise))[:, count:].max(1, initial=0) > final_se
         lengths = np.array([3] if len(space.free) <= FULL_QUADRATIC else [3, 1 / 3])[:, None]
         others = [
             joined_hops(space, moving.points, polls[:, count:], sure[:, count:] > 0)[:, None],
@@ -297,7 +379,7 @@ class Tournament:
         offers = np.concatenate(
             [top[:, None], here, best_poll, moving.feasible(space, np.concatenate(others, 1))], 1
         )
-        return _Step(offers, promise, doubt, ~apt * drop, final_se)
+        return _Step(offers, promise, doubt, ~apt * drop, unsure, final_se)
 
     def _apart(self, climbers: Climbers, order: Array) -> Array:
         """Of climbers that have met, only the first goes on."""

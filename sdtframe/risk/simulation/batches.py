@@ -13,12 +13,12 @@ import numpy as np
 from sdtframe.errors import ModelError
 from sdtframe.experiment.finite import Factor
 from sdtframe.graph.distributions import kind_of
-from sdtframe.graph.frame import Frame, widen
+from sdtframe.graph.frame import Frame, core_shape, widen
 from sdtframe.graph.node import Node, walk
 from sdtframe.graph.stages import is_start, single_draws
 from sdtframe.graph.varying import varies
 from sdtframe.model.tasks import Integrand
-from sdtframe.numerics.arrays import Array, as_slice, chunks
+from sdtframe.numerics.arrays import Array, as_slice, chunks, numeric
 from sdtframe.risk.failures import Failed, failure
 from sdtframe.risk.simulation import rare
 from sdtframe.risk.simulation.groups import NUMBERS_AT_ONCE, Group, by_state, joined
@@ -136,6 +136,25 @@ class Batch:
         """Raises if an answer fails on an extreme sample."""
         for part in chunks(len(self.group.laws), self.laws_at_once):
             list(self._evaluate(np.arange(part.start, part.stop), lambda: rare.Extremes(self.sampler)))
+
+    def signs(self) -> Array:
+        """law × part: the sign of each part of the answers in the first sample. Plugins in Python are left out."""
+        laws = np.arange(len(self.group.laws))
+        frame, found = self._sample_frame(laws, self.sampler), [np.zeros(len(laws))]
+        for node in walk(node for nodes in self.group.exports for node in nodes):
+            if node.kind == "number" and not (
+                node.traits & {"opaque", "rng", "plugin rows"} or "new" in node.roles
+            ):
+                shape = core_shape(frame, node)
+                value = np.broadcast_to(numeric(frame[node]), (1, len(laws), 1, *shape)).reshape(
+                    len(laws), -1
+                )
+                found += (
+                    list(np.nan_to_num(np.sign(value[:, : node.size].T)))
+                    if all(shape)
+                    else [found[0]] * node.size
+                )
+        return np.column_stack(found)
 
     def _rare_sources(self, tails: bool) -> tuple[list[Node | Factor], Array]:
         """What is worth forcing, and under which laws."""

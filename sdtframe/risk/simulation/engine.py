@@ -211,6 +211,16 @@ class SimulationEngine:
                 ] * small
         run(jobs)
 
+    def signs(self, integrand: Integrand, points: Array) -> Array:
+        """state × part: the sign of each part of the answer, in one sample that all states draw from the same noise."""
+        sampler, found = Sampler(Part(0, 0, 0, 0, 1)), []
+        for part in chunks(len(points), self.batch):
+            group = Group(
+                [integrand], self.factors, points[part], points[part], np.arange(part.stop - part.start)
+            )
+            found.append(Batch(sampler, group).signs())
+        return np.vstack(found)
+
     def estimate(self, request: Request, run: Run) -> list[Estimate]:
         effort = request.effort
         self._probe(request, run)

@@ -292,14 +292,14 @@ class Extremes:
         if isinstance(distribution, End):
             return _ExtremeStages(self, node, distribution, states).to_the_end()
         value = self.sampler.draw(node, distribution, states)
-        if (
-            not distribution.offers("support")
-            or node.args[0].draws
-            and distribution.support_size() > _MOST_VALUES
-        ):
+        if not distribution.offers("support"):
             return value
-        values = distribution.support()[0]
-        values = values if len(values) <= _MOST_VALUES else values[:2]
+        if distribution.support_size() <= _MOST_VALUES:
+            values = distribution.support()[0]
+        elif node.args[0].draws:
+            return value
+        else:  # a count may have too many values to list
+            values = distribution.support()[0][:2] if has_fixed_values(type(distribution)) else np.arange(2.0)
         same = values[self.choice(len(values), node)].reshape(-1, 1, 1, *(1,) * node.core)
         return np.where(distribution.density(same) > 0, same, value)
 
