@@ -38,6 +38,7 @@ _MOST_STATES = 1500
 _MOST_WORK = 3e12  # multiplications: a few minutes
 _MOST_NUMBERS = 1e8  # in the blocks of one game
 _BACKGROUND_NUMBERS = 2e6  # where every state has a table of costs of its own
+_FEWEST_STEPS = 200  # along a continuous number, so that a rule which randomises is drawn as a curve
 _LAST_DIGITS = 1e-3  # of the tolerance: less of the rule's maximum is not worth a climb
 _ROUNDING = 1e-13  # of the largest loss
 
@@ -67,7 +68,10 @@ class _Solver:
         ]
         self.first, *self.constraints = self.adversaries
         overview = np.vstack([adversary.judge.scan.points for adversary in self.adversaries])
-        self.decisions = Decisions(self.samples, bins.first_edges(self.samples, overview))
+        edges = bins.first_edges(self.samples, overview)
+        while len(edges) == 1 and bins.affordable(self.samples, edges, _FEWEST_STEPS):
+            edges = bins.halved(edges)
+        self.decisions = Decisions(self.samples, edges)
         self.background = self._background(self.adversaries[:1], 1.0)
         self.rounding, self.turned_down = 0.0, False
         self.strictness = (
@@ -175,7 +179,12 @@ class _Solver:
         )
         parts = [(prior.part(k)[0], prior.part(k)[1] * abs(term.factor)) for k, term in enumerate(terms)]
         surely, allowed = lower if proved else self.question.least, self._allowed(lower, value.value)
-        return Solved(table, self.samples.arguments, lower, surely, value, allowed, parts, worst)
+        heavy = (own[weights >= 1e-3 * weights.max(initial=0)] for own, weights in parts)
+        ends = np.vstack(
+            [one.judge.around(own) for one, own in zip(self.adversaries, heavy, strict=True) if len(own)]
+        )
+        extent = np.array([ends.min(0), ends.max(0)])
+        return Solved(table, self.samples.arguments, lower, surely, value, allowed, parts, extent, worst)
 
     def _start(self) -> float:
         """Sets the scales and the first states from the background's rule, and gives that rule's value."""

@@ -33,6 +33,7 @@ from sdtframe.states.space import Space
 _MOST_PEAKS = 200
 _MOST_LAWS = 9000.0  # sampling distributions that are scanned if the sample needs them
 _LAWS, _LAWS_ON_A_LINE = 500.0, 1400.0  # and in any case: along one unknown, the prior may need them all
+_IN_SIGHT = 100  # spacings of the scan
 _LABEL = "best possible"
 
 
@@ -129,6 +130,12 @@ class Judge:
                 joining = free & near[row]
                 leader[joining], free[joining] = row, False
         return leader
+
+    def around(self, states: Array) -> Array:
+        """2 × coordinate: the range of the states, or where that is vast, the part of it that is near `states`."""
+        space, reach = self.space, np.full(states.shape, np.inf)
+        reach[:, space.free] = _IN_SIGHT * self.scan.spacing(space, states)
+        return np.clip([(states - reach).min(0), (states + reach).max(0)], space.lower, space.upper)
 
     def apart(self, points: Array, share: float) -> Array:
         return points[np.unique(self.groups(points, share))]

@@ -98,7 +98,8 @@ def on_wide_range(question: DecisionProblem, tolerance: float) -> Solved | None:
         bound = LowerBound(question.act(), decisions, question.most_cases, room, 0.0, abs(value.value))
         lower, proved = bound.of(prior, value.value - allowed)
         surely = lower if proved else question.least
-        found.append(Solved(table, samples.arguments, lower, surely, value, allowed, [prior.part(0)]))
+        extent = nature.judge.around(prior.part(0)[0])
+        found.append(Solved(table, samples.arguments, lower, surely, value, allowed, [prior.part(0)], extent))
         if found[-1].closed:
             return found[-1]
     best = min(found, key=lambda solved: solved.gap)

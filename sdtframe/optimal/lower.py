@@ -167,7 +167,7 @@ class LowerBound:
         """
         lower = self.estimate(prior)
         least = lower - min(max(0.0, lower - needed) / 2, self.allowed / 10)
-        for share in (0.8, 0.3, 0.1):
+        for share in (6, 0.8, 0.3, 0.1)[len(adversaries[0].space.free) > 1 :]:
             merged = prior
             for label, adversary in list(enumerate(adversaries))[given:]:
                 own = Prior.over(*adversary.merged(*prior.part(label), share), label)

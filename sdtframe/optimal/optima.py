@@ -53,6 +53,7 @@ class Optimum:
     surely: float  # `lower` where that is proved, and otherwise what no value can be below
     attained: Bound  # what is known of the rule's own value
     support: dict[str, Array]  # the columns of `prior`
+    extent: dict[str, tuple[float, float]]  # of each state variable: its range, or the part near the prior
     predictors: dict[str, Standing]
     constraints: dict[str, Binding]  # by the name of each worst value
 

@@ -64,8 +64,10 @@ class Projection:
             lower -= 10 * _OFF_LINE * abs(lower)
             if proved and lower >= (needed if solved.closed else solved.lower - solved.gap):
                 arguments = [self.argument, *solved.arguments[1:]]
-                return dataclasses.replace(
-                    solved, lower=lower, surely=lower, prior=[prior.part(0)], arguments=arguments
+                ends = np.vstack([solved.extent, lifted])
+                extent, parts = np.array([ends.min(0), ends.max(0)]), [prior.part(0)]
+                return Solved(
+                    solved.table, arguments, lower, lower, solved.value, solved.allowed, parts, extent
                 )
         return None
 

@@ -21,6 +21,7 @@ class Solved:
     value: Bound
     allowed: float  # between the two bounds
     prior: list[tuple[Array, Array]]  # states and weights; then for each constraint, states and multipliers
+    extent: Array  # 2 × coordinate: the states that a picture of the prior should span
     worst: list[Bound] = field(default_factory=list)  # the rule's worst value under each constraint
 
     def __post_init__(self) -> None:

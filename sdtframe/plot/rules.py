@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,17 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
 
 from sdtframe.errors import SdtError, suggest
 from sdtframe.optimal.beside import BEST_POSSIBLE
-from sdtframe.plot import selection
+from sdtframe.plot import priors, selection
 from sdtframe.plot.canvas import COLOURS, FONT_SIZE, finish, line_styles, panels, plain
 from sdtframe.plot.selection import At
 
 _MOST_CURVES, _MOST_MAPS = 6, 4  # of predictors, the best first
 _MOST_MARKED = 40  # samples
 _MOST_DOTS = 3000
-_LARGEST_DISC = 13.0  # points across
 _BEST: dict[str, Any] = {"color": "#000000", "linewidth": 2.2, "marker": "o", "markersize": 4, "zorder": 1.5}
 
 
@@ -54,21 +55,25 @@ def rule(solution: Any, *, at: At = None, action: str | None = None) -> Figure:
     labels = [tuple(names)] * len(maps) or [
         (names[0] if len(names) == 1 else f"{quantity}, {BEST_POSSIBLE}", quantity)
     ]
-    *prior_labels, keys = _weights(grid[-1], optimum)
-    which = "prior" if solution.criterion.startswith("bayes") else "least favourable prior"
+    drawn, keys = _weights(grid[-1], optimum)
+    which = priors.title(solution)
     left_out = [label for label in dict.fromkeys([*optimum.predictors, *rivals]) if label not in shown]
     notes = [
         f"The best possible rule under {solution.criterion}, and the {which}.",
+        *priors.unseen([optimum.support], optimum.extent, drawn),
         f"It is drawn at {selection.design_title(design)}, the first of {len(others) + 1} designs."
         * bool(others),
         f"Not drawn: {', '.join(left_out)}." * bool(left_out),
         "The solver's bounds did not close." * (not optimum.closed),
     ]
-    titles = [*map(plain, maps or [selection.design_title(design)]), which]
+    titles = [*map(plain, maps or [selection.design_title(design) or "rules"]), which]
     finish(figure, "", "", titles, legend | keys, notes)
-    for axes, (x, y) in zip(grid, [*labels, prior_labels], strict=True):
+    for axes, (x, y) in zip(grid, [*labels, (*drawn, "weight")[:2]], strict=True):
         axes.set_xlabel(plain(x), fontsize=FONT_SIZE)
         axes.set_ylabel(plain(y), fontsize=FONT_SIZE)
+        for axis, name in ((axes.xaxis, x), (axes.yaxis, y)) if axes is not grid[-1] else ():
+            if name in seen and (seen[name].dropna() % 1 == 0).all():
+                axis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     return figure
 
 
@@ -98,7 +103,8 @@ def _maps(figure: Figure, grid: list[Axes], seen: Any, answers: Any, quantity: s
         surface[up, across] = answers[label]
         ends = {"vmin": answers.min(axis=None), "vmax": answers.max(axis=None)}
         mesh = axes.pcolormesh(x, y, surface, cmap="cividis", shading="nearest", rasterized=True, **ends)
-    bar = figure.colorbar(mesh, ax=grid[-1], shrink=0.9)
+    bar = figure.colorbar(mesh, ax=figure.axes, location="bottom", shrink=0.35, aspect=30, pad=0.03)
+    figure.set_figheight(figure.get_figheight() + 0.5)
     bar.ax.tick_params(labelsize=FONT_SIZE - 1)
     bar.set_label(plain(quantity), fontsize=FONT_SIZE)
 
@@ -114,31 +120,20 @@ def _dots(axes: Axes, answers: Any, shown: list[str]) -> dict[str, Artist]:
     return legend
 
 
-def _weights(axes: Axes, optimum: Any) -> tuple[str, str, dict[str, Artist]]:
-    """The prior and the multipliers, over the one or two state variables that vary most: both labels, and a key."""
-    parts = {"prior": optimum.prior} | {own.label: own.multipliers for own in optimum.constraints.values()}
-    states = np.vstack([part.to_numpy()[:, :-1] for part in parts.values()])
-    variety = np.array([len(np.unique(column.round(12))) for column in states.T])
-    chosen = np.sort(np.argsort(-variety, kind="stable")[: np.clip((variety > 1).sum(), 1, 2)])
-    names = [str(name) for name in optimum.prior.columns[chosen]]
-    key: dict[str, Artist] = {}
-    for colour, (label, part) in zip(COLOURS[::-1] * len(parts), parts.items(), strict=False):
-        margin = (
-            part.groupby(names)[part.columns[-1]].sum().reset_index().to_numpy().T
-            if names
-            else np.zeros((2, 0))
+def _weights(axes: Axes, optimum: Any) -> tuple[list[str], dict[str, Artist]]:
+    """The prior and the multipliers, over the two state variables that vary most. Gives their names, and a key."""
+    parts = {"prior": optimum.support} | {
+        f"{own.label.partition(' where ')[0]}: multipliers": dict(
+            zip(optimum.support, own.support.values(), strict=True)
         )
-        if len(names) == 2:
-            areas = _LARGEST_DISC**2 * margin[2] / margin[2].max(initial=1e-300)
-            axes.scatter(margin[0], margin[1], areas, color=colour, alpha=0.65, linewidths=0)
-        else:
-            axes.vlines(margin[0], 0, margin[1], color=colour, linewidth=1)
-            axes.plot(margin[0], margin[1], "o", color=colour, markersize=3)
-        key[label if label == "prior" else f"{label.partition(' where ')[0]}: multipliers"] = Line2D(
-            [], [], ls="", marker="o", color=colour
-        )
-    axes.margins(0.08)
-    if len(names) < 2:
-        axes.set_ylim(bottom=0)
-    x, y = [*names, "weight", "weight"][:2]
-    return x, y, key if len(key) > 1 else {}
+        for own in optimum.constraints.values()
+    }
+    first, *others = priors.by_spread(list(parts.values()), optimum.extent)
+    chosen = [first, *[name for name in others if np.ptp(optimum.extent[name])][:1]]
+    extent, key = {name: ends for name, ends in optimum.extent.items() if name in chosen}, {}
+    for colour, (label, part) in zip(
+        itertools.cycle(("#000000", *COLOURS[1:-1])), parts.items(), strict=False
+    ):
+        priors.draw_weights(axes, part, extent, colour)
+        key[label] = Line2D([], [], ls="", marker="o", color=colour)
+    return list(extent), dict(key) if len(key) > 1 else {}

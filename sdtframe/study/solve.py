@@ -231,6 +231,8 @@ def _optimum(problem: Problem, solved: Solved, entries: list[Entry]) -> Optimum:
     }
     predictors = {entry.label: standing(entry) for entry in entries if entry.design == problem.design}
     support = _columns(problem, *solved.prior[0], "weight")
+    *ends, _ = _columns(problem, solved.extent, np.arange(2), "weight").items()
+    extent = {name: (float(low), float(high)) for name, (low, high) in ends}
     return Optimum(
         problem.design,
         lower,
@@ -239,6 +241,7 @@ def _optimum(problem: Problem, solved: Solved, entries: list[Entry]) -> Optimum:
         solved.surely,
         solved.value,
         support,
+        extent,
         predictors,
         constraints,
     )

@@ -240,3 +240,12 @@ def test_the_figure_shows_the_rule_beside_the_predictors():
     (x, optimal), (_, half) = (line.get_data() for line in figure.axes[0].lines)
     assert optimal == pytest.approx(np.tanh(x), abs=0.02) and half == pytest.approx(x / 2)
     assert figure.axes[1].lines[0].get_xdata() == pytest.approx([-1, 1])
+
+
+def test_the_prior_is_drawn_on_the_range_of_the_states():
+    plot = pytest.importorskip("sdtframe.plot")
+    text = "state t in [-4, 4]; state weight in [-1, 1]; sample { x ~ normal(t, 1) };"
+    text += "choose {; no: welfare 0; yes: welfare t + 2 * weight; }; subject to regret <= 5"
+    axes = plot.rule(best(model(text), "minimax_regret", tolerance=1e-2)).axes[1]
+    (low, high), discs = axes.get_xlim(), axes.collections[0].get_offsets()
+    assert low < -4 < 4 < high and np.abs(discs) == pytest.approx(np.array([[0, 1], [0, 1]]), abs=0.1)
