@@ -1,4 +1,4 @@
-"""Solves one design. Nature's states and the rule take turns until the two bounds meet.
+"""Nature's states and the rule take turns until the two bounds meet.
 
 Each round solves the game on the states found so far, then adds the states in which the resulting
 rule does worst (Kempthorne, 1987; Chamberlain, 2000). Constraints enter through their Lagrange
@@ -16,19 +16,14 @@ import numpy as np
 from sdtframe.cube.eligibility import allowance
 from sdtframe.errors import SdtError
 from sdtframe.numerics.arrays import Array
-from sdtframe.numerics.bound import PROVED_GAP, Bound
-from sdtframe.optimal import bins
-from sdtframe.optimal.acts import Background, Played, Position
+from sdtframe.numerics.bound import PROVED_GAP
+from sdtframe.optimal.acts import Played, Position
 from sdtframe.optimal.game import LARGEST_MULTIPLIER, price
-from sdtframe.optimal.judge import Judge
-from sdtframe.optimal.location import on_wide_range
-from sdtframe.optimal.lower import LowerBound, Prior, labelled
-from sdtframe.optimal.matrix import RiskMatrix
-from sdtframe.optimal.nature import HEAVY, Adversary
-from sdtframe.optimal.projection import projection
+from sdtframe.optimal.lower import Floor, Prior, labelled
+from sdtframe.optimal.nature import HEAVY
 from sdtframe.optimal.question import DecisionProblem
-from sdtframe.optimal.samples import Decisions
 from sdtframe.optimal.solved import Solved
+from sdtframe.optimal.solver import Solver
 from sdtframe.optimal.table import RuleTable
 from sdtframe.runtime.progress import tally
 
@@ -37,183 +32,34 @@ _PATIENCE = 12  # rounds in which the gap does not narrow
 _MOST_STATES = 1500
 _MOST_WORK = 3e12  # multiplications: a few minutes
 _MOST_NUMBERS = 1e8  # in the blocks of one game
-_BACKGROUND_NUMBERS = 2e6  # where every state has a table of costs of its own
-_FEWEST_STEPS = 200  # along a continuous number, so that a rule which randomises is drawn as a curve
 _LAST_DIGITS = 1e-3  # of the tolerance: less of the rule's maximum is not worth a climb
-_ROUNDING = 1e-13  # of the largest loss
 
 
-def solve_question(question: DecisionProblem, tolerance: float) -> Solved | None:
-    """None if it is proved that no rule keeps the constraints."""
-    if smaller := projection(question):
-        solved = solve_question(smaller.question, tolerance)
-        if solved := solved and smaller.lifted(solved):
-            return solved
-    if solved := on_wide_range(question, tolerance):
-        return solved
-    solver = _Solver(question, tolerance)
-    solved = solver.bayes() if question.is_bayes and len(question.terms) == 1 else solver.minimax()
-    if any(adversary.judge.risk.unsettled for adversary in solver.adversaries):
-        raise SdtError("the integral for the risk of the best possible rule does not converge")
-    return solved
-
-
-class _Solver:
+class Exchange(Solver):
     def __init__(self, question: DecisionProblem, tolerance: float) -> None:
-        self.question, self.tolerance, self.samples = question, tolerance, question.samples
-        self.act = question.act()
-        self.adversaries = [
-            Adversary(Judge(space, grid, objective, term), not label)
-            for label, (space, grid, objective, term) in enumerate(question.measures())
-        ]
-        self.first, *self.constraints = self.adversaries
-        overview = np.vstack([adversary.judge.scan.points for adversary in self.adversaries])
-        edges = bins.first_edges(self.samples, overview)
-        while len(edges) == 1 and bins.affordable(self.samples, edges, _FEWEST_STEPS):
-            edges = bins.halved(edges)
-        self.decisions = Decisions(self.samples, edges)
-        self.background = self._background(self.adversaries[:1], 1.0)
-        self.rounding, self.turned_down = 0.0, False
-        self.strictness = (
-            1.0  # falls where bins, or the rule's last form, turn out to cost more than was allowed
-        )
-        self.nodes: Prior | None = None  # of a prior that is given
-
-    def _background(self, adversaries: list[Adversary], size: float) -> Background:
-        shared = self.samples.separable and not self.act.costs.needs_answers
-        entries = math.exp(self.samples.log_cases) * math.prod(map(len, self.decisions.edges))
-        points = []
-        for label, adversary in enumerate(adversaries):
-            own = adversary.judge.scan.points
-            most = len(own) if shared else int(np.clip(_BACKGROUND_NUMBERS / entries, 30, 300))
-            own = own[np.sort(np.random.default_rng(0).permutation(len(own))[:most])]
-            points.append(labelled(own, label))
-        return Background(self.act, self._matrix(np.vstack(points)), size)
-
-    def _matrix(self, points: Array) -> RiskMatrix:
-        return RiskMatrix(self.decisions, self.act.costs, points)
-
-    def _consider(self, answers: Array) -> RuleTable:
-        """As it stands in the game."""
-        table, scan = self.decisions.table(answers), self.background.matrix
-
-        def risks(points: Array) -> Array:
-            """The background is the scan, and keeps its probabilities."""
-            own = scan if points is self.first.judge.scan.points else self._matrix(labelled(points))
-            return own.risks(answers)
-
-        bins = self.decisions.tiling if self.samples.lines else None
-        plain = scan.shared and not self.constraints and not bins and not self.question.is_bayes
-        for adversary in self.adversaries:
-            adversary.judge.consider(self.samples.answer(table), bins, risks if plain else None)
-        return table
-
-    def _hand_over(self, table: RuleTable, allowed: float = math.inf) -> RuleTable:
-        """As a run would judge it, in the tidiest form that is not much worse in the states of the game."""
-        forms = self.act.forms(table, self.question.wants_curve) if len(self.samples.lines) == 1 else [table]
-        for form in forms:
-            for adversary in self.adversaries:
-                adversary.judge.consider(self.samples.answer(form))
-            if form is forms[-1] or all(own.worsening() <= allowed / 8 for own in self.adversaries):
-                break
-        return form
-
-    def _allowed(self, lower: float, upper: float) -> float:
-        return self.tolerance * min(abs(lower), abs(upper)) + 2 * self.rounding
-
-    def _lower(self, allowed: float) -> LowerBound:
-        most_cases, size = self.question.most_cases, self.background.size
-        return LowerBound(self.act, self.decisions, most_cases, allowed, self.rounding, size)
-
-    def _refine(self, prior: Prior, target: float, before: float = math.inf) -> float | None:
-        """Cuts the bins until they hide no more than `target` from the Bayes rule of `prior`.
-
-        Gives its Bayes value on the new bins, or None if that is hardly below the value `before`.
-        """
-        if not self.samples.lines:
-            return None
-        decisions, value, _ = self._lower(target).refined(prior, target)
-        if decisions is self.decisions or before - value < target / 16:
-            return None
-        self.decisions = decisions
-        self.background = self._background(self.adversaries, self.background.size)
-        return value
-
-    def _integrated(self, fineness: float) -> Bound:
-        """The Bayes value of the rule that is considered, which also gives the nodes of the prior."""
-        integral = self.first.judge.integrated(fineness)
-        self.nodes = Prior.over(integral.points, integral.weights)
-        return integral.summaries[0].bound
-
-    def bayes(self) -> Solved:
-        """The rule for the nodes that integrate the last rule, until the nodes stop mattering."""
-        self._hand_over(self._consider(self.background.answers))
-        value = self._integrated(1)
-        self._set_size(value.value - self.background.posterior.offset)
-        for round_ in range(1, 4):
-            assert self.nodes is not None
-            allowed = self._allowed(value.value, value.value)
-            self._refine(self.nodes, allowed / 2**round_)
-            matrix, background = self._matrix(self.nodes.points), self.background.answers
-            answers = self.act.respond(matrix, self.nodes.weights, background, allowed / 100).answers
-            table = self._hand_over(self._consider(answers))
-            # On the nodes that it was fitted to, a rule for a continuous draw looks better than it is.
-            value = self._integrated(1.7**round_ if self.samples.lines else 1)
-            solved = self._solved(
-                table, self.nodes, self._lower(allowed).extrapolated(self.nodes), False, value, []
-            )
-            if solved.closed:
-                break
-        return solved
-
-    def _solved(
-        self, table: RuleTable, prior: Prior, lower: float, proved: bool, value: Bound, worst: list[Bound]
-    ) -> Solved:
-        lower = max(lower - 3 * value.se, self.question.least)
-        # A rule may break a constraint by rounding, and gain that much.
-        terms = self.act.costs.terms
-        lower -= sum(
-            prior.part(k)[1].sum() * abs(term.factor) * float(allowance(term.bound))
-            for k, term in enumerate(terms)
-            if k
-        )
-        parts = [(prior.part(k)[0], prior.part(k)[1] * abs(term.factor)) for k, term in enumerate(terms)]
-        surely, allowed = lower if proved else self.question.least, self._allowed(lower, value.value)
-        heavy = (own[weights >= 1e-3 * weights.max(initial=0)] for own, weights in parts)
-        ends = np.vstack(
-            [one.judge.around(own) for one, own in zip(self.adversaries, heavy, strict=True) if len(own)]
-        )
-        extent = np.array([ends.min(0), ends.max(0)])
-        return Solved(table, self.samples.arguments, lower, surely, value, allowed, parts, extent, worst)
+        super().__init__(question, tolerance)
+        self.playing = self.adversaries[question.is_bayes :]  # a prior that is given makes no moves
+        self.strictness = 1.0  # falls where bins, or the rule's last form, cost more than was allowed
+        self.turned_down = False
 
     def _start(self) -> float:
         """Sets the scales and the first states from the background's rule, and gives that rule's value."""
         table = self._consider(self.background.answers)
-        for adversary in self.adversaries[self.question.is_bayes :]:
+        for adversary in self.playing:
             adversary.scan()
             adversary.start()
         if self.question.is_bayes:
             self._hand_over(table)
-        top = (
-            self._integrated(1.7 if self.samples.lines else 1).value
-            if self.question.is_bayes
-            else self.first.top
-        )
-        points = self.first.peaks if self.nodes is None else self.nodes.points[:, :-1]
-        offsets = self._matrix(labelled(points)).offsets(self.background.answers)
-        size = (
-            (self.first.heights - offsets).max() if self.nodes is None else top - self.nodes.weights @ offsets
-        )
+            top = self._integrated(1.7 if self.samples.lines else 1).value
+            assert self.nodes is not None
+            size = top - self.nodes.weights @ self._matrix(self.nodes.points).offsets(self.background.answers)
+        else:
+            offsets = self._matrix(labelled(self.first.peaks)).offsets(self.background.answers)
+            top, size = self.first.top, (self.first.heights - offsets).max()
         self._set_size(float(size))
         if self.constraints:
             self._scale_constraints()
         return top
-
-    def _set_size(self, regret: float) -> None:
-        """From the regret of the first rule. A value of 0 is reached only to rounding."""
-        self.background.size = abs(regret)
-        self.rounding = _ROUNDING * self.act.magnitude(self.background) + 1e-200
-        self.background.size += self.rounding
 
     def _scale_constraints(self) -> None:
         """So that the multipliers are about 1."""
@@ -227,11 +73,10 @@ class _Solver:
         self.background = self._background(self.adversaries, size)
 
     def _position(self, margin: float) -> tuple[Position, Array]:
-        playing = self.adversaries[self.question.is_bayes :]
         points = np.vstack([labelled(own.states, k) for k, own in enumerate(self.adversaries)])
         for adversary, term in zip(self.constraints, self.act.costs.terms[1:], strict=True):
             adversary.shift = margin - term.factor * term.bound
-        in_prior, weights = points[:, -1] == 0, np.concatenate([own.weights for own in playing])
+        in_prior, weights = points[:, -1] == 0, np.concatenate([own.weights for own in self.playing])
         if self.nodes is None:
             return Position(self._matrix(points), in_prior, margin, self.background), weights
         average = self._matrix(self.nodes.points), self.nodes.weights
@@ -252,24 +97,17 @@ class _Solver:
         breaches = (own.price * max(0, own.top - own.level) for own in self.constraints)
         return max(0, self.first.top - self.first.level) + sum(breaches)
 
-    def minimax(self) -> Solved | None:
+    def solve(self) -> Solved | None:
         top = self._start()
         if (solved := self._by_symmetry()) is not None:
             return solved
-        playing, size = self.adversaries[self.question.is_bayes :], self.background.size
+        size = self.background.size
         gap, lower, outcome, best = size, -np.inf, None, None
         work, narrowest, waited = 0.0, np.inf, 0
         for round_ in range(_MOST_ROUNDS):
             tally(f"round {round_ + 1} of the game against nature")
             allowed = self._allowed(top, top) * self.strictness
-            # Constraints are tightened a little, so that the rule keeps them between the states of the game too.
-            margin = (
-                allowed / 4 / price(np.concatenate([np.zeros(0), *(own.weights for own in self.constraints)]))
-            )
-            # The proof that it does has a gap of its own.
-            margin = max(
-                margin, *(PROVED_GAP * abs(term.factor * term.bound) for term in self.act.costs.terms)
-            )
+            margin = self._margin(allowed)
             finest = allowed / (10 if self.constraints else 4 if self.samples.lines else 2)
             wanted = max(finest, gap / 30)
             position, weights = self._position(margin)
@@ -283,36 +121,23 @@ class _Solver:
             last = work > _MOST_WORK or outcome.numbers > _MOST_NUMBERS or len(weights) > _MOST_STATES
             last |= round_ == _MOST_ROUNDS - 1 or waited >= _PATIENCE
             table = self._consider(outcome.answers)
-
-            def nearly_closed(lower: float = lower, margin: float = margin) -> bool:
-                room = (
-                    (0.6 if self.samples.lines else 0.9)
-                    * self.strictness
-                    * self._allowed(lower, self.first.top)
-                )
-                return self.first.top - lower <= room and all(own.top <= margin for own in self.constraints)
-
-            for own in playing:
+            for own in self.playing:
                 own.scan()
             # While the scan alone shows a wide gap, a climb would tell nothing more.
-            if (
-                climbed := last
-                or self._excess() <= 0.01 * max(abs(top), size * bool(self.constraints)) + self.rounding
-            ):
+            near = 0.01 * max(abs(top), size * bool(self.constraints)) + self.rounding
+            if climbed := last or self._excess() <= near:
                 accuracy = max(finest / 5, (self.first.level + self._excess() - lower) / 30)
-                for own in playing:
+                for own in self.playing:
                     own.step(0.003 * size + wanted, accuracy / own.price)
             top = max(self.first.top, self.first.level)
             breach = sum(own.price * own.level for own in self.constraints)
             gap = max(self.first.level + self._excess() + breach - lower, self.rounding)
+            nearly_closed = self._is_nearly_closed(lower, margin)
             # The bins follow the gap down, so that the early rounds are quick.
-            if (
-                not last
-                and (finer := self._refine(prior, max(2 * allowed, gap * (not nearly_closed())), lower))
-                is not None
-            ):
+            finer = None if last else self._refine(prior, max(2 * allowed, gap * (not nearly_closed)), lower)
+            if finer is not None:
                 gap, lower, outcome, narrowest = gap + max(0, lower - finer), finer, None, np.inf
-            elif last or climbed and nearly_closed():
+            elif last or climbed and nearly_closed:
                 solved = self._verified(table, prior, np.inf if last else lower)
                 if solved is not None and (best is None or solved.gap < best.gap):
                     best = solved
@@ -327,7 +152,7 @@ class _Solver:
                     top, size, narrowest = self.first.top, gap, np.inf
                     self._set_size(size)
             narrowest, waited = min(narrowest, gap), 0 if gap < 0.9 * narrowest else waited + 1
-            for own in playing:
+            for own in self.playing:
                 own.renew(min(0.3, gap / size), climbed)
         if best is None:
             raise SdtError(
@@ -336,33 +161,42 @@ class _Solver:
             )
         return best
 
+    def _margin(self, allowed: float) -> float:
+        """Constraints are tightened by this, so that the rule provably keeps them between the game's states too."""
+        multipliers = np.concatenate([np.zeros(0), *(own.weights for own in self.constraints)])
+        for_proofs = (PROVED_GAP * abs(term.factor * term.bound) for term in self.act.costs.terms)
+        return max(allowed / 4 / price(multipliers), *for_proofs)
+
+    def _is_nearly_closed(self, lower: float, margin: float) -> bool:
+        """With room left for what the bins hide, and for peaks that are still to be found."""
+        room = (0.6 if self.samples.lines else 0.9) * self.strictness * self._allowed(lower, self.first.top)
+        return self.first.top - lower <= room and all(own.top <= margin for own in self.constraints)
+
     def _beaten_in_game(self, table: RuleTable) -> bool:
         """Whether the last search found states that the rule, as it stands in the game, still has to learn of."""
-        tops = [own.top for own in self.adversaries]
-        for own in self.adversaries:
+        for own in self.playing:
             own.judge.consider(self.samples.answer(table), self.decisions.tiling)
-        return any(
-            top - own.level
-            > 2 * abs(top - own.scale * own.judge.values(own.peaks).max() - own.shift)
-            + self._allowed(top, top)
-            for own, top in list(zip(self.adversaries, tops, strict=True))[self.question.is_bayes :]
-        )
+            in_game = own.scale * own.judge.values(own.peaks).max() + own.shift
+            if own.top - own.level > 2 * abs(own.top - in_game) + self._allowed(own.top, own.top):
+                return True
+        return False
 
     def _verified(self, table: RuleTable, prior: Prior, lower: float) -> Solved | None:
         """Both bounds, for the rule in its last form; None if that breaks a constraint, or is too far above `lower`."""
         allowed, worst = self._allowed(self.first.top, self.first.top), []
         table = self._hand_over(table, self.strictness * allowed)
         limits = [
-            math.copysign(1, term.factor) * term.bound + allowance(term.bound)
+            math.copysign(1, term.factor) * term.bound + float(allowance(term.bound))
             for term in self.act.costs.terms
         ]
         limits[0] = lower + allowed if not self.constraints else np.inf
-        playing = list(zip(self.adversaries, limits, strict=True))[self.question.is_bayes :]
-        for own, _ in playing:
+        for own in self.playing:
             # A proof finds the top by itself, so a climb pays only once a rule has been turned down.
-            own.climb(80 if self.turned_down or self.constraints else 0)
+            own.climb(fully=self.turned_down or bool(self.constraints))
         self.turned_down = True
-        if any(own.values.max() > limit for own, limit in playing):
+        if any(
+            own.values.max() > limit for own, limit in zip(self.playing[::-1], limits[::-1], strict=False)
+        ):
             return None
         for own, term, limit in zip(self.constraints, self.act.costs.terms[1:], limits[1:], strict=True):
             found = own.proved()
@@ -378,12 +212,8 @@ class _Solver:
         allowed = self._allowed(value.value, value.value)
         bound, needed = self._lower(allowed), value.value - allowed
         prior, estimate = bound.tidied(prior, needed, self.adversaries, self.question.is_bayes)
-        lower = (
-            (bound.extrapolated(prior), False)
-            if self.question.is_bayes
-            else bound.of(prior, needed, estimate)
-        )
-        return self._solved(table, prior, *lower, value, worst)
+        floor = bound.extrapolated(prior) if self.question.is_bayes else bound.of(prior, needed, estimate)
+        return self._solved(table, prior, floor, value, worst)
 
     def _is_impossible(self, prior: Prior) -> bool:
         """If the multipliers alone give a positive value, every rule breaks a constraint."""
@@ -412,6 +242,6 @@ class _Solver:
         if top - (lower := self._lower(allowed).estimate(prior)) > allowed:
             return None
         table, first.peaks[: len(tops)] = self._hand_over(self.decisions.table(self.background.answers)), tops
-        first.climb(0)
-        solved = self._solved(table, prior, lower, True, first.proved(_LAST_DIGITS * allowed), [])
+        first.climb(fully=False)
+        solved = self._solved(table, prior, Floor(lower, True), first.proved(_LAST_DIGITS * allowed))
         return solved if solved.closed else None

@@ -94,7 +94,7 @@ class Judge:
     def climbed(self, starts: Array, accuracy: float, rounds: int = 80) -> tuple[Array, Array]:
         """Up from each start. Those that cannot reach the highest peak give up, unless there is only one round."""
         space, points = self.space, starts.copy()
-        if not len(space.free) or not rounds:
+        if not len(space.free):
             return points, self.values(points)
         heights, left = np.empty(len(points)), np.ones(len(points), bool)
 

@@ -58,7 +58,7 @@ def _axis(question: DecisionProblem, space: Space) -> _Axis | None:
     ends = middle + np.vstack([steps, -steps])
     if not len(ends := ends[np.tile(space.feasible(ends).reshape(2, -1).all(0), 2)]):
         return None
-    if (targets := decisive(question, ends)) is None:
+    if not np.isfinite(targets := decisive(question, ends)).all():
         return None
     centres, errors = (own.reshape(2, len(ends) // 2, -1) for own in medians(question, ends))
     moved = centres[0] - centres[1]
@@ -76,14 +76,14 @@ def on_wide_range(question: DecisionProblem, tolerance: float) -> Solved | None:
         return None
     if not isinstance(task, Guess) or task.kind.classifies:
         return None
-    ((space, *others),) = question.measures()
+    ((space, grid, objective, term),) = question.measures()
     axis = _axis(question, space)
     if axis is None or not (
         axis.slope and min(_WIDEST_GAME, math.pi / math.sqrt(tolerance)) < axis.reach < np.inf
     ):
         return None
     tally("trying a straight line")
-    nature = Adversary(Judge(space, *others), True)
+    nature = Adversary(Judge(space, grid, objective, term), True)
     table = _best_line(question, nature.judge, axis)
     nature.scan()
     nature.climb()

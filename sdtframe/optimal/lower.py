@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -58,6 +59,11 @@ class Prior:
         )
 
 
+class Floor(NamedTuple):
+    value: float
+    proved: bool
+
+
 @dataclass
 class LowerBound:
     """Gives away a small share of `allowed`, and a margin for `rounding`. `size` is about the Bayes regret."""
@@ -94,7 +100,7 @@ class LowerBound:
         self.decisions, value, hidden = self.refined(prior, self.allowed / 2)
         return self._rounded(value - hidden)
 
-    def extrapolated(self, prior: Prior) -> float:
+    def extrapolated(self, prior: Prior) -> Floor:
         """Where there is no proof: the value on halved bins, less what the last halving changed."""
         decisions, value, change = self.refined(prior, self.allowed / 2)
         for _ in range(_MOST_HALVINGS if decisions.edges else 0):
@@ -106,7 +112,7 @@ class LowerBound:
             value = self._value(decisions, prior)
             if (change := abs(value - before)) <= self.allowed / 6:
                 break
-        return self._rounded(value - change)
+        return Floor(self._rounded(value - change), False)
 
     def _value(self, decisions: Decisions, prior: Prior) -> float:
         matrix = RiskMatrix(decisions, self.act.costs, prior.points)
@@ -147,16 +153,13 @@ class LowerBound:
                 break
         return used, step
 
-    def of(self, prior: Prior, needed: float, estimate: float | None = None) -> tuple[float, bool]:
-        """The bound, and whether it is proved."""
+    def of(self, prior: Prior, needed: float, estimate: float | None = None) -> Floor:
+        """Proved where that can be. `estimate` is the prior's, if it is known."""
         estimate = self.estimate(prior) if estimate is None else estimate
         if not self.decisions.samples.lines:
-            return estimate, True
-        if (
-            proved := self.proved(prior, needed if estimate + self.allowed / 2 >= needed else -np.inf)
-        ) > -np.inf:
-            return proved, True
-        return self.extrapolated(prior), False
+            return Floor(estimate, True)
+        proved = self.proved(prior, needed if estimate + self.allowed / 2 >= needed else -np.inf)
+        return Floor(proved, True) if proved > -np.inf else self.extrapolated(prior)
 
     def tidied(
         self, prior: Prior, needed: float, adversaries: Sequence[Adversary], given: bool

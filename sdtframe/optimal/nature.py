@@ -101,13 +101,13 @@ class Adversary:
         starts = np.vstack([self.peaks, self.states[self.regret > self.level - near]])
         self._note(*self.judge.climbed(self.judge.apart(starts, 0.2), accuracy / self.scale, rounds=1))
 
-    def climb(self, rounds: int = 80) -> None:
-        """From the peaks that are known towards the highest."""
+    def climb(self, fully: bool = True) -> None:
+        """From the peaks that are known to the highest; unless `fully`, they are only measured."""
         heaviest = self.states[np.argsort(-self.weights, kind="stable")[:1]]
         starts = np.vstack([self.peaks[np.argsort(-self.heights, kind="stable")], heaviest])
         accuracy = PROVED_GAP * float(np.abs(self.values).max(initial=0)) / 100
-        self._note(*self.judge.climbed(self.judge.apart(starts, 0.05), accuracy, rounds))
-        self.at_top = rounds > 0
+        starts, self.at_top = self.judge.apart(starts, 0.05), fully
+        self._note(*self.judge.climbed(starts, accuracy) if fully else (starts, self.judge.values(starts)))
 
     def proved(self, within: float = 0.0) -> Bound:
         """After a climb: the highest value, proved; or failing that, sought as for any predictor.

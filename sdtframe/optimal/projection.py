@@ -91,17 +91,20 @@ def medians(question: DecisionProblem, points: Array) -> tuple[Array, Array]:
     return middle, (high - low) / 2
 
 
-def decisive(question: DecisionProblem, points: Array) -> Array | None:
-    """By state, the one number that the best answer follows: what is estimated, or the gain from an action."""
+def decisive(question: DecisionProblem, points: Array) -> Array:
+    """By state, the one number that the best answer follows: what is estimated, or the gain from an action.
+
+    NaN where there is no such number.
+    """
     task, frame = question.problem.task, Frame(points)
     if task.population is not None and task.population.members > 1:
-        return None
-    if isinstance(task, Choose) and len(task.losses) == 2:
+        value = np.full((), np.nan)
+    elif isinstance(task, Choose) and len(task.losses) == 2:
         value = 1.0 * task.enter(frame)[task.losses[0]] - task.enter(frame)[task.losses[1]]
     elif isinstance(task, Guess) and not task.target.core:
         value = task.outcome(task.enter(frame)).mean()
     else:
-        return None
+        value = np.full((), np.nan)
     return widen(value, (len(points), 1))[:, 0]
 
 
@@ -122,7 +125,9 @@ def projection(question: DecisionProblem) -> Projection | None:
     space = Space(problem)
     steps = np.diag(_STEP * (space.upper - space.lower))[space.free]
     points = (space.lower + space.upper) / 2 + np.vstack([steps, -steps])
-    if not len(steps) or not space.contains(points).all() or (followed := decisive(question, points)) is None:
+    if not len(steps) or not space.contains(points).all():
+        return None
+    if not np.isfinite(followed := decisive(question, points)).all():
         return None
     ahead, behind = np.split(np.column_stack([medians(question, points)[0], followed]), 2)
     change = (ahead - behind) / (2 * steps.sum(1, keepdims=True))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from sdtframe.graph.node import Node
 from sdtframe.numerics.arrays import Array
@@ -22,7 +23,7 @@ class Solved:
     allowed: float  # between the two bounds
     prior: list[tuple[Array, Array]]  # states and weights; then for each constraint, states and multipliers
     extent: Array  # 2 × coordinate: the states that a picture of the prior should span
-    worst: list[Bound] = field(default_factory=list)  # the rule's worst value under each constraint
+    worst: Sequence[Bound] = ()  # the rule's worst value under each constraint
 
     def __post_init__(self) -> None:
         Bound(self.upper, "found", self.lower, self.upper)  # crossed bounds are an error

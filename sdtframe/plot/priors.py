@@ -104,7 +104,7 @@ def draw_weights(axes: Axes, support: Mapping[str, Array], extent: Extent, colou
     places, weights = _points(support, extent)
     if len(extent) == 2:
         areas = _LARGEST_DISC**2 * weights / weights.max(initial=1e-300)
-        axes.scatter(*places.T, areas, color=colour, alpha=0.65, linewidths=0, clip_on=False)
+        axes.scatter(places[:, 0], places[:, 1], areas, color=colour, alpha=0.65, linewidths=0, clip_on=False)
         labelled = weights >= 0.05 * weights.max(initial=0)
         for place, weight in zip(places[labelled], weights[labelled], strict=True):
             above = place[1] < np.dot(list(extent.values())[1], [0.15, 0.85])
@@ -118,8 +118,8 @@ def draw_weights(axes: Axes, support: Mapping[str, Array], extent: Extent, colou
     else:
         axes.vlines(places[:, 0], 0, weights, color=colour, linewidth=1)
         axes.plot(places[:, 0], weights, "o", color=colour, markersize=3)
-    for limit, (low, high) in zip((axes.set_xlim, axes.set_ylim), extent.values(), strict=False):
+    for limit, (low, high) in zip(("xlim", "ylim"), extent.values(), strict=False):
         margin = 0.06 * (high - low or abs(low) or 1)
-        limit(low - margin, high + margin)
+        axes.set(**{limit: (low - margin, high + margin)})
     if len(extent) < 2:
         axes.set_ylim(0, 1.08 * max(weights.max(initial=0), axes.dataLim.y1))

@@ -21,9 +21,9 @@ from sdtframe.model.problem import CriterionUse, Problem, Rule
 from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.bound import Bound
 from sdtframe.optimal.beside import Rivals
-from sdtframe.optimal.exchange import solve_question
 from sdtframe.optimal.optima import Binding, Optimum, Standing
 from sdtframe.optimal.question import DecisionProblem, question
+from sdtframe.optimal.routes import solve_question
 from sdtframe.optimal.rule import OptimalRule
 from sdtframe.optimal.solved import Solved
 from sdtframe.report.solutions import cautions

@@ -247,5 +247,5 @@ def test_the_prior_is_drawn_on_the_range_of_the_states():
     text = "state t in [-4, 4]; state weight in [-1, 1]; sample { x ~ normal(t, 1) };"
     text += "choose {; no: welfare 0; yes: welfare t + 2 * weight; }; subject to regret <= 5"
     axes = plot.rule(best(model(text), "minimax_regret", tolerance=1e-2)).axes[1]
-    (low, high), discs = axes.get_xlim(), axes.collections[0].get_offsets()
+    (low, high), discs = axes.get_xlim(), np.array(axes.collections[0].get_offsets())
     assert low < -4 < 4 < high and np.abs(discs) == pytest.approx(np.array([[0, 1], [0, 1]]), abs=0.1)
