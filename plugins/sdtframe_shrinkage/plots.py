@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -98,9 +99,9 @@ def _plain_ticks(axis: Any) -> None:
 
 
 def caterpillar(result: Recommendation, names: Sequence[str] | None = None) -> Figure:
-    """The units in the order of their shrunk values, each with its interval, over its estimate ± 1 standard error.
+    """The units in the order of their shrunk values, each with its interval, beside its estimate's own at that level.
 
-    Without an `interval` in the result, the bars are ± 1 posterior standard deviation.
+    Without an `interval` in the result, the bars are ± 1 posterior standard deviation and ± 1 standard error.
     """
     order = np.argsort(np.asarray(result.values), kind="stable")
     if thinned := len(order) > _MOST_BARS:
@@ -112,9 +113,11 @@ def caterpillar(result: Recommendation, names: Sequence[str] | None = None) -> F
             np.asarray(result.upper)[order],
             f"{100 * result.interval:g}% interval",
         )
+        se, own_bars = se * NormalDist().inv_cdf((1 + result.interval) / 2), bars
     else:
         sd = 0 if result.sd is None else np.asarray(result.sd)[order]
         low, high, bars = values - sd, values + sd, "± 1 posterior sd"
+        own_bars = "± 1 standard error"
     ranks, width = np.arange(1, len(order) + 1), float(np.clip(100 / len(order), 0.4, 1.5))
     figure, (axes,) = sdtframe.plot.panels(1)
     axes.vlines(ranks - 0.2, x - se, x + se, color="#d5d5d5", linewidth=width)
@@ -128,7 +131,7 @@ def caterpillar(result: Recommendation, names: Sequence[str] | None = None) -> F
         axes.set_xticks(ranks, [str(label) for label in labels], rotation=90, fontsize=6, parse_math=False)
     raw, shrunk = (axes.plot([], [], "o", color=own, markersize=4)[0] for own in ("#999999", _colour()))
     legend = {
-        "estimate ± 1 standard error": raw,
+        f"estimate, {own_bars}": raw,
         "shrunk value" + f", {bars}" * bool(np.any(high > low)): shrunk,
     }
     notes = [f"{_MOST_BARS:,} evenly spaced units of {len(result.values):,} are drawn."] * thinned

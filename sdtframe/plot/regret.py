@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 BAND = "Bands are ± 2 standard errors."
 _FEW_POINTS, _JAGGED = 12, 2000
+_FLATTEST = 5  # the factor by which a common scale may flatten a panel
 _STAR: dict[str, Any] = {"marker": "*", "markersize": 11, "color": "white", "mec": "black", "linestyle": ""}
 
 
@@ -71,7 +72,13 @@ def along(
             )
         if quantity.measure == "regret":
             start_at_zero(axes)
+    limits = np.array([axes.get_ylim() for axes in grid])
+    # On scales of their own, a large sample's regret would look as high as a small one's.
+    if one_scale := np.ptp(limits) <= _FLATTEST * np.ptp(limits, axis=1).min():
+        for axes in grid:
+            axes.set_ylim(limits.min(), limits.max())
     notes = [
+        "The panels have different scales." * (not one_scale),
         f"A {'large ' * (len(places) <= _FEW_POINTS)}marker is the worst state." * marked,
         "A grey line is the bound of a constraint." * bool(quantity.constraints(cube)),
         BAND * any((surface.se > 0).any() for surface in found),
