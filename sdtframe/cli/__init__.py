@@ -76,6 +76,14 @@ def program() -> int:
     return status
 
 
+class _NoDaskArrays:
+    """Not a None in `sys.modules`, which SciPy would take for the module."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "dask.array":
+            raise ModuleNotFoundError(f"this command leaves out {name}", name=name)
+
+
 def _leave_out_dask_arrays(options: argparse.Namespace) -> None:
     """xarray imports them if it can, which takes a fifth of a small run. Only Zarr cubes and foreign code use them."""
     installed = (entry.module for entry, _ in sources.installed_plugins(tuple(sys.path)))
@@ -84,7 +92,7 @@ def _leave_out_dask_arrays(options: argparse.Namespace) -> None:
     )
     lazy = any(isinstance(value, str) and is_zarr(value) for value in vars(options).values())
     if not (foreign or lazy or options.command is replay.COMMAND):
-        sys.modules.setdefault("dask.array", None)  # type: ignore[arg-type]
+        sys.meta_path.insert(0, _NoDaskArrays())
 
 
 def main(arguments: Sequence[str] | None = None, *, whole_process: bool = False) -> int:

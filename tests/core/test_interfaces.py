@@ -182,7 +182,7 @@ def test_starting_up_imports_nothing_heavy():
 
 
 def test_a_plain_run_imports_no_dask_arrays(tmp_path):
-    script = "import sys, sdtframe.cli; sdtframe.cli.program(); print('dask.array.core' in sys.modules)"
+    script = "import sys, sdtframe.cli; sdtframe.cli.program(); print('dask.array' in sys.modules)"
     model = tmp_path / "small.sdt"
     model.write_text("state p in [0, 1]\nsample 2 { y ~ bernoulli(p) }\nestimate p\npredictor m = mean(y)\n")
     printed = subprocess.run(
