@@ -15,8 +15,9 @@ import numpy as np
 
 from sdtframe.errors import ModelError
 from sdtframe.experiment.stages import pieces
+from sdtframe.experiment.stages.fitting import fitted
 from sdtframe.experiment.stages.outcomes import Unlisted
-from sdtframe.experiment.stages.panels import Meter, Panels, fitted
+from sdtframe.experiment.stages.panels import Meter, Panels
 from sdtframe.experiment.stages.pieces import Form
 from sdtframe.experiment.stages.walk import Ending, Place, Walk, Work
 from sdtframe.graph import stages

@@ -32,6 +32,16 @@ CASES = {
         STAGES,
         lambda a: 1 + stats.chi2.cdf(4 / a**2, [1, 2, 3]).sum(),
     ),
+    "a sum of squares by groups": (
+        "2 { carry t = 0; x[2] ~ normal(0, a); next t = t + sum(x^2) }",
+        "predictor n = t > 3",
+        lambda a: stats.chi2.sf(3 / a**2, 4),
+    ),
+    "two terms in one draw": (
+        "2 { carry t = 0; x ~ uniform(0, a); next t = x + t - x^2 }",
+        SQUARE,
+        lambda a: 2 * (a**2 / 3 - a**3 / 2 + a**4 / 5) + 2 * (a / 2 - a**2 / 3) ** 2,
+    ),
     "a record": ("6 { carry t = 0; x ~ uniform(0, a); next t = max(t, x) }", SQUARE, lambda a: 0.75 * a**2),
     "a product": (
         "3 { carry t = 1; x ~ uniform(0, 1); next t = t * x^(1 / a); stop when t < exp(-2) }",

@@ -1,7 +1,7 @@
 """The distribution of the one continuous number of a stage, from those of its independent parts.
 
 The parts are the carried number and the continuous draws. They may be combined by sums, products, `min` and `max`,
-and each part or combination may pass through any continuous function, as long as no part is combined with itself.
+and each part or combination may pass through any continuous function, as long as those combined share no source.
 """
 
 from __future__ import annotations
@@ -15,13 +15,15 @@ from typing import Any
 import numpy as np
 
 from sdtframe.experiment.stages import pieces
+from sdtframe.experiment.stages.fitting import fitted, mapped
 from sdtframe.experiment.stages.outcomes import Unlisted
-from sdtframe.experiment.stages.panels import Drawn, Highest, Law, Panels, Sum, fitted, mapped
+from sdtframe.experiment.stages.panels import Drawn, Highest, Law, Panels, Sum
+from sdtframe.experiment.stages.pieces import Form
 from sdtframe.graph import arithmetic, logic
 from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.enumeration import is_discrete
 from sdtframe.graph.frame import Frame, widen
-from sdtframe.graph.frontier import reached
+from sdtframe.graph.frontier import reached, substituted
 from sdtframe.graph.linearity import affine_arguments
 from sdtframe.graph.node import Block, Draw, Node
 from sdtframe.graph.variables import checked_distribution
@@ -76,6 +78,43 @@ class Reader:
         whole = (node for node in single if node.draws >= every - {None} and self.sources([node]) == every)
         return [node for node in whole if every and not self.sources(nodes, node)]
 
+    def regrouped(self, node: Node) -> Node:
+        """With brackets around the terms or factors that share a source, as in t + (log(x) - x)."""
+
+        def regroup(node: Node) -> Node:
+            function, groups = arithmetic.function_of(node), list[tuple[set[Any], list[int]]]()
+            for k, arg in enumerate(node.args):
+                own = self.sources([arg])
+                joined = [group for group in groups if group[0] & own]
+                groups = [group for group in groups if not group[0] & own]
+                groups.append((own.union(*(g[0] for g in joined)), [k, *(j for g in joined for j in g[1])]))
+            if len(groups) == len(node.args) or sum(bool(own) for own, _ in groups) < 2:
+                return node
+            one = arithmetic.constant(float(function is arithmetic.multiply_factors), node.span)
+
+            def combined(args: Sequence[Node], signs: Sequence[int]) -> Node:
+                return arithmetic.raw(function, [one, *args], node.span, (1, *signs))
+
+            parts = [
+                combined([node.args[k] for k in own], [node.detail[1][k] for k in own]) for _, own in groups
+            ]
+            return combined(parts, [1] * len(parts))
+
+        every = reached([node], lambda _: False)
+        lists = (
+            n
+            for n in every
+            if arithmetic.function_of(n) in (arithmetic.add_terms, arithmetic.multiply_factors)
+        )
+        return substituted([node], dict.fromkeys((n for n in lists if n.present is None), regroup))[0]
+
+    def bends(self, node: Node) -> bool:
+        """Its arguments all follow from one number, and it is not affine in that."""
+        inner = self.passes([node])[:1] if sum(bool(self.sources([arg])) for arg in node.args) > 1 else []
+        return any(
+            pieces.forms([node], {own: Form.AFFINE})[node] > Form.AFFINE for own in inner if own != node
+        )
+
     def apart(self, parts: Sequence[set[Any]]) -> None:
         if any(one & other for one, other in itertools.combinations(parts, 2)):
             raise Unlisted(SEVERAL)
@@ -116,7 +155,7 @@ class Affine:
             return [named["mean"]]
         elif isinstance(node.detail, Draw) or (arithmetic.function_of(node) is logic.select and moving[0]):
             self.others.append(node)
-        elif set(np.flatnonzero(moving)) <= set(affine_arguments(node, moving)):
+        elif set(np.flatnonzero(moving)) <= set(affine_arguments(node, moving)) and not reader.bends(node):
             return node.args
         else:
             self.others.append(node)
@@ -155,7 +194,7 @@ class Affine:
         for node, part, moves in zip(self.others, self.parts, self.moves, strict=True):
             tables += part(given) if moves else given.once("law", node, functools.partial(part, given))
         if self.normals:
-            tables.append(_normal(len(centre), given.cutoff))
+            tables.append(given.once("score", self.node, functools.partial(_score, self.normals[0], given)))
         slopes = [*[slope] * bool(self.carried), *weights, *[sd] * bool(self.normals)]
         terms = [table.affine(0 * centre, own) for table, own in zip(tables, slopes, strict=True)]
         # What is drawn is added up first, since the next stage may draw the same.
@@ -182,26 +221,6 @@ def _added(terms: Sequence[Panels], cutoff: float) -> Panels:
     return functools.reduce(add, terms)
 
 
-class _StandardNormal(Law):
-    def __init__(self, states: int, cutoff: float) -> None:
-        self.centre = self.atoms = np.zeros(states)
-        self.span, self.total = (
-            (self.centre - (2 * cutoff) ** 0.5, self.centre + (2 * cutoff) ** 0.5),
-            self.centre + 1,
-        )
-        self.kinks = self.centre[:, None], np.full((states, 1), np.inf)
-
-    def tail(self, y: Array, own: Array, upper: bool) -> Array:
-        from scipy.special import ndtr
-
-        return ndtr(-y if upper else y)
-
-
-@functools.lru_cache(8)
-def _normal(states: int, cutoff: float) -> Panels:
-    return fitted(_StandardNormal(states, cutoff), cutoff)
-
-
 Part = Callable[[Given], list[Panels]]  # the distribution of each element
 
 
@@ -219,11 +238,19 @@ def _part(node: Node, reader: Reader) -> Part:
             )
         return functools.partial(_drawn, node)
     function, moving = arithmetic.function_of(node), [arg for arg in node.args if reader.sources([arg])]
-    if inner := [own for own in reader.passes([node]) if own != node]:
-        between = reached([node], inner[-1].__eq__)
-        if any(pieces.jumps(own) and reader.sources([own]) for own in between if own != inner[-1]):
+    inner = [own for own in reader.passes([node]) if own != node]
+    # A vector may be a function of one draw, element by element.
+    drawn = [own for own in reader.sources([node]) if own is not None and own.core]
+    for source in inner[:1] or (drawn if node.shape and reader.sources([node]) == set(drawn[:1]) else []):
+        between = [own for own in reached([node], source.__eq__) if own != source and reader.sources([own])]
+        if any(map(pieces.jumps, between)):
             raise Unlisted("what its stages carry jumps with a continuous draw")
-        return functools.partial(_mapped, node, Affine(inner[-1], reader))
+        if inner:
+            return functools.partial(_mapped, node, source, functools.partial(_alone, Affine(source, reader)))
+        if all(
+            own.shape == source.shape and (own.variable or arithmetic.function_of(own)) for own in between
+        ):
+            return functools.partial(_mapped, node, source, _part(source, reader))
     if node.core or function not in (arithmetic.multiply_factors, arithmetic.highest, arithmetic.lowest):
         raise Unlisted(SEVERAL)
     reader.apart([reader.sources([arg]) for arg in moving])
@@ -250,13 +277,25 @@ def _drawn(draw: Node, given: Given) -> list[Panels]:
     return [laws[k] for k in place]
 
 
-def _mapped(node: Node, inner: Affine, given: Given) -> list[Panels]:
-    def function(z: Array, own: Array) -> Array:
-        frame = Frame(given.points[own], given.bound | {inner.node: z.T[..., None]})
-        return widen(numeric(frame[node]), (*z.T.shape, 1))[..., 0].T
+def _score(draw: Node, given: Given) -> Panels:
+    """A standard normal."""
+    standard = kind_of(draw)(mean=np.zeros(()), sd=np.ones(()))  # type: ignore[call-arg]
+    return fitted(Drawn(lambda own: standard, len(given.points), given.cutoff), given.cutoff)
 
-    result = mapped(inner.panels(given), function, given.cutoff)
-    return [result if result.atoms.any() else fitted(result, given.cutoff)]
+
+def _alone(number: Affine, given: Given) -> list[Panels]:
+    return [number.panels(given)]
+
+
+def _mapped(node: Node, source: Node, part: Part, given: Given) -> list[Panels]:
+    def function(element: int, z: Array, own: Array) -> Array:
+        batch = *z.T.shape, 1
+        value = widen(z.T.reshape(*batch, *(1,) * len(node.shape)), node.shape)
+        value = numeric(Frame(given.points[own], given.bound | {source: value})[node])
+        return widen(value, (*batch, *node.shape)).reshape(*z.T.shape, node.size)[..., element].T
+
+    results = (mapped(own, functools.partial(function, k), given.cutoff) for k, own in enumerate(part(given)))
+    return [own if own.atoms.any() else fitted(own, given.cutoff) for own in results]
 
 
 def _product(node: Node, factors: Sequence[Affine], given: Given) -> list[Panels]:

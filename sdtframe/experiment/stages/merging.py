@@ -57,6 +57,12 @@ def sorted_runs(
     """
     count = math.prod(shape)
     bits, (key, span) = count.bit_length(), _packed(columns)
+    if span <= 2**16:  # NumPy sorts these by radix
+        small = np.broadcast_to(key, shape).astype(np.uint16, order="C").ravel()
+        order = np.argsort(small, kind="stable")
+        order = order if kept is None else order[kept[order]]
+        small = small.take(order)
+        return order, np.append(True, small[1:] != small[:-1])
     if span >= 2 ** (63 - bits):
         key, span = _renumbered(key)
     packed = np.broadcast_to(key, shape).astype(np.int64, order="C").ravel()

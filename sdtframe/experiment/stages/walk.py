@@ -20,10 +20,11 @@ from typing import Any
 import numpy as np
 
 from sdtframe.experiment.stages import pieces
+from sdtframe.experiment.stages.fitting import fitted
 from sdtframe.experiment.stages.increments import SEVERAL, Affine, Given, Reader
 from sdtframe.experiment.stages.mixtures import Normals, legendre, nodes_needed
 from sdtframe.experiment.stages.outcomes import Unlisted, too_many
-from sdtframe.experiment.stages.panels import Meter, Mixture, Panels, fitted, meter
+from sdtframe.experiment.stages.panels import Meter, Mixture, Panels, meter
 from sdtframe.experiment.stages.pieces import Form
 from sdtframe.graph import arithmetic, enumeration, logic, stages
 from sdtframe.graph.frame import Frame, widen
@@ -161,7 +162,7 @@ class Walk(Lasting):
         self.read, self.forms = frontier(roots, known, beyond=[self.z]), pieces.forms(roots, given)
         self.turning = [(n, pieces.is_straight(n, self.forms)) for n in pieces.turning(self.forms, given)]
         self.is_straight = all(straight for _, straight in self.turning)
-        self.step, self.remembers = Affine(self.z, reader), None in reader.sources([self.z])
+        self.step, self.remembers = Affine(reader.regrouped(self.z), reader), None in reader.sources([self.z])
         random = [self.starts[node] for node in self.moving if self.starts[node].draws]
         if len(random) > 1 or any(self.starts[node] not in Known(()) for node in self.fixed):
             raise Unlisted(SEVERAL)
@@ -229,7 +230,10 @@ class Walk(Lasting):
                 meter.reset(token)
         if (found := self._latest.get(key := (points.tobytes(), cutoff))) is None:
             found = self.endings(points, cutoff, Work())
-            self._latest = {key: found}
+            # Beside the newest, the one with most states is kept: that is the grid's.
+            self._latest = dict(sorted(self._latest.items(), key=lambda own: len(own[0][0]))[-1:]) | {
+                key: found
+            }
         return found
 
     def frame(self, place: Place, z: Array, points: Array | None = None) -> Frame:
