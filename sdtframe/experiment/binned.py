@@ -12,6 +12,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -19,10 +20,13 @@ from sdtframe.experiment.finite import Cells, Factor, Lattice
 from sdtframe.experiment.joint import Laws, cell_frame, touched_tiles
 from sdtframe.graph import curvature, enumeration, reductions, variables, vectors
 from sdtframe.graph.distributions import kind_of
+from sdtframe.graph.enclosures import enclosed_distribution
 from sdtframe.graph.frame import NO_STATE, Frame, widen
 from sdtframe.graph.node import Node, leaves_of
 from sdtframe.graph.variables import checked_distribution
 from sdtframe.numerics.arrays import Array, chunks, distinct_rows
+from sdtframe.numerics.enclosure import NoEnclosure
+from sdtframe.plugin.operation import rules_of
 
 MOST_LINES = 2
 _TILE_CELLS = 2048
@@ -75,6 +79,17 @@ class ContinuousNumber:
     @property
     def is_draw(self) -> bool:
         return self.variable.args[0] == self.draw
+
+    @property
+    def jumps(self) -> Array:
+        """Where its density is known to jump, in every state."""
+        return np.zeros(0)
+
+    def density(self, frame: Frame, x: Any) -> Any:
+        """Of the draw, for an enclosure."""
+        if rules_of(self.draw.args[0].op).enclosure is None:
+            raise NoEnclosure("its distribution has no enclosure")
+        return enclosed_distribution(frame, self.draw.args[0]).density(x)
 
     def shift_and_scale(self, frame: Frame) -> tuple[Array, Array]:
         if self.is_draw:

@@ -42,7 +42,12 @@ class Rivals:
             seen = {*samples.problem.variables, *(variable.present for variable in samples.problem.variables)}
             if not answer.traits & {"rng", "order"} and set(leaves_of([answer], "visible")) <= seen:
                 answers[label] = answer
-        return {label: _tabulated(decisions, answer) for label, answer in answers.items()}
+        tables = {label: _tabulated(decisions, answer) for label, answer in answers.items()}
+        if samples.total is not None:
+            can_stop = samples.total.stops.joint(self.states, decisions.edges[0]).any(2).ravel()
+            for table in tables.values():
+                table.answers[~can_stop] = np.nan
+        return tables
 
     def _of_statistics(self, answer: Node) -> Node:
         """With the statistics that stand for rows in place of the reductions that they give."""

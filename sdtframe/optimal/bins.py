@@ -34,7 +34,7 @@ def first_edges(samples: SampleSpace, points: Array) -> list[Array]:
     if not samples.lines:
         return []
     whole = uncut(samples)
-    edges = [_resolving(np.zeros(0), whole.quantiles(line, points, _SCORES)) for line in samples.lines]
+    edges = [_resolving(line.jumps, whole.quantiles(line, points, _SCORES)) for line in samples.lines]
     for line, own in zip(samples.lines, edges, strict=True):
         if len(own) < 6:
             raise line.draw.span.error("this draw takes only one value", "Write it with '='.")

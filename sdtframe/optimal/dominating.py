@@ -17,12 +17,10 @@ import numpy as np
 
 from sdtframe.experiment.binned import ContinuousNumber, Tiling
 from sdtframe.experiment.joint import cell_frame
-from sdtframe.graph.enclosures import enclosed_distribution
 from sdtframe.graph.frame import Frame
 from sdtframe.numerics.arrays import Array, chunks, distinct_rows
 from sdtframe.numerics.bound import CrossedBounds
-from sdtframe.numerics.enclosure import NoEnclosure, Variables
-from sdtframe.plugin.operation import rules_of
+from sdtframe.numerics.enclosure import Variables
 
 _WINDOW = np.array([-7.0, 7.0])  # normal scores: a number beyond them reveals its law
 _NUMBERS_AT_ONCE = 2**14
@@ -106,20 +104,18 @@ def first_step(
 
 def _below_density(line: ContinuousNumber, frame: Frame, low: Array, high: Array) -> tuple[Array, Array]:
     """On each interval: the three Bernstein coefficients, none negative, and about how much probability they miss."""
-    law, variables = line.draw.args[0], Variables(1, 2)
-    if rules_of(law.op).enclosure is None:
-        raise NoEnclosure("its distribution has no enclosure")
+    variables = Variables(1, 2)
     shift, scale = line.shift_and_scale(frame)
     ends = [(x.reshape(*x.shape, 1, *(1,) * line.draw.core) - shift) / scale for x in (low, high)]
     drawn = variables.variable(0, np.minimum(*ends), np.maximum(*ends))
-    density = variables.enclose(enclosed_distribution(frame, law).density(drawn))
+    density = variables.enclose(line.density(frame, drawn))
     model, flat = density.model, np.nan_to_num(np.maximum(density.low, 0), posinf=0)
     below = np.tensordot(_BERNSTEIN[:, list(model.monomials)], model.terms, 1) - model.slack
     usable = (below >= 0).all(0) & (below.sum(0) >= 3 * flat) & np.isfinite(below).all(0)
     below = np.where(usable, np.where(scale > 0, below, below[::-1]), flat)
     missed = np.where(usable, model.slack, density.high - flat) * np.abs(ends[1] - ends[0])
-    if not usable.all():
-        cdf = frame[law].cdf
+    if not (missed <= 1).all():
+        cdf = frame[line.draw.args[0]].cdf
         missed = np.fmin(missed, np.abs(cdf(ends[1]) - cdf(ends[0])))
     return line.own(below / np.abs(scale), frame), line.own(missed, frame)
 

@@ -30,6 +30,7 @@ from sdtframe.model.problem import Problem
 from sdtframe.model.tasks import Choose
 from sdtframe.numerics.arrays import Array
 from sdtframe.optimal.layout import SampleIndex, SeenPart
+from sdtframe.optimal.sequential import Total, final_sample
 from sdtframe.optimal.table import RuleTable
 from sdtframe.plugin.offers import Predictor
 
@@ -67,6 +68,11 @@ class SampleSpace:
     @property
     def target_rows(self) -> Block | None:
         return getattr(getattr(self.problem.task, "target", None), "rows", None)
+
+    @property
+    def total(self) -> Total | None:
+        """That of normal stages, if the sample is where they end."""
+        return next((line for line in self.lines if isinstance(line, Total)), None)
 
     @property
     def log_cases(self) -> float:
@@ -123,6 +129,8 @@ def sample_space(problem: Problem, reads: Sequence[Node], counts: Mapping[str, i
         raise node.span.error("the best possible rule needs a loss that ignores the order of the rows")
     seen = [variable for variable in problem.variables if variable.detail.role == "visible"]
     read = leaves_of(reads, "visible", "hidden")
+    if final := final_sample(list(dict.fromkeys([*seen, *read])), problem.reference):
+        return _after_stages(problem, *final, read)
     lines = _lines(*([v for v in own if not is_adaptive(v)] for own in (seen, read)))
     listed = discrete_beside(lines, [*seen, *read])
     seen = [variable for variable in seen if variable in listed]
@@ -177,6 +185,20 @@ def sample_space(problem: Problem, reads: Sequence[Node], counts: Mapping[str, i
     reads_lines = any(line.draw in variable.draws for line in lines for variable in read)
     separable = not read and not hidden
     return SampleSpace(problem, factors, lines, index, arguments, separable, hidden, reads_lines, counts)
+
+
+def _after_stages(problem: Problem, total: Total, factor: Factor, read: Sequence[Node]) -> SampleSpace:
+    population, discrete = problem.task.population, list(total.stops.values)
+    if population is not None and (population.drawn or population.given):
+        raise total.variable.span.error("after stages that carry a total, the rule cannot read covariates")
+    parts = (
+        SeenPart({total.name: ()}, None, np.zeros((0, 1)), np.zeros(2)),
+        _part(discrete, total.stops.values, None),
+    )
+    index, arguments = SampleIndex(parts), [total.variable, *discrete]
+    return SampleSpace(
+        problem, [factor], [total], index, arguments, not read, False, total.variable in read, {}
+    )
 
 
 def _tallies(ends: Ends, seen: Sequence[Node]) -> dict[str, tuple[Node, Array]]:

@@ -18,6 +18,7 @@ from sdtframe.optimal.matrix import RiskMatrix
 from sdtframe.optimal.nature import Adversary
 from sdtframe.optimal.question import DecisionProblem
 from sdtframe.optimal.samples import Decisions
+from sdtframe.optimal.sequential import RECURSION_ERROR
 from sdtframe.optimal.solved import Solved
 from sdtframe.optimal.table import RuleTable
 
@@ -167,5 +168,6 @@ class Solver:
     def _set_size(self, regret: float) -> None:
         """From the regret of the first rule. A value of 0 is reached only to rounding."""
         self.background.size = abs(regret)
-        self.rounding = _ROUNDING * self.act.magnitude(self.background) + 1e-200
+        error = _ROUNDING if self.samples.total is None else RECURSION_ERROR
+        self.rounding = error * self.act.magnitude(self.background) + 1e-200
         self.background.size += self.rounding

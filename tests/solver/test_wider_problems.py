@@ -249,3 +249,37 @@ def test_the_prior_is_drawn_on_the_range_of_the_states():
     axes = plot.rule(best(model(text), "minimax_regret", tolerance=1e-2)).axes[1]
     (low, high), discs = axes.get_xlim(), np.array(axes.collections[0].get_offsets())
     assert low < -4 < 4 < high and np.abs(discs) == pytest.approx(np.array([[0, 1], [0, 1]]), abs=0.1)
+
+
+def normal_stages(means, limit, width=0.01):
+    """mean × end: three looks at a total that stops beyond ±limit, by the midpoint rule on a lattice."""
+    z = np.arange(-12, 12, width) + width / 2
+    stops, ends = np.abs(z) >= limit, []
+    for mean in means:
+        first = width * stats.norm.pdf(z, mean)
+        step = width * stats.norm.pdf(z[:, None] - z[~stops], mean)
+        second = step @ first[~stops]
+        ends.append(np.concatenate([first[stops], second[stops], step @ second[~stops]]))
+    return np.array(ends)
+
+
+STAGES = (
+    "stages 3 {; carry total = 0; x ~ normal(mu, 1); next total = total + x; stop when abs(total) >= 1; };"
+)
+
+
+@pytest.mark.parametrize("task", ["estimate mu", "choose {; no: welfare 0; yes: welfare mu; }"])
+def test_the_final_decision_after_normal_stages(task, tmp_path):
+    """With two states the value is the highest Bayes risk, which is concave in the one weight."""
+    low, high = normal_stages([-0.3, 0.6], 1)
+
+    def bayes_risk(share):
+        a, b = share * low, (1 - share) * high
+        return (0.81 * a * b / (a + b) if "estimate" in task else np.minimum(0.3 * a, 0.6 * b)).sum()
+
+    value = -optimize.minimize_scalar(lambda share: -bayes_risk(share), bounds=(0, 1)).fun
+    solution = best(model(text := f"state mu in {{-0.3, 0.6}}; {STAGES} {task}"), tolerance=1e-3)
+    assert_proved(solution.optima[0], value, 2e-6)
+    verdict = rerun(text, solution, tmp_path)
+    assert verdict["evidence"].item() == "proved"
+    assert verdict["value"].item() == pytest.approx(solution.optima[0].upper, rel=1e-6)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from sdtframe.graph import actions, arithmetic, logic
+from sdtframe.graph.calls import Call
 from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.frontier import reached
@@ -34,7 +35,13 @@ def is_normal(draw: Node) -> bool:
 
 
 def jumps(node: Node) -> bool:
-    return arithmetic.is_comparison(node) or actions.is_best(node)
+    return arithmetic.is_comparison(node) or actions.is_best(node) or bool(_declared_steps(node))
+
+
+def _declared_steps(node: Node) -> dict[int, Array]:
+    """Of a predictor that is a step function: by the place of an argument, where the answer may change."""
+    steps = getattr(node.detail.offer, "steps", None) if isinstance(node.detail, Call) else None
+    return {k: steps[slot] for k, slot in enumerate(node.detail.slots) if slot in steps} if steps else {}
 
 
 def forms(targets: Sequence[Node], given: Mapping[Node, Form]) -> dict[Node, Form]:
@@ -58,6 +65,10 @@ def _form(node: Node, found: Mapping[Node, Form]) -> Form:
         return Form.OTHER
     if highest <= Form.STEPS:
         return highest
+    if steps := _declared_steps(node):
+        return (
+            Form.STEPS if all(k in steps or form <= Form.STEPS for k, form in enumerate(own)) else Form.OTHER
+        )
     if jumps(node):
         return Form.STEPS
     if function in _KINKED:
@@ -82,6 +93,11 @@ def is_straight(node: Node, found: Mapping[Node, Form]) -> bool:
 
 def _margins(frame: Frame, node: Node, count: int) -> Array:
     """point × margin."""
+    if steps := _declared_steps(node):
+        values = [widen(numeric(frame[node.args[k]]), (count, 1, 1)).reshape(count, -1, 1) for k in steps]
+        return np.hstack(
+            [(x - own).reshape(count, -1) for x, own in zip(values, steps.values(), strict=True)]
+        )
     values = [numeric(frame.lifted(arg, None, len(node.shape))) for arg in node.args]
     gaps = [a - b for a, b in itertools.combinations(values, 2)] or values
     return np.hstack([widen(gap, (count, 1, 1, *node.shape)).reshape(count, -1) for gap in gaps])
