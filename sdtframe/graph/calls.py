@@ -123,6 +123,15 @@ def parameter_names(call: Call) -> list[str]:
     return [slot if isinstance(slot, str) else names[min(slot, len(names) - 1)] for slot in call.slots]
 
 
+def declared_steps(node: Node) -> dict[int, Array]:
+    """Of a call to a step function: by the place of an argument in `node`, where the result may change."""
+    if not isinstance(call := node.detail, Call) or not (steps := getattr(call.offer, "steps", None)):
+        return {}
+    names = list(call.offer.signature().parameters)
+    positions = (names.index(slot) if slot in names else slot for slot in call.slots)
+    return {place: np.asarray(steps[k], float) for place, k in enumerate(positions) if k in steps}
+
+
 def sample_by_sample(frame: Frame, node: Node) -> Array:
     """A plugin that takes plain arrays, for one sample or with one leading axis of samples."""
     samples, generator = _Samples(frame, node), None

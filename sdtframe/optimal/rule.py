@@ -72,7 +72,8 @@ class OptimalRule:
             )
         returns: Any = "scalar" if first.answers.ndim == 1 else None
         returns = "action" if self.actions else returns if first.layout.own_row is None else "column"
-        steps = {k: np.concatenate([table.steps[k] for table in self.tables]) for k in first.steps}
+        stepped = first.steps if not any(table.smooth for table in self.tables) else {}
+        steps = {k: np.unique(np.concatenate([table.steps[k] for table in self.tables])) for k in stepped}
         return Predictor(_LookUp(self, name), name, weighted=True, returns=returns, steps=steps)
 
     def call(self, name: str = "optimal") -> str:

@@ -24,7 +24,7 @@ from sdtframe.experiment.binned import (
 from sdtframe.experiment.finite import factorise
 from sdtframe.experiment.joint import Experiment
 from sdtframe.graph import enumeration, variables
-from sdtframe.graph.calls import Call
+from sdtframe.graph.calls import declared_steps
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Node, draws_of, walk
 from sdtframe.model.tasks import Integrand
@@ -123,12 +123,12 @@ class StepsEngine:
 def steps_engine(integrand: Integrand, reference: Array) -> StepsEngine | None:
     """None unless the continuous numbers are read only by predictors that declare their steps."""
     nodes = walk([integrand.answer, *integrand.task.inputs])
-    calls = [n for n in nodes if isinstance(n.detail, Call) and getattr(n.detail.offer, "steps", None)]
+    calls = {node: steps for node in nodes if (steps := declared_steps(node))}
     cuts: dict[Node, list[Array]] = {}  # by the argument
-    for call in calls:
-        for slot, arg in zip(call.detail.slots, call.args, strict=True):
-            if slot in call.detail.offer.steps and not all(map(enumeration.is_discrete, arg.draws)):
-                cuts.setdefault(arg, []).append(call.detail.offer.steps[slot])
+    for call, steps in calls.items():
+        for place, own in steps.items():
+            if not all(map(enumeration.is_discrete, call.args[place].draws)):
+                cuts.setdefault(call.args[place], []).append(own)
     found = [_line(arg, integrand) for arg in cuts]
     lines = [line for line in found if line is not None]
     continuous = {draw for draw in draws_of(integrand.variables) if not enumeration.is_discrete(draw)}
@@ -139,12 +139,8 @@ def steps_engine(integrand: Integrand, reference: Array) -> StepsEngine | None:
         return None
 
     def barred(node: Node, arg: Node) -> bool:
-        places = zip(node.detail.slots, node.args, strict=True) if node in calls else ()
-        return (
-            arg in cuts
-            and node in calls
-            and all(s in node.detail.offer.steps for s, own in places if own == arg)
-        )
+        places = (place for place, own in enumerate(node.args) if own == arg)
+        return arg in cuts and node in calls and all(place in calls[node] for place in places)
 
     if _reaches([integrand.answer, *integrand.task.inputs], continuous, barred):
         return None

@@ -109,6 +109,7 @@ def test_the_most_powerful_test_of_a_normal_mean_is_one_cut(tmp_path):
     assert multipliers["multiplier"].sum() == pytest.approx(math.exp(2 * cut - 2), rel=0.02)
     assert solution.rule.table()["x up to"][0] == pytest.approx(cut, abs=1e-3)
     verdict = rerun(text, solution, tmp_path)
+    assert verdict["evidence"].item() == "proved"
     assert verdict["eligible"].item() and 0.04999 < verdict["worst_rejects"].item() <= 0.05
 
 

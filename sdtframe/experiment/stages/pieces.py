@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from sdtframe.graph import actions, arithmetic, logic
-from sdtframe.graph.calls import Call
+from sdtframe.graph.calls import declared_steps
 from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.frontier import reached
@@ -35,13 +35,7 @@ def is_normal(draw: Node) -> bool:
 
 
 def jumps(node: Node) -> bool:
-    return arithmetic.is_comparison(node) or actions.is_best(node) or bool(_declared_steps(node))
-
-
-def _declared_steps(node: Node) -> dict[int, Array]:
-    """Of a predictor that is a step function: by the place of an argument, where the answer may change."""
-    steps = getattr(node.detail.offer, "steps", None) if isinstance(node.detail, Call) else None
-    return {k: steps[slot] for k, slot in enumerate(node.detail.slots) if slot in steps} if steps else {}
+    return arithmetic.is_comparison(node) or actions.is_best(node) or bool(declared_steps(node))
 
 
 def forms(targets: Sequence[Node], given: Mapping[Node, Form]) -> dict[Node, Form]:
@@ -65,7 +59,7 @@ def _form(node: Node, found: Mapping[Node, Form]) -> Form:
         return Form.OTHER
     if highest <= Form.STEPS:
         return highest
-    if steps := _declared_steps(node):
+    if steps := declared_steps(node):
         return (
             Form.STEPS if all(k in steps or form <= Form.STEPS for k, form in enumerate(own)) else Form.OTHER
         )
@@ -93,7 +87,7 @@ def is_straight(node: Node, found: Mapping[Node, Form]) -> bool:
 
 def _margins(frame: Frame, node: Node, count: int) -> Array:
     """point × margin."""
-    if steps := _declared_steps(node):
+    if steps := declared_steps(node):
         values = [widen(numeric(frame[node.args[k]]), (count, 1, 1)).reshape(count, -1, 1) for k in steps]
         return np.hstack(
             [(x - own).reshape(count, -1) for x, own in zip(values, steps.values(), strict=True)]
