@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ for _function in (vectors.diag, vectors.transpose):
     sdtframe.declare(_function, enclosure=_function)
 
 sdtframe.declare(vectors.repeat, enclosure=lambda x, count: x[..., None] * np.ones(count))
+sdtframe.declare(vectors.sort, enclosure=lambda v: np.sort(v, -1))
 sdtframe.declare(vectors.dot, enclosure=lambda a, b: (a * b).sum(-1))
 sdtframe.declare(vectors.cumsum, enclosure=lambda v: np.cumsum(v, -1))
 sdtframe.declare(vectors.trace, enclosure=lambda m: (m * np.eye(*m.shape[-2:])).sum((-2, -1)))
@@ -40,6 +42,20 @@ def _softmax(v: Any) -> Any:
     gaps = (v[..., None, :] - v[..., None]) * (1 - np.eye(v.shape[-1]))
     return 1 / np.exp(gaps).sum(-1)
 
+
+@sdtframe.encloses(vectors.argmax)
+def _argmax(v: Any) -> Any:
+    """It counts the elements before the first that no other exceeds."""
+    count, sought = 0.0, np.True_
+    for k in range(v.shape[-1] - 1):
+        sought = sought & functools.reduce(
+            np.logical_or, (sdtframe.exceeds(v[..., j], v[..., k]) for j in range(k + 1, v.shape[-1]))
+        )
+        count = count + 1.0 * sought
+    return count
+
+
+sdtframe.declare(vectors.argmin, enclosure=lambda v: _argmax(-v))
 
 _STEPPED = {"floor", "ceil", "round", "mod", "sign", "argmax", "argmin"}
 for _name, (_function, _) in (scalars.FUNCTIONS | vectors.FUNCTIONS).items():

@@ -90,3 +90,7 @@ for _name in ("exp", "expm1"):
     sdtframe.declare(_ALL[_name], convex=True, increasing=True)
 for _name in ("log", "log2", "log10", "log1p", "sqrt"):
     sdtframe.declare(_ALL[_name], concave=True, increasing=True)
+for _name in ("log", "log2", "log10", "log1p"):
+    sdtframe.declare(_ALL[_name], log_after=float(_name == "log1p"))
+for _name in ("exp", "logistic", "normal_cdf"):
+    sdtframe.declare(_ALL[_name], increasing=True, log_concave=True, log_convex=_name == "exp")

@@ -140,6 +140,7 @@ def worst(
         ):  # its search had sums of its own, which round otherwise
             simulated = stored["weakness"] == EVIDENCE.index("simulated")
             replaced = searched & (simulated | np.isclose(stored["value"], fields["value"], 1e-9, 1e-15))
+        replaced |= searched & np.isinf(stored["value"])  # a proof may see a tail that no cell has
         if against == "best" and not lowest:
             competes = np.isin(cube["predictor"], competitors(cube)).reshape(-1, *(1,) * (len(dims) - 1))
             for name in (

@@ -14,8 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from sdtframe.experiment.finite import count_reach
 from sdtframe.numerics import chebyshev
-from sdtframe.numerics.arrays import Array, product
+from sdtframe.numerics.arrays import Array, chunks, product
 from sdtframe.numerics.enclosure import Enclosure, within
 from sdtframe.numerics.enclosure.series import enclosed_series
 from sdtframe.numerics.enclosure.taylor import ROUNDING
@@ -25,6 +26,7 @@ MOST_NESTED_ROWS = (
 )
 ERROR = 1e-13  # of each interpolation, and allowed for its rounding, relative to the table
 ELLIPSES = np.geomspace(1e-4, 12, 120)  # log ρ
+_NODES_AT_ONCE, _CUTOFF = 48, 40.0  # counts less probable than exp(−cutoff) are far within that error
 _FEWEST_TO_PART = 3  # shares; with fewer, one series for all features is quicker
 _BLOCKS, _FEWEST_ROWS = 2500, 40  # with fewer rows, most counts are likely in any box
 
@@ -55,22 +57,33 @@ class Share:
         return _binomial_means(table, self)
 
 
+def _banded_means(table: Array, u: Array) -> Array:
+    """row × node, at neighbouring nodes: only the counts that are likely at one of them matter."""
+    n = table.shape[1] - 1
+    reach = count_reach(n, u, _CUTOFF)
+    first, last = max(0, int((n * u - reach).min())), min(n, math.ceil((n * u + reach).max()))
+    band, k = table[:, first : last + 1], np.arange(first, last + 1)
+    if len(table) < len(u) and (band == band[:, :1]).all():
+        return np.repeat(1.0 * band[:, :1], len(u), 1)
+    # Ratios of neighbouring probabilities keep the digits that the logarithms of factorials would lose.
+    odds, middle = u / (1 - u), len(u) // 2
+    logs = np.append(0, np.log((n - k[:-1]) / k[1:] * odds[middle]).cumsum())
+    logs = logs[:, None] + np.outer(k - k[logs.argmax()], np.log(odds / odds[middle]))
+    weights = np.exp(np.maximum(logs - logs.max(0), -200))
+    return band @ (weights / weights.sum(0))
+
+
 def _binomial_means(table: Array, share: Share) -> Array:
     """Replaces the last axis, which counts one kind of row, by the means at the Chebyshev nodes."""
     from scipy.special import gammaln
 
     n, k = share.rows, np.arange(share.rows + 1)
     u = share.low + (share.high - share.low) * (1 + chebyshev.nodes(share.degree)) / 2
-    log_factorial = gammaln(k + 1.0)
     if not share.earlier:
-        logs = (
-            np.outer(k, np.log(u))
-            + np.outer(n - k, np.log1p(-u))
-            - (log_factorial + log_factorial[::-1])[:, None]
-        )
-        logs -= logs.max(0)
-        weights = np.exp(logs, out=np.zeros(logs.shape), where=logs > -200)
-        return (table.reshape(-1, n + 1) @ (weights / weights.sum(0))).reshape(*table.shape[:-1], len(u))
+        flat = table.reshape(-1, n + 1)
+        means = np.hstack([_banded_means(flat, u[part]) for part in chunks(len(u), _NODES_AT_ONCE)])
+        return means.reshape(*table.shape[:-1], len(u))
+    log_factorial = gammaln(k + 1.0)
     # With r rows left, the weights are C(r, k) × oddsᵏ × (1 − u)ʳ: one matrix product serves every r.
     left = n * (1 not in share.earlier) + product([k] * len(share.earlier)).astype(int) @ share.earlier
     left = np.maximum(left, 0)
@@ -145,14 +158,13 @@ class Interpolant:
         self.low, self.high = flat.min(1).astype(float), flat.max(1).astype(float)
         size = np.maximum(-self.low, self.high)
         independent = all(not share.earlier and share.rows >= _FEWEST_ROWS for share in shares)
-        self.blocks = _Blocks(tables, shares) if independent and len(shares) > 1 else None
+        self.blocks = (
+            _Blocks(tables, shares) if independent and (len(shares) > 1 or shares[0].rows > _BLOCKS) else None
+        )
         self.error = 2 * ERROR * size * len(shares)
         series = table.astype(float, copy=False)
         for done, share in enumerate(reversed(shares)):
-            series = share.means(series)
-            series = (series.reshape(-1, share.degree + 1) @ chebyshev.fit(share.degree)).reshape(
-                series.shape
-            )
+            series = chebyshev.series_through(share.means(series))
             # The axes that are series already add up; of those that are counts still, the worst decides.
             sizes = np.abs(series).reshape(
                 len(series), math.prod(series.shape[1 : 1 + done]), -1, share.degree + 1

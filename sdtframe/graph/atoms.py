@@ -18,9 +18,8 @@ from sdtframe.graph.frame import Frame, core_shape
 from sdtframe.graph.node import Block, Draw, Node
 from sdtframe.numerics.arrays import Array, Enclosed, distinct_rows, numeric
 from sdtframe.numerics.enclosure import Enclosure, NoEnclosure, within
-from sdtframe.plugin.enclosed import EnclosedDistribution
+from sdtframe.plugin.enclosed import NEGLIGIBLE, EnclosedDistribution
 
-NEGLIGIBLE = 1e-200  # a proof leaves out samples that are together no more probable than this
 _MOST_SUPPORTS = 2000  # settings of a draw's parameters whose values are listed apart; more share one list
 _MOST_STATES_LISTED = 1000  # settings beyond which a support is listed at the first reference states only
 

@@ -2,12 +2,14 @@
 
 Convexity follows the rules of disciplined convex programming (Grant, Boyd and Ye, 2006): sums, positive
 multiples and maxima of convex functions are convex, and so is an increasing convex function of one.
+So is the logarithm of a sum of exponentials of such.
 An expression that is made of quadratic pieces is decided outright, piece by piece and at each joint.
 What no rule covers is not known to be convex, whether or not it is.
 """
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Collection, Sequence
@@ -95,6 +97,8 @@ class Curvature:
     concave: bool = False
     positive: bool = False  # or 0
     negative: bool = False
+    log_convex: bool = False  # which sums keep
+    log_concave: bool = False
 
     def __neg__(self) -> Curvature:
         return Curvature(self.concave, self.convex, self.negative, self.positive)
@@ -114,14 +118,17 @@ def curvature(frame: Frame, root: Node, unknown: Node) -> Curvature:
         if node.kind != "number":
             return Curvature()
         value = numeric(frame[node])
-        return Curvature(True, True, not (value < 0).any(), not (value > 0).any())
+        positive = not (value < 0).any()
+        return Curvature(True, True, positive, not (value > 0).any(), positive, positive)
 
     for node in _moving(root, [unknown]):
         if degree(node, [unknown]) == 1:
             found[node] = Curvature(True, True)
             continue
         own = _composed(frame, node, [of(arg) for arg in node.args], [arg in found for arg in node.args])
-        found[node] = own if own.convex or own.concave else _of_pieces(frame, node, unknown) or own
+        found[node] = (
+            own if own.convex or own.concave or own.log_concave else _of_pieces(frame, node, unknown) or own
+        )
     return of(root)
 
 
@@ -131,7 +138,8 @@ def _composed(frame: Frame, node: Node, own: list[Curvature], moves: list[bool])
         return own[0]
     if function in (arithmetic.add_terms, np.subtract):
         signs = node.detail[1] if function is arithmetic.add_terms else (1, -1)
-        return _shared([part if sign > 0 else -part for part, sign in zip(own, signs, strict=True)])
+        total = _shared([part if sign > 0 else -part for part, sign in zip(own, signs, strict=True)])
+        return dataclasses.replace(total, log_concave=False)
     if function is arithmetic.multiply_factors and sum(moves) == 1:
         moving = moves.index(True)
         result = own[moving] if node.detail[1][moving] > 0 else _power(own[moving], np.asarray(-1.0))
@@ -150,8 +158,12 @@ def _composed(frame: Frame, node: Node, own: list[Curvature], moves: list[bool])
         return _power(own[0], numeric(frame[node.args[1]]))
     if _is_of_one_number(node):
         rules = rules_of(node.detail.offer.function)
-        inner = own[0] if rules.increasing or own[0].convex == own[0].concave else Curvature()
-        return Curvature(rules.convex and inner.convex, rules.concave and inner.concave)
+        inner, affine = own[0] if rules.increasing else Curvature(), own[0].convex and own[0].concave
+        rising, falling = affine or inner.convex, affine or inner.concave
+        log_convex, log_concave = rules.log_convex and rising, rules.log_concave and falling
+        convex = rules.convex and rising or log_convex or rules.log_after is not None and own[0].log_convex
+        concave = rules.concave and falling or rules.log_after == 0 and own[0].log_concave
+        return Curvature(convex, concave, log_convex or log_concave, False, log_convex, log_concave)
     return Curvature()
 
 

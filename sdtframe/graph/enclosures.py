@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -160,6 +161,9 @@ def _mask(frame: Frame, node: Node) -> Any:
 def _reduce(frame: Frame, node: Node) -> Any:
     method, options = node.detail
     data = frame[node.args[0]]
+    if is_enclosed(data) and method == "median" and data.weights is None:
+        ranked, middle = np.sort(data.values, -1), (data.values.shape[-1] - 1) / 2
+        return widen((ranked[..., math.floor(middle)] + ranked[..., math.ceil(middle)]) / 2, node.shape)
     if not is_enclosed(data) or method not in ("count", "sum", "mean", "var", "sd", "min", "max"):
         raise NoEnclosure(f"{method} has no rule for ranges of states")
     values: Any = data.values

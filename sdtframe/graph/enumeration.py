@@ -19,7 +19,7 @@ from sdtframe.numerics.sums import add_up
 
 MOST_PATHS = 300_000
 MOST_INTEGRALS = 2
-_MOST_ENCLOSED_VALUES = 500  # that a proof takes one at a time
+_MOST_APART = 16  # values that a proof takes one at a time
 # Marks what can occur but is too improbable for a float. It weighs nothing, but a failure there counts.
 POSSIBLE = 1e-306
 
@@ -83,16 +83,13 @@ def enclosed_sum(frame: Frame, draws: Sequence[Node], function: Callable[[Frame]
     if not is_discrete(draw) or math.prod(draw.full_shape) > 1:
         raise NoEnclosure("the sum or integral over this draw has no rule for ranges of states", draw.span)
     distribution = frame[draw.args[0]]
-    varies = isinstance(distribution, Enclosed)
-    values = distribution.values() if varies else distribution.support()[0]
-    if varies and len(values) > _MOST_ENCLOSED_VALUES:
-        raise NoEnclosure("this draw has too many values to sum over for ranges of states", draw.span)
+    values = distribution.values() if isinstance(distribution, Enclosed) else distribution.support()[0]
 
     def term(position: Array) -> Any:
         own = frame.child({draw: values[position].reshape(position.shape + draw.full_shape)})
         return weigh(likelihood(own, draw, own[draw]), enclosed_sum(own, rest, function))
 
-    return add_up(term, len(values), together=len(values) > _MOST_ENCLOSED_VALUES)
+    return add_up(term, len(values), together=len(values) > _MOST_APART)
 
 
 def expect_over(

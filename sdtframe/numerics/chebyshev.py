@@ -24,6 +24,16 @@ def fit(degree: int) -> Array:
     return np.cos(np.pi / (2 * count) * turns) * np.where(np.arange(count), 2, 1) / count
 
 
+def series_through(values: Array) -> Array:
+    """From the values at `nodes`, along the last axis."""
+    count = values.shape[-1]
+    if count <= 512:
+        return (values.reshape(-1, count) @ fit(count - 1)).reshape(values.shape)
+    from scipy.fft import dct
+
+    return dct(values) * np.where(np.arange(count), 1, 0.5) / count
+
+
 def degree_for(log_size: Array, log_rho: Array, error: float) -> int:
     """The lowest degree at which interpolation errs by at most `error`.
 

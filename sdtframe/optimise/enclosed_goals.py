@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,9 @@ from sdtframe.graph.enclosures import conjuncts, required_outcomes
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Node
 from sdtframe.graph.parts import Parts
+from sdtframe.model.focus import squared
 from sdtframe.numerics.arrays import Array, product
-from sdtframe.numerics.enclosure import Enclosure, NoEnclosure, Variables, above
+from sdtframe.numerics.enclosure import Enclosure, NoEnclosure, Variables, above, within
 from sdtframe.numerics.rounding import TOLERANCE
 from sdtframe.optimise.zoom import may_jump
 from sdtframe.risk.enclosure.base import EnclosedRisk
@@ -43,7 +45,8 @@ class EnclosedGoals:
         self, space: Space, risk: RiskFunction, goals: Sequence[Goal], effort: Effort, points: Array
     ) -> None:
         self.space, self.risk, self.goals, self.effort, goal = space, risk, goals, effort, goals[0]
-        tuned = [rule for rule in goal.rules if rule.is_oracle and rule.intervals]
+        self.mean = None if goal.rivals else goal.rule.centre  # if the goal is a variance
+        tuned = [rule for rule in goal.rules if rule.is_oracle and rule.intervals and not self.mean]
         if tuned and (tuned != list(goal.rivals) or goal.sign < 0 or goal.rule in tuned or tuned[0].tuned_by):
             raise NoEnclosure(
                 "an oracle's parameters are found by a search in each state", tuned[0].answer.span
@@ -52,7 +55,10 @@ class EnclosedGoals:
             raise NoEnclosure("only the maximum of a quantile has an enclosure")
         self.tuned = tuned[0] if tuned else None
         rules = [[own.rule for own in goals], *([rival] for rival in goal.rivals if rival is not goal.rule)]
-        self._plans = [[risk.evaluator.plan(risk.integrand(rule)) for rule in own] for own in rules]
+        integrands = [list(map(risk.integrand, own)) for own in rules]
+        if self.mean:
+            integrands = [[replace(self.mean, answer=squared(self.mean.answer))], [self.mean]]
+        self._plans = [list(map(risk.evaluator.plan, own)) for own in integrands]
         read = {k for plans in self._plans for plan in plans for k in plan.integrand.coordinates}
         self.constraints, read = _linked(space, read | set(getattr(goal.objective.within, "coordinates", ())))
         ends = np.array([*(self.tuned.intervals.values() if self.tuned else ())]).reshape(-1, 2)
@@ -138,7 +144,10 @@ class EnclosedGoals:
         measure = "risk" if goal.rivals else goal.objective.measure
         value, *rivals = (own(boxes, measure, accuracy / len(self.risks)) for own in self.risks)
         with branches.at("rivals"):
-            value = value - functools.reduce(_lower, rivals) if rivals else value
+            if self.mean:
+                value = within(value - rivals[0] ** 2, 0, np.inf)
+            elif rivals:
+                value = value - functools.reduce(_lower, rivals)
         if goal.rivals == (goal.rule,):
             value = boxes.enclose(np.zeros(()))
         return (value if goal.sign > 0 else -value), conditions

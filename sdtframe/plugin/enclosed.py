@@ -9,9 +9,13 @@ import numpy as np
 
 from sdtframe.numerics.arrays import Array, Enclosed
 from sdtframe.numerics.enclosure import NoEnclosure, Variables, ranges, stack
+from sdtframe.numerics.sums import add_up
 from sdtframe.plugin.distribution import Distribution, Mixture, Pick
 from sdtframe.plugin.loss import LossFunction
 from sdtframe.plugin.operation import encloses
+
+NEGLIGIBLE = 1e-200  # a proof leaves out samples that are together no more probable than this
+_MOST_VALUES = 5000
 
 
 class EnclosedDistribution(Distribution, Enclosed):
@@ -25,8 +29,14 @@ class EnclosedDistribution(Distribution, Enclosed):
         return NoEnclosure(f"the distribution '{self.name}' declares no enclosure of its {method}")
 
     def values(self) -> Array:
-        """All that it can take, whatever the parameters, if those are finitely many."""
-        raise self._lacks("values")
+        """All that it can take, whatever the parameters. With `beyond`, they are 0, 1, … as far as a proof goes."""
+        if type(self).beyond is EnclosedDistribution.beyond:
+            raise self._lacks("values")
+        last = np.asarray(16.0)
+        while not (self.beyond(last) <= NEGLIGIBLE).all():
+            if (last := np.ceil(1.25 * last)) > _MOST_VALUES:
+                raise NoEnclosure("this draw has too many values to sum over for ranges of states")
+        return np.arange(last + 1)
 
     def beyond(self, value: Array) -> Array:
         """The most that the probability of anything larger than `value` can be."""
@@ -52,7 +62,12 @@ class EnclosedDistribution(Distribution, Enclosed):
         return None
 
     def expect(self, function: Callable[[Any], Any]) -> Any:
-        return sum(self.density(np.asarray(x)) * function(np.asarray(x)) for x in self.values())
+        values = self.values()
+        return add_up(
+            lambda k: self.density(np.asarray(values[k])) * function(np.asarray(values[k])),
+            len(values),
+            len(values) > 16,
+        )
 
 
 @encloses(Pick)

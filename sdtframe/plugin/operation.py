@@ -25,6 +25,9 @@ class Operation:
     convex: bool = False
     concave: bool = False
     increasing: bool = False
+    log_convex: bool = False  # it is positive, and its logarithm is convex
+    log_concave: bool = False
+    log_after: float | None = None  # it is a logarithm, of its argument plus this
     # Of a function or a predictor: its value, written for Expressions and for Columns with nothing missing.
     formula: Callable[..., Any] | None = None
 

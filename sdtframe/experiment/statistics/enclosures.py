@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from sdtframe.experiment.statistics import bins, lattice, moments, order
-from sdtframe.graph import enumeration
 from sdtframe.graph.boxes import is_enclosed
 from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.enclosures import enclosed_distribution
 from sdtframe.graph.frame import Frame
-from sdtframe.graph.node import Node, draws_of
-from sdtframe.numerics.arrays import Array, numeric
+from sdtframe.graph.node import Node
+from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.enclosure import Enclosure, NoEnclosure, monotone, stack, within
 from sdtframe.numerics.enclosure.taylor import ROUNDING
 from sdtframe.plugin.enclosed import EnclosedDistribution
@@ -134,19 +133,3 @@ def _chances(frame: Frame, node: Node) -> Any:
 @encloses(moments.KnownMoments)
 class _KnownMoments(moments.KnownMoments, EnclosedDistribution):
     pass
-
-
-@encloses(moments._moments)
-def _moments(frame: Frame, node: Node) -> Any:
-    function: Node = node.detail.function
-    if function.present is not None:
-        raise NoEnclosure("the moments of rows that may be missing have no rule for ranges of states")
-
-    def moment(order: int) -> Any:
-        start = Frame(frame.points)
-        return enumeration.expect_over(
-            start, draws_of([function]), lambda own: numeric(own[function]) ** order
-        )
-
-    mean = moment(1)
-    return stack([np.ones(()), mean, within(moment(2) - mean * mean, 0, np.inf)], -1)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sdtframe.numerics.enclosure.number import RULES, Enclosure, rule, variables_of
+from sdtframe.numerics.enclosure.number import RULES, Enclosure, rule, variables_of, within
 from sdtframe.numerics.enclosure.taylor import Taylor, union
 
 RULES.update(
@@ -66,6 +66,19 @@ def _fold(operation: Callable[..., Any], a: Enclosure, axis: Any, keepdims: bool
             a = _concatenate([folded, a[(*front, slice(-1, None))]], k) if length % 2 else folded
         a = a if keepdims else a[(*front, 0)]
     return a
+
+
+@rule("sort")
+def _sort(a: Enclosure, axis: int = -1) -> Any:
+    """By exchanging neighbours in turn, as often as there are elements."""
+    values = [a.swapaxes(axis, 0)[k] for k in range(a.shape[axis])]
+    for turn in range(len(values)):
+        for k in range(turn % 2, len(values) - 1, 2):
+            pair: Any = values[k : k + 2]
+            higher = np.maximum(*pair)
+            low, high = (np.minimum(*(getattr(own, end) for own in pair)) for end in ("low", "high"))
+            values[k : k + 2] = within(pair[0] + pair[1] - higher, low, high), higher
+    return stack(values).swapaxes(axis, 0)
 
 
 @rule("matmul")

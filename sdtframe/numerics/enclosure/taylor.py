@@ -184,6 +184,11 @@ class Taylor:
             self.order, result.monomials, result.terms, result.error + apportioned(remainder, self.spread)
         )
 
+    def truncated(self, order: int) -> Taylor:
+        kept = exponents(self.monomials, self.count).sum(1) <= order
+        error = self.error + along_first(_shares(self.monomials, self.count) * ~kept, np.abs(self.terms))
+        return Taylor(order, tuple(np.array(self.monomials)[kept].tolist()), self.terms[kept], error)
+
     def averaged(self, variables: Sequence[int]) -> Taylor:
         """The mean over some of the variables: tʲ has mean 1 / (j + 1) if j is even, and otherwise 0."""
         powers = exponents(self.monomials, self.count)[:, list(variables)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Sequence
 
+import sdtframe.risk.enclosure.row_moments  # noqa: F401  (declares a rule)
 from sdtframe.graph.boxes import Boxes
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.enclosure import NoEnclosure
@@ -17,6 +18,7 @@ from sdtframe.risk.enclosure.staged import staged_risk
 from sdtframe.risk.enclosure.stepped import SteppedRisk
 from sdtframe.risk.enclosure.tabulated import InterpolatedRisk, SummedRisk
 from sdtframe.risk.enclosure.walked import WalkedRisk
+from sdtframe.risk.independent_arms import IndependentArmsEngine
 from sdtframe.risk.integration import IntegrationEngine
 from sdtframe.risk.moments import MomentsEngine
 from sdtframe.risk.plan import Plan
@@ -45,6 +47,8 @@ def enclosed_risk(plans: Sequence[Plan], whole: Boxes, level: float | None) -> E
     """For one plan, or several of one company. `whole` covers all the states."""
     plan = plans[0]
     engine, integrand = plan.engine, plan.integrand
+    if isinstance(engine, IndependentArmsEngine):  # it has no table of its own
+        engine = CountsEngine(engine.factors)
     if type(engine) in _TABULATING:
         assert isinstance(engine, CountsEngine)
         integrands = [engine.own(own.integrand) for own in plans]

@@ -168,8 +168,8 @@ class LocatedRisk(IntegratedRisk):
             halvings = np.where(undecided.any(1)[source], 0, 1 + self.count // 2 + 2 * (self.count == 1))
             cells = cells.cut(range(self.count), (cells.high - cells.low).T, halvings)
         values = np.broadcast_to(values, (len(missed), *map(len, nodes)))
-        for degree in degrees:
-            values = np.tensordot(values, chebyshev.fit(degree), (1, 0))
+        for _ in degrees:
+            values = chebyshev.series_through(np.moveaxis(values, 1, -1))
         # Gauss's rule errs in each cell, and the sum of exp(−x² / 4) over the cells is below 5 for each draw.
         growth = 2 * math.prod(5 * chebyshev.lebesgue(degree) for degree in degrees)
         return values, missed + _ERROR * (growth + sum(degrees)) * largest

@@ -54,8 +54,8 @@ class TabulatedRisk(EnclosedRisk):
 
     def __call__(self, boxes: Boxes, measure: str, accuracy: Array) -> Enclosure:
         frame = self.entered(Frame(boxes), measure)
-        centre = self._centres[boxes.owner % len(self._centres)]
-        return self.from_features(frame, self.expected(boxes), centre, measure)
+        expected, centre = self.expected(boxes), self._centres[boxes.owner % len(self._centres)]
+        return self.from_features(frame, expected, centre, measure)
 
 
 class SummedRisk(TabulatedRisk):
@@ -126,14 +126,16 @@ class InterpolatedRisk(TabulatedRisk):
         cells = math.prod(share.rows + 1.0 for share in self.shares)
         last = self.shares[-1]
         too_large = cells > _MOST_CELLS or any(s.earlier and s.rows > MOST_NESTED_ROWS for s in self.shares)
-        too_large |= any((s.rows + 1) * (s.degree + 1) > _MOST_CELLS for s in self.shares)
+        band = min(1, 20 / math.sqrt(last.rows + 1))  # the share of the counts that matter at one node
+        # A long table of decisions is level but for a few bands.
+        weights = last.rows * band * (3 * last.degree if self.integrand.answer.kind == "number" else 500)
         self.setup += (
             math.inf
             if too_large
             else len(integrands)
             * cells
-            * (2 + 8 * sum(bool(share.earlier) for share in self.shares) + last.degree / 100)
-            + 3 * last.rows * last.degree
+            * (2 + 8 * sum(bool(share.earlier) for share in self.shares) + last.degree * band / 100)
+            + weights
         )
 
     @staticmethod

@@ -1,0 +1,58 @@
+"""The mean and variance of a function of one row, over boxes of states: each is a risk of its own."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from sdtframe.experiment.statistics import moments
+from sdtframe.graph import arithmetic, logic, variables
+from sdtframe.graph.boxes import Boxes
+from sdtframe.graph.frame import Frame
+from sdtframe.graph.node import Block, Node
+from sdtframe.model.tasks import Integrand, Statistic
+from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.enclosure import Enclosure, Variables, stack, within
+from sdtframe.numerics.enclosure.taylor import Taylor, apportioned
+from sdtframe.plugin.operation import encloses
+from sdtframe.risk.enclosure.integrated import IntegratedRisk
+
+_ACCURACY = 1e-9  # relative to the root mean square
+_ORDER = 7
+
+
+def _expected(node: Node, boxes: Boxes, accuracy: Array) -> Enclosure:
+    """An integral needs variables that the search has not, and its error is then laid to those of the state."""
+    outer, free = boxes.variables, len(boxes.free)
+    row = variables.variable("a row", "hidden", Block("one row", None), node, node.span, ())
+    branches = outer.branches.of(np.arange(len(boxes)))
+    inner = Boxes(Variables(free, 1, branches), boxes.free, boxes.low, boxes.high)
+    risk = IntegratedRisk(Integrand("a row", Statistic(None), row), inner)
+    order = max(outer.order, _ORDER * bool(risk.integrals))
+    inner.variables = Variables(free + risk.integrals, order, branches, outer.meter)
+    found = risk(inner, "risk", accuracy)
+    own = found.model.truncated(outer.order)
+    error = np.zeros((outer.count + 1, len(boxes)))
+    error[:free], error[-1] = own.error[:free], own.error[-1]
+    error += apportioned(own.error[free:-1].sum(0), error)
+    return Enclosure(outer, Taylor(outer.order, own.monomials, own.terms, error), found.low, found.high)[
+        :, None
+    ]
+
+
+@encloses(moments._moments)
+def _moments(frame: Frame, node: Node) -> Any:
+    function, boxes, span = node.detail.function, frame.points, node.span
+    value, chance = dataclasses.replace(function, present=None), np.ones(())
+    if function.present is not None:
+        value = arithmetic.raw(logic.select, [function.present, value, arithmetic.constant(0, span)], span)
+        chance = within(_expected(function.present, boxes, np.full(len(boxes), _ACCURACY / 100)), 0, 1)
+    square = arithmetic.raw(arithmetic.multiply_factors, [value, value], span, (1, 1))
+    size = _expected(square, boxes, np.full(len(boxes), np.inf)).high[:, 0]
+    mean, second = (
+        _expected(own, boxes, _ACCURACY * scale) / chance
+        for own, scale in ((value, np.sqrt(size)), (square, size))
+    )
+    return stack([chance, mean, within(second - mean * mean, 0, np.inf)], -1)
