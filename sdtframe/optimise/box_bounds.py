@@ -103,6 +103,40 @@ def _multipliers(slope: Array, linear: _Quadratic) -> Array:
     return weights
 
 
+def _highest(constant: Array, slope: Array, bend: Array, peak: Array) -> tuple[Array, Array]:
+    """Climbs a quadratic from `peak`, and bounds it on the box by its tangent there plus its upward curvature.
+
+    Where the point presses against a face, the slope outweighs some of that curvature.
+    """
+    count, diagonal = len(slope), np.eye(len(slope))[..., None]
+
+    def swept(peak: Array) -> Array:
+        for k in [*range(count)] * 2:
+            square = bend[k, k]
+            rise = slope[k] + 2 * ((bend[k] * peak).sum(0) - square * peak[k])
+            peak[k] = np.where(np.abs(rise) < -2 * square, rise / (-2 * square), np.sign(rise))
+        return peak
+
+    for _ in range(2):  # along a ridge, steps in single variables are short
+        peak = swept(peak)
+        tangent = slope + 2 * (bend * peak).sum(1)
+        free = (np.abs(peak) < 1) | (tangent * peak < 0)
+        damping = np.where(free, 1e-9 * np.abs(bend).max((0, 1)) + 1e-300, 1)
+        system = (diagonal * damping - 2 * bend * free * free[:, None]).transpose(2, 0, 1)
+        way = np.nan_to_num(np.linalg.solve(system, (tangent * free).T[..., None])[..., 0].T)
+        way *= np.sign((way * tangent).sum(0))
+        rise, curve = (way * tangent).sum(0), ((bend * way).sum(1) * way).sum(0)
+        room = np.fmin.reduce(np.abs((np.sign(way) - peak) / way))
+        peak = np.clip(peak + np.nan_to_num(np.fmin(room, rise / np.maximum(-2 * curve, 0)) * way), -1, 1)
+    bent = (bend * (peak := swept(peak))).sum(1)
+    tangent = slope + 2 * bent
+    outweighed = np.maximum(tangent * peak, 0) / 2 * (np.abs(peak) == 1)
+    left = (bend - diagonal * outweighed).transpose(2, 0, 1)
+    upward = outweighed + np.maximum(np.linalg.eigvalsh(left)[:, -1], 0)
+    rises = [tangent * step + upward * step**2 for step in (1 - peak, -1 - peak)]
+    return constant + ((slope + bent) * peak + np.maximum(np.maximum(*rises), 0)).sum(0), peak
+
+
 class BoxBounds:
     """`upper` bounds the function on each box, `peak` (variable × box) is where its polynomial is about highest."""
 
@@ -131,30 +165,34 @@ class BoxBounds:
         return own.constant + gains.sum(0) + crossed + own.rest, gains, peak
 
     def sharpen(self, rows: Array) -> None:
-        """Climbs the quadratic to a point, and bounds it by its tangent there plus its upward curvature.
-
-        Where the point presses against a face, the slope outweighs some of that curvature.
-        """
+        """Bounds the quadratic as a whole, with the multipliers and without: a limit may well not bind at the top."""
         if self.count < 2 or not len(rows):
             return
         own = self.quadratic
-        slope, bend, rest, peak = own.slope[:, rows], own.bend[:, :, rows], own.rest[rows], self.peak[:, rows]
+        parts = [
+            own.constant[rows] + own.rest[rows],
+            own.slope[:, rows],
+            own.bend[:, :, rows],
+            self.peak[:, rows],
+        ]
+        bare = rows[:0]
         if self.edges:
-            self._straighten(slope, bend, rest, rows)
-        for k in [*range(self.count)] * _SWEEPS:
-            square = bend[k, k]
-            rise = slope[k] + 2 * ((bend[k] * peak).sum(0) - square * peak[k])
-            peak[k] = np.where(np.abs(rise) < -2 * square, rise / (-2 * square), np.sign(rise))
-        bent = (bend * peak).sum(1)
-        tangent = slope + 2 * bent
-        outweighed = np.maximum(tangent * peak, 0) / 2 * (np.abs(peak) == 1)
-        left = bend - np.eye(self.count)[..., None] * outweighed
-        upward = outweighed + np.maximum(np.linalg.eigvalsh(left.transpose(2, 0, 1))[:, -1], 0)
-        rise = [tangent * step + upward * step**2 for step in (1 - peak, -1 - peak)]
-        top = own.constant[rows] + ((slope + bent) * peak + np.maximum(np.maximum(*rise), 0)).sum(0) + rest
-        self.upper[rows], self.peak[:, rows] = np.fmin(self.upper[rows], top), peak
+            self._straighten(parts[1], parts[2], parts[0], rows)
+            own, bare = self.own, rows[self.weights[:, rows].any(0)]
+            others = own.constant + own.rest, own.slope, own.bend, self.peak
+            parts = [np.append(part, other[..., bare], -1) for part, other in zip(parts, others, strict=True)]
+        top, peak = _highest(*parts)
+        self.upper[rows], self.peak[:, rows] = (
+            np.fmin(self.upper[rows], top[: len(rows)]),
+            peak[:, : len(rows)],
+        )
+        lower = top[len(rows) :] < self.upper[bare]
+        self.upper[bare[lower]], self.peak[:, bare[lower]] = (
+            top[len(rows) :][lower],
+            peak[:, len(rows) :][:, lower],
+        )
 
-    def _straighten(self, slope: Array, bend: Array, rest: Array, rows: Array) -> None:
+    def _straighten(self, slope: Array, bend: Array, top: Array, rows: Array) -> None:
         """Lets each multiplier vary over the box, λ + m·t ≥ 0, so that it cancels the curvature across its limit too."""
         edges = self.edges
         assert edges
@@ -164,10 +202,16 @@ class BoxBounds:
             m = np.nan_to_num(
                 (normal * (bent * normal).sum(0) / length - 2 * bent) / length, posinf=0, neginf=0
             )
-            m *= np.fmin(1, weight / np.abs(m).sum(0)) * (weight > 0)
-            slope += edges.constant[k, rows] * m
-            bend += (m[:, None] * normal + m * normal[:, None]) / 2
-            rest += np.abs(m).sum(0) * (np.abs(edges.bend[:, :, k, rows]).sum((0, 1)) + edges.rest[k, rows])
+            level = edges.constant[k, rows]
+            shift = np.nan_to_num(
+                -level * (m * normal).sum(0) / length
+            )  # of λ, which keeps the slope across level
+            share = np.fmin(1, weight / (np.abs(m).sum(0) + np.abs(shift))) * (weight > 0)
+            m, shift, curved = m * share, shift * share, edges.bend[:, :, k, rows]
+            slope += level * m + shift * normal
+            bend += (m[:, None] * normal + m * normal[:, None]) / 2 + shift * curved
+            top += shift * level + np.abs(shift) * edges.rest[k, rows]
+            top += np.abs(m).sum(0) * (np.abs(curved).sum((0, 1)) + edges.rest[k, rows])
 
     def feasible_peak(self) -> Array:
         """`peak`, moved to just inside the limits by their quadratic parts."""

@@ -22,7 +22,7 @@ _LONGEST_ROUND = 2e7
 _BOX_WORK = 600  # of bounding and cutting one box
 _MOST_BOXES = 2_000_000  # waiting at once
 _PASSES_TO_COME = 3  # for each unknown, over as many boxes as wait while they still multiply
-_TRIED = 24  # states in a round
+_PROMISING, _TRIED = 3, 24  # states in a round: of each function, and now and then of all
 _LOOSE_GAP = 1e-3  # will do once the bounds cannot meet
 
 
@@ -154,18 +154,20 @@ class Search:
         value, open_ = self.value[parts.owner], upper > self.threshold[parts.owner]
         peak, size = bounds.feasible_peak(), self.size[parts.owner]
         promise = np.where(open_, (np.minimum(bounds.assured(peak), upper) - value) / size, -np.inf)
-        rows = np.argsort(-promise, kind="stable")[: _TRIED + len(self.value)]
-        rows = rows[promise[rows] > self.gap / 4]
+        rows = np.lexsort([-promise, parts.owner])
+        rank = np.arange(len(rows)) - np.searchsorted(parts.owner[rows], parts.owner[rows])
+        rows = rows[(rank < _PROMISING) & (promise[rows] > self.gap / 4)]
+        points = parts[rows].at(self.free, peak[:, rows])
         spare = int(spent / 20 / self.functions.work_per_state) if self._rounds > 3 else 0
-        if self._rounds % 5 == 0 or spare > 10 * _TRIED:
-            highest = np.argsort((value - upper) / size, kind="stable")
-            rows = np.append(rows, highest[: min(max(_TRIED, spare), open_.sum())])
-        if len(rows):
-            own, owner = parts[rows], np.tile(parts.owner[rows], 2)
+        if self._rounds % 5 == 0 or spare > 10 * _TRIED or not self.value.all():
+            highest = np.argsort((value - upper) / size, kind="stable")[
+                : min(max(_TRIED, spare), open_.sum())
+            ]
+            own, rows = parts[highest], np.concatenate([rows, highest, highest])
             at_zero = np.where((own.low <= 0) & (own.high >= 0), 0, own.low / 2 + own.high / 2)
-            found, points = self.functions.values(
-                owner, np.vstack([own.at(self.free, peak[:, rows]), at_zero])
-            )
+            points = np.vstack([points, own.at(self.free, peak[:, highest]), at_zero])
+        if len(owner := parts.owner[rows]):
+            found, points = self.functions.values(owner, points)
             better = np.argsort(found, kind="stable")
             better = better[found[better] > self.value[owner[better]]]
             self.value[owner[better]], self.point[owner[better]] = found[better], points[better]

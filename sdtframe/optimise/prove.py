@@ -24,9 +24,9 @@ from sdtframe.states.space import Space
 _ROUNDING = 0.1 * PROVED_GAP  # allowed to a value that an engine computed
 _MOST_DISAGREEMENT = 1e-5  # between an engine and an enclosure: quadrature accepts no worse
 # The work that one proof may take by default, by the number of unknowns: beyond four, few would close.
-_AFFORDABLE_WORK = dict.fromkeys(range(5), 1.5e8) | {5: 4e7, 6: 2e7}
-_FOR_JUMPS = 4  # times as much, since a scan may well miss the highest tooth of a saw
-_FOR_ZERO = 0.15  # times as much for a maximum of 0, which only a bound of exactly 0 can prove
+_AFFORDABLE_WORK = dict.fromkeys(range(4), 3e8) | {4: 1.8e8, 5: 4e7, 6: 2e7}
+_FOR_JUMPS = 2  # times as much, since a scan may well miss the highest tooth of a saw
+_FOR_ZERO = 0.08  # times as much for a maximum of 0, which only a bound of exactly 0 can prove
 _CELLS_TOGETHER = 2**21
 
 

@@ -58,13 +58,13 @@ def _root(draw: Node) -> Array | None:
 
 
 def located_risk(integrand: Integrand, whole: Boxes) -> LocatedRisk | None:
-    from scipy.linalg import block_diag
-
     draws = draws_of(integrand.variables)
     if not integrand.separable or not draws or any(map(states_computed_with, integrand.variables)):
         return None
     roots = [own for own in map(_root, draws) if own is not None]
-    if len(roots) < len(draws) or not np.linalg.det(root := block_diag(*roots)):
+    if len(roots) < len(draws):
+        return None
+    if not np.linalg.det(root := roots[0] if len(roots) == 1 else np.diag(np.ravel(roots))):
         return None
     risk = LocatedRisk(integrand, whole, root)
     return risk if (risk.high - risk.low <= _WIDEST[len(root)]).all() else None

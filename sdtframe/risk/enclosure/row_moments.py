@@ -18,8 +18,9 @@ from sdtframe.numerics.enclosure import Enclosure, Variables, stack, within
 from sdtframe.numerics.enclosure.taylor import Taylor, apportioned
 from sdtframe.plugin.operation import encloses
 from sdtframe.risk.enclosure.integrated import IntegratedRisk
+from sdtframe.risk.enclosure.located import located_risk
 
-_ACCURACY = 1e-9  # relative to the root mean square
+_ACCURACY = 1e-8  # relative to the root mean square
 _ORDER = 7
 
 
@@ -29,7 +30,8 @@ def _expected(node: Node, boxes: Boxes, accuracy: Array) -> Enclosure:
     row = variables.variable("a row", "hidden", Block("one row", None), node, node.span, ())
     branches = outer.branches.of(np.arange(len(boxes)))
     inner = Boxes(Variables(free, 1, branches), boxes.free, boxes.low, boxes.high)
-    risk = IntegratedRisk(Integrand("a row", Statistic(None), row), inner)
+    integrand = Integrand("a row", Statistic(None), row)
+    risk = located_risk(integrand, inner) or IntegratedRisk(integrand, inner)
     order = max(outer.order, _ORDER * bool(risk.integrals))
     inner.variables = Variables(free + risk.integrals, order, branches, outer.meter)
     found = risk(inner, "risk", accuracy)
