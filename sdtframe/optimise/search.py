@@ -94,11 +94,6 @@ class Searcher:
         """Many feasible states, from every piece of the space."""
         return self._plan(4.0**6, 4.0**6).points
 
-    def scan_for(self, goal: Goal, effort: Effort) -> Scan:
-        """The scan from which `search` starts, for an exact goal."""
-        budget = self._budget(goal, effort)
-        return self._plan(budget.affordable, budget.plentiful)
-
     def _plan(self, affordable: float, plentiful: float) -> Scan:
         if (affordable, plentiful) not in self._scans:
             self._scans[affordable, plentiful] = plan_scan(
@@ -175,7 +170,7 @@ class Searcher:
             if len(starts[k]) and (effort.proof != "none" or (len(space.free) and may_jump(risk, goal)))
         ]
         # A proof tries few states on a constraint's edge, and a climb follows it.
-        climbed = not wanted or space.pieces != [()] or bool(space.regions)
+        climbed = not (wanted and len(space.free)) or space.pieces != [()] or bool(space.regions)
         peaks = self._climb(
             scan, goals, starts if climbed else [own[:1] for own in starts], effort, 80 * climbed
         )

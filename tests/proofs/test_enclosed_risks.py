@@ -23,8 +23,11 @@ EXPRESSIONS += [
     "mod(b, a)",
     "clip(a * b, 0.4, 1)",
 ]
-EXPRESSIONS += [f"{name}(v)" for name in ("sum", "mean", "var", "sd", "min", "max", "prod", "norm")]
-EXPRESSIONS += [f"{name}(v)[1]" for name in ("reverse", "cumsum", "diff", "softmax")]
+EXPRESSIONS += [
+    f"{name}(v)"
+    for name in ("sum", "mean", "var", "sd", "min", "max", "prod", "norm", "median", "argmax", "argmin")
+]
+EXPRESSIONS += [f"{name}(v)[1]" for name in ("sort", "reverse", "cumsum", "diff", "softmax")]
 EXPRESSIONS += [
     "dot(v, v)",
     "trace(outer(v, v))",
@@ -56,6 +59,7 @@ CONTINUOUS += ["student_t(b + 2)", "student_t(5)"]
 EXPRESSIONS += [f"mean({law}) + var({law}) + cdf({law}, a + 0.1) + density({law}, 0.3)" for law in CONTINUOUS]
 LOSSES = ["squared(weight = b)", "absolute", "pinball(b / 4)", "misclassification(b, 2)", "log", "brier"]
 LOSSES += ["= exp(answer - outcome) - answer", "= abs(answer - outcome) > 0.3; criterion minimax"]
+LOSSES += ["= log1p(exp(answer)) - outcome * answer", "= (answer / 1e5 - outcome)^2"]
 BINARY = "sample 6 { y ~ bernoulli(a) }; population { y ~ bernoulli(a * b / 3) }; predict y"
 MODELS = [
     *(
@@ -69,6 +73,16 @@ MODELS = [
     "sample 200 { y ~ bernoulli(a) }; estimate a / b; loss absolute; predictor r = mean(y)",
     "sample 200 { y ~ bernoulli(a) }; sample 90 { z ~ bernoulli(b / 3) }; estimate a * b; predictor r = mean(y) > mean(z)",
     "sample 30 { y ~ categorical([a / 2, b / 6, 1 - a / 2 - b / 6]) }; estimate a; predictor r = median(y)",
+    "sample 7 { s ~ bernoulli(a); y ~ bernoulli(b / 3) when s; z ~ bernoulli(a * b / 3) when not s }; estimate a * b;"
+    "predictor r = mean(y, default = 0.3) * max(z, default = 2)",
+    "sample 5 { hidden s ~ bernoulli(a); y ~ bernoulli(if s then b / 3 else 0.2); z ~ categorical([a / 2, 0.5 - a / 2, 0.5]) when y };"
+    "estimate a; predictor r = mean(y) * mean(z, default = 1)",
+    "sample 9 { y ~ bernoulli(a) }; sample 8 { z ~ bernoulli(b / 3) }; sample 7 { w ~ bernoulli(a * b / 3) };"
+    "estimate [a, b]; predictor r = [mean(y) > mean(z), median(w)]",
+    "sample { x ~ normal(a * b, 0.5) }; estimate b; predictor r = if abs(x) > 1 then x else clip(x, 0, 0.4)^2",
+    "sample { x[2] ~ mvnormal([a, b], [[1, 0.6], [0.6, 2]]) }; estimate a; predictor r = if x[0] + x[1] > 2 then max(x) else 0",
+    "sample 20 { hidden s ~ normal(a * b, 1); y = s when s > 0 }; estimate a; predictor r = mean(y, default = 0)",
+    "sample 400 { y ~ poisson(a * b) }; estimate a; predictor r = mean(min(y, 3))",
     "sample 9 { y ~ normal(a, b) }; estimate a; predictor r = 0.7 * mean(y)",
     "sample 5 { y[2] ~ bernoulli(a) }; estimate [a, b]; loss weighted_quadratic([1, 3]); predictor r = mean(y)",
     "sample 5 { y ~ bernoulli(a) }; population { y ~ normal(a, b) }; predict y; loss absolute; predictor r = mean(y)",

@@ -35,6 +35,7 @@ CASES = {
     "bitwise_or": lambda x, y: 1.0 * ((x > y) | (x < 1)),
     "sum": lambda x, y: np.sum(both(x, y), -1) + both(x, y).mean(-1),
     "fold": lambda x, y: both(x, y).max(-1) - both(x, y).min(-1) * both(x, y).prod(-1),
+    "sort": lambda x, y: np.sort(both(x, y), -1) @ np.array([1.0, -2, 0.5]),
     "cumsum": lambda x, y: np.cumsum(both(x, y), -1)[..., 1],
     "matmul": lambda x, y: both(x, y) @ np.array([1.0, -2, 0.5]),
     "take": lambda x, y: np.take(np.concatenate([both(x, y), both(y, x)], -1), 4, -1),
@@ -104,7 +105,7 @@ def test_ties_follow_the_rule_on_rounding():
         assert (found.low.tolist(), found.high.tolist()) == ([0, 0, 1], [0, 1, 1])
 
 
-@pytest.mark.parametrize("read", [bool, float, np.asarray, np.isnan, np.sort])
+@pytest.mark.parametrize("read", [bool, float, np.asarray, np.isnan, np.argsort])
 def test_an_enclosure_is_never_read_as_a_number(read):
     with pytest.raises(NoEnclosure):
         read(Variables(1, 2).variable(0, np.zeros(1), np.ones(1)))

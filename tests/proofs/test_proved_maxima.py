@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import optimize, stats
 
 import sdtframe
 from sdtframe.numerics.bound import Bound, CrossedBounds
@@ -56,6 +57,54 @@ def test_nothing_is_assumed_of_a_plugin_that_declares_nothing():
 def test_a_rule_that_contradicts_the_values_is_an_error():
     with pytest.raises(CrossedBounds):
         verdict_of(SPIKE, declared(enclosure=lambda p: p / 4))
+
+
+def pretest_risk(b, rho=0.8, c=1.96):
+    """Of x₀ − ρ x₁ unless |x₁| > c: the part of x₀ that x₁ does not explain, and ρ times the error in x₁'s bias."""
+    low, high = -c - b, c - b
+    inside = stats.norm.cdf(high) - stats.norm.cdf(low)
+    squares = 1 - inside + high * stats.norm.pdf(high) - low * stats.norm.pdf(low)
+    return 1 - rho**2 + rho**2 * (b**2 * inside + squares)
+
+
+def highest(function, low, high):
+    best = (grid := np.linspace(low, high, 2001))[function(grid).argmax()]
+    around = np.clip(best + np.array([-1, 1]) * (high - low) / 2000, low, high)
+    return max(
+        function(best),
+        -optimize.minimize_scalar(lambda x: -function(x), bounds=around, options={"xatol": 1e-12}).fun,
+    )
+
+
+CLOSED_FORMS = {
+    "state b in [-3, 3] grid 3; sample { x[2] ~ mvnormal([0, b], [[1, 0.8], [0.8, 1]]) }; estimate 0;"
+    "predictor r = if abs(x[1]) > 1.96 then x[0] else x[0] - 0.8 * x[1]": lambda: highest(
+        pretest_risk, -3, 3
+    ),
+    "state p in [0, 1]; sample { x ~ binomial(100000, p) }; choose { go: loss p; stop: loss 1e-4 };"
+    "predictor r = if x > 10 then stop else go": lambda: highest(
+        lambda p: (p - 1e-4) * stats.binom.cdf(10, 100000, p), 1e-4, 1e-3
+    ),
+    "state p in [0, 1]; sample 50 { y ~ bernoulli(p) }; estimate p; predictor r = 3 + mean(y); report variance;"
+    'criterion minimax(measure = "variance")': lambda: 1 / 200,
+    "state w[3] in simplex(); require sum(log(1 / 3 / w)) / 3 <= log(2) / 3 - log(1.25) * 2 / 3; estimate w[0]; loss absolute;"
+    "predictor r = 1": lambda: 5 / 6,
+    "state p[4] in [0, 1]; require abs(p[0] - p[1]) <= 0.1 and max(p[2], p[3]) <= p[0]; estimate p[0] + p[2] + p[3] - 3 * p[1];"
+    "loss absolute; predictor r = -5": lambda: 5.3,
+}
+
+
+@pytest.mark.parametrize("text", CLOSED_FORMS)
+def test_a_closed_form_is_proved(text):
+    verdict, right = verdict_of(text), CLOSED_FORMS[text]()
+    assert verdict.evidence.item() == "proved"
+    assert verdict.value_lower.item() <= right <= verdict.value_upper.item()
+
+
+def test_a_chance_that_rounding_hides_is_not_proved_to_be_zero():
+    text = "state p in [0.9, 0.95]; sample 50 { y ~ bernoulli(p) }; choose { b: loss 1; a: loss 0 }"
+    verdict = verdict_of(text + "; predictor t = if sum(y) < 20 then b else a")
+    assert verdict.value_upper.item() >= stats.binom.cdf(19, 50, 0.9)
 
 
 def test_a_plugin_predictor_needs_no_rule():
