@@ -263,7 +263,9 @@ def _stopped(walk: Walk, ending: Ending) -> list[tuple[Place, Panels]]:
     """The distribution of z on each piece where the chain stops."""
     cuts, stops, _ = _cells(walk, [], ending)
     edges = [-np.inf, *cuts.tolist(), np.inf]
-    return [(ending.place, fitted(ending.law, ending.cutoff, *edges[k : k + 2], graded=True)) for k in stops]
+    return [
+        (ending.place, fitted(ending.law, ending.cutoff, edges[k], edges[k + 1], graded=True)) for k in stops
+    ]
 
 
 def _on_panels(walk: Walk, integrand: Integrand, place: Place, panels: Panels, points: Array) -> Array:

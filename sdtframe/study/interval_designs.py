@@ -65,7 +65,7 @@ class _Search:
         if self.model.problem(design) is None:
             return Trial(math.inf, math.inf, design), False
         (entry,) = judged(self.model, self.use, self.options, label=self.label, only=[design])
-        noisy = any(own.evidence == "simulated" for own in [entry, *entry.worst])
+        noisy = "simulated" in (entry.evidence, *(own.evidence for own in entry.worst))
         return Trial(entry.value, max(map(_margin, entry.worst), default=-1), design), noisy
 
     def best(self, design: dict[str, Any], free: Sequence[str]) -> Trial:

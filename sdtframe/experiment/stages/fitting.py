@@ -11,7 +11,7 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial, chebyshev
 
 from sdtframe.experiment.stages.outcomes import Unlisted
-from sdtframe.experiment.stages.panels import DEGREE, POWERS, ROUNDING, Law, Panels, meter, polynomial
+from sdtframe.experiment.stages.panels import DEGREE, ROUNDING, Law, Panels, meter, polynomial
 from sdtframe.numerics.arrays import Array
 
 # A panel may err by _TOLERANCE × tail^_TAIL_POWER, where `tail` is the mass from there on outwards.
@@ -23,15 +23,14 @@ _VANISHING = 0.005  # share of a panel's mass before its second node, where an e
 _SMALLEST_ATOM = 1e-6  # less mass than this on one value is what rounding leaves of a turning point
 _ROUGH = 6  # a kink in a higher derivative of the distribution function needs no edge of its own
 
-_NODES = 12, 9
-ROUNDING = 4e-15  # of a place or a mass, relative to itself
-_PAIRS_AT_ONCE, _COMPARISONS_AT_ONCE = 2048, 2**19
-
 _NODES = -np.cos(np.pi * np.arange(DEGREE + 1) / DEGREE)
 _TO_CHEBYSHEV = np.linalg.inv(chebyshev.chebvander(_NODES, DEGREE)).T
 # A series is kept in powers of the way from the low end, where its rounding is then as small as its value.
 _TO_POWERS = np.array(
-    [np.pad(Chebyshev.basis(k, [0, 1]).convert(kind=Polynomial).coef, (0, DEGREE - k)) for k in POWERS]
+    [
+        np.pad(Chebyshev.basis(k, [0, 1]).convert(kind=Polynomial).coef, (0, DEGREE - k))
+        for k in range(DEGREE + 1)
+    ]
 )
 _TO_POWERS[:, 0] = 0
 _EVEN = np.pad([0.5, 0.5], (0, DEGREE - 1))  # the Chebyshev series of a unit mass that is spread evenly
@@ -48,7 +47,7 @@ def _by_state(states: int, own: Array, columns: Sequence[Array], fills: Sequence
     return tables
 
 
-def _kinks_within(kinks: tuple[Array, Array], low: Array, high: Array) -> tuple[Array, Array]:
+def _kinks_within(kinks: tuple[Array, ...], low: Array, high: Array) -> tuple[Array, Array]:
     """The rough ones, each once."""
     own, column = np.nonzero((kinks[1] <= _ROUGH) & (kinks[0] >= low[:, None]) & (kinks[0] <= high[:, None]))
     order = np.lexsort([kinks[0][own, column], own])

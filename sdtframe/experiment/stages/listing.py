@@ -347,7 +347,10 @@ def _counted(chain: Chain, parts: dict[int, Node], reference: Array) -> Listed |
         return None
     if not isinstance(chance := one.paths.result(one.chances.count, one.now.size), Powers):
         return None
-    tables = {n: widen(read[n], (one.now.size, 1, 1, *n.shape)).reshape(one.now.size, -1) for n in read}
+    tables = {
+        n: widen(read[n], (one.now.size, 1, 1, *n.shape)).reshape(one.now.size, -1)
+        for n in (*values, *comparisons)
+    }
     setting = np.zeros(one.now.size, int)
     for node, options in comparisons.items():
         setting = setting * options + tables[node][:, 0].astype(int)

@@ -21,7 +21,11 @@ from sdtframe.experiment.stages.outcomes import Unlisted
 from sdtframe.numerics.arrays import Array, chunks
 from sdtframe.numerics.caching import cached_property
 
-DEGREE, _GAUSS_POWERS = np.arange(DEGREE + 1)
+DEGREE, _GAUSS_NODES = 12, 9
+ROUNDING = 4e-15  # of a place or a mass, relative to itself
+_PAIRS_AT_ONCE, _COMPARISONS_AT_ONCE = 2048, 2**19
+
+POWERS = np.arange(DEGREE + 1)
 _FROM_THE_OTHER_END = np.array([[-math.comb(n, k) * (-1.0) ** k * (k > 0) for k in POWERS] for n in POWERS])
 
 
@@ -54,7 +58,7 @@ class Law:
     centre: Array  # about the median
     total: Array
     atoms: Array  # the mass that lies on single values
-    kinks: tuple[Array, Array]  # places, and which derivative of the distribution function jumps; ∞ for none
+    kinks: tuple[Array, ...]  # places, and which derivative of the distribution function jumps; ∞ for none
     noise = 0.0  # in the upper tail
 
     def tail(self, y: Array, own: Array, upper: bool) -> Array:
@@ -86,7 +90,7 @@ class Panels(Law):
     low: Array
     high: Array
     series: Array  # × power: the mass below a place u in the panel, which runs from 0 to 1
-    kinks: tuple[Array, Array]
+    kinks: tuple[Array, ...]
 
     @classmethod
     def atom(cls, place: Array, mass: Array) -> Panels:
