@@ -49,6 +49,7 @@ CASES = {
     "bounded_share": Case("`solve`, estimation", (12, 120), "solve", columns=("upper",), tolerance=2e-4),
     "best_choice": Case("`solve`, a choice", (3, 30), "solve", columns=("upper",), tolerance=2e-4),
     "drifting_series": Case("a simulator", (50, 500), plugins=(MODELS / "plugins.py",)),
+    "batched_series": Case("a batched simulator", (50, 500), plugins=(MODELS / "plugins.py",)),
 }
 
 

@@ -179,3 +179,6 @@ def drifting_series(n):
     shocks = np.random.default_rng(0).standard_t(6, (4000, n))
     every = [signal.lfilter([1], [1, -memory], shocks) for memory in (0, 0.3, 0.6, 0.8)]
     return [max(np.mean(centre(y, 1) ** 2) for y in every) for centre in (np.mean, np.median)]
+
+
+batched_series = drifting_series

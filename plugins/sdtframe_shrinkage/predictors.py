@@ -19,6 +19,9 @@ from .to_theory import shrink_to_theory
 
 Names = tuple[str, ...]
 
+# Roughly, for one sample: of the methods that fit priors of many parameters, and of a quadratic program.
+_SECONDS, _PROGRAM_SECONDS = {"npeb": 5e-4, "recommend": 5e-3}, 2e-3
+
 
 def _on_batch(
     estimator: Callable[..., batched.Fits], constants: Names, x: ArrayLike, **arguments: Any
@@ -102,11 +105,11 @@ def predictors() -> list[sdtframe.Predictor]:
     ]
     return [
         *(
-            sdtframe.Predictor(each, name, batched=True, returns="column")
+            sdtframe.Predictor(each, name, batched=True, returns="column", seconds=_SECONDS.get(name))
             for name, each in on_batches.items()
         ),
-        *(sdtframe.Predictor(each, returns="column") for each in on_vectors),
-        sdtframe.Predictor(theories.shrink_to_capm),
+        *(sdtframe.Predictor(each, returns="column", seconds=_PROGRAM_SECONDS) for each in on_vectors),
+        sdtframe.Predictor(theories.shrink_to_capm, seconds=_PROGRAM_SECONDS),
     ]
 
 

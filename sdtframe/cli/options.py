@@ -72,7 +72,7 @@ def add_method(parser: argparse.ArgumentParser) -> None:
         "--draws",
         type=int,
         metavar="N",
-        help="simulated samples in each state (default: 2000; for learners in a run, as the ranking needs)",
+        help="simulated samples in each state (default: 2000; fewer where they are dear)",
     )
     parser.add_argument("--seed", type=int, default=0, metavar="S", help="of the simulation (default: 0)")
 

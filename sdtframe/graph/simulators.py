@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,14 +24,15 @@ class _Use(Family):
 
     @property
     def token(self) -> str:
-        return repr((self.offer.name, self.parameters, self.layout))
+        return repr((self.offer.name, self.parameters, self.layout, self.offer.batched))
 
 
 class Simulated(Distribution):
     """Nothing is known of it, not even that its rows are independent, so it can only be drawn.
 
     One call makes all the rows of a sample, or all the members that it predicts. The first number of their
-    noise seeds that call, so states share their random numbers, and no batching changes a sample.
+    noise seeds that call, so states share their random numbers, and no batching changes a sample. A batched
+    simulator makes all the samples in one call, seeded by the first, unless its arguments differ between them.
     """
 
     name = "simulator"
@@ -51,19 +51,28 @@ class Simulated(Distribution):
             seeds.shape, *(value.shape[: value.ndim - node.args[k].core] for k, value in varying.items())
         )
         offer, first = node.detail.offer, (0,) * len(batch)
+        shared = all(
+            value.ndim - node.args[k].core < len(batch) or len(value) == 1 for k, value in varying.items()
+        )
+        samples = batch[0] if offer.batched and shared else 1  # in a call
+        shape = (samples, rows) if offer.batched else (rows,)
+        seeds = np.broadcast_to((seeds * 2**63).astype(np.uint64), batch)
 
         def generator(index: tuple[int, ...]) -> np.random.Generator:
-            return np.random.default_rng(math.floor(pick(seeds, index, 0).item() * 2**63))
+            return np.random.Generator(np.random.PCG64(seeds.item(index)))
 
         def one(index: tuple[int, ...]) -> Array:
             given = {
                 name: pick(varying[k], index, arg.core).copy()[()] if k in varying else arg.value
                 for k, (name, arg) in enumerate(zip(node.detail.parameters, node.args, strict=True))
             }
-            return offer.rows(generator(index), rows, given, node.detail.layout)
+            return offer.rows(generator(index), shape, given, node.detail.layout)
 
         def every() -> Array:
-            return np.reshape(list(map(one, np.ndindex(batch))), (*batch, rows, node.size))
+            result = np.empty((*batch, rows, node.size))
+            for index in np.ndindex(batch[0] // samples, *batch[1:]):
+                result[(slice(index[0], index[0] + samples), *index[1:])] = one(index)
+            return result
 
         if not rows:
             return np.zeros((*batch, 0, node.size))

@@ -175,7 +175,7 @@ class Tournament:
         while 2 * draws <= self.draws and fresh <= states(wanted, 2 * draws):
             draws *= 2
         self.scan_draws, count = draws, len(space.free)
-        grids = min(2, count / 4) * len(grid.points) * self._price(effort.draws)
+        grids = min(2, count / 4) * len(grid.points) * self._price(effort.for_cells.draws)
         self.budget, self.spent = (
             max(harder * _CLIMB_SECONDS * np.clip(count, 2, 5) ** 2, grids),
             0.0,
@@ -231,7 +231,7 @@ class Tournament:
         ):
             # The grid's draws may have seen a loss that is too rare for the scan's.
             cells, errors = goal.combine([on_grid[id(rule)] for rule in goal.rules])
-            best, draws = [np.where(allowed, cells, -np.inf).argmax()], self.effort.draws
+            best, draws = [np.where(allowed, cells, -np.inf).argmax()], self.effort.for_cells.draws
             known = Contenders(self.grid.points[best], cells[best], errors[best])
         while self.draws < self.effort.draws and known.se * np.sqrt(draws / self.draws) > _FIRST_ERROR * abs(
             known.value

@@ -56,6 +56,7 @@ class Predictor(Offer):
     features: str | None = None
     returns: Literal["scalar", "column", "action"] | None = None
     check: Callable[..., None] | None = None  # gets a call's constant arguments by name, as the model loads
+    seconds: float | None = None  # roughly, for one sample: a dear predictor gets fewer draws by default
 
     def supplied(self) -> tuple[str, ...]:
         learner = ("new", "loss", "loss_arguments") if self.features else ()

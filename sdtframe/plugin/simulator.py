@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -20,14 +20,22 @@ Layout = tuple[
 
 @dataclass(frozen=True)
 class Simulator(DistributionOffer):
-    """`function(rng, n, …)` gives n rows: a DataFrame or a dict, read by name, or arrays, read in order."""
+    """`function(rng, n, …)` gives n rows: a DataFrame or a dict, read by name, or arrays, read in order.
+
+    With `batched`, it is `function(rng, (samples, n), …)`, and its arrays have a leading axis of samples.
+    """
+
+    _: KW_ONLY
+    batched: bool = False
 
     def supplied(self) -> tuple[str, ...]:
         return tuple(self._declared.parameters)[:2]
 
-    def rows(self, rng: np.random.Generator, n: int, parameters: dict[str, Any], layout: Layout) -> Array:
-        """n × the columns of all variables."""
-        made = self.function(rng, n, **parameters)
+    def rows(
+        self, rng: np.random.Generator, shape: tuple[int, ...], parameters: dict[str, Any], layout: Layout
+    ) -> Array:
+        """`shape` × the columns of all variables. It is (samples, n) if the function is batched, and else (n,)."""
+        made = self.function(rng, shape if self.batched else shape[0], **parameters)
         if isinstance(made, Mapping) or hasattr(made, "columns"):
             parts = [_named(made, name) for name, _ in layout]
         else:
@@ -35,9 +43,10 @@ class Simulator(DistributionOffer):
         if len(parts) not in (1, len(layout)):
             raise SdtError(f"it gave {len(parts)} arrays for {len(layout)} variables")
         wanted = layout if len(parts) == len(layout) else (("the rows", sum(size for _, size in layout)),)
-        return np.hstack(
-            [_numbers(part, name, n, size) for part, (name, size) in zip(parts, wanted, strict=True)]
-        )
+        columns = [
+            _numbers(part, name, shape, size) for part, (name, size) in zip(parts, wanted, strict=True)
+        ]
+        return columns[0] if len(columns) == 1 else np.concatenate(columns, -1)
 
 
 def _named(table: Any, name: str) -> Any:
@@ -48,16 +57,17 @@ def _named(table: Any, name: str) -> Any:
     numbered = {int(found[1]): key for key in known if (found := re.fullmatch(rf"{name}_?(\d+)", str(key)))}
     if not numbered:
         raise SdtError(f"it gave no column '{name}', but: {', '.join(map(str, known[:20]))}")
-    return np.column_stack([table[numbered[number]] for number in sorted(numbered)])
+    return np.stack([table[numbered[number]] for number in sorted(numbered)], -1)
 
 
-def _numbers(part: Any, name: str, n: int, size: int) -> Array:
+def _numbers(part: Any, name: str, shape: tuple[int, ...], size: int) -> Array:
     try:
-        values = np.asarray(part, float)
+        values = np.array(part, float)  # a copy, since the function may fill the same array again
     except (TypeError, ValueError):
         raise SdtError(f"'{name}' must hold numbers; code words as 0, 1, 2, …") from None
-    if values.shape != (n, size) and not (size == 1 and values.shape == (n,)):
+    if values.shape != (*shape, size) and not (size == 1 and values.shape == shape):
+        rows = " samples of ".join(map(str, shape))
         raise SdtError(
-            f"it gave the shape {values.shape} for '{name}', where {n} rows of {size} were expected"
+            f"it gave the shape {values.shape} for '{name}', where {rows} rows of {size} were expected"
         )
-    return values.reshape(n, size)
+    return values.reshape(*shape, size)

@@ -93,7 +93,7 @@ def method(cube: xr.Dataset) -> list[str]:
         count = (
             f"{options['draws']:,} samples in each state"
             if options["draws"]
-            else "a few samples in each state, and in the worst ones as many as the ranking needed"
+            else f"{cube.attrs['draws']:,} samples in each state, or more where the verdict needed them"
         )
         paragraphs.append(
             f"Simulated from seed {options['seed']}, with {count}{more}: "

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -33,6 +33,11 @@ class Effort:
     replicates: bool = False
     proof: Literal["none", "affordable", "exhaustive"] = "affordable"
     frugal: bool = False  # `draws` are few, for a search: more follow where the ranking needs them
+    cell_draws: int = 0  # of the cube's cells, if those get fewer than `draws`
+
+    @property
+    def for_cells(self) -> Effort:
+        return replace(self, draws=self.cell_draws or self.draws, cell_draws=0)
 
 
 @dataclass(frozen=True)
@@ -116,14 +121,26 @@ def measures(regret: Array, oracle_risk: Array) -> Array:
 
 def python_seconds(answer: Node) -> float:
     """A guess at the time that plugins spend in Python on one sample."""
-    simulators = _SIMULATOR_SECONDS * sum(kind_of(draw) is Simulated for draw in answer.draws)
+    simulators = _SIMULATOR_SECONDS * sum(
+        kind_of(d) is Simulated and not d.args[0].detail.offer.batched for d in answer.draws
+    )
     if "opaque" not in answer.traits:
         return simulators
     calls = [node for node in walk([answer]) if "opaque" in node.own_traits]
     return simulators + sum(
-        LEARNER_SECONDS if "new" in node.roles else 1.5e-5 * (node.rows.count or 1 if node.rows else 1)
+        _declared(node)
+        or (LEARNER_SECONDS if "new" in node.roles else 1.5e-5 * (node.rows.count or 1 if node.rows else 1))
         for node in calls
     )
+
+
+def _declared(node: Node) -> float:
+    return getattr(getattr(node.detail, "offer", None), "seconds", None) or 0
+
+
+def declared_seconds(answer: Node) -> float:
+    """What predictors say that they take on one sample, in a batch or not."""
+    return sum(map(_declared, walk([answer])))
 
 
 def weighted_quantiles(values: Array, weights: Array, levels: Array) -> Array:

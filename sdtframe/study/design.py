@@ -38,7 +38,7 @@ def best_design(
     criterion: str | None = None,
     best_possible: bool = False,
     tolerance: float = 1e-4,
-    draws: int = 2000,
+    draws: int | None = None,
     seed: int = 0,
     method: str = "auto",
     client: Any = None,
@@ -77,6 +77,7 @@ def ranked_designs(
     import pandas as pd
 
     checked_effort(model, options.draws, options.seed, options.method, options.workers, not best_possible)
+    options = options.steady(model)
     chosen = list(model.designs) if over is None else [over] if isinstance(over, str) else list(over)
     if not chosen:
         raise SdtError(f"{model.file}: there is no design to choose. Add a line such as: design n0 in 1..99")

@@ -45,8 +45,8 @@ class Outlook:
         }
         self.steps = {step: taken or self.steps.get(step, False) for step, taken in steps.items()}
         self.cells += len(study.grid.points) * len(rules)
-        self.draws = max(self.draws, study.effort.draws * bool(simulated))
-        self.guess += (own := _guess(study, simulated, study.grid.points, study.effort))
+        self.draws = max(self.draws, study.effort.for_cells.draws * bool(simulated))
+        self.guess += (own := _guess(study, simulated, study.grid.points, study.effort.for_cells))
         if own > (self._dearest[0] if self._dearest else 0):
             self._dearest = own, study, simulated
 
@@ -55,9 +55,14 @@ class Outlook:
         if self._dearest is None or not self.guess >= WORTH_TELLING:
             return None
         whole, study, rules = self._dearest
-        draws = min(study.effort.draws, max(Effort.draws, int(study.effort.draws * _PILOT_SECONDS / whole)))
-        effort = dataclasses.replace(study.effort, draws=draws)
-        points = study.grid.points[:: max(1, round(whole * draws / study.effort.draws / _PILOT_SECONDS))]
+        draws = min(
+            study.effort.for_cells.draws,
+            max(Effort.draws, int(study.effort.for_cells.draws * _PILOT_SECONDS / whole)),
+        )
+        effort = dataclasses.replace(study.effort.for_cells, draws=draws)
+        points = study.grid.points[
+            :: max(1, round(whole * draws / study.effort.for_cells.draws / _PILOT_SECONDS))
+        ]
         study.risk.measure(points[:1], rules, None, dataclasses.replace(effort, draws=2), None)  # loads code
         began = time.process_time()
         study.risk.measure(points, rules, None, effort, None)

@@ -33,9 +33,9 @@ from sdtframe.runtime.jobs import Runner
 from sdtframe.runtime.progress import Progress
 from sdtframe.states.grid import Grid, starting_grid
 from sdtframe.states.space import Space
+from sdtframe.study.default_draws import starting_effort, steady_draws
 from sdtframe.study.failed import first_of
 from sdtframe.study.goals import stored_arguments
-from sdtframe.study.learners import starting_effort
 from sdtframe.study.study import Study
 from sdtframe.study.survey import ON_THE_GRID, SLAB_CELLS
 
@@ -60,8 +60,8 @@ def evaluate(
 ) -> xr.Dataset:
     """The cube of risk and regret, by state × predictor × each design.
 
-    `draws` and `seed` matter only to simulated predictors. By default there are 2,000 draws; learners get as
-    many as decide their ranking, or bring its errors to 2%. With `precision`, draws are added until
+    `draws` and `seed` matter only to simulated predictors. By default there are 2,000 draws, but fewer in the
+    cells of a dear grid; learners get as many as decide their ranking, or bring its errors to 2%. With `precision`, draws are added until
     each criterion has at most that standard error. `method` is "auto", "exact" or "simulate".
     An exact maximum is proved where that is cheap; `prove` spends whatever a proof takes, or says what prevents one,
     and `prove="never"` only searches.
@@ -86,7 +86,7 @@ def evaluate(
     if model.intervals:
         from sdtframe.study.interval_designs import Options, with_chosen_designs  # which evaluates in turn
 
-        settings = Options(effort.draws, seed, method, client, workers)
+        settings = Options(draws or steady_draws(model.first), seed, method, client, workers)
         model = with_chosen_designs(model, model.first.criteria[0], settings)
     streams = out is not None and is_zarr(out)
     uses = [*model.first.criteria, *extra]
@@ -106,7 +106,7 @@ def evaluate(
         with running(model, effort.seed, client, workers, progress, checkpoint) as (executor, display):
             most = limits.STREAMED_CELLS if streams else limits.CUBE_CELLS
             studies = dict(plan_studies(model, method, effort, executor, display, extra, most))
-            if any(study.effort.frugal for study in studies.values()):
+            if any(s.effort.frugal or s.effort.for_cells.draws != effort.draws for s in studies.values()):
                 options["draws"] = None
             points, origins, findings = _Campaign(studies, executor, spill).run(precision)
             failures = [failure for study in studies.values() for failure in study.failures.values()]
@@ -119,7 +119,7 @@ def evaluate(
             if out is not None:
                 display.phase(f"writing {out}")
             cube = assemble(model, points, origins, findings, stored, options, streams)
-            cube.attrs["draws"] = min(study.effort.draws for study in studies.values())
+            cube.attrs["draws"] = min(study.effort.for_cells.draws for study in studies.values())
             if out is not None:
                 save_cube(cube, out)
     cube = load_cube(out) if out is not None and streams else cube

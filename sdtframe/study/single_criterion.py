@@ -14,6 +14,7 @@ from sdtframe.errors import PredictorFailure
 from sdtframe.model.model import Model
 from sdtframe.model.problem import CriterionUse, Problem
 from sdtframe.runtime.checkpoints import Setting
+from sdtframe.study.default_draws import steady_draws
 from sdtframe.study.failed import despite_failure
 from sdtframe.study.goals import stored_arguments
 from sdtframe.study.run import evaluate
@@ -23,7 +24,7 @@ from sdtframe.study.run import evaluate
 class Options:
     """As for `evaluate`."""
 
-    draws: int = 2000
+    draws: int | None = None
     seed: int = 0
     method: str = "auto"
     client: Any = None
@@ -31,6 +32,10 @@ class Options:
     progress: bool | None = False
     checkpoint: Setting = None
     prove: bool | Literal["never"] = False
+
+    def steady(self, model: Model) -> Options:
+        """With as many draws at every design, since their values are held against a target or one another."""
+        return dataclasses.replace(self, draws=self.draws or steady_draws(model.first))
 
 
 class _Narrowed(Model):

@@ -65,7 +65,9 @@ class Question:
         up_to: Any,
         options: Options,
     ) -> None:
-        self.effort = checked_effort(model, options.draws, options.seed, options.method, options.workers)
+        effort = checked_effort(model, options.draws, options.seed, options.method, options.workers)
+        options = options.steady(model)
+        self.effort = dataclasses.replace(effort, draws=options.draws or effort.draws, frugal=False)
         self.targets = _targets(below, bool(model.first.subject_to))
         if not (
             isinstance(start, numbers.Integral)
@@ -119,7 +121,7 @@ def size(
     criterion: str | None = None,
     start: int = 1,
     up_to: int = 100_000,
-    draws: int = 2000,
+    draws: int | None = None,
     seed: int = 0,
     method: str = "auto",
     client: Any = None,

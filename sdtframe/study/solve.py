@@ -46,7 +46,7 @@ def solve(
     tolerance: float = 1e-4,
     prior: str | None = None,
     compare: bool = True,
-    draws: int = 2000,
+    draws: int | None = None,
     seed: int = 0,
     method: str = "auto",
     client: Any = None,
@@ -77,6 +77,7 @@ def solution_of(
 ) -> tuple[Solution, list[PredictorFailure]]:
     """What `solve` gives, and the failures of the model's predictors that are left out of it."""
     checked_effort(model, options.draws, options.seed, options.method, options.workers)
+    options = options.steady(model)
     if not (isinstance(tolerance, numbers.Real) and 1e-8 <= tolerance <= 0.5):
         raise SdtError(f"the tolerance must be a number from 1e-08 to 0.5, not {tolerance!r}")
     use, started = _criterion(model, criterion, prior), time.monotonic()

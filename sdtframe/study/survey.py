@@ -17,6 +17,7 @@ from sdtframe.optimise import integrate
 from sdtframe.optimise.race import confirm, find_heavy_tails
 from sdtframe.optimise.ranking import unsettled
 from sdtframe.optimise.search import Peaks, Searcher
+from sdtframe.optimise.simulated import MOST_CONFIRMING
 from sdtframe.plugin.offers import Objective
 from sdtframe.risk.engine import Effort, Estimate
 from sdtframe.risk.evaluator import Evaluator
@@ -28,8 +29,8 @@ from sdtframe.study import goals
 
 SLAB_CELLS = 2**22
 ON_THE_GRID = "evaluating the grid"  # the one phase whose work is known when it begins
-# A frugal run estimates each value on twice as many draws as these. Fewer say little of its error.
-_LEAST_CONFIRMING, _MOST_CONFIRMING = 16, 512
+# A frugal run estimates each value on at least twice as many draws as these. Fewer say little of its error.
+_LEAST_CONFIRMING = 16
 
 
 class Survey:
@@ -111,19 +112,20 @@ class Survey:
             self.summaries[goals.key_of(goal, self.rules), goal.rule.label] = summary
 
     def _settled(self, found: dict[Goal, Summary], effort: Effort) -> list[tuple[Goal, Summary]]:
-        """Adds draws, at the states that the search found, to the values whose ranking is open."""
+        """Adds draws, at the states that the search found, to the values whose ranking or tails are open."""
         rankings: dict[str, list[Summary]] = {}
-        while effort.draws < _MOST_CONFIRMING:
+        while effort.draws < MOST_CONFIRMING:
             rankings.clear()
             for goal, summary in found.items():
                 rankings.setdefault(goals.key_of(goal, self.rules), []).append(summary)
             wanting = {id(summary) for ranking in rankings.values() for summary in unsettled(ranking)}
+            wanting |= {id(summary) for summary in found.values() if not summary.trusted}
             again = [
                 goal for goal in found if id(found[goal]) in wanting and not self.risk.is_exact(*goal.rules)
             ]
             if not again:
                 break
-            effort = dataclasses.replace(effort, draws=min(3 * effort.draws, _MOST_CONFIRMING))
+            effort = dataclasses.replace(effort, draws=min(3 * effort.draws, MOST_CONFIRMING))
             found.update(self._confirm([goal for goal in again if goal in self._contenders], effort))
             found.update(self.integrate(again, effort, self.priors))
         return list(found.items())
@@ -137,7 +139,7 @@ class Survey:
         for slab in chunks(
             len(rules), SLAB_CELLS / max(1, len(points) * (1 if levels is None else len(levels)))
         ):
-            estimates = self.risk.measure(points, ordered[slab], None, effort, levels)
+            estimates = self.risk.measure(points, ordered[slab], None, effort.for_cells, levels)
             found.update(zip(map(id, ordered[slab]), map(self.keep, estimates), strict=True))
         return [found[id(rule)] for rule in rules]
 

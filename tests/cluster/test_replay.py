@@ -18,11 +18,11 @@ def other(y):
 def test_a_failure_keeps_the_rest_and_can_be_replayed(project, monkeypatch, capsys):
     monkeypatch.setenv("SDT_CHECKPOINTS", str(project.checkpoints))
     monkeypatch.setattr(checkpoints, "_LEAST_SECONDS", 0)
-    project.fresh()
+    project.fresh(500)
     total = project.calls()
     project.add(project.plugin, FRAGILE)
     project.add(project.model, "predictor fragile = other(y)\n")
-    command = ["run", str(project.model), "--plugin", str(project.plugin), "--draws", "250", "--workers", "1"]
+    command = ["run", str(project.model), "--plugin", str(project.plugin), "--draws", "500", "--workers", "1"]
     command += ["--checkpoint", str(project.checkpoints)]
     assert main(command) == 2
     message, before = capsys.readouterr().err, project.calls()

@@ -23,12 +23,19 @@ def as_matrix(rng, n, slopes, shift=0):
     return np.column_stack(as_arrays(rng, n, slopes, shift))
 
 
+def in_batches(rng, shape, slopes, shift=0):
+    x = shift + rng.normal(size=(*shape, len(slopes)))
+    return {"y": x @ slopes + rng.normal(size=shape), "x": x}
+
+
 def run(text, function, draws=100, **options):
-    model = sdtframe.parse(text, plugins=[sdtframe.Simulator(function, "rows")])
+    model = sdtframe.parse(
+        text, plugins=[sdtframe.Simulator(function, "rows", batched=function is in_batches)]
+    )
     return sdtframe.evaluate(model, draws=draws, workers=1, **options)
 
 
-@pytest.mark.parametrize(("seed", "function"), list(enumerate([as_arrays, as_frame, as_matrix, as_arrays])))
+@pytest.mark.parametrize(("seed", "function"), list(enumerate([as_arrays, as_frame, as_matrix, in_batches])))
 def test_a_random_model_has_the_risk_of_its_written_twin(seed, function):
     rng = np.random.default_rng(seed)
     size, n = rng.integers(1, 4), rng.integers(15, 40)
@@ -59,6 +66,16 @@ def test_rows_may_depend_on_one_another_and_states_share_their_random_numbers():
     )
     assert (abs(cube["risk"] - (1 + 4 + 9 + 16) / 16) < 3.5 * cube["risk_se"]).all()
     assert cube["level_error"][0].item() == pytest.approx(cube["level_error"][1].item())
+
+
+def test_a_batched_simulator_follows_an_argument_that_is_drawn_for_each_sample():
+    text = """state s in {1, 3}
+        sample { hidden m ~ normal(0, s) }
+        sample 4 { hidden x, y ~ rows(slopes = [1], shift = m) }
+        estimate m
+        predictor half = mean(y) / 2"""
+    cube = run(text, in_batches, 400)
+    assert (abs(cube["risk"] - (cube["s"] ** 2 + 2 / 4) / 4) < 3.5 * cube["risk_se"]).all()
 
 
 def test_the_global_generator_obeys_the_seed_and_an_unseeded_one_is_refused():

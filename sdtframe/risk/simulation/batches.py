@@ -15,6 +15,7 @@ from sdtframe.experiment.finite import Factor
 from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.frame import Frame, core_shape, widen
 from sdtframe.graph.node import Node, walk
+from sdtframe.graph.simulators import Simulated
 from sdtframe.graph.stages import is_start, single_draws
 from sdtframe.graph.varying import varies
 from sdtframe.model.tasks import Integrand
@@ -162,6 +163,8 @@ class Batch:
         found: list[tuple[Node | Factor, Any]] = []
         for draw in (draw for draw in single_draws(group.draws) if math.prod(draw.full_shape)):
             law, in_turns = draw.args[0], draw not in group.draws or varies(draw.rows)
+            if kind_of(draw) is Simulated:  # its noise is only a seed, which has no tails
+                continue
             numbers = draw.size if in_turns else math.prod(draw.full_shape)
             if law.draws or any(map(is_start, walk([law], through_variables=True))):
                 found.append((draw, tails or (in_turns and rare.has_fixed_values(kind_of(draw)))))

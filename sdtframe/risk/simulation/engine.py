@@ -19,6 +19,7 @@ from sdtframe.risk.engine import (
     Effort,
     Estimate,
     Request,
+    declared_seconds,
     distinct_laws,
     measures,
     python_seconds,
@@ -81,7 +82,7 @@ class SimulationEngine:
             "plugin rows" in s.answer.traits for s in integrands
         )
         plugins = sum(math.prod(a.full_shape) for n in nodes if "plugin rows" in n.own_traits for a in n.args)
-        python = sum(python_seconds(integrand.answer) for integrand in integrands)
+        python = sum(max(python_seconds(s.answer), declared_seconds(s.answer)) for s in integrands)
         return (
             python
             + 3e-9 * drawn
@@ -229,7 +230,7 @@ class SimulationEngine:
             for index in range(len(request.integrands))
         ]
         plan = self._plan(request)
-        any_draws = replace(effort, draws=0)  # a job's parts say which it makes
+        any_draws = replace(effort, draws=0, cell_draws=0)  # a job's parts say which it makes
         kind = hash(tuple(integrand.key for integrand in request.integrands))
         for wave in chunks(len(plan), _JOBS_AT_ONCE):
             earlier, later = (sum(job[2] for job in jobs) for jobs in (plan[: wave.start], plan[wave.stop :]))
