@@ -21,9 +21,7 @@ def bisect(
     return outside, inside
 
 
-def first_reaching(
-    function: Callable[[Array], Array], level: Any, centre: Any, scale: Any, steps: int = 64
-) -> Array:
+def first_reaching(function: Callable[[Array], Array], level: Any, centre: Any, scale: Any) -> Array:
     """The smallest x at which a non-decreasing function reaches `level`."""
     low, high = centre - scale, centre + scale
     for _ in range(200):
@@ -32,4 +30,4 @@ def first_reaching(
             break
         width = high - low
         low, high = np.where(too_high, low - 2 * width, low), np.where(too_low, high + 2 * width, high)
-    return bisect(lambda x: function(x) >= level, low, high, steps)[1]
+    return bisect(lambda x: function(x) >= level, low, high, 64)[1]

@@ -18,7 +18,7 @@ from sdtframe.numerics.minimise import candidates, minimise
 Rank = Callable[[Sequence[Rule]], Array]  # the criterion, on the states so far
 Learn = Callable[[Rule], None]  # adds to them what a full look at one rule finds
 
-_EXCHANGES = 40
+_EXCHANGES, _MOST_CANDIDATES = 40, 1000
 _FIRST_GAP = 1e-2  # how far the first few states are expected to understate the criterion
 _FINER = 30  # the minimiser's tolerance is so many times smaller than the gap that is left
 
@@ -30,6 +30,9 @@ def tune(rule: Rule, rank: Rank, learn: Learn, count: int, tolerance: float, ste
     """
     low, high = np.array(list(rule.intervals.values())).T
     family, spread = _Family(rule, rank), candidates(low, high, count)
+    # A loss that levels off, as a step does, gives no hint of a dip that lies between the candidates.
+    while len(spread) < _MOST_CANDIDATES and _is_level(family.values(spread[:, None]), tolerance):
+        spread = candidates(low, high, count := 4 * count)
     starts, leaders, gap = spread, spread[:0], _FIRST_GAP
     for _ in range(_EXCHANGES):
         sought = max(gap, tolerance) / _FINER
@@ -50,6 +53,10 @@ def tune(rule: Rule, rank: Rank, learn: Learn, count: int, tolerance: float, ste
         hopeful = np.array([family.last[point.tobytes()] <= value for point in spread])
         starts = np.vstack([leaders[::-1], spread[np.convolve(hopeful, [1, 1, 1], "same") > 0]])
     return family.member(leaders[best]), False
+
+
+def _is_level(values: Array, tolerance: float) -> bool:
+    return bool(0 < values.min() < np.inf and values.max() <= values.min() * (1 + tolerance))
 
 
 class _Family:

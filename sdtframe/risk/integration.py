@@ -8,13 +8,13 @@ import numpy as np
 
 from sdtframe.errors import ModelError
 from sdtframe.graph import enumeration
-from sdtframe.graph.frame import Frame
+from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import draws_of, leaves_of
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics import thresholds
 from sdtframe.numerics.arrays import Array, chunks
 from sdtframe.numerics.quadrature import doubting
-from sdtframe.numerics.roots import first_reaching
+from sdtframe.numerics.quantiles import quantiles
 from sdtframe.risk.engine import (
     Effort,
     Estimate,
@@ -26,10 +26,6 @@ from sdtframe.risk.engine import (
 from sdtframe.risk.failures import Failed, failure
 from sdtframe.runtime.jobs import Job, Run
 
-_ROOT = 16
-_LEVEL_SLACK = 1e-9  # a level that a jump of the distribution just reaches counts as reached
-_HALVINGS, _COARSE = 36, 1e-3  # of a quantile's first scale; one below that share of it is sought again
-_LEAST = 1e-300  # the scale of a loss that is always 0
 _NODES = (1, 600, 60_000)  # by the number of nested integrals
 
 
@@ -119,34 +115,31 @@ def _integrate(integrand: Integrand, points: Array, levels: Array | None) -> tup
             return expect(function)[0], True
         return np.broadcast_to(result, (len(points), 1, result.shape[-1])), bool(doubts)
 
-    value, unsettled = expect(losses)
-    if levels is not None:
-        # The mean size of the loss gives a first scale, and near a pole a low root of it gives a better one.
-        root = _ROOT if unsettled else 1
-        size = expect(lambda frame: np.abs(losses(frame)) ** (1 / root))[0] ** root
+    if levels is None:
+        value, unsettled = expect(losses)
+    else:
         width, unsettled = 2 if oracle_risk is None else 1, False
         every = np.tile(levels, width)
         upper = every > 0.5  # the thinner tail is integrated, since the error is relative
 
-        def reached(bound: Array) -> Array:
+        def split(bound: Array) -> tuple[Array, Array, Array]:
             nonlocal unsettled
+            below, above = (np.full((len(points), 1, len(every)), end) for end in (-np.inf, np.inf))
 
             def tail(frame: Frame) -> Array:
                 loss = np.repeat(losses(frame), len(levels), -1)
                 thresholds.compared(lambda: loss - bound)
+                nodes = np.where(np.asarray(frame.possible)[..., None], loss, np.nan)
+                nodes = widen(nodes, below.shape).reshape(-1, *below.shape)
+                np.maximum(below, nodes.max(0, initial=-np.inf, where=nodes <= bound), out=below)
+                np.minimum(above, nodes.min(0, initial=np.inf, where=nodes > bound), out=above)
                 return (loss <= bound) != upper
 
             chance, doubtful = expect(tail)
             unsettled |= doubtful
-            return np.where(upper, 1 - chance, chance)
+            return np.where(upper, 1 - chance, chance), below, above
 
-        wanted = every - _LEVEL_SLACK * np.minimum(every, 1 - every)
-        size = np.repeat(np.nan_to_num(size, posinf=1), len(levels), -1)
-        value = first_reaching(reached, wanted, size, size + _LEAST, _HALVINGS)
-        share = np.abs(value) / (size + _LEAST)
-        if (coarse := (share < _COARSE) & (share > 2.0 ** (3 - _HALVINGS))).any():  # far out weighs much more
-            finer = first_reaching(reached, wanted, value, np.abs(value) + _LEAST, _HALVINGS)
-            value = np.where(coarse, finer, value)
+        value = quantiles(split, every)
         value = value.reshape(len(points), 1, width, len(levels)).swapaxes(-1, -2)
         oracle_risk = None if oracle_risk is None else np.asarray(oracle_risk)[..., None]
     value = value if oracle_risk is None else measures(value[..., 0], oracle_risk)

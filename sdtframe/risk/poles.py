@@ -9,6 +9,9 @@ No sum over nodes or draws shows that, since the samples concerned may be very r
 2. Two possible samples give D opposite signs. Between them lies one with D = 0.
 3. There, with D set ever smaller, it grows like 1 / |D| or faster: no guard, cap or weight of 0 intervenes. Real samples
    nearby show the same growth, so the numerator does not vanish along with D, as in sin(x) / x.
+
+A sum of squares never changes its sign. If it reads k continuous numbers and is 0 in some sample, the samples within
+r of that one have a probability of order rᵏ. So there the loss must grow like 1 / rᵏ: James and Stein's does for k = 2.
 """
 
 from __future__ import annotations
@@ -27,6 +30,7 @@ from sdtframe.graph.quotients import denominators, divisors, is_increasing
 from sdtframe.graph.signs import never_negative
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.arrays import Array, chunks, numeric
+from sdtframe.numerics.minimise import minimise
 from sdtframe.numerics.roots import bisect
 from sdtframe.risk.engine import MEASURES, Estimate, Request, distinct_laws
 
@@ -37,6 +41,9 @@ _FAR_FOR_PARENTS = 16  # for draws that set the distribution of others
 _TINY = np.array([1e-75, 1e-150])  # denominators, beyond any cap that a model would write
 _NEAR = 16.0 ** -np.arange(3, 10)  # distances from the zero along a path
 _SLACK = 0.9  # for the terms of lower order, at those distances
+_SQUARES = range(
+    2, 5
+)  # numbers in a sum of squares: one is a factor, and more would need a steeper loss than any in use
 _NUMBERS_AT_ONCE = 2**12
 
 
@@ -45,7 +52,7 @@ class Poles:
 
     def __init__(self, reference: Array) -> None:
         self.reference = reference
-        self._found: dict[tuple[str, int], list[Node]] = {}
+        self._found: dict[tuple[str, int], list[tuple[Node, type[_Paths]]]] = {}
 
     def beside(
         self, integrands: Sequence[Integrand], request: Request, estimate: Callable[[Request], list[Estimate]]
@@ -66,25 +73,46 @@ class Poles:
             return np.zeros(len(points))
         states, inverse = distinct_laws(points, sorted(integrand.coordinates))
         found = np.zeros(len(states))
-        for denominator in self._denominators(integrand):
-            for paths in np.s_[:1, 1:8, 8:]:  # the first moves all draws together, and mostly suffices
+        for denominator, kind in self._denominators(integrand):
+            for paths in kind.attempts:
                 rows = np.flatnonzero(found == 0)
                 for part in chunks(len(rows), _NUMBERS_AT_ONCE / _numbers(integrand)):
-                    found[rows[part]] = _Paths(integrand, denominator, states[rows[part]], paths).infinities()
+                    found[rows[part]] = kind(integrand, denominator, states[rows[part]], paths).infinities()
         return found[inverse]
 
-    def _denominators(self, integrand: Integrand) -> list[Node]:
+    def _denominators(self, integrand: Integrand) -> list[tuple[Node, type[_Paths]]]:
         if (key := (integrand.key, id(integrand.task))) not in self._found:
-            self._found[key] = [own for own in _candidates(integrand) if self._matters(integrand, own)]
+            kinds = ((own, self._way_to_zero(integrand, own)) for own in _candidates(integrand))
+            self._found[key] = [(own, kind) for own, kind in kinds if kind is not None]
         return self._found[key]
 
-    def _matters(self, integrand: Integrand, denominator: Node) -> bool:
+    def _way_to_zero(self, integrand: Integrand, denominator: Node) -> type[_Paths] | None:
+        """None for a denominator that does not matter."""
         states = distinct_laws(self.reference, sorted(integrand.coordinates))[0]
         few = states[: max(2, _NUMBERS_AT_ONCE // _numbers(integrand))]
-        paths = _Paths(integrand, denominator, few, slice(None))
-        if paths.crosses.any():
-            return bool((paths.infinities() != 0).any())
-        return bool((paths.signs > 0).any() and (paths.signs < 0).any())  # so in states between these
+        if not never_negative(denominator):
+            paths = _Paths(integrand, denominator, few, slice(None))
+            if paths.crosses.any():
+                return _Paths if (paths.infinities() != 0).any() else None
+            if (paths.signs > 0).any() and (paths.signs < 0).any():  # so in states between these
+                return _Paths
+        touches = (
+            _may_touch_zero(denominator)
+            and _Rays(integrand, denominator, few, *_Rays.attempts).infinities().any()
+        )
+        return _Rays if touches else None
+
+
+def _continuous(node: Node) -> list[Node]:
+    return [draw for draw in draws_of([node]) if not enumeration.is_discrete(draw)]
+
+
+def _may_touch_zero(node: Node) -> bool:
+    """It is one number, of a few continuous ones, and nothing fixed is added to it or set below it."""
+    floored = arithmetic.function_of(node) in (arithmetic.add_terms, arithmetic.highest)
+    if node.core or floored and not all(arg.draws for arg in node.args):
+        return False
+    return sum(math.prod(draw.full_shape) for draw in _continuous(node)) in _SQUARES
 
 
 def _filled(finite: Estimate | None, known: Array) -> Estimate:
@@ -103,7 +131,8 @@ def _candidates(integrand: Integrand) -> list[Node]:
     """The denominators that move with a continuous draw, and whose quotient meets only algebraic operations."""
     roots = [integrand.answer, *integrand.task.inputs]
     found = [integrand.answer if _is_answer(own) else own for own in denominators(roots)]
-    found = [own for own in found if own.draws and "placeholder" not in own.roles and not never_negative(own)]
+    found = [own for own in found if own.draws and "placeholder" not in own.roles]
+    found = [own for own in found if not never_negative(own) or _may_touch_zero(own)]
     if not found or integrand.draws_members:
         return []
     draws = draws_of(integrand.variables)
@@ -175,6 +204,10 @@ def _numbers(integrand: Integrand) -> int:
 
 class _Paths:
     """Samples along straight lines through the scores of the continuous draws. Arrays run … × path × state."""
+
+    attempts: tuple[slice, ...] = np.s_[
+        :1, 1:8, 8:
+    ]  # the first moves all draws together, and mostly suffices
 
     def __init__(self, integrand: Integrand, denominator: Node, states: Array, paths: slice) -> None:
         self.integrand, self.denominator, self.states = integrand, denominator, states
@@ -261,3 +294,41 @@ class _Paths:
             )
         regret = self.integrand.task.regret(self._frame(bound), self.integrand.answer)
         return np.broadcast_to(regret, (*places.shape, 1))[..., 0]
+
+
+class _Rays(_Paths):
+    """Lines through the sample at which a denominator that keeps its sign is lowest."""
+
+    attempts = (slice(1, 4),)
+
+    def infinities(self) -> Array:
+        moving, lines, found = _continuous(self.denominator), dict(self.lines), np.zeros(len(self.states))
+        edges = np.cumsum([0, *(math.prod(draw.full_shape) for draw in moving)])
+        origin, first = np.zeros((len(_TINY), *self.shape)), np.zeros((1, 1, 1), int)
+
+        def tiny_enough(places: Array) -> Array:
+            """No guard intervenes: a sum of squares is of the order r², so r⁻ᵏ takes at least this power of it."""
+            limit = np.abs(self._loss(places[:, None], first, np.ones((1, 1, 1))))[:, 0]
+            return (limit[0] > 0) & (limit[1] >= _SLACK * limit[0] * (_TINY[0] / _TINY[1]) ** (edges[-1] / 2))
+
+        def start_at(scores: Array) -> None:
+            """`scores` run … × state × number. The other draws keep the value that they have on the first path."""
+            self.lines = {draw: (start[:1], 0 * direction[:1]) for draw, (start, direction) in lines.items()}
+            for draw, own in zip(moving, np.split(scores, edges[1:-1], -1), strict=True):
+                shape = (*scores.shape[:-2], 1, len(self.states), 1, *draw.full_shape)
+                self.lines[draw] = own.reshape(shape), lines[draw][1][: 1 if scores.ndim > 2 else None]
+
+        def size(scores: Array, wanted: Array) -> Array:
+            start_at(scores)
+            return np.abs(self._denominator(np.zeros((len(scores), 1, len(self.states)))))[:, 0, :, 0]
+
+        if not tiny_enough(origin).any():
+            return found
+        lowest = minimise(size, np.zeros((1, len(found), edges[-1])), tolerance=1e-3, floor=0)
+        start_at(lowest.point)
+        places = _NEAR[:3, None, None] + origin[0]
+        near = self._loss(places)
+        grows = np.abs(near[1:]) >= _SLACK * np.abs(near[:-1]) * (_NEAR[0] / _NEAR[1]) ** edges[-1]
+        infinite = (grows & (near[:-1] != 0)).all((0, 1)) & tiny_enough(origin + _NEAR[0]).all(0)
+        infinite &= lowest.value <= _NEAR[0] * np.abs(self._denominator(places[-1])[..., 0]).min(0)
+        return np.where(infinite, np.copysign(np.inf, near[-1, 0]), found)

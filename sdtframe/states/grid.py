@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -69,8 +70,9 @@ def starting_grid(space: Space) -> Grid | None:
             trials = scatter(space, 20_000 if len(space.lower) <= 10 else 2000)
             moved = np.vstack([trials[space.feasible(trials)][:100], into_pieces(space, trials, 1000)[:100]])
             moved = moved if len(moved) else _deepest(space, trials[:1])
-    if loose and len(space.pieces) > 1:  # scattered states miss a small set on which the loss differs
-        moved = np.vstack([moved, into_pieces(space, points[inside], _IN_EACH_PIECE)])
+    # A grid may miss a small set on which the loss differs.
+    if missed := [piece for piece in space.pieces if not space.within(piece, points[inside]).any()]:
+        moved = np.vstack([moved, into_pieces(space, points[inside], _IN_EACH_PIECE, missed)])
     points = np.vstack([points[inside], moved])
     first = distinct_rows(points)[0]
     origins = np.where(first < inside.sum(), "grid", "boundary")
@@ -137,12 +139,15 @@ def _deepest(space: Space, start: Array) -> Array:
     return points[space.feasible(points)]
 
 
-def into_pieces(space: Space, points: Array, most: int) -> Array:
+def into_pieces(space: Space, points: Array, most: int, pieces: Sequence[Piece] = ()) -> Array:
     """Up to `most` of `points`, moved into each piece of the feasible set: islands and thin sets get states too."""
     if len(points) > most:
         points = points[np.random.default_rng(0).choice(len(points), most, replace=False)]
     moved = np.vstack(
-        [points[:0], *(space.project(points[~space.within(piece, points)], piece) for piece in space.pieces)]
+        [
+            points[:0],
+            *(space.project(points[~space.within(piece, points)], piece) for piece in pieces or space.pieces),
+        ]
     )
     moved = moved[space.feasible(moved)]
     return moved[distinct_rows(moved)[0]]

@@ -114,3 +114,25 @@ def test_a_long_thin_set_is_not_empty(value_of):
 def test_a_kink_beside_the_end_of_a_box_of_the_prior(value_of, kink):
     text = f"state p in [0, 1]\nestimate abs(p - {kink})\nloss absolute\npredictor a = 0\ncriterion bayes"
     assert value_of(text) == pytest.approx((kink**2 + (1 - kink) ** 2) / 2, rel=1e-7)
+
+
+def test_a_quantile_that_is_the_loss_of_an_action(cube_of):
+    text = """
+        state m in {0.5, 2}
+        sample { x ~ normal(m, 1) }
+        choose { wait: welfare 0; act: welfare m }
+        predictor a = if x > 0 then act else wait
+        criterion quantile_loss(level = 0.9, measure = "regret")
+    """
+    assert cube_of(text)["quantile_regret"].values.ravel().tolist() == [0.5, 0]
+
+
+def test_tuning_finds_a_dip_in_a_level_criterion(value_of):
+    text = """
+        state m in {0}
+        sample { x ~ normal(m, 0.01) }
+        estimate m
+        loss = abs(answer - outcome) > 0.02
+        predictor t(a in [-100, 37]) = x + 3.3 + a
+    """
+    assert value_of(text) == pytest.approx(2 * stats.norm.cdf(-2), rel=1e-6)

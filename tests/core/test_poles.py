@@ -108,3 +108,20 @@ def test_a_weight_with_a_pole(value_of):
 def test_a_pole_on_the_face_of_a_simplex(value_of):
     text = "state w[3] in simplex()\nestimate w\nloss squared(weight = 1 / w)\npredictor a = [0.2, 0.3, 0.5]\ncriterion bayes"
     assert value_of(text) == np.inf
+
+
+@pytest.mark.parametrize(
+    ("size", "answer", "infinite"),
+    [
+        (2, "(1 - 1 / sum(x^2)) * x", True),
+        (2, "x / norm(x)^2", True),
+        (3, "x / var(x)", True),
+        (2, "max(0, 1 - 1 / sum(x^2)) * x", False),
+        (2, "x / norm(x)", False),
+        (3, "(1 - 1 / sum(x^2)) * x", False),
+        (2, "x / sum(x^2 + 1e-9)", False),
+    ],
+)
+def test_a_sum_of_squares_that_reaches_zero(value_of, size, answer, infinite):
+    text = f"state m in {{9}}\nsample {{ x[{size}] ~ normal(m, 1) }}\nestimate repeat(m, {size})\n"
+    assert (value_of(f"{text}predictor a = {answer}", method="simulate", draws=100) == np.inf) == infinite
