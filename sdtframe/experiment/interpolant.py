@@ -184,7 +184,7 @@ class Interpolant:
         """Features that move with the same shares, those shares, and the series in them alone."""
         axes, sizes = np.arange(len(self.shares)), np.abs(series)
         moving = np.stack([np.moveaxis(sizes, 2 + k, -1)[..., 1:].sum((*2 + axes,)) for k in axes], -1)
-        moves = (moving > negligible[..., None]).any(0) | (len(axes) < _FEWEST_TO_PART)
+        moves: Any = (moving > negligible[..., None]).any(0) | (len(axes) < _FEWEST_TO_PART)
         moves[~moves.any(1)] = moves[moves.any(1).argmax()] | (not moves.any())
         self.error += (moving * ~moves).sum(-1)
         for own in np.unique(moves, axis=0):

@@ -50,7 +50,8 @@ def _forks(steps: list[Step], count: int) -> tuple[int, list[_Fork]]:
         futures = np.zeros((step.source.max() + 1, len(kinds), len(step.bound[step.draw])))
         np.add.at(futures, (step.source, target, step.setting), 1)
         futures, before = np.unique(futures, axis=0, return_inverse=True)
-        if ((reached := futures.any(2)).sum(0) > 1).any():
+        reached: Any = futures.any(2)
+        if (reached.sum(0) > 1).any():
             break
         forks[:0] = (
             _Fork(done, kinds[own], weights[own]) for own, weights in zip(reached, futures, strict=True)
@@ -72,7 +73,8 @@ class Splits:
             self.steps, forks = _forks(atoms.steps, count)
         self.forks, tables = [fork for fork in forks if len(fork.kinds) > 1], self._tables(whole)
         self.earlier: list[tuple[int, ...]] = []
-        first, signs = [], {np.ones(count, bool).tobytes(): np.zeros(count, int)}
+        first: list[Array] = []
+        signs: dict[bytes, Any] = {np.ones(count, bool).tobytes(): np.zeros(count, int)}
         for fork in self.forks:
             # A branch whose chance reads few coordinates goes first, which keeps the later shares simple.
             order = np.argsort((fork.chances(tables).model.spread[:-1] > 0).any(2).sum(0), kind="stable")

@@ -10,7 +10,7 @@ import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -148,7 +148,7 @@ class Searcher:
         ]
         for own in every:
             alike.setdefault((id(own.scan), own.scan_draws, own.goal.objective.level), []).append(own)
-        searches = {}
+        searches: dict[Tournament, Any] = {}
         for (_, draws, level), some in alike.items():
             scanning, known = (
                 dataclasses.replace(effort, draws=draws, rough=True),

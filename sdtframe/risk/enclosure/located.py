@@ -9,6 +9,7 @@ at most exp(v² / 2) times the largest feature, so the series through those node
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -127,7 +128,8 @@ class LocatedRisk(IntegratedRisk):
             a + (b - a) * (1 + chebyshev.nodes(m)) / 2
             for a, b, m in zip(self.low, self.high, degrees, strict=True)
         ]
-        cells, switches, scale, spent = self._first_cells(), {}, None, 0
+        cells, scale, spent = self._first_cells(), None, 0
+        switches: dict[Hashable, range] = {}
         values: Any = 0.0
         missed: Any = 0.0
         largest: Any = 0.0
@@ -154,7 +156,10 @@ class LocatedRisk(IntegratedRisk):
             open_ &= ~(curable <= _CELL_ERROR)
             used = ~open_ & ~dropped
             ties = (
-                2 * TOLERANCE * (planes[..., 1:] != 0).any((1, 2))[:, None] * times(most, size + polynomial)
+                2
+                * TOLERANCE
+                * np.sign(np.abs(planes[..., 1:]).sum((1, 2)))[:, None]
+                * times(most, size + polynomial)
             )
             missed = missed + error[~open_].sum(0) + ties[used].sum(0)
             if used.any():
