@@ -42,14 +42,10 @@ class Simplex(sdtframe.Region):
 
     def __init__(self, size: int, total: float = 1) -> None:
         require(total > 0, "the total must be above 0")
-        self.size, self.lower, self.upper = size, 0, float(total)
+        self.size, self.lower, self.upper, self.total = size, 0, float(total), float(total)
 
     def project(self, points: Array) -> Array:
         return onto_simplex(points, self.upper)
-
-    def margins(self, point: Any) -> list[Any]:
-        excess = point.sum(-1) / self.upper - 1
-        return [excess, -excess]
 
     def vertices(self, rng: np.random.Generator, count: int) -> Array:
         masks = axes_then_faces(rng, self.size, count)

@@ -36,6 +36,8 @@ def reweighted(shares: Array, groups: Array) -> Array:
 class Reweighting(sdtframe.Region):
     """A convex set of weights that sum to 1, around `centre`: by default equal, or the shares of groups `by`."""
 
+    total = 1.0
+
     def __init__(self, size: int, centre: Any = None, by: Any = None) -> None:
         require(centre is None or by is None, "give centre or by, and not both")
         given = np.asarray(
@@ -202,6 +204,9 @@ class KullbackLeibler(_DivergenceBall):
     def divergence(self, points: Array) -> Array:
         return (points * np.log(np.where(points > 0, points / self.centre, 1))).sum(1)
 
+    def margins(self, point: Any) -> list[Any]:
+        return [(point * np.log(np.maximum(point, 1e-20) / self.centre)).sum(-1) - self.radius - 1e-13]
+
     def _of_a_part(self, mass: Array) -> Array:
         return -np.log(mass)
 
@@ -243,6 +248,9 @@ class ChiSquare(_DivergenceBall):
 
     def divergence(self, points: Array) -> Array:
         return (points - self.centre) ** 2 @ (1 / self.centre)
+
+    def margins(self, point: Any) -> list[Any]:
+        return [self.divergence(point) - self.radius * (1 + 1e-13)]
 
     def _of_a_part(self, mass: Array) -> Array:
         return 1 / mass - 1

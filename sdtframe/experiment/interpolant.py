@@ -206,7 +206,8 @@ class Interpolant:
             enclosed_series(series, owner, [places[k] for k in axes]) for _, axes, series in self.groups
         ]
         order = np.argsort(np.concatenate([features for features, _, _ in self.groups]))
-        found, rounded = np.concatenate(parts, 1)[:, order] if len(parts) > 1 else parts[0], self.error[owner]
+        found: Any = np.concatenate(parts, 1)[:, order] if len(parts) > 1 else parts[0]
+        rounded = self.error[owner]
         least, most = self.blocks(shares, owner) if self.blocks else (self.low[owner], self.high[owner])
         low, high = np.maximum(least, found.low - rounded), np.minimum(most, found.high + rounded)
         model = found.nudged(rounded, low, high).model

@@ -5,14 +5,14 @@ from __future__ import annotations
 import dataclasses
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Node
 from sdtframe.numerics.arrays import Array, Enclosed
-from sdtframe.numerics.enclosure import NoEnclosure, Variables, stack
+from sdtframe.numerics.enclosure import NoEnclosure, Variables, stack, within
 from sdtframe.plugin.operation import rules_of
 
 
@@ -27,6 +27,14 @@ def place_of(node: Node, name: Hashable = None) -> Hashable:
     return (name or node.key) if node.roles == {"state"} and not node.draws else None
 
 
+class Remainder(NamedTuple):
+    """A coordinate that is what some others leave of a total."""
+
+    total: float
+    others: list[int]
+    ends: Array
+
+
 class Boxes(Enclosed):
     """`low` and `high` run box × coordinate. Only the coordinates in `free` vary: they are the first variables.
 
@@ -38,6 +46,7 @@ class Boxes(Enclosed):
     ) -> None:
         self.variables, self.free, self.low, self.high = variables, list(free), low, high
         self.owner, self.shape = np.zeros(len(low), int) if owner is None else owner, low.shape
+        self.sums: dict[int, Remainder] = {}  # by coordinate; `low` and `high` say nothing of these
         # Once set, comparisons with samples are ones to branch on too. They are named by it, and by their turn.
         self.samples: Hashable = None
         self.of_draws = False  # the coordinates are draws, so every kink and jump is one to branch on
@@ -51,16 +60,30 @@ class Boxes(Enclosed):
         return (self.low / 2 + self.high / 2)[index]
 
     def part(self, rows: Array) -> Boxes:
-        variables = dataclasses.replace(self.variables, branches=self.variables.branches.of(rows))
-        return Boxes(variables, self.free, self.low[rows], self.high[rows], self.owner[rows])
+        return self.in_terms_of(
+            dataclasses.replace(self.variables, branches=self.variables.branches.of(rows)), rows
+        )
+
+    def in_terms_of(self, variables: Variables, rows: Any = slice(None)) -> Boxes:
+        boxes = Boxes(variables, self.free, self.low[rows], self.high[rows], self.owner[rows])
+        boxes.sums = self.sums
+        return boxes
+
+    def remainder(self, column: int) -> Any:
+        """Whether or not it lies within its ends."""
+        return self.sums[column].total - sum(map(self._coordinate, self.sums[column].others))
+
+    def _coordinate(self, column: int) -> Any:
+        if column in self.sums:
+            own = within(self.variables.enclose(self.remainder(column)), *self.sums[column].ends)
+            return own.nudged(
+                np.zeros(()), own.low, own.high + 1e-300
+            )  # a range of just 0 would give a pole no side
+        low, high = self.low[:, column], self.high[:, column]
+        return self.variables.variable(self.free.index(column), low, high) if column in self.free else low
 
     def take(self, columns: Sequence[int], axis: int) -> Any:
-        own = [
-            self.variables.variable(self.free.index(k), self.low[:, k], self.high[:, k])
-            if k in self.free
-            else self.low[:, k]
-            for k in columns
-        ]
+        own = list(map(self._coordinate, columns))
         return own[0][:, None] if len(own) == 1 else stack(own, axis)
 
     def compute(self, frame: Frame, node: Node) -> Any:

@@ -17,8 +17,6 @@ from sdtframe.numerics.arrays import Array, product
 from sdtframe.numerics.enclosure import Enclosure
 from sdtframe.numerics.enclosure.taylor import Monomials, Taylor, along_first, exponents
 
-_SWEEPS = 6
-
 
 def _stacked(limits: Sequence[tuple[Enclosure, Array]], like: Taylor) -> Taylor:
     """limit × box, with 0 ≥ 0 where one does not bind. Each box has its own first."""
@@ -74,33 +72,44 @@ class _Quadratic:
 
 
 def _multipliers(slope: Array, linear: _Quadratic) -> Array:
-    """limit × box. They make the bound on the linear parts low: that is convex, and kinks where a slope is 0."""
-    price = linear.constant + (linear.curving + linear.rest) / 2
-    price = np.maximum(price, -np.abs(linear.slope).sum(0))
-    weights, boxes = np.zeros(price.shape), np.arange(price.shape[1])
-    if len(weights) > 1:  # least squares, reweighted towards the slopes that can be made 0
-        normals, scale = linear.slope.transpose(2, 0, 1), np.abs(slope).max(0)[:, None] + 1e-300
-        size = np.abs(normals).max(1) + 1e-300
-        normals, target, usable = normals / size[:, None], slope.T / scale, size > 1e-290
-        trust = np.ones(target.shape)
-        for _ in range(_SWEEPS):
-            weighted = (normals * usable[:, None] * trust[..., None]).swapaxes(1, 2)
-            gram = weighted @ (normals * usable[:, None]) + 1e-9 * np.eye(len(weights))
-            found = -np.linalg.solve(
-                gram, weighted @ target[..., None] + (usable * price.T / size)[..., None] / 4
-            )[..., 0]
-            # One goes at a time: the two sides of an equality may both come out below 0.
-            usable &= (found >= 0) | (np.arange(len(weights)) != found.argmin(1)[:, None])
-            found = np.maximum(found, 0)
-            trust = 1 / (np.abs(target + (normals @ found[..., None])[..., 0]) + 1e-4)
-        weights = np.nan_to_num(found * usable * scale / size, posinf=0).T
-    for k in [*range(len(weights))] * min(2, len(weights)):
-        own = linear.slope[:, k]
-        others = slope + (linear.slope * weights).sum(1) - own * weights[k]
-        tried = np.vstack([0 * own[:1], np.nan_to_num(np.maximum(-others / own, 0), posinf=0)])
-        bounds = np.abs(others + tried[:, None] * own).sum(1) + tried * price[k]
-        weights[k] = tried[np.nan_to_num(bounds, nan=np.inf).argmin(0), boxes]
-    return weights
+    """limit × box. They are those of the linear program on the box, by the dual simplex method.
+
+    Any that are at least 0 give a true bound. Where the limits exclude the whole box, they are made very large.
+    """
+    count, boxes = len(slope), np.arange(slope.shape[1])
+    size = np.abs(linear.slope).sum(0).T + 1e-300
+    level = (linear.constant + (linear.curving + linear.rest) / 2).T / size
+    # Each row keeps row·t ≤ most: the limits, and then the faces of the box.
+    faces = np.broadcast_to(np.vstack([np.eye(count), -np.eye(count)]), (len(boxes), 2 * count, count))
+    rows = np.concatenate([-linear.slope.T / size[..., None], faces], 1)
+    most = np.hstack([np.clip(level, -2, 2), np.ones((len(boxes), 2 * count))])
+    basis, weights = size.shape[1] + np.arange(count) + count * (slope.T < 0), np.abs(slope.T)
+    inverse, entered = np.eye(count) * np.where(slope.T < 0, -1.0, 1.0)[:, None], np.zeros(most.shape)
+    live = boxes
+    for _ in range(2 * count + size.shape[1]):
+        corner = inverse[live] @ np.take_along_axis(most[live], basis[live], 1)[..., None]
+        excess = (rows[live] @ corner)[..., 0] - most[live]
+        breached = excess.max(1) > 1e-9
+        live, entering = live[breached], excess.argmax(1)[breached]
+        if not len(live):
+            break
+        own, held, place = inverse[live], weights[live], np.arange(len(live))
+        shares = (rows[live, entering, None] @ own)[:, 0]
+        ratios = np.where(shares > 1e-9, held / shares, np.inf)
+        leaving = ratios.argmin(1)
+        ends = np.isfinite(step := ratios[place, leaving])
+        step = np.where(ends, step, 1e3 * held.sum(1))
+        weights[live], entered[live, entering] = np.maximum(held - step[:, None] * shares, 0), step * ~ends
+        live, entering, leaving, step, own, shares = (
+            x[ends] for x in (live, entering, leaving, step, own, shares)
+        )
+        place = place[: len(live)]
+        column = own[place, :, leaving] / shares[place, leaving, None]
+        own -= column[..., None] * shares[:, None]
+        own[place, :, leaving] = column
+        inverse[live], basis[live, leaving], weights[live, leaving] = own, entering, step
+    entered[boxes[:, None], basis] += weights
+    return np.nan_to_num(entered[:, : size.shape[1]] / size * (size > 1e-290), posinf=0).T
 
 
 def _highest(constant: Array, slope: Array, bend: Array, peak: Array) -> tuple[Array, Array]:

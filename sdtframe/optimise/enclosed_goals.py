@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from sdtframe.graph.boxes import Boxes
+from sdtframe.graph.boxes import Boxes, Remainder
 from sdtframe.graph.enclosures import conjuncts, required_outcomes
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Node
@@ -64,7 +64,14 @@ class EnclosedGoals:
         ends = np.array([*(self.tuned.intervals.values() if self.tuned else ())]).reshape(-1, 2)
         low, high = np.append(space.lower, ends[:, 0]), np.append(space.upper, ends[:, 1])
         read |= set(range(len(space.lower), len(low)))
-        self.free = [k for k in sorted(read) if k not in space.values and low[k] < high[k]]
+        varying = [k for k in sorted(read) if k not in space.values and low[k] < high[k]]
+        self.sums = {
+            last: Remainder(unknown.region.total, others, np.array([low[last], high[last]]))
+            for unknown in space.regions
+            for *others, last in [range(unknown.columns.start, unknown.columns.stop)]
+            if unknown.region and unknown.region.total is not None and last in varying
+        }
+        self.free = [k for k in varying if k not in self.sums]
         finite = [k for k in space.values if k in read]
         if (
             len(self.free) > _MOST_VARIABLES
@@ -75,9 +82,9 @@ class EnclosedGoals:
         values = product([space.values[k] for k in finite])
         lows, highs = (np.tile(self.extended(points[:1]), (len(values), 1)) for _ in range(2))
         for own, end in ((lows, low), (highs, high)):
-            own[:, self.free], own[:, finite] = end[self.free], values
+            own[:, varying], own[:, finite] = end[varying], values
         kept = space.satisfied(
-            lows, [node for node in self.constraints if not node.coordinates & set(self.free)]
+            lows, [node for node in self.constraints if not node.coordinates & set(varying)]
         )
         self.whole = Parts.of(lows, highs, np.zeros(len(lows), int))[kept]
         seconds = sum(risk.seconds(rule, effort) for rule in goal.rules) * goal.passes
@@ -100,6 +107,7 @@ class EnclosedGoals:
         for plans in self._plans:
             try:
                 whole = self.whole.boxes(Variables(len(self.free), 1), self.free)
+                whole.sums = self.sums
                 risks.append(enclosed_risk(plans, whole, self.goals[0].objective.level))
             except NoEnclosure as error:
                 error.span = error.span or plans[0].integrand.answer.span
@@ -125,6 +133,7 @@ class EnclosedGoals:
         return sum(own.work_per_box(self.variables.terms) for own in self.risks)
 
     def enclose(self, boxes: Boxes, accuracy: Array) -> tuple[Enclosure, list[Any]]:
+        boxes.sums = self.sums
         goal, frame, branches = self.goals[0], Frame(boxes), boxes.variables.branches
         conditions = [
             widen(frame[node], (len(boxes), 1, *node.shape)).reshape(len(boxes), -1)
@@ -136,7 +145,11 @@ class EnclosedGoals:
         for unknown in self.space.regions:
             assert unknown.region is not None
             if set(columns := range(unknown.columns.start, unknown.columns.stop)) & set(self.free):
-                for k, margin in enumerate(unknown.region.margins(boxes.take(columns, 1))):
+                margins = unknown.region.margins(boxes.take(columns, 1))
+                if own := self.sums.get(columns[-1]):
+                    outward = np.array([-1, 1]) / (abs(own.total) + np.ptp(own.ends))
+                    margins = [*margins, (boxes.remainder(columns[-1])[:, None] - own.ends) * outward]
+                for k, margin in enumerate(margins):
                     self.required[(unknown.name, k), 0] = -1
                     with branches.at((unknown.name, k)):
                         conditions.append(~above(margin, TOLERANCE).reshape(len(boxes), -1))
@@ -153,6 +166,8 @@ class EnclosedGoals:
         return (value if goal.sign > 0 else -value), conditions
 
     def values(self, owner: Array, points: Array) -> tuple[Array, Array]:
+        for last, (total, others, _) in self.sums.items():
+            points[:, last] = total - points[:, others].sum(1)
         points, values = self.space.retract(points[:, : len(self.space.lower)]), np.full(len(points), -np.inf)
         if (rows := np.flatnonzero(self.space.feasible(points))).size:
             values[rows] = self.risk.values(self.goals, owner[rows], points[rows], self.effort)[0]

@@ -89,6 +89,9 @@ CLOSED_FORMS = {
     'criterion minimax(measure = "variance")': lambda: 1 / 200,
     "state w[3] in simplex(); require sum(log(1 / 3 / w)) / 3 <= log(2) / 3 - log(1.25) * 2 / 3; estimate w[0]; loss absolute;"
     "predictor r = 1": lambda: 5 / 6,
+    "state w[3] in chi_square(0.1); estimate w @ [0, 1, 2]; loss absolute; predictor r = 0": lambda: (
+        1 + (0.1 * 2 / 3) ** 0.5
+    ),
     "state p[4] in [0, 1]; require abs(p[0] - p[1]) <= 0.1 and max(p[2], p[3]) <= p[0]; estimate p[0] + p[2] + p[3] - 3 * p[1];"
     "loss absolute; predictor r = -5": lambda: 5.3,
 }

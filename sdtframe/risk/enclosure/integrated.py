@@ -80,7 +80,7 @@ class IntegratedRisk(EnclosedRisk):
     def _anywhere(self, whole: Boxes) -> Enclosure:
         """The loss on one cell. Which variables its polynomial has follows from the operations, and not from the cell."""
         variables = dataclasses.replace(whole.variables, count=whole.variables.count + self.integrals)
-        boxes = Boxes(variables, whole.free, whole.low, whole.high)
+        boxes = whole.in_terms_of(variables)
         return self._loss(
             boxes, "risk", _grid(np.zeros((2, 1, self.integrals)), 1.0, np.zeros(1, int)), False
         )[0]

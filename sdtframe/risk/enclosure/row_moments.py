@@ -29,7 +29,7 @@ def _expected(node: Node, boxes: Boxes, accuracy: Array) -> Enclosure:
     outer, free = boxes.variables, len(boxes.free)
     row = variables.variable("a row", "hidden", Block("one row", None), node, node.span, ())
     branches = outer.branches.of(np.arange(len(boxes)))
-    inner = Boxes(Variables(free, 1, branches), boxes.free, boxes.low, boxes.high)
+    inner = boxes.in_terms_of(Variables(free, 1, branches))
     integrand = Integrand("a row", Statistic(None), row)
     risk = located_risk(integrand, inner) or IntegratedRisk(integrand, inner)
     order = max(outer.order, _ORDER * bool(risk.integrals))

@@ -145,7 +145,7 @@ class SamplewiseRisk(EnclosedRisk):
         boxes.samples = self.integrand.key if len(boxes.free) > 1 and not any(self.windowed) else None
         loss = self.loss(frame, measure)
         weights = [cell_chances(*own) for own in zip(cells, chances, windows, strict=True)]
-        if self.level is not None:
+        if self.level is not None and weights:
             return _quantile(loss, weights, self.level)
         total = loss.spanning((*map(len, windows), len(boxes)))
         for own in weights[::-1]:
@@ -156,18 +156,24 @@ class SamplewiseRisk(EnclosedRisk):
 
 
 def _quantile(loss: Enclosure, weights: list[Enclosure], level: float) -> Enclosure:
-    """It is at most a value once the chance of a higher loss is surely small enough."""
-    count = loss.shape[-1]
-    most = functools.reduce(
-        lambda joint, own: (joint[:, None] * own.high).reshape(-1, count), weights, np.ones((1, count))
+    """It is at most the highest loss of some samples, if the chance of all others is surely small enough; and at
+    least the lowest loss of some samples whose chance is surely too large."""
+    count, boxes = loss.shape[-1], np.arange(loss.shape[-1])
+    chances = functools.reduce(lambda joint, own: (joint[:, None] * own).reshape(-1, count), weights)
+    loss = loss.spanning((*map(len, weights), count)).reshape(-1, count)
+    order = np.argsort(-loss.high, 0)
+    loss, higher = loss[order, boxes], np.cumsum(chances[order, boxes], 0)
+    allowed, places = (1 - level) + level * 5e-13, np.arange(len(order))[:, None]
+    first, last = (
+        np.minimum((end <= allowed).cumprod(0).sum(0), len(order) - 1) for end in (higher.high, higher.low)
     )
-    highest = np.broadcast_to(loss.high, (*map(len, weights), count)).reshape(-1, count)
-    order = np.argsort(-highest, 0)
-    higher = np.take_along_axis(most, order, 0).cumsum(0)
-    place = np.minimum((higher <= (1 - level) + level * 5e-13).sum(0), len(order) - 1)
-    high = highest[order[place, np.arange(count)], np.arange(count)]
-    blame = sum(
-        (own.model.spread.sum(1) for own in weights),
-        loss.model.spread.reshape(loss.model.count + 1, -1, count).mean(1),
+    pivot, low = loss[first, boxes], np.where(places <= last, loss.low, np.inf).min(0)
+    # Between those it stays near the loss of one sample, whose polynomial it takes.
+    apart = loss - pivot
+    above = np.where(places >= first, apart.high, 0).max(0)
+    below = np.where(places <= last, apart.low, 0).min(0)
+    blame = (
+        higher[first, boxes].model.spread / (1 - level) * (last > first) * pivot.magnitude
+        + pivot.model.spread
     )
-    return loss.variables.between(np.minimum(loss.low.reshape(-1, count).min(0), high), high, blame)
+    return within(pivot + loss.variables.between(below, above, blame), low, pivot.high)
