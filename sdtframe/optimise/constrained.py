@@ -44,7 +44,13 @@ def lowest_within(function: Callable[[float], Trial], low: float, high: float, t
         return np.array([[measure(at(x))] for x in points.ravel().tolist()])
 
     def descend(measure: Callable[[Trial], float], left: float, right: float) -> None:
-        starts = np.array([x for x in tried if left <= x <= right])[:, None, None]
+        within = [x for x in tried if left <= x <= right]
+        best = min(within, key=lambda x: measure(at(x)))
+        # Where it rises from an end within this step, no more than the tolerance is left to gain.
+        inside = best + math.sqrt(tolerance) * (left + right - 2 * best)
+        if best in (left, right) and measure(at(inside)) > measure(at(best)):
+            return
+        starts = np.array(within)[:, None, None]
         own = functools.partial(values, measure)
         minimise(own, starts, left, right, tolerance=tolerance, resolution=tolerance)
 

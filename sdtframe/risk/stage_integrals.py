@@ -104,7 +104,7 @@ class StageIntegrals:
                         return cls(walk, work, len(walk.endings(some, CUTOFF, work)[0]))
         except Unlisted as reason:
             return str(reason)
-        return cls(walk, work, 1)
+        return cls(walk, Work(passes=1), 1)  # a run will say what is wrong, if it is so in a feasible state
 
     def steps(self, integrand: Integrand) -> Turning | None:
         if integrand.key not in self._steps:

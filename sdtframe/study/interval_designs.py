@@ -22,7 +22,7 @@ from sdtframe.study.single_criterion import Options, judged
 
 _EXACT_TOLERANCE, _SIMULATED_TOLERANCE = 1e-8, 2e-3
 _OUTER_TOLERANCE = 1e-6  # of the first of two intervals, whose values hold the errors of the second's search
-_MOST_INTERVALS = 2  # each multiplies the studies by about 35
+_MOST_INTERVALS = 2  # each multiplies the studies by about 25
 
 
 def _margin(worst: Worst) -> float:

@@ -298,7 +298,7 @@ def test_a_second_stage_of_normal_rows_is_exact(cube_of):
 RARE = {  # the sample, whose `hit` is the catastrophe, and its probability
     "a rare draw": ("stages 20 { carry hit = 0; y ~ bernoulli(p * 1e-9); next hit = y; stop when y }", 1e-8),
     "long before the last stage": (
-        "stages 5000 { carry hit = 0; y ~ bernoulli(p * 1e-9); next hit = y; z ~ bernoulli(0.5); stop when y or z }",
+        "stages 999 { carry hit = 0; y ~ bernoulli(p * 1e-9); next hit = y; z ~ bernoulli(0.5); stop when y or z }",
         1e-9,
     ),
     "a chance that follows the data": (

@@ -99,3 +99,9 @@ def test_what_cannot_be_tabulated_is_simulated(value, cube_of):
     text = f"state a in {{1}}; stages 3 {{ carry t = 1; x ~ exponential(a); next t = {value} }}; estimate 0"
     with pytest.raises(sdtframe.SdtError, match="cannot be evaluated exactly"):
         cube_of(text + "; predictor n = t", method="exact")
+
+
+def test_a_stop_that_is_undefined_where_the_total_can_fall_is_an_error(cube_of):
+    stages = "stages 2 { carry t = 0; x ~ exponential(a); next t = t + x; stop when log(t - 1) > 1 }"
+    with pytest.raises(sdtframe.SdtError, match="whether to stop is undefined"):
+        cube_of(f"state a in {{1}}; {stages}; estimate 0; predictor n = stage")

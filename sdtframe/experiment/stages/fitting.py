@@ -8,10 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial, chebyshev
 
 from sdtframe.experiment.stages.outcomes import Unlisted
-from sdtframe.experiment.stages.panels import DEGREE, ROUNDING, Law, Panels, meter, polynomial
+from sdtframe.experiment.stages.panels import DEGREE, POWERS, ROUNDING, Law, Panels, meter, polynomial
 from sdtframe.numerics.arrays import Array
 
 # A panel may err by _TOLERANCE × tail^_TAIL_POWER, where `tail` is the mass from there on outwards.
@@ -24,15 +23,11 @@ _SMALLEST_ATOM = 1e-6  # less mass than this on one value is what rounding leave
 _ROUGH = 6  # a kink in a higher derivative of the distribution function needs no edge of its own
 
 _NODES = -np.cos(np.pi * np.arange(DEGREE + 1) / DEGREE)
-_TO_CHEBYSHEV = np.linalg.inv(chebyshev.chebvander(_NODES, DEGREE)).T
+_TO_CHEBYSHEV = np.linalg.inv(np.cos(np.outer(np.arccos(_NODES), POWERS))).T
 # A series is kept in powers of the way from the low end, where its rounding is then as small as its value.
 _TO_POWERS = np.array(
-    [
-        np.pad(Chebyshev.basis(k, [0, 1]).convert(kind=Polynomial).coef, (0, DEGREE - k))
-        for k in range(DEGREE + 1)
-    ]
+    [[k and (-1.0) ** (n - k) * 4**k * n / (n + k) * math.comb(n + k, 2 * k) for k in POWERS] for n in POWERS]
 )
-_TO_POWERS[:, 0] = 0
 _EVEN = np.pad([0.5, 0.5], (0, DEGREE - 1))  # the Chebyshev series of a unit mass that is spread evenly
 
 
@@ -169,7 +164,7 @@ def mapped(panels: Panels, function: Callable[[Array, Array], Array], cutoff: fl
         )
         series = np.full(y.shape, np.inf)
         series[straight] = np.linalg.solve(
-            chebyshev.chebvander(v[straight], DEGREE), below[straight, :, None]
+            np.polynomial.chebyshev.chebvander(v[straight], DEGREE), below[straight, :, None]
         )[..., 0]
         floor = ROUNDING * np.abs(masses[panel]) + math.exp(-cutoff)
         good, series = _series(
