@@ -16,7 +16,8 @@ from sdtframe.numerics.arrays import Array, product, weigh
 from sdtframe.numerics.bound import Bound
 from sdtframe.optimise import divergence
 from sdtframe.optimise.breakpoints import breakpoints
-from sdtframe.optimise.race import doubtful, noise_of, standard_error
+from sdtframe.optimise.paired import noise_of, standard_error
+from sdtframe.optimise.race import doubtful
 from sdtframe.optimise.zoom import may_jump
 from sdtframe.risk.engine import MEASURES, REPLICATES, Effort
 from sdtframe.risk.function import Goal, RiskFunction

@@ -16,15 +16,18 @@ from sdtframe.cube.findings import Summary
 from sdtframe.model.problem import Rule
 from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.bound import Bound
+from sdtframe.optimise.paired import Asking, Meter, affordable_draws, noise_of, standard_error, together
 from sdtframe.optimise.search import Peaks
-from sdtframe.optimise.simulated import affordable_draws, noise_of, standard_error
 from sdtframe.risk.engine import MEASURES, REPLICATES, Effort, Estimate
 from sdtframe.risk.function import Goal, RiskFunction
 
-_RACE, _FINAL, _PILOT, _TRIAL = 1, 2, 4, 8  # streams
+_RACE, _FINAL, _PILOT, _RIVALS = 1, 2, 4, 8  # streams
 _PILOT_STATES, _PILOT_DRAWS = 6, 125
-_CONTENDERS = 8
-_TRIAL_SHARE = 1 / 8  # of a race's draws
+_FINALISTS, _DEAR_FINALISTS = 8, 3  # each heat costs at most what so many take in the last
+_HEAT_SECONDS, _FIRST_HEAT = (
+    0.005,
+    1 / 8,
+)  # of one state in the last heat, and the first heat's share of its draws
 _NEGLIGIBLE = 0.5  # of the final standard error: a contender that cannot gain this much need not race
 _TWIN_SHARE, _LEAST_TWINS = 1 / 4, 1000  # in the final estimate, while nothing hints at heavy tails
 _EDGE_SHARE = 1e-3
@@ -107,61 +110,43 @@ def _summary(risk: RiskFunction, goal: Goal, winner: _Winner, estimates: list[Es
 
 
 def _race(risk: RiskFunction, goals: Sequence[Goal], peaks: Sequence[Peaks], effort: Effort) -> list[_Winner]:
-    contenders = [p.points[p.value + 3 * p.se >= np.max(p.value - 3 * p.se)][:_CONTENDERS] for p in peaks]
-    winners = [_Winner(points[:1], bool(goal.rivals)) for goal, points in zip(goals, contenders, strict=True)]
-    heats: dict[int, list[int]] = {}
-    for index, goal in enumerate(goals):
-        if len(contenders[index]) > 1 or len(goal.rivals) > 1:
-            draws = affordable_draws(risk, goal.rules, effort, 0.005, 1 / 2, 8)
-            # Where draws are dear, fewer contenders race; sorted, so that rules with the same ones share samples.
-            contenders[index] = np.unique(
-                contenders[index][: _CONTENDERS if draws > effort.draws else 3], axis=0
-            )
-            heats.setdefault(max(draws, effort.draws), []).append(index)
-    for draws, indices in heats.items():
-        trial = dataclasses.replace(effort, draws=int(_TRIAL_SHARE * draws), stream=_TRIAL, replicates=True)
-        # A few draws say too little of a quantile, or of which rival is the best.
-        tried = [k for k in indices if len(goals[k].rivals) < 2 and goals[k].objective.level is None]
-        tried = tried if trial.draws >= 4 * REPLICATES else []
-        found = risk.estimates([goals[k] for k in tried], [contenders[k] for k in tried], trial)
-        for index, estimates in zip(tried, found, strict=True):
-            favourite = (contenders[index] == winners[index].point).all(1)
-            scale = np.sqrt(trial.draws / (2 * effort.draws))
-            contenders[index] = contenders[index][_qualifiers(goals[index], estimates, favourite, scale)]
-            winners[index].point = contenders[index][:1]
-        indices = [k for k in indices if len(contenders[k]) > 1 or k not in tried]
-        racing = dataclasses.replace(trial, draws=draws, stream=_RACE)
-        found = risk.estimates([goals[k] for k in indices], [contenders[k] for k in indices], racing)
-        for index, estimates in zip(indices, found, strict=True):
-            best, rival, gaps, errors = _standings(goals[index], estimates)
-            # A contender that the race could not rule out may be higher, by about half the error of the gap.
-            doubt = errors[gaps < 3 * errors].max(initial=0) / 2
-            winners[index] = _Winner(contenders[index][[best]], rival, doubt)
-    for winner, own in zip(winners, peaks, strict=True):
-        winner.doubt = np.hypot(winner.doubt, own.doubt)
+    draws = [affordable_draws(risk, goal.rules, effort, _HEAT_SECONDS, 1, 8) for goal in goals]
+    racing = dataclasses.replace(effort, stream=_RACE)
+    heats = [_heats(Meter(risk, g, racing), g, *own) for g, *own in zip(goals, peaks, draws, strict=True)]
+    winners = together(risk, goals, heats)
+    # The best rival there is chosen on draws of its own too.
+    several = [k for k, goal in enumerate(goals) if len(goal.rivals) > 1]
+    for count in {draws[k] for k in several}:
+        some, choosing = (
+            [k for k in several if draws[k] == count],
+            dataclasses.replace(effort, draws=count, stream=_RIVALS),
+        )
+        found = risk.estimates([goals[k] for k in some], [winners[k].point for k in some], choosing)
+        for k, (_, *rivals) in zip(some, found, strict=True):
+            measure = MEASURES.index(goals[k].objective.measure)
+            winners[k].rival = 1 + int(np.argmin([rival.value[0, measure] for rival in rivals]))
     return winners
 
 
-def _standings(goal: Goal, estimates: list[Estimate]) -> tuple[int, int, Array, Array]:
-    """The leading state, the best rival there, and how far each state is behind, with the standard error of that.
-
-    The states share their random numbers, so a gap is known much better than either value.
-    """
-    measure, values = MEASURES.index(goal.objective.measure), goal.combine(estimates)[0]
-    best = int(values.argmax())
-    rival = 1 + int(np.argmin([e.value[best, measure] for e in estimates[1:]])) if goal.rivals else 0
-    noise = noise_of(estimates[0], measure) - (noise_of(estimates[rival], measure) if rival else 0)
-    return best, rival, values[best] - values, standard_error(noise - noise[best])
-
-
-def _qualifiers(goal: Goal, estimates: list[Estimate], favourite: Array, scale: float) -> Array:
-    """The leader of a short trial, the states that may yet beat it by enough to matter, and the search's favourite.
-
-    That one always runs, since its loss may lie in samples too rare for the trial. `scale` turns the trial's
-    standard errors into the final estimate's.
-    """
-    best, _, gaps, errors = _standings(goal, estimates)
-    se = goal.combine(estimates)[1][best]
-    if not se > 0:  # the trial saw nothing that varies
-        return np.ones(len(gaps), bool)
-    return favourite | (np.arange(len(gaps)) == best) | (3 * errors - gaps > _NEGLIGIBLE * scale * se)
+def _heats(meter: Meter, goal: Goal, peaks: Peaks, most: int) -> Asking[_Winner]:
+    """Ever fewer states on ever more draws. The search's favourite always runs: its loss may lie in rare samples."""
+    points = peaks.points[peaks.value + 3 * peaks.se >= np.max(peaks.value - 3 * peaks.se)]
+    finalists, doubt = _FINALISTS if most > meter.effort.draws else _DEAR_FINALISTS, 0.0
+    draws = int(_FIRST_HEAT * most)
+    draws = (
+        draws if draws >= 4 * REPLICATES and goal.objective.level is None else most
+    )  # too few tell nothing
+    while len(points := points[: finalists * most // draws]) > 1:
+        value, noise = yield from meter.measured(points, draws)
+        best = value.argmax()
+        gaps, errors = value[best] - value, standard_error(noise - noise[best])
+        if draws == most:
+            # A contender that the race could not rule out may be higher, by about half the error of the gap.
+            points, doubt = points[[best]], errors[gaps < 3 * errors].max(initial=0) / 2
+            break
+        final_se = standard_error(noise[best]) * np.sqrt(draws / meter.final_draws)
+        hopeful = (3 * errors - gaps > _NEGLIGIBLE * final_se) | (not final_se > 0)
+        order = np.argsort(-value, kind="stable")
+        points = points[list(dict.fromkeys([0, best, *order[hopeful[order]]]))]
+        draws = most if len(points) <= finalists else min(most, 3 * draws)
+    return _Winner(points[:1], bool(goal.rivals), float(np.hypot(doubt, peaks.doubt)))

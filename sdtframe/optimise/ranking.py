@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from sdtframe.cube.findings import Summary
-from sdtframe.optimise.simulated import standard_error
+from sdtframe.optimise.paired import standard_error
 
 # Neighbours in a ranking are settled once they are this many errors apart, or their errors this share of them.
 DECIDED, ACCURACY = 3, 0.02

@@ -7,6 +7,7 @@ and along one so long that the slope shows above the noise. Only feasible states
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -49,6 +50,21 @@ class Climbers:
             self.points[rows], self.axes[rows], self.piece[rows], [own[rows] for own in self.polls]
         )
 
+    def __add__(self, others: Climbers) -> Climbers:
+        """Of climbers that have not been polled."""
+        return Climbers(
+            *(np.concatenate([vars(self)[name], vars(others)[name]]) for name in ("points", "axes", "piece"))
+        )
+
+    def apart(self, space: Space, order: Array) -> Array:
+        """`order` without those that have met an earlier one."""
+        own, listed = Climbers(self.points[order], self.axes[order], self.piece[order]), list(space.values)
+        met = np.linalg.norm(own.offsets(space, own.points[None]), axis=2) < 1 / 2
+        met &= (own.points[:, None, listed] == own.points[:, listed]).all(2) & (
+            own.piece[:, None] == own.piece
+        )
+        return order[~np.triu(met, 1).any(0)]
+
     def remember(self, rows: Array, poll: Poll) -> None:
         """A poll around some of the climbers."""
         whole = poll[np.searchsorted(rows, np.arange(len(self.points))).clip(max=len(rows) - 1)]
@@ -76,6 +92,7 @@ class Climbers:
         return np.where(inside[..., None], points, self.points[:, None])
 
 
+@functools.cache
 def _pairs(count: int) -> tuple[Array, ...]:
     return np.triu_indices(count if count <= FULL_QUADRATIC else 0, 1)
 

@@ -19,9 +19,10 @@ from sdtframe.numerics.arrays import Array, distinct_rows
 from sdtframe.numerics.bound import PROVED_GAP, Bound, closed
 from sdtframe.numerics.enclosure import NoEnclosure
 from sdtframe.optimise.climb import climb
+from sdtframe.optimise.paired import together
 from sdtframe.optimise.prove import Proof, groups, is_sound, prove
 from sdtframe.optimise.scan import Scan, plan_scan
-from sdtframe.optimise.simulated import Tournament, together
+from sdtframe.optimise.simulated import SimulatedSearch
 from sdtframe.optimise.zoom import may_jump, zoom
 from sdtframe.risk.engine import Effort, Estimate
 from sdtframe.risk.function import Goal, RiskFunction
@@ -141,14 +142,14 @@ class Searcher:
         return [results[index] for index in range(len(goals))]
 
     def _simulated(self, goals: Sequence[Goal], effort: Effort, on_grid: dict[int, Estimate]) -> list[Peaks]:
-        alike: dict[tuple[int, int, float | None], list[Tournament]] = {}
+        alike: dict[tuple[int, int, float | None], list[SimulatedSearch]] = {}
         every = [
-            Tournament(self.space, self.grid, self.risk, goal, effort, self._plan, self.lengths)
+            SimulatedSearch(self.space, self.grid, self.risk, goal, effort, self._plan, self.lengths)
             for goal in goals
         ]
         for own in every:
             alike.setdefault((id(own.scan), own.scan_draws, own.goal.objective.level), []).append(own)
-        searches: dict[Tournament, Any] = {}
+        searches: dict[SimulatedSearch, Any] = {}
         for (_, draws, level), some in alike.items():
             scanning, known = (
                 dataclasses.replace(effort, draws=draws, rough=True),
