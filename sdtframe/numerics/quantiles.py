@@ -10,22 +10,36 @@ from sdtframe.numerics.arrays import Array
 
 _LEVEL_SLACK = 1e-9  # a level that a jump of the distribution just reaches counts as reached
 _CLOSE = 1e-10  # relative distance, of values or of their tails, at which a search ends
+_CHECKED = 1e-7  # relative distance, on either side, at which a result is checked
 _ROUNDS = 300  # every third at least halves a bracket, or takes a factor of 30 off it
 _LARGEST = np.finfo(float).max / 2
 
 
-def quantiles(split: Callable[[Array], tuple[Array, Array, Array]], levels: Array) -> Array:
+Split = Callable[[Array], tuple[Array, Array, Array]]
+
+
+def quantiles(split: Split, levels: Array) -> Array:
     """The lowest values at which the distribution functions reach `levels`.
 
-    `split(x)` gives P(X ≤ x), the highest value of X that is at most x, and the lowest above it. Brackets
-    end on those, so a value with a probability of its own is hit exactly, and soon. Between such values the
-    steps are those of the Illinois method, on the normal scores of the probabilities.
+    `split(x)` gives P(X ≤ x), the highest value of X that it met up to x, and the lowest above x. Brackets
+    end on those, so a value with a probability of its own is hit exactly, and soon. But X may take values
+    that were not met, as at the bottom of a dip, so the result is checked, and if need be sought again without them.
     """
+    wanted = levels - _LEVEL_SLACK * np.minimum(levels, 1 - levels)
+    low, high = split(np.asarray(-np.inf))[2], split(np.asarray(np.inf))[1]
+    found = _narrowed(split, wanted, low, high)
+    with np.errstate(invalid="ignore"):
+        margin, span = _CHECKED * np.abs(found) + 1e-300, high - low
+        wrong = (split(found - margin)[0] >= wanted) | (split(found + margin)[0] < wanted)
+        span = np.where(wrong & np.isfinite(found), span, 0)
+    return _narrowed(lambda x: (split(x)[0], x, x), wanted, found - span, found + span)
+
+
+def _narrowed(split: Split, wanted: Array, low: Array, high: Array) -> Array:
+    """By the Illinois method, on the normal scores of the probabilities."""
     from scipy.special import ndtri
 
-    tail = np.minimum(levels, 1 - levels)
-    wanted = levels - _LEVEL_SLACK * tail
-    low, high = split(np.asarray(-np.inf))[2], split(np.asarray(np.inf))[1]
+    tail = np.minimum(wanted, 1 - wanted)
     chances = np.array([np.zeros(low.shape), np.ones(low.shape)])
     scores, last = ndtri(chances), np.full(low.shape, -1)
     for count in range(_ROUNDS):

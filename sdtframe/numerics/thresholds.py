@@ -98,7 +98,10 @@ def _brackets(nodes: Array, margin: Array, cell: Array, smooth: Array) -> Bracke
         crosses = (margin[1:] > 0) != (margin[:-1] > 0)
         ahead = _approaches(margin, slope, widths, smooth)
         back = _approaches(margin[::-1], -slope[::-1], widths[::-1], smooth)[::-1]
-        step, column = np.nonzero(np.where(crosses, smooth, ahead & back))
+        # Where another margin crosses, this one may jump, and then one side tells nothing of the other.
+        places = cell * len(slope) + np.arange(len(slope))[:, None]
+        broken = np.bincount(places.ravel(), (crosses & smooth).ravel())[places] > 0
+        step, column = np.nonzero(np.where(crosses, smooth, np.where(broken, ahead | back, ahead & back)))
         if not len(step):
             return None
         crosses, own = crosses[step, column], slope[step, column]
@@ -108,7 +111,7 @@ def _brackets(nodes: Array, margin: Array, cell: Array, smooth: Array) -> Bracke
         doubt = _CLOSEST + np.maximum(np.abs(bend), np.abs(own - straight)) / np.abs(own)
         place, doubt = np.where(crosses & (doubt < 1), [place, doubt], [[0.5], [1.0]])
     # Of the margins that share a step, the one that is placed most closely gives the bracket.
-    key = cell[column] * len(slope) + step
+    key = places[step, column]
     order = np.lexsort([doubt, key])
     _, starts, count = np.unique(key[order], return_index=True, return_counts=True)
     best = order[starts]

@@ -27,7 +27,8 @@ def breakpoints(space: Space, risk: RiskFunction, goal: Goal, effort: Effort, po
             return None if enclosed.free else np.zeros(0)
         parts = enclosed.parts()
         variables, (column,), size = enclosed.variables, enclosed.free, 0.0
-        if not variables.meter.work < _MOST_WORK:
+        # An integral is enclosed so closely only at great cost, and it smooths most jumps away.
+        if any(own.integrals for own in enclosed.risks) or not variables.meter.work < _MOST_WORK:
             return None
         each = enclosed.work_per_box()
         parts, closest = parts.cut([column], np.ones((1, len(parts))), 6), _CLOSEST * space.width[0]

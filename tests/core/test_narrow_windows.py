@@ -102,3 +102,18 @@ def test_a_region_that_is_small_in_both_draws(value_of, size):
 def test_a_window_between_the_kinks_of_clip(value_of):
     text = "state t in {0}\nsample { x ~ normal(t, 1) }\nestimate 0\npredictor p = clip(1 - 1e4 * abs(x - 0.7), 0, 2)"
     assert value_of(text) == pytest.approx(stats.norm.pdf(0.7) * 2e-4 / 3, rel=1e-6)
+
+
+@pytest.mark.parametrize("jump", [0.3, 0.7, 1.1, 1.9])
+def test_a_window_that_a_jump_closes(value_of, jump):
+    value = value_of(
+        f"""
+        state m in {{0}}
+        sample {{ x ~ normal(m, 1) }}
+        estimate {jump} - 0.001
+        loss = answer > outcome
+        predictor a = x - 3 * (x > {jump}) - 100 * (x > 2.5)
+        criterion bayes
+        """
+    )
+    assert value == pytest.approx(stats.norm.cdf(jump) - stats.norm.cdf(jump - 0.001), rel=1e-7)
