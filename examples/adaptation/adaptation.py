@@ -4,7 +4,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from scipy.interpolate import PchipInterpolator
 
 import sdtframe
 
@@ -12,11 +11,21 @@ HERE = Path(__file__).parent
 
 
 def oracle(bounds, **options):
-    """The minimax risk for a bounded normal mean, solved at `bounds` and interpolated, as a function for models."""
+    """The minimax risk for a bounded normal mean, solved at `bounds` and fitted, as a function for models."""
     solution = sdtframe.solve(sdtframe.load(HERE / "bounded_mean.sdt", {"bound": bounds}), **options)
-    # The risk starts as the square of the bound, so its root is the easier to interpolate.
-    root = PchipInterpolator([0, *bounds], np.sqrt([0, *solution.upper.values]))
-    return sdtframe.Function(lambda bound: root(bound) ** 2, "bounded_risk", ranks={})
+    # It is close to that of the best linear rule, and their ratio is a smooth function of this scale.
+    m = np.array(bounds)
+    scale, ratio = (m - 2) / (m + 2), solution.upper.values * (1 + m**2) / m**2
+    coefficients = np.polyfit([-1, *scale], [1, *ratio], min(len(m) - 1, 12))
+
+    def bounded_risk(bound):
+        total = 0
+        for coefficient in coefficients:
+            total = total * (1 - 4 / (bound + 2)) + coefficient
+        return total * (1 - 1 / (1 + bound**2))
+
+    sdtframe.declare(bounded_risk, enclosure=bounded_risk)  # plain arithmetic, so maxima are proved
+    return sdtframe.Function(bounded_risk, ranks={})
 
 
 def adapt(bounds, **options):

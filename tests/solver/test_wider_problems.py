@@ -205,14 +205,13 @@ def test_the_final_decision_of_a_staged_design_agrees_with_a_linear_program():
     assert optimum.closed and optimum.lower - 1e-9 <= value <= optimum.upper + 1e-9
 
 
-@pytest.mark.filterwarnings("ignore:The upper bound")
 def test_adapting_to_a_biased_estimator():
     spec = importlib.util.spec_from_file_location(
         "adaptation", HERE.parents[1] / "examples/adaptation/adaptation.py"
     )
     spec.loader.exec_module(example := importlib.util.module_from_spec(spec))
     solution = example.adapt([0.5, 1, 1.5, 2, 3, 4.5, 6.5, 9], workers=1, tolerance=1e-3, compare=False)
-    assert round(solution.upper.item(), 2) == 1.44
+    assert round(solution.upper.item(), 2) == 1.44 and solution.optima[0].evidence == "proved"
 
 
 def test_a_rule_of_the_first_release_still_loads_and_runs():
