@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from scipy.interpolate import CubicSpline
 
 import sdtframe
 
@@ -11,18 +12,15 @@ HERE = Path(__file__).parent
 
 
 def oracle(bounds, **options):
-    """The minimax risk for a bounded normal mean, solved at `bounds` and fitted, as a function for models."""
+    """The minimax risk for a bounded normal mean, solved at `bounds` and interpolated, as a function for models."""
     solution = sdtframe.solve(sdtframe.load(HERE / "bounded_mean.sdt", {"bound": bounds}), **options)
-    # It is close to that of the best linear rule, and their ratio is a smooth function of this scale.
-    m = np.array(bounds)
-    scale, ratio = (m - 2) / (m + 2), solution.upper.values * (1 + m**2) / m**2
-    coefficients = np.polyfit([-1, *scale], [1, *ratio], min(len(m) - 1, 12))
+    # The risk starts as the square of the bound, so its root is the easier to interpolate.
+    root = CubicSpline([0, *bounds], np.sqrt([0, *solution.upper.values]), bc_type=((1, 1), "not-a-knot"))
+    bend, knots, jumps = root.c[1, 0], root.x[:-1], np.diff(root.c[0], prepend=0)
 
     def bounded_risk(bound):
-        total = 0
-        for coefficient in coefficients:
-            total = total * (1 - 4 / (bound + 2)) + coefficient
-        return total * (1 - 1 / (1 + bound**2))
+        cubes = (jumps * np.maximum(bound[..., None] - knots, 0) ** 3).sum(-1)
+        return (bound + bend * bound**2 + cubes) ** 2
 
     sdtframe.declare(bounded_risk, enclosure=bounded_risk)  # plain arithmetic, so maxima are proved
     return sdtframe.Function(bounded_risk, ranks={})

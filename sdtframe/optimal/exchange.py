@@ -39,7 +39,10 @@ class Exchange(Solver):
     def __init__(self, question: DecisionProblem, tolerance: float) -> None:
         super().__init__(question, tolerance)
         self.playing = self.adversaries[question.is_bayes :]  # a prior that is given makes no moves
-        self.strictness = 1.0  # falls where bins, or the rule's last form, cost more than was allowed
+        self.strictness = 1.0  # falls where the rule's last form costs more than was allowed
+        self.coarseness = (
+            2.0  # what bins may seem to hide, in tolerances: the estimate is some six times too high
+        )
         self.turned_down = False
 
     def _start(self) -> float:
@@ -134,7 +137,11 @@ class Exchange(Solver):
             gap = max(self.first.level + self._excess() + breach - lower, self.rounding)
             nearly_closed = self._is_nearly_closed(lower, margin)
             # The bins follow the gap down, so that the early rounds are quick.
-            finer = None if last else self._refine(prior, max(2 * allowed, gap * (not nearly_closed)), lower)
+            finer = (
+                None
+                if last
+                else self._refine(prior, max(self.coarseness * allowed, gap * (not nearly_closed)), lower)
+            )
             if finer is not None:
                 gap, lower, outcome, narrowest = gap + max(0, lower - finer), finer, None, np.inf
             elif last or climbed and nearly_closed:
@@ -145,7 +152,9 @@ class Exchange(Solver):
                     break
                 if self.nodes is not None:
                     lower = -np.inf
-                if self.samples.lines and not self._beaten_in_game(table):
+                if solved is not None and lower - solved.lower > allowed / 3:
+                    self.coarseness /= 3
+                elif self.samples.lines and not self._beaten_in_game(table):
                     self.strictness /= 2
                 gap = max(gap, self.first.level + self._excess() - max(lower, self.first.level - gap))
                 if gap > size:  # the proof has found what the scan could not

@@ -208,7 +208,7 @@ class Game:
         Gives the prior, the rule as option × decision, and its regret in each state.
         """
         slack = accuracy / len(weights) / weights
-        earlier, start = None, accuracy
+        earlier, start, best = None, accuracy, None
         while True:
             trial = self._try(weights, accuracy)
             if earlier is not None:  # near its end the path is straight in the accuracy
@@ -226,12 +226,19 @@ class Game:
                     break
                 trial, slack = stepped
             gap = penalised(regret, weights, self.in_prior) - self.bayes_value(weights)
-            if accuracy < wanted / 300 or gap <= wanted or weights[~self.in_prior].sum() > ceiling:
+            # Off the path, a finer accuracy only makes the rule rougher.
+            unbounded = weights[~self.in_prior].sum() > ceiling
+            if best is None or gap < best[0] or central or unbounded:
+                best = gap, trial, regret, accuracy
+            else:
+                break
+            if accuracy < wanted / 300 or gap <= wanted or unbounded:
                 break
             accuracy *= _SHRINK
+        _, trial, regret, accuracy = best
         mean = self.background.mean.copy()
         mean[:, self.decisions] = trial.mean + self.centre
-        return weights, self._rule(mean, accuracy), regret
+        return trial.weights, self._rule(mean, accuracy), regret
 
 
 class MeanGame(Game):

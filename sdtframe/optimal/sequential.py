@@ -37,7 +37,7 @@ class Stops:
     paths = 1
 
     def __init__(self, walk: Walk, total: Node, discrete: Sequence[Node], reference: Array) -> None:
-        self.walk, self.total, self.discrete = walk, total, discrete
+        self.walk, self.total, self.discrete, self.width = walk, total, discrete, reference.shape[1]
         endings = walk.endings(reference, _CUTOFF, Work(whole=True))[0]
         self.atoms = sorted(set(map(self._atom, endings)))
         self.values = dict(zip(discrete, np.array(self.atoms).T, strict=True))
@@ -63,10 +63,14 @@ class Stops:
         frame = self.walk.frame(ending.place, totals.reshape(-1, 1, 1))
         return widen(stages.decided(frame, self.walk.stop), (totals.size, 1, 1)).reshape(totals.shape)
 
+    def run(self, points: Array) -> tuple[list[Ending], Work]:
+        """Without the solver's labels, since the walk remembers its last states by their bytes."""
+        return self.walk.endings(points[:, : self.width], _CUTOFF)
+
     def endings(self, points: Array) -> Iterator[tuple[int, Ending]]:
         """Each with its atom."""
         try:
-            for ending in self.walk.endings(points, _CUTOFF)[0]:
+            for ending in self.run(points)[0]:
                 if (key := ("atom", ending.place)) not in self.walk.memory:
                     self.walk.memory[key] = self._atom(ending)
                 if self.walk.memory[key] not in self.atoms:
@@ -124,7 +128,7 @@ class Total(ContinuousNumber):
 
     def density(self, frame: Frame, x: Enclosure) -> Any:
         """It is taken as 0 on an interval that holds a boundary, which only lowers it."""
-        if self.stops.walk.endings(frame.points, _CUTOFF)[1].error > RECURSION_ERROR:
+        if self.stops.run(frame.points)[1].error > RECURSION_ERROR:
             raise NoEnclosure("the recursion over its stages is not accurate enough")
         parts = [0 * x[:, atom, :, 0] for atom in range(len(self.stops))]
         for atom, ending in self.stops.endings(frame.points):
