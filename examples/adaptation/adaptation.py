@@ -19,7 +19,7 @@ def oracle(bounds, **options):
     bend, knots, jumps = root.c[1, 0], root.x[:-1], np.diff(root.c[0], prepend=0)
 
     def bounded_risk(bound):
-        cubes = (jumps * np.maximum(bound[..., None] - knots, 0) ** 3).sum(-1)
+        cubes = (jumps * np.maximum((bound * np.ones(()))[..., None] - knots, 0) ** 3).sum(-1)
         return (bound + bend * bound**2 + cubes) ** 2
 
     sdtframe.declare(bounded_risk, enclosure=bounded_risk)  # plain arithmetic, so maxima are proved

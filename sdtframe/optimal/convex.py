@@ -20,6 +20,7 @@ from sdtframe.optimal.matrix import Posterior, RiskMatrix
 
 _BRACKET = np.linspace(0, 1, 7)[:, None]  # each pass keeps two of its six steps
 _MOST_PASSES = 80
+_MOST_SHARED, _MOST_SHARED_NUMBERS = 1000, 2**21
 _MENU = np.array([-64, -16, -4, -1, 0, 1, 4, 16, 64])[:, None]  # about the last answer, in steps
 _MOST_MENUS = 10  # in one game
 
@@ -62,34 +63,41 @@ class ConvexMinimum(BayesAct):
         task = self.costs.task
         assert isinstance(task, Guess)
         (least, most), every = task.kind.answers, np.arange(matrix.decisions.count)
-        low, high = (np.full(len(every), end) for end in self._range(matrix))
-        sealed = np.array([low <= least, high >= most])  # nothing beyond this end is better
+        low, high = self._range(matrix)
+        sealed = np.tile([[low <= least], [high >= most]], len(every))  # nothing beyond this end is better
+        # Answers that all decisions share cost a mere matrix product each, so the first pass tries many.
+        many = min(_MOST_SHARED, 8 * len(matrix.points), _MOST_SHARED_NUMBERS // len(every))
+        shares = np.linspace(0, 1, max(7, many * matrix.decisions.samples.separable))[:, None]
+        posterior = pooled(menu := np.minimum(low + shares * (high - low), high))
+        menu, values = np.broadcast_to(menu, posterior.mean.shape), posterior.mean
         for _ in range(_MOST_PASSES):
-            menu = np.minimum(low + _BRACKET * (high - low), high)
-            posterior = pooled(menu)
             # Of equal values, the one nearest the middle.
-            order = np.argsort(np.abs(_BRACKET[:, 0] - 0.5), kind="stable")
-            best, last = order[posterior.mean[order].argmin(0)], len(menu) - 1
-            inner = np.clip(best, 1, last - 1)
-            left, middle, right = (posterior.mean[inner + side, every] for side in (-1, 0, 1))
+            order = np.argsort(np.abs(np.linspace(-1, 1, len(menu))), kind="stable")
+            best, last = order[values[order].argmin(0)], len(menu) - 1
+            around = np.clip(best, 1, last - 1) + np.array([[-1], [0], [1]])
+            answers, at_best, (left, middle, right) = (
+                menu[best, every],
+                values[best, every],
+                values[around, every],
+            )
             # A convex function lies above the extension of each chord.
-            lowest = np.minimum(posterior.mean[best, every], 2 * middle - np.maximum(left, right))
-            beyond = np.array([best == 0, best == last]) & ~sealed
-            found, value = posterior.mass @ posterior.mean[best, every], posterior.mass @ lowest
+            lowest = np.minimum(at_best, 2 * middle - np.maximum(left, right))
+            at_end = np.array([best == 0, best == last])
+            beyond, found, value = at_end & ~sealed, posterior.mass @ at_best, posterior.mass @ lowest
             if not beyond.any() and found - value <= max(accuracy, relative * abs(found)):
                 break
-            reach, sealed = 4 * (high - low), sealed & [best == 0, best == last] | [best > 0, best < last]
-            low = np.where(beyond[0], np.maximum(low - reach, least), menu[np.maximum(best - 1, 0), every])
-            high = np.where(
-                beyond[1], np.minimum(high + reach, most), menu[np.minimum(best + 1, last), every]
+            reach, (low, high) = 4 * (menu[-1] - menu[0]), menu[around[::2], every]
+            low = np.where(beyond[0], np.maximum(low - reach, least), low)
+            high = np.where(beyond[1], np.minimum(high + reach, most), high)
+            sealed = ~beyond | [low <= least, high >= most]
+            menu, values = np.minimum(low + _BRACKET * (high - low), high), np.empty((7, len(every)))
+            values[::3], fresh = (
+                (left, middle, right),
+                np.arange(7) if beyond.any() else np.array([1, 2, 4, 5]),
             )
-            sealed |= [low <= least, high >= most]
+            values[fresh] = pooled(menu[fresh]).mean
         value = -np.inf if beyond.any() else posterior.offset + float(value)
-        return Response(
-            menu[best, every][None],
-            dataclasses.replace(posterior, mean=posterior.mean[best, every][None]),
-            value,
-        )
+        return Response(answers[None], dataclasses.replace(posterior, mean=at_best[None]), value)
 
     def extra_cost(
         self, matrix: RiskMatrix, weights: Array, response: Response, others: Sequence[Array]

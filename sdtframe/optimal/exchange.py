@@ -40,9 +40,8 @@ class Exchange(Solver):
         super().__init__(question, tolerance)
         self.playing = self.adversaries[question.is_bayes :]  # a prior that is given makes no moves
         self.strictness = 1.0  # falls where the rule's last form costs more than was allowed
-        self.coarseness = (
-            2.0  # what bins may seem to hide, in tolerances: the estimate is some six times too high
-        )
+        # What bins may seem to hide, in tolerances. That is six times too high where the act is smooth, as a mean is.
+        self.coarseness = 0.8 if self.act.costs.needs_answers else 2.0
         self.turned_down = False
 
     def _start(self) -> float:
@@ -140,7 +139,7 @@ class Exchange(Solver):
             finer = (
                 None
                 if last
-                else self._refine(prior, max(self.coarseness * allowed, gap * (not nearly_closed)), lower)
+                else self._refine(prior, self.coarseness * max(allowed, gap / 2 * (not nearly_closed)), lower)
             )
             if finer is not None:
                 gap, lower, outcome, narrowest = gap + max(0, lower - finer), finer, None, np.inf

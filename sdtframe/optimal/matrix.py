@@ -22,7 +22,7 @@ from sdtframe.numerics.arrays import Array, chunks, distinct_rows, weigh
 from sdtframe.optimal.costs import Cost, Costs
 from sdtframe.optimal.samples import Decisions
 
-_NUMBERS_AT_ONCE = 2**17
+_NUMBERS_AT_ONCE = 2**15
 _NEGLIGIBLE = 1e-13  # a state's probability of a whole region
 _CANCELLATION = 1e-12  # of a sum of squares: rounding, and the regions that are left out
 _NEAREST = 12  # states that answer a sample which is too rare in all of them to have a probability
@@ -57,7 +57,7 @@ class _Share:
 
 
 class RiskMatrix:
-    """`menu`, where the costs need one, is option × decision: the answers to choose among."""
+    """`menu`, where the costs need one, is option × (decision, or 1): the answers to choose among."""
 
     def __init__(self, decisions: Decisions, costs: Costs, points: Array) -> None:
         self.decisions, self.costs, self.points = decisions, costs, points
@@ -110,8 +110,13 @@ class RiskMatrix:
         """With `everywhere`, a sample that has no probability is pooled over the states that come nearest."""
         count, options, offset = self.decisions.count, self._options(menu), 0.0
         sums = np.zeros((1 + options, count))
-        if self.shared:
-            weight, value, offsets = self.by_slot
+        if (
+            shared := self.shared
+            or self.decisions.samples.separable
+            and menu is not None
+            and menu.shape[1] == 1
+        ):
+            weight, value, offsets = self.by_slot if self.shared else self._by_slot(menu)
             offset = float(weights @ offsets)
             features = np.concatenate([weight[None], weight * value]) * weights[:, None]
             for own, samples in self._experiments:
@@ -119,7 +124,7 @@ class RiskMatrix:
                     sums[:, decisions] = samples.pool(features[:, own.rows, slot])[
                         :, self.decisions.valid[own.region]
                     ]
-        for piece in () if self.shared else self._pieces:
+        for piece in () if shared else self._pieces:
             block, offsets = self._own_block(piece, menu)
             sums[:, block.decisions] += _pool(block, weights[block.rows])
             offset += float(weights[block.rows] @ offsets)
@@ -192,6 +197,10 @@ class RiskMatrix:
         return len(self.by_slot[1] if self.shared else self._own_block(self._pieces[0], None)[0].value)
 
     @cached_property
+    def _frame(self) -> Frame:
+        return self.task.enter(Frame(self.points))
+
+    @cached_property
     def _slots(self) -> tuple[Array, Array]:
         """A slot is an element of the answer for the members who look alike: one member of each, and every entry's."""
         members, kind = distinct_rows(self.decisions.cases[0][:1].T.astype(float))
@@ -200,7 +209,12 @@ class RiskMatrix:
     @cached_property
     def by_slot(self) -> tuple[Array, Array, Array]:
         """The weight (state × slot), the value (option × state × slot) and the offset of each state."""
-        weight, value, offset = _flattened(self.costs(self.task.enter(Frame(self.points)), None), ())
+        return self._by_slot(None)
+
+    def _by_slot(self, menu: Array | None) -> tuple[Array, Array, Array]:
+        core = len(self.decisions.samples.answer_shape)
+        answers = None if menu is None else menu.reshape(-1, 1, 1, *(1,) * core)
+        weight, value, offset = _flattened(self.costs(self._frame, answers), ())
         _, weight, value, within = self._merged(weight[:, 0], value[:, :, 0], self._slots[1])
         return weight, value, offset[:, 0] + within
 
@@ -255,7 +269,7 @@ class RiskMatrix:
         if menu is not None:
             members = 1 if self.task.population is None else self.task.population.members
             rows = () if decisions.samples.target_rows is None else (-1,)
-            answers = menu[:, entries].reshape(
+            answers = np.broadcast_to(menu, (len(menu), decisions.count))[:, entries].reshape(
                 len(menu), *sizes, 1, members, *rows, *decisions.samples.answer_shape
             )
         weight, value, offset = _flattened(self.costs(piece.frame, answers), sizes)
