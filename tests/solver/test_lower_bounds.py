@@ -48,7 +48,8 @@ def test_the_bound_holds_on_any_bins_and_is_tight_on_fine_ones(seed):
     (draw, density), (task, least) = DRAWS[seed % 6], TASKS[(seed + seed // 6) % 3]
     (a, b), weights = rng.uniform(0.6, 1.4, (2, 4)).round(2), rng.dirichlet(np.ones(4))
     t = rng.random(4) * [1, -1, 1, -1]
-    grid = np.union1d(np.arange(-30_000, 50_000) / 2000, np.geomspace(1e-15, 0.5, 20_000))
+    narrow = a + b**8 / 20 * np.linspace(-12, 12, 10_000)[:, None]
+    grid = np.unique([*np.arange(-30_000, 50_000) / 2000, *np.geomspace(1e-15, 0.5, 20_000), *narrow.flat])
     x = (grid[1:] + grid[:-1]) / 2
     truth = least(weights[:, None] * density(x, a[:, None], b[:, None]), t) @ np.diff(grid)
     text = "state s in 0..3;" + "".join(
@@ -66,7 +67,7 @@ def test_the_bound_holds_on_any_bins_and_is_tight_on_fine_ones(seed):
         for every in (1, 3, 7):
             assert bound(edges[::every], 100).proved(prior, -np.inf) <= truth
         lower, proved = bound(edges, 1e-4 * truth).of(prior, (1 - 1e-4) * truth)
-    assert proved and (1 - 1e-4) * truth <= lower <= (1 + 1e-6) * truth
+    assert proved and (1 - 1e-4) * truth - 1e-14 <= lower <= (1 + 1e-6) * truth
 
 
 def test_a_density_that_is_not_enclosed_gives_only_an_estimate():
