@@ -2,6 +2,7 @@
 
 The scripts draw their noise once for all states, and report the largest estimate on the grid. Our time is given for
 that job alone, and for a default run, which also searches between the grid's states and confirms on fresh draws.
+With the default draws, a dear grid's cells get fewer, and the maximum as many.
 Each is one run in a fresh process, after the imports, so it includes whatever is compiled or loaded on the way.
 """
 
@@ -94,10 +95,10 @@ STUDIES = {
 LARGEST_CELL = sdtframe.Criterion(lambda cube: cube["regret"].max("state"), "largest_cell", needs=list)
 
 
-def ours(name, n, criterion, workers=1):
+def ours(name, n, criterion, workers=1, draws=DRAWS):
     text = f"design n in {{{n}}}\n{STUDIES[name][1]}\ncriterion {criterion}"
     model = sdtframe.parse(text, plugins=[LARGEST_CELL])
-    cube = sdtframe.evaluate(model, DRAWS, method="simulate", workers=workers)
+    cube = sdtframe.evaluate(model, draws, method="simulate", workers=workers)
     return sdtframe.reduce(cube, plugins=[LARGEST_CELL])["value"].values.ravel()
 
 
@@ -109,7 +110,12 @@ def after_imports(*arguments):
 def compare(name, n):
     theirs, expected = timed(lambda: STUDIES[name][0](n))
     times = []
-    for options in (("largest_cell", 1), ("minimax_regret", 1), ("minimax_regret", None)):
+    for options in (
+        ("largest_cell", 1),
+        ("minimax_regret", 1),
+        ("minimax_regret", None),
+        ("minimax_regret", 1, None),
+    ):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
             seconds, found = fresh.submit(after_imports, name, n, *options).result()
         np.testing.assert_allclose(found, expected, rtol=0.15)  # each has a standard error of about 3%
@@ -118,7 +124,14 @@ def compare(name, n):
 
 
 if __name__ == "__main__":
-    heading("Study", "Script", "The grid, one core", "Searched, one core", "Searched, all cores")
+    heading(
+        "Study",
+        "Script",
+        "The grid, one core",
+        "Searched, one core",
+        "Searched, all cores",
+        "Default draws, one core",
+    )
     cases = [argument.split(":") for argument in sys.argv[1:]]  # such as contaminated:200
     for name, n in cases or [*itertools.product(STUDIES, (50, 200)), ("contaminated", 2000)]:
         compare(name, int(n))

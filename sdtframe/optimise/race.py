@@ -112,7 +112,7 @@ def _summary(risk: RiskFunction, goal: Goal, winner: _Winner, estimates: list[Es
 def _race(risk: RiskFunction, goals: Sequence[Goal], peaks: Sequence[Peaks], effort: Effort) -> list[_Winner]:
     draws = [affordable_draws(risk, goal.rules, effort, _HEAT_SECONDS, 1, 8) for goal in goals]
     racing = dataclasses.replace(effort, stream=_RACE)
-    heats = [_heats(Meter(risk, g, racing), g, *own) for g, *own in zip(goals, peaks, draws, strict=True)]
+    heats = [_heats(Meter(risk, goal, racing), goal, peaks[k], draws[k]) for k, goal in enumerate(goals)]
     winners = together(risk, goals, heats)
     # The best rival there is chosen on draws of its own too.
     several = [k for k, goal in enumerate(goals) if len(goal.rivals) > 1]

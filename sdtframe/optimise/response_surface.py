@@ -52,9 +52,8 @@ class Climbers:
 
     def __add__(self, others: Climbers) -> Climbers:
         """Of climbers that have not been polled."""
-        return Climbers(
-            *(np.concatenate([vars(self)[name], vars(others)[name]]) for name in ("points", "axes", "piece"))
-        )
+        points, axes = np.vstack([self.points, others.points]), np.vstack([self.axes, others.axes])
+        return Climbers(points, axes, np.append(self.piece, others.piece))
 
     def apart(self, space: Space, order: Array) -> Array:
         """`order` without those that have met an earlier one."""

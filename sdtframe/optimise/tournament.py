@@ -20,7 +20,7 @@ from sdtframe.states.space import Space
 
 _MOST_ROUNDS = 24
 _ROUNDS_OF_BUDGET = 16  # a round may take the budget over this, unless it has only two climbers
-_MOST_DRAWS = 2  # in a poll, as a multiple of the final estimate's
+_MOST_DRAWS = 2  # in a poll, as a multiple of the final estimate's: half of them for each unknown up to that
 _DROP, _CLEAR = 2, 1.5  # a poll should fall by so many final standard errors, plus so many of its own
 _NEGLIGIBLE = 0.2  # of the final standard error
 _FINEST = 1e-5  # the relative error that stands in where the draws show none
@@ -95,7 +95,7 @@ class Tournament:
             doubt, hope, restless, unsure = doubt[order], hope[order], restless[order], unsure[order]
 
             held_by_noise = (gain < 4 * step.doubt + _NEGLIGIBLE * step.final_se) & (step.unseen == 0)
-            if more := draws < _MOST_DRAWS * meter.final_draws:
+            if more := draws < min(_MOST_DRAWS, len(self.space.lower) / 2) * meter.final_draws:
                 draws *= 1 + (held_by_noise.mean() >= 1 / 2 or not restless.any() or round_ % 3 == 0)
             # Those for whom there is no room wait, and are still measured: one bad round puts nobody out.
             rows = np.flatnonzero(restless if restless.any() else unsure[:1] & more)

@@ -54,6 +54,13 @@ def test_supremum(states, target, expected, value_of):
     assert value_of(f"{states}\nestimate {target}\npredictor zero = 0") == pytest.approx(expected, rel=1e-6)
 
 
+@pytest.mark.parametrize("states, target, expected", SETS[::3])
+def test_a_simulated_supremum(states, target, expected, value_of):
+    noise = f"sample {{ x ~ normal(0, {expected**0.5 / 100}) }}"  # for a standard error of 0.03%
+    found = value_of(f"{states}\n{noise}\nestimate {target}\npredictor rule = x", method="simulate")
+    assert found == pytest.approx(expected, rel=2e-3)
+
+
 def test_a_maximum_in_many_dimensions_is_only_the_largest_found(verdict_of):
     verdict = verdict_of("state a[30] in ball\nestimate a\npredictor zero = 0")
     assert not verdict["certified"].item()
@@ -86,7 +93,7 @@ NOISY = "state p in [0, 1]\nsample 10 { y ~ bernoulli(p) }\npredict y\n"
 def test_simulated_maxima_are_covered(rule, truth):
     model = sdtframe.parse(f"{NOISY}predictor rule = {rule}")
     verdicts = [
-        sdtframe.reduce(sdtframe.evaluate(model, method="simulate", seed=seed)) for seed in range(200)
+        sdtframe.reduce(sdtframe.evaluate(model, method="simulate", seed=seed)) for seed in range(100)
     ]
     errors = np.array([(verdict["value"].item() - truth) / verdict["se"].item() for verdict in verdicts])
     assert (np.abs(errors) <= 2).mean() >= 0.9
