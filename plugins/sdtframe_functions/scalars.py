@@ -22,6 +22,13 @@ def _plain(name: str, summary: str, special: bool = False) -> Callable[[Any], An
     return function
 
 
+def sign(x: Any) -> Any:
+    """−1, 0 or 1."""
+    if isinstance(x, np.ndarray):
+        sdtframe.exceeds(x, 0)  # shows quadrature the jump
+    return np.sign(x * 1.0)
+
+
 def floor(x: Any) -> Any:
     """The largest whole number that is not above x."""
     return np.floor(sdtframe.whole(x))
@@ -69,7 +76,7 @@ _ALL: dict[str, Callable[..., Any]] = {
     "acos": _plain("arccos", "The inverse cosine."),
     "atan": _plain("arctan", "The inverse tangent."),
     "tanh": _plain("tanh", "The hyperbolic tangent."),
-    "sign": _plain("sign", "−1, 0 or 1."),
+    "sign": sign,
     "logistic": _plain("expit", "1 / (1 + exp(−x)).", special=True),
     "logit": _plain("logit", "log(x / (1 − x)).", special=True),
     "normal_cdf": _plain("ndtr", "The standard normal distribution function.", special=True),

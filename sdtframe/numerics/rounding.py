@@ -104,5 +104,6 @@ def whole(value: Any) -> Any:
     value = numeric(value)
     if isinstance(value, Enclosure):
         return value.nudged(tolerance.get() * value.magnitude, whole(value.low), whole(value.high))
+    thresholds.rounded(value)
     nearest = np.rint(value)
     return np.where(np.abs(value - nearest) <= tolerance.get() * np.abs(value), nearest, value)

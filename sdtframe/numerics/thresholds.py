@@ -19,6 +19,7 @@ from sdtframe.numerics.arrays import Array
 _margins = ContextVar[list[Array] | None]("margins", default=None)
 _CLOSEST = 1e-6  # of a step: a closer bracket could be missed by rounding
 _STRAIGHT = 1e-3  # relative change of slope from one step to the next
+_MOST_STAIRS = 4  # in a panel, for its nodes to tell them apart
 _NOISE = 1e-6  # relative change of a margin from one node to the next
 
 
@@ -27,6 +28,11 @@ def compared(margin: Callable[[], Array]) -> None:
     if (margins := _margins.get()) is not None:
         with np.errstate(invalid="ignore"):
             margins.append(margin())
+
+
+def rounded(value: Array) -> None:
+    """Likewise, wherever `value` is a whole number."""
+    compared(lambda: value.view(_Stairs))
 
 
 def is_watching() -> bool:
@@ -58,6 +64,10 @@ class _Clearance(np.ndarray):
     """How close a margin came to zero in a whole inner integral. It is only as smooth as that one's nodes."""
 
 
+class _Stairs(np.ndarray):
+    """A number that is about to be rounded."""
+
+
 class Thresholds:
     """Those of one integral, whose integrands have the shape `batch`."""
 
@@ -71,6 +81,10 @@ class Thresholds:
         for index, margin in enumerate(margins):
             if (pair := _by_cell(np.asarray(margin), len(self.nodes), panels, self.batch)) is None:
                 continue
+            if isinstance(margin, _Stairs):
+                with np.errstate(invalid="ignore"):
+                    few = np.ptp(pair[0], axis=0) <= _MOST_STAIRS
+                    pair = np.where(few, np.sin(np.pi * pair[0]), 1), pair[1]
             columns.append((*pair, np.full(len(pair[1]), not isinstance(margin, _Clearance))))
             if self.outer is not None:
                 values = pair[0].reshape(len(self.nodes) * panels, math.prod(self.batch), -1)

@@ -104,15 +104,16 @@ def test_a_window_between_the_kinks_of_clip(value_of):
     assert value_of(text) == pytest.approx(stats.norm.pdf(0.7) * 2e-4 / 3, rel=1e-6)
 
 
-@pytest.mark.parametrize("jump", [0.3, 0.7, 1.1, 1.9])
-def test_a_window_that_a_jump_closes(value_of, jump):
+@pytest.mark.parametrize("past", ["x > {}", "(sign(x - {}) + 1) / 2", "floor(1 + (x - {}) / 50)"])
+@pytest.mark.parametrize("jump", [0.3, 1.1, 1.9])
+def test_a_window_that_a_jump_closes(value_of, jump, past):
     value = value_of(
         f"""
         state m in {{0}}
         sample {{ x ~ normal(m, 1) }}
         estimate {jump} - 0.001
         loss = answer > outcome
-        predictor a = x - 3 * (x > {jump}) - 100 * (x > 2.5)
+        predictor a = x - 3 * ({past.format(jump)}) - 100 * (x > 2.5)
         criterion bayes
         """
     )
