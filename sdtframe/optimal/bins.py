@@ -22,6 +22,7 @@ from sdtframe.optimal.samples import Decisions, SampleSpace
 # Normal scores: every state has an edge between the quantiles at any two that follow each other.
 # Beyond 7, a difference of two probabilities near 1 is noise.
 _SCORES = np.linspace(-7, 7, 29)
+_ENDS, _SLIVER = np.array([-7.0, -5.2, 5.2, 7]), 1e-6
 _HIDDEN_SHARE = 0.25
 
 
@@ -46,6 +47,16 @@ def resolving(decisions: Decisions, points: Array) -> list[Array]:
     tiling = decisions.tiling
     pairs = zip(tiling.lines, tiling.edges, strict=True)
     return [_resolving(edges[1:-1], tiling.quantiles(line, points, _SCORES)) for line, edges in pairs]
+
+
+def with_ends(decisions: Decisions, points: Array) -> list[Array]:
+    """The edges, and wherever the number's range ends abruptly in one of the states, a sliver just inside."""
+    tiling, edges = decisions.tiling, []
+    for line, own in zip(tiling.lines, tiling.edges, strict=True):
+        low, high = tiling.quantiles(line, points, _ENDS).reshape(2, 2, -1)
+        cuts = [ends[:, ends[1] - ends[0] < _SLIVER * (high[1] - low[0])].ravel() for ends in (low, high)]
+        edges.append(np.unique(np.concatenate([own, *cuts])))
+    return edges
 
 
 def _resolving(cuts: Array, quantiles: Array) -> Array:

@@ -123,7 +123,7 @@ class LowerBound:
 
     def proved(self, prior: Prior, needed: float) -> float:
         """On the bins of the last estimate, or finer ones if the bound falls short of `needed`; −∞ if there is none."""
-        samples, edges, value = self.decisions.samples, self.decisions.edges, -np.inf
+        samples, edges, value = self.decisions.samples, bins.with_ends(self.decisions, prior.points), -np.inf
         for _ in range(0 if samples.reads_lines else _MOST_HALVINGS + 1):
             try:
                 edges, steps = zip(*(self._first_step(prior, *own) for own in enumerate(edges)), strict=True)

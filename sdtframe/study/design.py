@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -118,10 +119,25 @@ def ranked_designs(
     return table, ranked, failures
 
 
+@dataclasses.dataclass
+class _BestPossible(Entry):
+    floor: float = -math.inf  # the solver's lower bound, whether or not it is proved
+
+
 def _best_possible(optimum: Optimum) -> Entry:
-    grounds = (True, True, optimum.certified, optimum.evidence, optimum.lower, optimum.value_upper)
-    return Entry(
-        optimum.design, BEST_POSSIBLE, optimum.upper, 0.0, False, False, optimum.method, *grounds, {}, {}
+    grounds = (True, True, optimum.certified, optimum.evidence, optimum.value_lower, optimum.value_upper)
+    return _BestPossible(
+        optimum.design,
+        BEST_POSSIBLE,
+        optimum.upper,
+        0.0,
+        False,
+        False,
+        optimum.method,
+        *grounds,
+        {},
+        {},
+        floor=optimum.lower,
     )
 
 
@@ -177,14 +193,14 @@ def _rank(entry: Entry) -> tuple[bool, bool, float, bool]:
 def _mark_best(group: list[Entry]) -> None:
     leader, decidable = group[0], all(entry.trusted for entry in group if entry.eligible)
     for entry in group:
-        lowest = entry.lower if entry.label == BEST_POSSIBLE else entry.value
+        lowest = entry.floor if isinstance(entry, _BestPossible) else entry.value
         near = entry.searched and _ties(lowest, leader.value, 2 * math.hypot(entry.se, leader.se))
         entry.best = bool(decidable and entry.eligible and near)
 
 
 def _row(entry: Entry) -> dict[str, Any]:
     row = entry.design | {"predictor": entry.label, "value": entry.value, "se": entry.se}
-    row |= {"lower": entry.lower} if entry.label == BEST_POSSIBLE else {}
+    row |= {"lower": entry.floor} if isinstance(entry, _BestPossible) else {}
     row |= {f"parameter_{name}": float(value) for name, value in entry.tuned.items()}
     return (
         row | {"best": entry.best} | entry.grounds | {"searched": entry.searched} | entry.constraint_columns
