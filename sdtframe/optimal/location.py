@@ -36,6 +36,8 @@ _SHORTFALL = 0.4  # of the tolerance, that the prior's finite width may cost
 # but under a loss with a kink the Bayes act keeps to the states, so they must lie closer.
 _SPACINGS = 1.5, 0.08
 _MOST_STATES = 2000
+# Where seven normal scores reach so many times as far as one, every state meets every bin, so fewer are affordable.
+_HEAVY_TAILS, _AIM_WITH_HEAVY_TAILS = 30, 2e-3
 _MOST_SIDES = 4
 _NEAR = 0.02  # a relative gap beyond which the guess is taken to be wrong
 
@@ -90,20 +92,26 @@ def on_wide_range(question: DecisionProblem, tolerance: float) -> Solved | None:
     value = nature.proved()
     allowed, found = tolerance * abs(value.value), []
     sides = _sides(question, nature.judge, axis, allowed / 10)
+    line, scores = samples.lines[axis.line], np.array([-7.0, -1, 1, 7])
+    far_low, low, high, far_high = bins.uncut(samples).quantiles(line, sides[:1], scores)[:, 0]
+    aim = (
+        tolerance
+        if far_high - far_low < _HEAVY_TAILS * (high - low)
+        else max(tolerance, _AIM_WITH_HEAVY_TAILS)
+    )
     for spacing in _SPACINGS:
-        prior = _flat_prior(question, space, axis, sides, spacing, tolerance)
+        prior = _flat_prior(question, space, axis, sides, spacing, aim)
         # Bins finer than the states would sharpen nothing that their spacing has not blunted.
-        room = allowed if spacing == _SPACINGS[0] else max(allowed, abs(value.value) * spacing**2 / 4)
+        room = abs(value.value) * (aim if spacing == _SPACINGS[0] else max(aim, spacing**2 / 4))
         decisions = Decisions(samples, bins.first_edges(samples, prior.points))
         bound = LowerBound(question.act(), decisions, question.most_cases, room, 0.0, abs(value.value))
-        lower, proved = bound.of(prior, value.value - allowed)
-        surely = lower if proved else question.least
-        extent = nature.judge.around(prior.part(0)[0])
+        lower, proved = bound.of(prior, value.value - room)
+        surely, extent = lower if proved else question.least, nature.judge.around(prior.part(0)[0])
         found.append(Solved(table, samples.arguments, lower, surely, value, allowed, [prior.part(0)], extent))
-        if found[-1].closed:
-            return found[-1]
+        if found[-1].gap <= room:
+            break
     best = min(found, key=lambda solved: solved.gap)
-    return best if axis.reach > _WIDEST_GAME and best.gap <= _NEAR * abs(value.value) else None
+    return best if best.closed or axis.reach > _WIDEST_GAME and best.gap <= _NEAR * abs(value.value) else None
 
 
 def _best_line(question: DecisionProblem, judge: Judge, axis: _Axis) -> RuleTable:
