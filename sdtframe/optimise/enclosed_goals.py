@@ -88,7 +88,8 @@ class EnclosedGoals:
         )
         self.whole = Parts.of(lows, highs, np.zeros(len(lows), int))[kept]
         seconds = sum(risk.seconds(rule, effort) for rule in goal.rules) * goal.passes
-        self.work_per_state = seconds * WORK_PER_SECOND
+        # Where nothing jumps, the polynomials tell which states are worth measuring.
+        self.work_per_state = seconds * WORK_PER_SECOND if may_jump(risk, goal) else math.inf
         self.required: dict[Hashable, int] = {}
         for node in self.constraints:
             self.required |= required_outcomes(node)

@@ -17,7 +17,7 @@ from sdtframe.model.problem import Rule
 from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.bound import Bound
 from sdtframe.optimise.paired import Asking, Meter, affordable_draws, noise_of, standard_error, together
-from sdtframe.optimise.search import Peaks
+from sdtframe.optimise.peaks import Peaks
 from sdtframe.risk.engine import MEASURES, REPLICATES, Effort, Estimate
 from sdtframe.risk.function import Goal, RiskFunction
 

@@ -1,7 +1,4 @@
-"""Finds where each goal is highest: a scan, then a proof, and a climb to the top of the peak that it found.
-
-Where no proof closes, every promising peak of the scan is climbed.
-"""
+"""Finds where each goal is highest. It plans the scans that exact and simulated searches start from."""
 
 from __future__ import annotations
 
@@ -10,20 +7,20 @@ import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from sdtframe.model.problem import Rule
-from sdtframe.numerics.arrays import Array, distinct_rows
-from sdtframe.numerics.bound import PROVED_GAP, Bound, closed
+from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.bound import PROVED_GAP
 from sdtframe.numerics.enclosure import NoEnclosure
-from sdtframe.optimise.climb import climb
+from sdtframe.optimise.exact import ExactSearch, refuse
 from sdtframe.optimise.paired import together
-from sdtframe.optimise.prove import Proof, groups, is_sound, prove
+from sdtframe.optimise.peaks import Peaks
 from sdtframe.optimise.scan import Scan, plan_scan
 from sdtframe.optimise.simulated import SimulatedSearch
-from sdtframe.optimise.zoom import may_jump, zoom
+from sdtframe.risk.enclosure.choice import is_tabulated
 from sdtframe.risk.engine import Effort, Estimate
 from sdtframe.risk.function import Goal, RiskFunction
 from sdtframe.states import resolution
@@ -32,41 +29,8 @@ from sdtframe.states.space import Space
 
 # Of estimated work on each rule: where the sample needs a fine scan, and in any case.
 _SCAN_SECONDS = (3.0, 0.03)
-_WHOLE_TABLE_SECONDS, _ZOOM_SECONDS = 4.0, 0.5
+_WHOLE_TABLE_SECONDS = 4.0
 _CELLS_AT_ONCE = 2**21
-_NEAR_THE_TOP = 0.01  # the first radius of a climb after a proof
-
-
-@dataclass
-class Peaks:
-    """The best states found for a goal, the highest first. Values are signed so that higher is better."""
-
-    points: Array
-    value: Array
-    se: Array
-    lower: float = -math.inf  # true bounds on the highest value
-    upper: float = math.inf
-    doubt: float = 0.0  # of a simulated goal: how far the first state may lie below its own peak
-
-    @property
-    def bound(self) -> Bound:
-        """Of an exact goal."""
-        return Bound.between(float(self.value[0]), self.lower, self.upper, self.points[0])
-
-    @property
-    def certified(self) -> bool:
-        return bool(closed(self.lower, self.upper))
-
-    def before(self, others: Peaks) -> Peaks:
-        """These states and the others, for an exact goal."""
-        points, value = np.vstack([self.points, others.points]), np.append(self.value, others.value)
-        return Peaks.ranked(points, value)
-
-    @classmethod
-    def ranked(cls, points: Array, value: Array) -> Peaks:
-        rows = np.argsort(-value, kind="stable")
-        rows = rows[np.sort(distinct_rows(points[rows])[0])]
-        return cls(points[rows], value[rows], np.zeros(len(rows)))
 
 
 @dataclass(frozen=True)
@@ -122,23 +86,21 @@ class Searcher:
         if simulated and effort.proof == "exhaustive":
             rules = (rule for rule in goals[simulated[0]].rules if not self.risk.is_exact(rule))
             reason = self.risk.evaluator.plan(self.risk.integrand(next(rules))).reason
-            self._refuse(goals[simulated[0]], NoEnclosure(f"it is simulated, since {reason}"))
+            refuse(goals[simulated[0]], NoEnclosure(f"it is simulated, since {reason}"))
         found = self._simulated([goals[index] for index in simulated], effort, on_grid or {})
         results = dict(zip(simulated, found, strict=True))
         for budget, indices in plans.items():
-            scan, chosen = (
-                self._plan(budget.affordable, budget.plentiful),
+            chosen, known = (
                 [goals[index] for index in indices],
+                on_grid if on_grid and budget.level is None else {},
             )
-            known = on_grid if on_grid and budget.level is None else {}
-            scanning = dataclasses.replace(effort, draws=0, rough=True)
-            surfaces = self._surfaces(scan, chosen, scanning, known)
-            most = max(6, min(48, 1000 // (1 + len(self.space.free)) ** 2, 8 + 4000 // len(chosen)))
-            scanned = [
-                self._promising(scan, goal, value, most, known)
-                for goal, (value, _) in zip(chosen, surfaces, strict=True)
-            ]
-            results.update(zip(indices, self._exact(scan, chosen, scanned, effort, gap), strict=True))
+            grid = Scan(self.grid.points, self.grid.axes, np.zeros(0, bool), complete=False)
+            scanner, peaks = (
+                functools.partial(self._scanned, budget, effort, known),
+                self._on_grid(chosen, effort, known),
+            )
+            search = ExactSearch(self.space, self.risk, chosen, effort, grid, scanner, peaks)
+            results.update(zip(indices, search.run(gap), strict=True))
         return [results[index] for index in range(len(goals))]
 
     def _simulated(self, goals: Sequence[Goal], effort: Effort, on_grid: dict[int, Estimate]) -> list[Peaks]:
@@ -160,94 +122,30 @@ class Searcher:
         found = together(self.risk, goals, [searches[own] for own in every])
         return [Peaks(own.points, own.value, own.se, doubt=own.doubt) for own in found]
 
-    def _exact(
-        self, scan: Scan, goals: Sequence[Goal], starts: list[Array], effort: Effort, gap: float
-    ) -> list[Peaks]:
-        """`starts` holds each goal's promising states, the best first."""
-        space, risk = self.space, self.risk
-        wanted = [
-            k
-            for k, goal in enumerate(goals)
-            if len(starts[k]) and (effort.proof != "none" or (len(space.free) and may_jump(risk, goal)))
+    def _on_grid(self, goals: Sequence[Goal], effort: Effort, known: dict[int, Estimate]) -> dict[int, Peaks]:
+        """The grid's best state, by position, for the goals that are tabulated: their proofs hardly depend on the start."""
+        found, risk = {}, self.risk
+        for k, goal in enumerate(goals if effort.proof != "none" and self.grid.axes is not None else ()):
+            if all(
+                id(rule) in known and is_tabulated(risk.evaluator.plan(risk.integrand(rule)))
+                for rule in goal.rules
+            ):
+                value = goal.combine([known[id(rule)] for rule in goal.rules])[0]
+                row = np.where(allowed := goal.allows(self.grid.points), value, -np.inf).argmax()
+                if allowed[row] and value[row]:
+                    found[k] = Peaks.ranked(self.grid.points[[row]], value[[row]])
+        return found
+
+    def _scanned(
+        self, budget: _Budget, effort: Effort, known: dict[int, Estimate], goals: Sequence[Goal]
+    ) -> tuple[Scan, list[Array]]:
+        scan = self._plan(budget.affordable, budget.plentiful)
+        surfaces = self._surfaces(scan, goals, dataclasses.replace(effort, draws=0, rough=True), known)
+        most = max(6, min(48, 1000 // (1 + len(self.space.free)) ** 2, 8 + 4000 // len(goals)))
+        return scan, [
+            self._promising(scan, goal, value, most, known)
+            for goal, (value, _) in zip(goals, surfaces, strict=True)
         ]
-        # A proof tries few states on a constraint's edge, and a climb follows it.
-        climbed = not (wanted and len(space.free)) or space.pieces != [()] or bool(space.regions)
-        peaks = self._climb(
-            scan, goals, starts if climbed else [own[:1] for own in starts], effort, 80 * climbed
-        )
-        left = set(range(len(goals)))
-
-        def finish(indices: list[int], proofs: list[Proof], near: Array) -> list[Proof]:
-            """Climbs from what the proof found, and unless that is `near` the top from all other starts too."""
-            left.difference_update(indices)
-            wanting = [
-                not climbed or own.value > peaks[k].value[0] for k, own in zip(indices, proofs, strict=True)
-            ]
-            for close in (True, False):
-                some = [
-                    (k, own)
-                    for k, own, *are in zip(indices, proofs, wanting, near, strict=True)
-                    if are == [True, close]
-                ]
-                rows = [
-                    np.vstack([own.point, starts[k][: 0 if close or climbed else None]]) for k, own in some
-                ]
-                radius = _NEAR_THE_TOP if close else 0.5
-                for (k, _), top in zip(
-                    some,
-                    self._climb(scan, [goals[k] for k, _ in some], rows, effort, 80, radius),
-                    strict=True,
-                ):
-                    peaks[k] = top.before(peaks[k])
-            for k in (k for k, close in zip(indices, near, strict=True) if not close):
-                peaks[k] = self._zoomed(scan, goals[k], peaks[k], effort)
-            return [Proof(float(peaks[k].value[0]), peaks[k].points[0]) for k in indices]
-
-        wanted = [k for k in wanted if is_sound(risk, goals[k])]
-        for group in groups(risk, [goals[k] for k in wanted]):
-            indices = [wanted[k] for k in group]
-            best = [Proof(float(peaks[k].value[0]), peaks[k].points[0]) for k in indices]
-            try:
-                proofs = prove(
-                    space,
-                    risk,
-                    [goals[k] for k in indices],
-                    effort,
-                    best,
-                    gap,
-                    functools.partial(finish, indices),
-                )
-            except NoEnclosure as error:
-                if effort.proof == "exhaustive":
-                    self._refuse(goals[indices[0]], error)
-                continue
-            for k, proof in zip(indices, proofs, strict=True):
-                peaks[k].value[0], peaks[k].lower, peaks[k].upper = proof.value, proof.lower, proof.upper
-        rest = sorted(k for k in left if len(starts[k]))
-        finish(
-            rest,
-            [Proof(float(peaks[k].value[0]), peaks[k].points[0]) for k in rest],
-            np.zeros(len(rest), bool),
-        )
-        return peaks
-
-    @staticmethod
-    def _refuse(goal: Goal, error: NoEnclosure) -> NoReturn:
-        problem = f"the maximum for '{goal.rule.label}' cannot be proved: {error}"
-        raise (error.span or goal.rule.answer.span).error(problem, "Run it without --prove.") from None
-
-    def _zoomed(self, scan: Scan, goal: Goal, peaks: Peaks, effort: Effort) -> Peaks:
-        """After a closer look, if the goal may jump."""
-        risk, value = self.risk, peaks.value[0]
-        if not (np.isfinite(value) and len(self.space.free) and may_jump(risk, goal)):
-            return peaks
-        each = sum(risk.seconds(rule, effort) for rule in goal.rules) * goal.passes
-
-        def values(points: Array) -> Array:
-            return risk.values([goal], np.zeros(len(points), int), points, effort)[0]
-
-        higher, point = zoom(self.space, values, value, peaks.points[0], _ZOOM_SECONDS / each)
-        return self._climb(scan, [goal], [point[None]], effort)[0].before(peaks) if higher > value else peaks
 
     def _budget(self, goal: Goal, effort: Effort) -> _Budget:
         risk, level = self.risk, goal.objective.level
@@ -297,28 +195,3 @@ class Searcher:
             if own.max() > value.max() + 1e-6 * abs(value.max()):
                 starts = np.vstack([self.grid.points[own.argmax()], starts])
         return starts
-
-    def _climb(
-        self,
-        scan: Scan,
-        goals: Sequence[Goal],
-        starts: Sequence[Array],
-        effort: Effort,
-        rounds: int = 80,
-        radius: float = 0.5,
-    ) -> list[Peaks]:
-        """In no rounds, it only measures the starts."""
-        if not goals:
-            return []
-        space, points = self.space, np.vstack(starts)
-        owner = np.repeat(np.arange(len(goals)), list(map(len, starts)))
-        value, left = np.full(len(points), -np.inf), np.ones(len(points), bool)
-        values = functools.partial(self.risk.values, goals, effort=dataclasses.replace(effort, draws=0))
-        if not rounds or (scan.complete and not len(space.free)):  # or every state has been seen
-            value, left = values(owner, points)[0] if len(points) else value, ~left
-        for piece in [*space.pieces, ()]:
-            if (rows := np.flatnonzero(left & space.within(piece, points))).size:
-                found = climb(space, piece, scan, values, owner[rows], points[rows], first_radius=radius)
-                points[rows], value[rows], left[rows] = found.points, found.value, False
-        edges = np.cumsum(list(map(len, starts)))[:-1]
-        return list(map(Peaks.ranked, np.split(points, edges), np.split(value, edges)))

@@ -15,9 +15,10 @@ from sdtframe.numerics.arrays import Array, chunks
 from sdtframe.numerics.bound import Bound, Evidence
 from sdtframe.optimise import integrate
 from sdtframe.optimise.paired import MOST_CONFIRMING
+from sdtframe.optimise.peaks import Peaks
 from sdtframe.optimise.race import confirm, find_heavy_tails
 from sdtframe.optimise.ranking import unsettled
-from sdtframe.optimise.search import Peaks, Searcher
+from sdtframe.optimise.search import Searcher
 from sdtframe.plugin.offers import Objective
 from sdtframe.risk.engine import Effort, Estimate
 from sdtframe.risk.evaluator import Evaluator

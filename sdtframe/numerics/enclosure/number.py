@@ -179,6 +179,8 @@ class Enclosure(Enclosed, NDArrayOperatorsMixin):
     def sum(self, axis: Any = None, keepdims: bool = False) -> Enclosure:
         axes = range(self.ndim) if axis is None else np.atleast_1d(axis)
         own = tuple(int(k) % self.ndim + 1 for k in axes)
+        if own == (self.ndim,) and not keepdims:  # einsum is several times quicker along a short last axis
+            return self.summed(lambda array: np.einsum("...i->...", array))
         return self.summed(lambda array: array.sum(own, keepdims=keepdims)) if own else self
 
     def mean(self, axis: Any = None, keepdims: bool = False) -> Enclosure:
@@ -217,10 +219,10 @@ def within(value: Any, low: Any, high: Any) -> Any:
     """`value`, which only rounding or an impossible state could put outside the range."""
     if not isinstance(value, Enclosure):
         return np.clip(value, low, high)
-    value = value.spanning(np.broadcast_shapes(value.shape, np.shape(low), np.shape(high)))
-    return Enclosure(
-        value.variables, value.model, np.clip(value.low, low, high), np.clip(value.high, low, high)
-    )
+    if np.ndim(low) or np.ndim(high):
+        value = value.spanning(np.broadcast_shapes(value.shape, np.shape(low), np.shape(high)))
+    ends = (np.minimum(np.maximum(end, low), high) for end in (value.low, value.high))
+    return Enclosure(value.variables, value.model, *ends)
 
 
 def variables_of(*values: Any) -> Variables:

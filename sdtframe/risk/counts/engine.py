@@ -212,7 +212,8 @@ class CountsEngine:
             cells = [lattice.cells(own) for lattice, own in zip(self.lattices, tile, strict=True)]
             if (found := self.tables.recall((integrand.key, tile))) is None:
                 frame = integrand.task.enter(cell_frame(self.factors, cells))
-                found = tabulate(frame, cells, integrand, self._surveys[integrand.key].centre)
+                found = tabulate(frame, cells, integrand, (survey := self._surveys[integrand.key]).centre)
+                survey.failing += found.failing[: max(0, _MOST_FAILING - len(survey.failing))]
             whole = np.zeros((len(found.constant), math.prod(shape))) if whole is None else whole
             index, sizes = np.zeros((), int), iter(shape)
             for own, place in zip(cells, places, strict=True):

@@ -30,6 +30,12 @@ _FEWEST_BOXES = 500  # that a proof takes, over which the work of interpolating 
 _TABULATING = (CountsEngine, MomentsEngine)
 
 
+def is_tabulated(plan: Plan) -> bool:
+    """Its answers are listed once for all states, so an enclosure is as close as it can be whatever is asked of it."""
+    engine = plan.engine
+    return isinstance(engine, CountsEngine) and engine.own(plan.integrand).separable
+
+
 def company(plan: Plan) -> tuple[Hashable, float] | None:
     """Plans that agree in the first can be enclosed together; the second is the size of each one's table."""
     engine = plan.engine
