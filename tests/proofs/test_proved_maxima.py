@@ -104,6 +104,12 @@ def test_a_closed_form_is_proved(text):
     assert verdict.value_lower.item() <= right <= verdict.value_upper.item()
 
 
+def test_bounds_hold_at_an_offset_of_many_standard_deviations():
+    text = "state m in [1e6, 1000000.1]; sample 20 { y ~ normal(m, 0.01) }; estimate m; predictor r = mean(clip(y, 0, 2e6))"
+    verdict = verdict_of(text)
+    assert verdict.value_lower.item() <= 0.01**2 / 20 <= verdict.value_upper.item()
+
+
 def test_a_chance_that_rounding_hides_is_not_proved_to_be_zero():
     text = "state p in [0.9, 0.95]; sample 50 { y ~ bernoulli(p) }; choose { b: loss 1; a: loss 0 }"
     verdict = verdict_of(text + "; predictor t = if sum(y) < 20 then b else a")

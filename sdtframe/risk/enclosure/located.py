@@ -79,9 +79,10 @@ class LocatedRisk(IntegratedRisk):
         self.root, self.meter, self.count = root, whole.variables.meter, len(root)
         self.integrals *= self.count == 1
         low, high = ranges(self._locations(whole))
-        margin = 1e-9 * (1 + np.maximum(-low, high).max(0))
-        self.low, self.high = low.min(0) - margin, high.max(0) + margin
-        middle = (root @ (self.low + self.high) / 2)[:, None]
+        # Cells and nodes are laid about the middle of the range, lest an offset cost their places digits.
+        self.origin = (low.min(0) + high.max(0)) / 2
+        self.high = (high.max(0) - low.min(0)) / 2 + 1e-9 + 1e-14 * np.abs(self.origin)
+        self.low, middle = -self.high, (root @ self.origin)[:, None]
         answer = self.task.enter(Frame(bound=self._bound(list(middle))))[integrand.answer]
         self.centre = np.asarray(np.nan_to_num(np.mean(answer), posinf=0, neginf=0))
 
@@ -105,9 +106,7 @@ class LocatedRisk(IntegratedRisk):
 
     def __call__(self, boxes: Boxes, measure: str, accuracy: Array) -> Enclosure:
         frame, (series, error) = self.entered(Frame(boxes), measure), self._series
-        places = within(
-            (self._locations(boxes) - (self.low + self.high) / 2) * (2 / (self.high - self.low)), -1, 1
-        )
+        places = within((self._locations(boxes) - self.origin) / self.high, -1, 1)
         found = enclosed_series(
             series[None], np.zeros(len(boxes), int), [places[:, k] for k in range(self.count)]
         )
@@ -195,7 +194,7 @@ class LocatedRisk(IntegratedRisk):
     def _features(self, cells: Boxes) -> Enclosure:
         """cell × feature."""
         cells.samples, cells.of_draws = self.integrand.key, True
-        standard = cells.take(range(self.count), 1)
+        standard = cells.take(range(self.count), 1) + self.origin
         values = [sum(standard[:, k] * row[k] for k in row.nonzero()[0]) for row in self.root]
         frame, shape = self.task.enter(Frame(cells, self._bound(values))), self.integrand.feature_shape
         features = self.task.features(frame, self.integrand.answer, self.centre)
