@@ -10,17 +10,8 @@ from typing import Any
 import numpy as np
 
 from sdtframe.numerics.arrays import Array
-from sdtframe.optimal.costs import (
-    Costs,
-)
-from sdtframe.optimal.game import (
-    ChoiceGame,
-    Game,
-    MeanGame,
-    background_weight,
-    bayes_choices,
-    close_calls,
-)
+from sdtframe.optimal.costs import Costs
+from sdtframe.optimal.game import ChoiceGame, Game, MeanGame, background_weight, bayes_choices, close_calls
 from sdtframe.optimal.matrix import CostBlock, Posterior, RiskMatrix
 from sdtframe.optimal.samples import Decisions
 from sdtframe.optimal.table import RuleTable

@@ -10,12 +10,7 @@ import numpy as np
 from sdtframe.model.tasks import Guess
 from sdtframe.numerics.arrays import Array
 from sdtframe.optimal.acts import Background, BayesAct, Played, Position, Response
-from sdtframe.optimal.game import (
-    LARGEST_MULTIPLIER,
-    ChoiceGame,
-    penalised,
-    price,
-)
+from sdtframe.optimal.game import LARGEST_MULTIPLIER, ChoiceGame, penalised, price
 from sdtframe.optimal.matrix import Posterior, RiskMatrix
 
 _BRACKET = np.linspace(0, 1, 7)[:, None]  # each pass keeps two of its six steps

@@ -104,9 +104,8 @@ class LowerBound:
         """Where there is no proof: the value on halved bins, less what the last halving changed."""
         decisions, value, change = self.refined(prior, self.allowed / 2)
         for _ in range(_MOST_HALVINGS if decisions.edges else 0):
-            if not bins.affordable(
-                decisions.samples, edges := bins.halved(decisions.edges), 4 * self.most_cases
-            ):
+            edges = bins.halved(decisions.edges)
+            if not bins.affordable(decisions.samples, edges, 4 * self.most_cases):
                 break
             decisions, before = Decisions(decisions.samples, edges), value
             value = self._value(decisions, prior)
@@ -126,12 +125,12 @@ class LowerBound:
         samples, edges, value = self.decisions.samples, bins.with_ends(self.decisions, prior.points), -np.inf
         for _ in range(0 if samples.reads_lines else _MOST_HALVINGS + 1):
             try:
-                edges, steps = zip(*(self._first_step(prior, *own) for own in enumerate(edges)), strict=True)
+                used, steps = zip(*(self._first_step(prior, *own) for own in enumerate(edges)), strict=True)
             except NoEnclosure:
                 break
             tiling = Dominating(self.decisions.tiling, steps)
             before, value = value, self._value(Decisions(samples, tiling.edges, tiling), prior)
-            edges = bins.halved(edges)
+            edges = bins.halved(used)
             # Each halving recovers about three quarters of what is missing.
             hopeless = value + (value - before) / 2 < needed
             if value >= needed or hopeless or not bins.affordable(samples, edges, self.most_cases):
@@ -140,15 +139,11 @@ class LowerBound:
 
     def _first_step(self, prior: Prior, axis: int, edges: Array) -> tuple[Array, FirstStep]:
         """With bins cut until revealing the law gives away little."""
-        target = self.allowed / self.size / 16
+        target, every = self.allowed / self.size / 16, list(self.decisions.edges)
         for _ in range(_MOST_CUTS):
-            used, (step, lost) = (
-                edges,
-                first_step(self.decisions.tiling, axis, edges, prior.points, prior.weights),
-            )
-            (edges,) = bins.refined([edges], [lost], target / 3, 2 * _MOST_PARTS)
-            others = self.decisions.edges[:axis], self.decisions.edges[axis + 1 :]
-            cheap = bins.affordable(self.decisions.samples, [*others[0], edges, *others[1]], self.most_cases)
+            step, lost = first_step(self.decisions.tiling, axis, used := edges, prior.points, prior.weights)
+            every[axis] = edges = bins.refined([edges], [lost], target / 3, 2 * _MOST_PARTS)[0]
+            cheap = bins.affordable(self.decisions.samples, every, self.most_cases)
             if lost.sum() <= target or len(edges) == len(used) or not cheap:
                 break
         return used, step
@@ -170,6 +165,7 @@ class LowerBound:
         """
         lower = self.estimate(prior)
         least = lower - min(max(0.0, lower - needed) / 2, self.allowed / 10)
+        # In spacings of the scan, which along one unknown is fine.
         for share in (6, 0.8, 0.3, 0.1)[len(adversaries[0].space.free) > 1 :]:
             merged = prior
             for label, adversary in list(enumerate(adversaries))[given:]:

@@ -12,12 +12,10 @@ from sdtframe.optimal.game import price
 from sdtframe.optimal.judge import Judge
 
 _ALL_STATES = 150  # a scan no larger than this starts the game whole
-_HIGHEST, _SPREAD = (
-    40,
-    10,
-)  # sampling distributions that start it otherwise: the worst, and some from all over
+# Otherwise it starts from the worst sampling distributions, and some from all over.
+_HIGHEST, _SPREAD = 40, 10
 _LEVEL, _MOST_AT_FIRST = 0.7, 1400
-HEAVY = 12
+HEAVY = 12  # states of the prior whose neighbourhood gets a closer look
 
 
 class Adversary:
@@ -135,9 +133,8 @@ class Adversary:
         between = self._on_the_way(peaks) if climbed else peaks[:0]
         joined = np.vstack([self.states, self.judge.apart(peaks, 0.05), self.others, between])
         total = self.weights.sum()
-        weights = np.append(self.weights, np.zeros(len(joined) - len(self.states))) + share * total / len(
-            joined
-        )
+        weights = np.append(self.weights, np.zeros(len(joined) - len(self.states)))
+        weights += share * total / len(joined)
         first = distinct_rows(joined)[0]
         self.states, self.weights = joined[first], weights[first] * (total / weights[first].sum())
 

@@ -74,7 +74,7 @@ class Projection:
     def _off_line(self, states: Array, through: Array) -> tuple[Array, Array]:
         """state × number: how far its median must move to lie on the line through `through`, and its spread."""
         centres, errors = medians(self.whole, np.vstack([through, states]))
-        direction, offsets = self.weights * errors[0] ** 2, centres[1:] - centres[0]
+        direction, offsets = self.weights * errors[1] ** 2, centres[1:] - centres[0]
         return np.outer(offsets @ self.weights / (direction @ self.weights), direction) - offsets, errors[1:]
 
     def _is_sufficient(self, states: Array, through: Array) -> bool:

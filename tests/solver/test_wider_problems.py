@@ -177,6 +177,14 @@ def test_a_draw_whose_spread_is_seen_beside_it():
     assert_proved(best(model(text)).optima[0], np.mean(risks), 1e-8)
 
 
+def test_the_prior_for_two_normal_numbers_lies_where_their_difference_is_sufficient():
+    text = "state a in [-4, 4]; state b in [-4, 4]; state s in [1, 2]; sample { x ~ normal(a, s); y ~ normal(b, 1) };"
+    (optimum,) = best(model(text + "choose {; old: welfare a; novel: welfare b; }")).optima
+    assert_proved(optimum, PEAK * 5**0.5)
+    prior = optimum.prior
+    assert np.ptp(prior["a"]) == pytest.approx(4 * np.ptp(prior["b"])) and (prior["s"] == 2).all()
+
+
 def test_two_numbers_that_both_matter():
     """Two states, so the value is the Bayes error of the likelihood ratio test, whatever the direction."""
     text = "state s in {0, 1}; sample { x ~ normal(s, 1); y ~ exponential(1 + s) }; choose {; a: loss s; b: loss 1 - s; }"
