@@ -11,7 +11,7 @@ from sdtframe.experiment.finite import Cells, Factor
 from sdtframe.graph.boxes import Boxes
 from sdtframe.graph.frame import Frame
 from sdtframe.numerics.arrays import Array
-from sdtframe.numerics.enclosure import Enclosure, stack, within
+from sdtframe.numerics.enclosure import Enclosure, from_derivative, stack, within
 
 
 def atom_chances(factor: Factor, boxes: Boxes) -> Enclosure:
@@ -43,3 +43,18 @@ def cell_chances(cells: Cells, chances: Enclosure, picked: Array) -> Enclosure:
         (logs[:, atom] * counts[..., atom] for atom in range(counts.shape[-1])), cells.log_coefficient[picked]
     )
     return np.exp(within(total, -np.inf, 0))
+
+
+def at_most(counts: Array, rows: int, chance: Enclosure) -> Enclosure:
+    """The binomial distribution function at `counts` (count × box), each below `rows`."""
+    from scipy.special import betaincc, betaln
+
+    def slope(p: Enclosure) -> Any:
+        return -np.exp(
+            counts * np.log(p) + (rows - counts - 1) * np.log(1 - p) - betaln(counts + 1, rows - counts)
+        )
+
+    below = from_derivative(
+        lambda p: betaincc(counts + 1, rows - counts, p), slope, chance.spanning(counts.shape)
+    )
+    return within(below, 0, 1)

@@ -72,6 +72,7 @@ MODELS = [
     *(f"{BINARY}; loss {loss}; predictor r = (sum(y) + 1) / 8" for loss in LOSSES),
     "sample 200 { y ~ bernoulli(a) }; estimate a / b; loss absolute; predictor r = mean(y)",
     "sample 200 { y ~ bernoulli(a) }; sample 90 { z ~ bernoulli(b / 3) }; estimate a * b; predictor r = mean(y) > mean(z)",
+    "sample 300 { y ~ bernoulli(a) }; estimate a; loss = abs(answer - outcome) > b / 40; predictor r = mean(y); criterion minimax",
     "sample 30 { y ~ categorical([a / 2, b / 6, 1 - a / 2 - b / 6]) }; estimate a; predictor r = median(y)",
     "sample 7 { s ~ bernoulli(a); y ~ bernoulli(b / 3) when s; z ~ bernoulli(a * b / 3) when not s }; estimate a * b;"
     "predictor r = mean(y, default = 0.3) * max(z, default = 2)",

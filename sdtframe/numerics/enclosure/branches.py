@@ -69,6 +69,11 @@ class Branches:
         finally:
             self._place, self._met, self._axis = before
 
+    @property
+    def is_named(self) -> bool:
+        """A comparison that is made now is one to branch on."""
+        return self._place is not None
+
     def outcome(self, key: Hashable) -> Array | None:
         """box × element: what is assumed of a switch that has been met."""
         if (columns := self.switches.get(key)) is None:

@@ -21,16 +21,23 @@ def _sizes(value: Any) -> tuple[Array, Array]:
 
 def above(a: Any, b: Any, tolerance: float = 0.0) -> Enclosure:
     """a > b, by more than `tolerance` of their size."""
-    margin = a - b
+    variables = variables_of(a, b)
+    # Against plain numbers, such as samples, the ranges say all that the margin's polynomial would.
+    by_range = not (variables.branches.is_named or isinstance(a, Enclosure) == isinstance(b, Enclosure))
     # Near a tie both operands have the same size, so the narrower range of the two serves.
     (least, most), (other_least, other_most) = _sizes(a), _sizes(b)
     widest = times(tolerance, np.minimum(most, other_most))
     tie = np.minimum(times(tolerance, np.maximum(least, other_least)), widest), widest
     (low, high), (other_low, other_high) = ranges(a), ranges(b)
-    holds = (margin.low > tie[1]) | ((low == np.inf) & (other_high < np.inf))
-    fails = (margin.high <= tie[0]) | (high <= other_low)
-    holds, fails = margin.variables.branches.settle(margin, holds, fails, tie)
-    return margin.variables.between(1.0 * holds, 1.0 * ~fails, margin.model.spread)
+    margin = None if by_range else a - b
+    lowest, highest = (low - other_high, high - other_low) if margin is None else ranges(margin)
+    holds = (lowest > tie[1]) | ((low == np.inf) & (other_high < np.inf))
+    fails = (highest <= tie[0]) | (high <= other_low)
+    if margin is None:
+        variables.meter.add(2 * holds.size)
+        return _truth(holds, fails, a, b)
+    holds, fails = variables.branches.settle(margin, holds, fails, tie)
+    return variables.between(1.0 * holds, 1.0 * ~fails, margin.model.spread)
 
 
 def snapped(total: Enclosure, operands: Sequence[Any], tolerance: float) -> Enclosure:
@@ -102,7 +109,10 @@ def _absolute(a: Enclosure) -> Enclosure:
 
 
 def _truth(holds: Array, fails: Array, *operands: Any) -> Enclosure:
-    return variables_of(*operands).between(1.0 * holds, 1.0 * ~fails, blame_of(*operands))
+    low, high = np.broadcast_arrays(1.0 * holds, 1.0 * ~fails)
+    variables, doubt = variables_of(*operands), np.abs(high - low) / 2
+    error = apportioned(doubt, blame_of(*operands))
+    return Enclosure(variables, Taylor(variables.order, (0,), (low + high)[None] / 2, error), low, high)
 
 
 @rule("logical_and", "bitwise_and")

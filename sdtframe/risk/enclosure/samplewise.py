@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sdtframe.experiment.enclosed import atom_chances, cell_chances
+from sdtframe.experiment.enclosed import at_most, atom_chances, cell_chances
 from sdtframe.experiment.finite import Cells, count_reach
 from sdtframe.experiment.joint import cell_frame
 from sdtframe.graph.boxes import Boxes
@@ -26,6 +26,7 @@ from sdtframe.risk.enclosure.tabulated import WORK_PER_SECOND
 _NUMBERS_AT_ONCE = 2**18
 _COVERING_WORK = 20  # for each sample and operation
 _MOST_CELLS = 2**24
+_LEVEL_STRETCH = 6  # counts; with fewer between its steps, a loss is summed count by count
 _WINDOWED_ROWS = 80  # with fewer, a window would hold most counts anyway
 
 
@@ -90,7 +91,7 @@ class SamplewiseRisk(EnclosedRisk):
                 reach = np.nan_to_num(count_reach(n, np.clip(0.5, low, high), cutoff), nan=np.inf)
                 first[k], last = np.clip([np.floor(n * low - reach), np.ceil(n * high + reach)], 0, n)
                 count[k] = last - first[k] + 1
-                left_out += np.where(count[k] <= n, 2 * np.exp(-cutoff) * worst, 0)
+                left_out += np.where(count[k] <= n, 4 * np.exp(-cutoff) * worst, 0)
         size, parts = count.prod(0).astype(int), []
         order, start = np.argsort(size, kind="stable"), 0
         while start < len(order):  # windows of about one size go together
@@ -144,6 +145,10 @@ class SamplewiseRisk(EnclosedRisk):
         # Along one unknown a cut isolates a jump; with more, jumps are curves that no cut can follow.
         boxes.samples = self.integrand.key if len(boxes.free) > 1 and not any(self.windowed) else None
         loss = self.loss(frame, measure)
+        if self.level is None and self.windowed == [True] and len(loss.model.monomials) == 1:
+            steps = loss.spanning((len(windows[0]), len(boxes)))
+            if (total := _by_parts(steps, windows[0], self.factors[0].rows, chances[0][:, 0])) is not None:
+                return total
         weights = [cell_chances(*own) for own in zip(cells, chances, windows, strict=True)]
         if self.level is not None and weights:
             return _quantile(loss, weights, self.level)
@@ -153,6 +158,25 @@ class SamplewiseRisk(EnclosedRisk):
         # A mean lies among what is averaged, which says more than the sum does over a wide box.
         every = tuple(range(loss.ndim - 1))
         return within(total, np.minimum(loss.low.min(every), 0), np.maximum(loss.high.max(every), 0))
+
+
+def _by_parts(loss: Enclosure, counts: Array, rows: int, chance: Enclosure) -> Enclosure | None:
+    """For a loss (count × box) that is level but for a few steps: its last value, less each step times the
+    distribution function there. Beyond the window it is taken as level. None if the steps are many."""
+    table = np.array([loss.low + loss.high, loss.high - loss.low]) / 2
+    steps = np.diff(table, axis=1)
+    stepped = (steps != 0).any(0)
+    if not (0 < (most := stepped.sum(0).max()) <= len(counts) / _LEVEL_STRETCH and np.isfinite(table.sum())):
+        return None
+    places = np.argsort(~stepped, 0, kind="stable")[:most]
+    below = at_most(np.take_along_axis(np.broadcast_to(counts, loss.shape), places, 0), rows, chance)
+    middle, doubt = (
+        own[-1] - (below * np.take_along_axis(step, places, 0)).sum(0)
+        for own, step in zip(table, steps, strict=True)
+    )
+    doubt = np.maximum(doubt.high, 0)
+    total = middle + loss.variables.between(-doubt, doubt, loss.model.spread.sum(1))
+    return within(total, loss.low.min(0), loss.high.max(0))
 
 
 def _quantile(loss: Enclosure, weights: list[Enclosure], level: float) -> Enclosure:
