@@ -1,7 +1,8 @@
-"""Tells whether an integral against a prior is infinite because the model divides by a function of the state.
+"""Tells whether a maximum, or an integral against a prior, is infinite because the model divides by a function of the state.
 
 Such a denominator may be 0 on a surface of states. The integral diverges if, on the way there, risk times the
 prior's density grows at least as fast as 1 / distance. It need not: the risk or the density may vanish too.
+For the maximum, any steady growth will do.
 """
 
 from __future__ import annotations
@@ -14,7 +15,8 @@ from sdtframe.graph.node import Node
 from sdtframe.graph.quotients import denominators
 from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.minimise import minimise
-from sdtframe.risk.function import state_values
+from sdtframe.risk.engine import Effort
+from sdtframe.risk.function import Goal, RiskFunction, state_values
 from sdtframe.states.priors import PriorMap
 from sdtframe.states.space import Space
 
@@ -24,6 +26,7 @@ _DISTANCES = 2.0 ** -np.array([24, 28, 32])
 _LEVEL = (
     1e-3  # the share by which risk × density × distance may fall from one to the next, and count as level
 )
+_STEADY = 1.5  # the least growth from one distance to the next that counts: that of a sixth root
 _RAYS = 16  # from each ordinary state, for each denominator
 
 
@@ -44,6 +47,16 @@ def diverges(values: Callable[[Array], Array], prior: PriorMap, ways: Array) -> 
         :, None
     ]
     return ((mass[:, 1:] >= (1 - _LEVEL) * mass[:, :-1]) & (mass[:, :-1] > 0)).all(1).any(0)
+
+
+def is_unbounded(space: Space, risk: RiskFunction, goal: Goal, effort: Effort, states: Array) -> bool:
+    """Whether a goal grows like a power on the way from some of `states` to a zero that is itself left out."""
+    nodes = [*space.problem.loss_nodes(), goal.rule.answer]
+    ways = approaches(space, nodes, states[(np.array([0.23, 0.51, 0.82]) * len(states)).astype(int)])
+    if not len(points := ways.reshape(-1, ways.shape[2])):
+        return False
+    values = risk.values([goal], np.zeros(len(points), int), points, effort)[0].reshape(ways.shape[:2])
+    return bool(((values[:, 1:] >= _STEADY * values[:, :-1]) & (values[:, :-1] > 0)).all(1).any())
 
 
 def _rays(space: Space, columns: list[int], ordinary: Array) -> tuple[Array, Array]:

@@ -14,6 +14,7 @@ from sdtframe.model.problem import DEFAULT_PRIOR, Rule
 from sdtframe.numerics.arrays import Array, chunks
 from sdtframe.numerics.bound import Bound, Evidence
 from sdtframe.optimise import integrate
+from sdtframe.optimise.divergence import is_unbounded
 from sdtframe.optimise.paired import MOST_CONFIRMING
 from sdtframe.optimise.peaks import Peaks
 from sdtframe.optimise.race import confirm, find_heavy_tails
@@ -197,7 +198,12 @@ class Survey:
             if len(peaks.points) and self.risk.has_pole(goal, peaks.points[0]):
                 results.append((goal, Summary(Bound(np.inf, "proved", np.inf, np.inf, peaks.points[0]))))
             elif len(peaks.points) and self.risk.is_exact(*goal.rules):
-                results.append((goal, Summary(peaks.bound if goal.sign > 0 else -peaks.bound)))
+                bound = peaks.bound
+                if bound.upper == np.inf and is_unbounded(
+                    self.space, self.risk, goal, effort, self.grid.points
+                ):
+                    bound = dataclasses.replace(bound, value=np.inf)
+                results.append((goal, Summary(bound if goal.sign > 0 else -bound)))
             elif len(peaks.points):
                 self._contenders[goal] = peaks
         return results + self._confirm(list(self._contenders), _confirming(effort))

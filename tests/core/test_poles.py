@@ -125,3 +125,16 @@ def test_a_pole_on_the_face_of_a_simplex(value_of):
 def test_a_sum_of_squares_that_reaches_zero(value_of, size, answer, infinite):
     text = f"state m in {{9}}\nsample {{ x[{size}] ~ normal(m, 1) }}\nestimate repeat(m, {size})\n"
     assert (value_of(f"{text}predictor a = {answer}", method="simulate", draws=100) == np.inf) == infinite
+
+
+@pytest.mark.parametrize(
+    ("rest", "right"),
+    [
+        ("estimate p\nloss squared(weight = 1 / p)", 0.1),
+        ("estimate p\nloss squared(weight = 1 / p^2)", np.inf),
+        ("state q in [-1.1, 2]\nestimate p / q", np.inf),
+    ],
+)
+def test_a_pole_among_the_states(value_of, rest, right):
+    text = "state p in [0, 1]\nrequire p > 0\nsample 10 { y ~ bernoulli(p) }\npredictor a = mean(y)\n"
+    assert value_of(text + rest) == pytest.approx(right, rel=1e-6)
