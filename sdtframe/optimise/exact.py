@@ -51,6 +51,9 @@ class ExactSearch:
     ) -> None:
         self.space, self.risk, self.goals, self.effort = space, risk, goals, effort
         self.scan, self.scanner, self.peaks = grid, scanner, peaks
+        self.seen = set(
+            peaks
+        )  # with no interval among the unknowns, the grid leaves nothing to explore for these
         self.starts: dict[int, Array] = {}  # of the goals that have been scanned; those not yet climbed
         self.values = functools.partial(risk.values, goals, effort=dataclasses.replace(effort, draws=0))
 
@@ -110,6 +113,7 @@ class ExactSearch:
 
     def _explore(self, indices: list[int]) -> None:
         """Climbs from the best state so far, and from every promising one."""
+        indices = [k for k in indices if len(self.space.free) or k not in self.seen]
         self._scan(indices)
         best = {k: [self.peaks[k].points[:1]] if k in self.peaks else [] for k in indices}
         self._climb({k: np.vstack([*best[k], self.starts[k]]) for k in indices})

@@ -123,16 +123,16 @@ class Searcher:
         return [Peaks(own.points, own.value, own.se, doubt=own.doubt) for own in found]
 
     def _on_grid(self, goals: Sequence[Goal], effort: Effort, known: dict[int, Estimate]) -> dict[int, Peaks]:
-        """The grid's best state, by position, for the goals that are tabulated: their proofs hardly depend on the start."""
-        found, risk = {}, self.risk
-        for k, goal in enumerate(goals if effort.proof != "none" and self.grid.axes is not None else ()):
-            if all(
-                id(rule) in known and is_tabulated(risk.evaluator.plan(risk.integrand(rule)))
-                for rule in goal.rules
-            ):
+        """The grid's best state, by position: if the grid has every state, and for the goals that are tabulated,
+        whose proofs hardly depend on the start."""
+        found, risk, whole = {}, self.risk, not len(self.space.free)
+        for k, goal in enumerate(goals if self.grid.axes is not None else ()):
+            plans = (risk.evaluator.plan(risk.integrand(rule)) for rule in goal.rules)
+            suits = whole or (effort.proof != "none" and all(map(is_tabulated, plans)))
+            if suits and all(id(rule) in known for rule in goal.rules):
                 value = goal.combine([known[id(rule)] for rule in goal.rules])[0]
                 row = np.where(allowed := goal.allows(self.grid.points), value, -np.inf).argmax()
-                if allowed[row] and value[row]:
+                if allowed[row] and (whole or value[row]):
                     found[k] = Peaks.ranked(self.grid.points[[row]], value[[row]])
         return found
 
