@@ -17,11 +17,13 @@ from sdtframe.cube.eligibility import allowance
 from sdtframe.errors import SdtError
 from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.bound import PROVED_GAP
+from sdtframe.optimal import bins
 from sdtframe.optimal.acts import Played, Position
 from sdtframe.optimal.game import LARGEST_MULTIPLIER, price
 from sdtframe.optimal.lower import Floor, Prior, labelled
 from sdtframe.optimal.nature import HEAVY
 from sdtframe.optimal.question import DecisionProblem
+from sdtframe.optimal.samples import Decisions
 from sdtframe.optimal.solved import Solved
 from sdtframe.optimal.solver import Solver
 from sdtframe.optimal.table import RuleTable
@@ -42,7 +44,7 @@ class Exchange(Solver):
         self.strictness = 1.0  # falls where the rule's last form costs more than was allowed
         # What bins may seem to hide, in tolerances. That is six times too high where the act is smooth, as a mean is.
         self.coarseness = 0.8 if self.act.costs.needs_answers else 2.0
-        self.turned_down = False
+        self.turned_down, self.misled = False, 0
 
     def _start(self) -> float:
         """Sets the scales and the first states from the background's rule, and gives that rule's value."""
@@ -152,7 +154,8 @@ class Exchange(Solver):
                 if self.nodes is not None:
                     lower = -np.inf
                 if solved is not None and lower - solved.lower > allowed / 3:
-                    self.coarseness /= 3
+                    if self._cut_further():
+                        lower, outcome = -np.inf, None
                 elif self.samples.lines and not self._beaten_in_game(table):
                     self.strictness /= 2
                 gap = max(gap, self.first.level + self._excess() - max(lower, self.first.level - gap))
@@ -168,6 +171,18 @@ class Exchange(Solver):
                 "They may leave no room at all: loosen one a little."
             )
         return best
+
+    def _cut_further(self) -> bool:
+        """The proof has shown that the bins hide more than they seem to. Gives whether they were halved."""
+        self.coarseness, self.misled = self.coarseness / 3, self.misled + 1
+        edges = bins.halved(self.decisions.edges)
+        if (
+            halved := self.misled > 1
+            and bool(edges)
+            and bins.affordable(self.samples, edges, self.question.most_cases)
+        ):
+            self._adopt(Decisions(self.samples, edges))
+        return halved
 
     def _margin(self, allowed: float) -> float:
         """Constraints are tightened by this, so that the rule provably keeps them between the game's states too."""

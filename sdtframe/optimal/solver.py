@@ -108,9 +108,12 @@ class Solver:
         decisions, value, _ = self._lower(target).refined(prior, target)
         if decisions is self.decisions or before - value < target / 16:
             return None
+        self._adopt(decisions)
+        return value
+
+    def _adopt(self, decisions: Decisions) -> None:
         self.decisions = decisions
         self.background = self._background(self.adversaries, self.background.size)
-        return value
 
     def _integrated(self, fineness: float) -> Bound:
         """The Bayes value of the rule that is considered, which also gives the nodes of the prior."""

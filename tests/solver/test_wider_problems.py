@@ -259,6 +259,15 @@ def test_the_prior_is_drawn_on_the_range_of_the_states():
     assert low < -4 < 4 < high and np.abs(discs) == pytest.approx(np.array([[0, 1], [0, 1]]), abs=0.1)
 
 
+def test_a_choice_that_switches_just_beside_a_boundary_closes():
+    text = "state s in {0, 1}; stages 4 {; carry total = 0; x ~ normal(0.76 * s - 0.73, 1.22); next total = total + x;"
+    text += (
+        "stop when total <= -0.57 or total >= 2.52; }; choose {; a: welfare 0; b: welfare 0.86 - 1.31 * s; }"
+    )
+    (optimum,) = best(model(text)).optima
+    assert optimum.closed and optimum.evidence == "proved"
+
+
 def normal_stages(means, limit, width=0.01):
     """mean × end: three looks at a total that stops beyond ±limit, by the midpoint rule on a lattice."""
     z = np.arange(-12, 12, width) + width / 2
