@@ -17,14 +17,16 @@ from sdtframe.optimise.response_surface import FULL_QUADRATIC, Climbers
 from sdtframe.optimise.scan import Scan
 from sdtframe.optimise.tournament import Contenders, Tournament
 from sdtframe.optimise.turning_points import with_turning_points
-from sdtframe.risk.engine import Effort, Estimate
+from sdtframe.risk.engine import Effort, Estimate, distinct_laws
 from sdtframe.risk.function import Goal, RiskFunction
 from sdtframe.states.grid import Grid
 from sdtframe.states.space import Space
 
 # Of estimated work on a goal at the default draws: any scan, one that resolves the sample, and one that cannot.
 _PLENTY_SECONDS, _RESOLVING_SECONDS, _COARSE_SECONDS = 0.01, 0.3, 0.1
-_CLIMB_SECONDS = 0.06  # times the square of the unknowns, counted as 2 to 5
+_CLIMB_SECONDS = (
+    0.06  # times the square of the unknowns, counted as 2 to 5; 3 at most if one decision is always best
+)
 _STATE_SECONDS = 3e-4  # of one state in a climb's first round
 _FEWEST_DRAWS = 32  # common random numbers let so few tell a peak from the plain around it
 _SIEVE, _FEWEST_SIEVED = 16, 8  # one state in so many goes on to four times the draws
@@ -65,8 +67,11 @@ class SimulatedSearch:
             draws *= 2
         self.scan_draws, count = draws, len(space.free)
         # A dear goal's climbs may cost a quarter of its grid for each unknown, and two grids at most.
-        grids = min(2, count / 4) * len(grid.points) * meter.price(effort.for_cells.draws)
-        self.budget = max(harder * _CLIMB_SECONDS * min(max(count, 2), 5) ** 2, grids)
+        sampled = sorted(frozenset().union(*(variable.coordinates for variable in space.problem.variables)))
+        laws = len(distinct_laws(grid.points, sampled)[0])
+        grids = min(2, count / 4) * laws * meter.price(effort.for_cells.draws)
+        most = 5 if np.ptp(scan.regimes) else 3  # between decisions there are ridges, and losses that jump
+        self.budget = max(harder * _CLIMB_SECONDS * min(max(count, 2), most) ** 2, grids)
 
     def run(self, scanned: tuple[Array, Array], on_grid: dict[int, Estimate]) -> Asking[Contenders]:
         """From the goal's values and standard errors on the scan, and any estimates at the grid, by their rule's id."""
@@ -113,7 +118,8 @@ class SimulatedSearch:
         """
         draws, slack = self.scan_draws, 4 * se[rows[0]]
         while 2 * draws <= self.draws:
-            rows, draws = rows[: max(_FEWEST_SIEVED, len(rows) // _SIEVE)], min(4 * draws, self.draws)
+            kept = max(min(_FEWEST_SIEVED, 1 + len(rows) // 3), len(rows) // _SIEVE)
+            rows, draws = rows[:kept], min(4 * draws, self.draws)
             better, noise = yield from self.meter.measured(self.scan.points[rows], draws)
             value += np.nan_to_num(
                 better.min() - value[rows].min(), posinf=0, neginf=0

@@ -45,7 +45,7 @@ def test_other_rules_and_draws_that_are_asked_for_are_as_they_were():
 
 
 def test_a_learner_under_a_constraint_gets_few_draws():
-    cube, verdict, _ = run("predictor p = shrunk(x, y, 1)\nsubject to regret <= 0.6")
+    cube, verdict, _ = run("require spread >= 1.9\npredictor p = shrunk(x, y, 1)\nsubject to regret <= 0.6")
     assert cube.attrs["draws"] == 250 and verdict["eligible"].item()
     assert abs(verdict["worst_regret"].item() - 0.4) < 3 * verdict["worst_regret_se"].item()
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from sdtframe.experiment.finite import Factor
 from sdtframe.graph import enumeration
+from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.node import Node, draws_of, walk
 from sdtframe.graph.stages import chain_of, single_draws
 from sdtframe.model.tasks import Integrand
@@ -37,6 +38,7 @@ _BATCH_DRAWS = 2000
 _PYTHON_DRAWS, _LEARNER_DRAWS = 125, 8
 _JOB_SECONDS, _LONG_JOB_SECONDS = 0.03, 0.5
 _LAW_SECONDS = 3e-4  # where rows are drawn, each law takes a pass through the interpreter
+_TABLE_SECONDS = 1.5e-3  # and a table of its own, unless a formula turns noise into draws
 _JOBS_AT_ONCE = 512
 _PROBED_LAWS = 12
 _FRUGALITY = 8  # a frugal search counts each draw as this many, so it does less of what is optional
@@ -104,12 +106,15 @@ class SimulationEngine:
     def seconds(self, integrand: Integrand, effort: Effort) -> float:
         draws = effort.draws * (_FRUGALITY if effort.frugal else 1)
         counted = {factor.block for factor in self.factors}
-        alone = any(d.rows and d.coordinates and d.rows not in counted for d in draws_of(integrand.variables))
+        moved = [
+            d for d in draws_of(integrand.variables) if d.rows and d.coordinates and d.rows not in counted
+        ]
+        fixed = max((_LAW_SECONDS if kind_of(d).noise else _TABLE_SECONDS for d in moved), default=0)
         tables = sum(
             2e-7 * math.sqrt(f.rows) for f in self.factors if len(f.atoms) == 2
         )  # of binomial quantiles
         each = self._draw_seconds([integrand]) + self._loss_seconds([integrand])
-        return alone * _LAW_SECONDS + tables + draws * each
+        return fixed + tables + draws * each
 
     def _parts(self, effort: Effort) -> list[Part]:
         most = self.most_draws if self.python else self.batch
