@@ -215,7 +215,8 @@ class Guess(Task):
         return self._with_cost(frame, features, len(self.target.shape))
 
     def regret_from(self, frame: Frame, expected: list[Array], centre: Array) -> Array:
-        self._lowest(frame)
+        if not (frame.encloses and self.kind.quadratic):  # whose regret needs no benchmark, and no check here
+            self._lowest(frame)
         regret = frame[self.loss].regret_from(self._own(expected), centre, self.outcome(frame))
         return self._paid_from(frame, self._average(frame, regret), expected)
 

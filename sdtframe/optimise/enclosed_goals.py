@@ -18,6 +18,7 @@ from sdtframe.graph.parts import Parts
 from sdtframe.model.focus import squared
 from sdtframe.numerics.arrays import Array, product
 from sdtframe.numerics.enclosure import Enclosure, NoEnclosure, Variables, above, within
+from sdtframe.numerics.enclosure.piecewise import certain
 from sdtframe.numerics.rounding import TOLERANCE
 from sdtframe.optimise.zoom import may_jump
 from sdtframe.risk.enclosure.base import EnclosedRisk
@@ -102,14 +103,23 @@ class EnclosedGoals:
     def extended(self, points: Array) -> Array:
         return self.risk.with_best_parameters(points, self.tuned) if self.tuned else points
 
+    def _everywhere(self) -> Boxes:
+        boxes = self.whole.boxes(Variables(len(self.free), 1), self.free)
+        boxes.sums = self.sums
+        return boxes
+
+    @functools.cached_property
+    def _binding(self) -> list[Node]:
+        """The constraints that some state of the whole box may fail."""
+        frame = Frame(self._everywhere())
+        return [node for node in self.constraints if not certain(frame[node])[0].all()]
+
     @functools.cached_property
     def risks(self) -> list[EnclosedRisk]:
         risks = []
         for plans in self._plans:
             try:
-                whole = self.whole.boxes(Variables(len(self.free), 1), self.free)
-                whole.sums = self.sums
-                risks.append(enclosed_risk(plans, whole, self.goals[0].objective.level))
+                risks.append(enclosed_risk(plans, self._everywhere(), self.goals[0].objective.level))
             except NoEnclosure as error:
                 error.span = error.span or plans[0].integrand.answer.span
                 raise
@@ -137,8 +147,7 @@ class EnclosedGoals:
         boxes.sums = self.sums
         goal, frame, branches = self.goals[0], Frame(boxes), boxes.variables.branches
         conditions = [
-            widen(frame[node], (len(boxes), 1, *node.shape)).reshape(len(boxes), -1)
-            for node in self.constraints
+            widen(frame[node], (len(boxes), 1, *node.shape)).reshape(len(boxes), -1) for node in self._binding
         ]
         if goal.cell is not None:
             events = widen(frame[goal.objective.within], (len(boxes), 1, *goal.objective.within.shape))
@@ -154,6 +163,10 @@ class EnclosedGoals:
                     self.required[(unknown.name, k), 0] = -1
                     with branches.at((unknown.name, k)):
                         conditions.append(~above(margin, TOLERANCE).reshape(len(boxes), -1))
+        return self.value(boxes, accuracy), conditions
+
+    def value(self, boxes: Boxes, accuracy: Array) -> Enclosure:
+        boxes.sums, goal, branches = self.sums, self.goals[0], boxes.variables.branches
         # The benchmark cancels from a difference, and may be known only from a search.
         measure = "risk" if goal.rivals else goal.objective.measure
         value, *rivals = (own(boxes, measure, accuracy / len(self.risks)) for own in self.risks)
@@ -164,7 +177,7 @@ class EnclosedGoals:
                 value = value - functools.reduce(_lower, rivals)
         if goal.rivals == (goal.rule,):
             value = boxes.enclose(np.zeros(()))
-        return (value if goal.sign > 0 else -value), conditions
+        return value if goal.sign > 0 else -value
 
     def values(self, owner: Array, points: Array) -> tuple[Array, Array]:
         for last, (total, others, _) in self.sums.items():

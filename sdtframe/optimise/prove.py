@@ -123,7 +123,7 @@ def _least(enclosed: EnclosedGoals, search: Search, noise: float, usable: Array)
     """
     value, points = search.value, enclosed.extended(search.point)
     boxes = search.boxes(Parts.of(points, points, np.arange(len(points))))
-    found = enclosed.enclose(boxes, _ROUNDING * search.size)[0]
+    found = enclosed.value(boxes, _ROUNDING * search.size)
     distance = np.maximum(found.low - value, value - found.high)
     for k in np.flatnonzero(usable & (distance > _MOST_DISAGREEMENT * np.abs(value) + noise + 1e-13)):
         if found.high[k] < np.inf:

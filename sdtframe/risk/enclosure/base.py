@@ -68,7 +68,8 @@ class EnclosedRisk:
         frame = self.task.enter(frame)
         for node in self._of_state:
             frame[node]
-        if not (self._benchmark_reads_sample or (self.by_difference and measure == "risk")):
+        smooth = isinstance(self.task, Guess) and self.task.kind.quadratic
+        if not (self._benchmark_reads_sample or smooth or (self.by_difference and measure == "risk")):
             with frame.points.variables.branches.at("benchmark"):
                 self.task.oracle_risk(frame)
         return frame
