@@ -55,10 +55,11 @@ def _worst_miss(critical: float, second: float, kurtosis: float) -> float:
 def _critical_values(seconds: Array, kurtosis: float, miss: float) -> Array:
     found = np.empty(len(seconds))
     for at, second in enumerate(seconds):
+        # By Chebyshev.
         low, high = (
             0.0,
             min(math.sqrt((1 + second) / miss), 40 + math.sqrt(second / miss * 2)),
-        )  # by Chebyshev
+        )
         while high - low > 1e-4 * high:
             middle = (low + high) / 2
             low, high = (middle, high) if _worst_miss(middle, second, kurtosis) > miss else (low, middle)
@@ -115,9 +116,8 @@ def robust_intervals(average: Average, level: float) -> tuple[Array, Array]:
     fourth = np.sum(signal**2 * (squares**2 - 6 * noise * squares + 3 * noise**2)) / np.sum(signal**4)
     tau2 = _positive_mean(estimate, math.sqrt(2 / information))
     kurtosis = 1 + _positive_mean(fourth / tau2**2 - 1, math.sqrt(24 / np.sum((tau2 * signal) ** 4)))
-    effective = min(
-        freedom, information / np.max(signal * (1 - leverage)) ** 2 + 2
-    )  # units that tell of tau2
+    # Units that tell of tau2.
+    effective = min(freedom, information / np.max(signal * (1 - leverage)) ** 2 + 2)
     spread = tau2 * stretch * (stdtrit(effective, (1 + level) / 2) / quantile) ** 2
 
     total = variance + spread

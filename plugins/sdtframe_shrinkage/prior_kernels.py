@@ -20,10 +20,11 @@ from .checks import Array
 SHIFT, FIRST, SECOND, LOGIT, POWER = range(5)
 # Weak priors, which keep π and the power defined where the data say nothing of them.
 SHARE_COUNT = 0.5  # as if each component had been seen this often
+# A normal prior, between a spread that ignores se and one proportional to it.
 USUAL_POWER, POWER_SD = (
     0.5,
     0.5,
-)  # a normal prior, between a spread that ignores se and one proportional to it
+)
 TOLERANCE = 1e-11  # on the gain in log-likelihood that a Newton step promises
 MAX_ITERATIONS = 200
 

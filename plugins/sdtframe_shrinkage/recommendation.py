@@ -179,9 +179,8 @@ def recommend(
             mean, variance = fit.moments()
             prior_mean += probability * mean
             weight += probability * variance / (variance + scale**2)
-        sd = scale * np.sqrt(
-            np.maximum(chosen.slopes, 0)
-        )  # Tweedie: the slope is the posterior variance over se²
+        # Tweedie: the slope is the posterior variance over se².
+        sd = scale * np.sqrt(np.maximum(chosen.slopes, 0))
     if interval is not None:  # stretched to hold the value, which can only raise their coverage
         lower, upper = robust_intervals(average, float(interval))
         lower, upper = np.minimum(lower, chosen.values), np.maximum(upper, chosen.values)

@@ -42,7 +42,7 @@ class Simplex(sdtframe.Region):
 
     def __init__(self, size: int, total: float = 1) -> None:
         require(total > 0, "the total must be above 0")
-        self.size, self.lower, self.upper, self.total = size, 0, float(total), float(total)
+        self.size, self.lower, self.upper, self.fixed_sum = size, 0, float(total), float(total)
 
     def project(self, points: Array) -> Array:
         return onto_simplex(points, self.upper)

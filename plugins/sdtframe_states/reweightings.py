@@ -36,7 +36,7 @@ def reweighted(shares: Array, groups: Array) -> Array:
 class Reweighting(sdtframe.Region):
     """A convex set of weights that sum to 1, around `centre`: by default equal, or the shares of groups `by`."""
 
-    total = 1.0
+    fixed_sum = 1.0
 
     def __init__(self, size: int, centre: Any = None, by: Any = None) -> None:
         require(centre is None or by is None, "give centre or by, and not both")

@@ -57,9 +57,8 @@ def _decoded(file: Path, encoding: str | None) -> str:
         text = data.decode(encoding).removeprefix("\ufeff")
     else:
         readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False)
-        text = str(
-            max(readings, key=lambda reading: reading.encoding, default="")
-        )  # utf_8, where it is valid
+        # Utf_8, where it is valid.
+        text = str(max(readings, key=lambda reading: reading.encoding, default=""))
     if not data.strip():
         raise SdtError(f"{file} is empty")
     if not text.strip() or "\0" in text:

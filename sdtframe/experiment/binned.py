@@ -31,10 +31,11 @@ from sdtframe.plugin.operation import rules_of
 MOST_LINES = 2
 _TILE_CELLS = 2048
 _TILE_BINS = 512, 1024  # along one continuous number, and along each of two
+# A tile is dropped in a state where it lies beyond exp(−32), or 8 normal scores.
 _CUTOFF, _FARTHEST = (
     32.0,
     8.0,
-)  # a tile is dropped in a state where it lies beyond exp(−32), or 8 normal scores
+)
 
 
 @dataclass(frozen=True)

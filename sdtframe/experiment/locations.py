@@ -23,9 +23,8 @@ from sdtframe.numerics.enclosure import Enclosure, ranges
 from sdtframe.plugin.operation import rules_of
 
 _HIGHEST_DEGREE = 4000  # about 900 standard deviations
-_FARTHEST = np.array(
-    [-9.0, 9.0]
-)  # normal scores: the probability beyond is far below the interpolant's error
+# Normal scores: the probability beyond is far below the interpolant's error.
+_FARTHEST = np.array([-9.0, 9.0])
 _NODES_AT_ONCE = 32
 
 

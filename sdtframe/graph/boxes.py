@@ -76,9 +76,8 @@ class Boxes(Enclosed):
     def _coordinate(self, column: int) -> Any:
         if column in self.sums:
             own = within(self.variables.enclose(self.remainder(column)), *self.sums[column].ends)
-            return own.nudged(
-                np.zeros(()), own.low, own.high + 1e-300
-            )  # a range of just 0 would give a pole no side
+            # A range of just 0 would give a pole no side.
+            return own.nudged(np.zeros(()), own.low, own.high + 1e-300)
         low, high = self.low[:, column], self.high[:, column]
         return self.variables.variable(self.free.index(column), low, high) if column in self.free else low
 

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from sdtframe.graph.boxes import is_enclosed
 from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.frame import Frame, core_shape, widen
 from sdtframe.graph.node import Node
 from sdtframe.graph.variables import checked_distribution
-from sdtframe.numerics.arrays import Array, Enclosed, product, weigh
+from sdtframe.numerics.arrays import Array, product, weigh
 from sdtframe.numerics.enclosure import NoEnclosure
 from sdtframe.numerics.quadrature import normal_expectation
 from sdtframe.numerics.sums import add_up
@@ -82,8 +83,8 @@ def enclosed_sum(frame: Frame, draws: Sequence[Node], function: Callable[[Frame]
     draw, *rest = draws
     if not is_discrete(draw) or math.prod(draw.full_shape) > 1:
         raise NoEnclosure("the sum or integral over this draw has no rule for ranges of states", draw.span)
-    distribution = frame[draw.args[0]]
-    values = distribution.values() if isinstance(distribution, Enclosed) else distribution.support()[0]
+    distribution: Any = frame[draw.args[0]]
+    values = distribution.values() if is_enclosed(distribution) else distribution.support()[0]
 
     def term(position: Array) -> Any:
         own = frame.child({draw: values[position].reshape(position.shape + draw.full_shape)})

@@ -97,7 +97,7 @@ class Rule:
 
 class _Member(Rule):
     @cached_property
-    def answer(self) -> Node:  # type: ignore[override]
+    def answer(self) -> Node:
         family = self.family
         assert family is not None
         return family.answer({name: constant(self.parameters[name], family.span) for name in family.ranges})
@@ -108,9 +108,8 @@ class Report:
     """A statistic to record for each predictor, as one node for each of `labels` or a single one."""
 
     name: str
-    nodes: Callable[
-        ..., list[Node]
-    ]  # from an answer, and the predictor's values of `parameters` if there are any
+    # From an answer, and the predictor's values of `parameters` if there are any.
+    nodes: Callable[..., list[Node]]
     labels: tuple[str, ...] = ()
     variance: bool = False  # record the variance of the nodes, and not their mean
     per_member: bool = False  # it reads the outcome's distribution, which varies with the member
@@ -152,9 +151,8 @@ class Problem:
     criteria: list[CriterionUse]
     variables: list[Node]  # of all sample blocks
     subject_to: list[Constraint] = field(default_factory=list, kw_only=True)
-    held_out: Task | None = field(
-        default=None, kw_only=True
-    )  # the task on unseen rows, if a table is resampled
+    # The task on unseen rows, if a table is resampled.
+    held_out: Task | None = field(default=None, kw_only=True)
 
     @cached_property
     def reference(self) -> Array:

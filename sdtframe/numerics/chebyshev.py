@@ -18,9 +18,8 @@ def nodes(degree: int) -> Array:
 def fit(degree: int) -> Array:
     """node × coefficient: from the values at `nodes` to the series through them."""
     count = degree + 1
-    turns = np.outer(2 * np.arange(count) + 1, np.arange(count)) % (
-        4 * count
-    )  # whole, so that no digit is lost
+    # Whole, so that no digit is lost.
+    turns = np.outer(2 * np.arange(count) + 1, np.arange(count)) % (4 * count)
     return np.cos(np.pi / (2 * count) * turns) * np.where(np.arange(count), 2, 1) / count
 
 

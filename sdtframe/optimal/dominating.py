@@ -24,9 +24,8 @@ from sdtframe.numerics.enclosure import Variables
 
 _WINDOW = np.array([-7.0, 7.0])  # normal scores: a number beyond them reveals its law
 _NUMBERS_AT_ONCE = 2**14
-_BERNSTEIN = np.array(
-    [[1.0, -1, 1], [1, 0, -1], [1, 1, 1]]
-)  # from the coefficients of 1, t and t² on [−1, 1]
+# From the coefficients of 1, t and t² on [−1, 1].
+_BERNSTEIN = np.array([[1.0, -1, 1], [1, 0, -1], [1, 1, 1]])
 _ROUNDING = 1e-9  # of a total probability
 
 

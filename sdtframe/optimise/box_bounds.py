@@ -212,9 +212,8 @@ class BoxBounds:
                 (normal * (bent * normal).sum(0) / length - 2 * bent) / length, posinf=0, neginf=0
             )
             level = edges.constant[k, rows]
-            shift = np.nan_to_num(
-                -level * (m * normal).sum(0) / length
-            )  # of λ, which keeps the slope across level
+            # Of λ, which keeps the slope across level.
+            shift = np.nan_to_num(-level * (m * normal).sum(0) / length)
             share = np.fmin(1, weight / (np.abs(m).sum(0) + np.abs(shift))) * (weight > 0)
             m, shift, curved = m * share, shift * share, edges.bend[:, :, k, rows]
             slope += level * m + shift * normal

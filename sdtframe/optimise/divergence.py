@@ -23,9 +23,8 @@ from sdtframe.states.space import Space
 # Shares of the way from a pole to an ordinary state: so small that only the leading power of the distance
 # shows, and so large that rounding leaves a state near 1 six digits of it.
 _DISTANCES = 2.0 ** -np.array([24, 28, 32])
-_LEVEL = (
-    1e-3  # the share by which risk × density × distance may fall from one to the next, and count as level
-)
+# The share by which risk × density × distance may fall from one to the next, and count as level.
+_LEVEL = 1e-3
 _STEADY = 1.5  # the least growth from one distance to the next that counts: that of a sixth root
 _RAYS = 16  # from each ordinary state, for each denominator
 
@@ -36,7 +35,8 @@ def approaches(space: Space, nodes: list[Node], ordinary: Array) -> Array:
     for node in denominators(nodes):
         if node.roles == {"state"} and (columns := sorted(node.coordinates & set(space.free.tolist()))):
             ways.append(_towards_zeros(node, *_rays(space, columns, ordinary)))
-    every = np.concatenate(ways)
+    if not len(every := np.concatenate(ways)):
+        return every
     return every[space.contains(every.reshape(-1, every.shape[2])).reshape(every.shape[:2]).all(1)]
 
 
@@ -53,8 +53,9 @@ def is_unbounded(space: Space, risk: RiskFunction, goal: Goal, effort: Effort, s
     """Whether a goal grows like a power on the way from some of `states` to a zero that is itself left out."""
     nodes = [*space.problem.loss_nodes(), goal.rule.answer]
     ways = approaches(space, nodes, states[(np.array([0.23, 0.51, 0.82]) * len(states)).astype(int)])
-    if not len(points := ways.reshape(-1, ways.shape[2])):
+    if not len(ways):
         return False
+    points = ways.reshape(-1, ways.shape[2])
     values = risk.values([goal], np.zeros(len(points), int), points, effort)[0].reshape(ways.shape[:2])
     return bool(((values[:, 1:] >= _STEADY * values[:, :-1]) & (values[:, :-1] > 0)).all(1).any())
 

@@ -67,10 +67,10 @@ class EnclosedGoals:
         read |= set(range(len(space.lower), len(low)))
         varying = [k for k in sorted(read) if k not in space.values and low[k] < high[k]]
         self.sums = {
-            last: Remainder(unknown.region.total, others, np.array([low[last], high[last]]))
+            last: Remainder(unknown.region.fixed_sum, others, np.array([low[last], high[last]]))
             for unknown in space.regions
             for *others, last in [range(unknown.columns.start, unknown.columns.stop)]
-            if unknown.region and unknown.region.total is not None and last in varying
+            if unknown.region and unknown.region.fixed_sum is not None and last in varying
         }
         self.free = [k for k in varying if k not in self.sums]
         finite = [k for k in space.values if k in read]

@@ -26,9 +26,8 @@ from sdtframe.states.space import Space
 _ZOOM_SECONDS = 0.5
 _NEAR_THE_TOP = 0.01  # the first radius of a climb after a proof, in spacings of the scan
 
-Scanner = Callable[
-    [Sequence[Goal]], tuple[Scan, list[Array]]
-]  # gives each goal's promising states, the best first
+# Gives each goal's promising states, the best first.
+Scanner = Callable[[Sequence[Goal]], tuple[Scan, list[Array]]]
 
 
 def refuse(goal: Goal, error: NoEnclosure) -> NoReturn:
@@ -51,9 +50,8 @@ class ExactSearch:
     ) -> None:
         self.space, self.risk, self.goals, self.effort = space, risk, goals, effort
         self.scan, self.scanner, self.peaks = grid, scanner, peaks
-        self.seen = set(
-            peaks
-        )  # with no interval among the unknowns, the grid leaves nothing to explore for these
+        # With no interval among the unknowns, the grid leaves nothing to explore for these.
+        self.seen = set(peaks)
         self.starts: dict[int, Array] = {}  # of the goals that have been scanned; those not yet climbed
         self.values = functools.partial(risk.values, goals, effort=dataclasses.replace(effort, draws=0))
 

@@ -122,10 +122,10 @@ class _Hull:
         groups = [_parts(margin, points) for margin in self.piece]
         for unknown in self.space.regions:
             assert unknown.region is not None
-            groups += [
-                np.reshape(m, (len(points), -1, 1))
-                for m in unknown.region.margins(points[:, unknown.columns])
-            ]
+            margins = unknown.region.margins(own := points[:, unknown.columns])
+            if (total := unknown.region.fixed_sum) is not None:
+                margins = [*margins, own.sum(1) - total, total - own.sum(1)]
+            groups += [np.reshape(margin, (len(points), -1, 1)) for margin in margins]
         return groups
 
     def _add_planes(self, state: Array) -> None:

@@ -24,10 +24,11 @@ from sdtframe.risk.function import Goal, RiskFunction
 _RACE, _FINAL, _PILOT, _RIVALS = 1, 2, 4, 8  # streams
 _PILOT_STATES, _PILOT_DRAWS = 6, 125
 _FINALISTS, _DEAR_FINALISTS = 8, 3  # each heat costs at most what so many take in the last
+# Of one state in the last heat, and the first heat's share of its draws.
 _HEAT_SECONDS, _FIRST_HEAT = (
     0.005,
     1 / 8,
-)  # of one state in the last heat, and the first heat's share of its draws
+)
 _NEGLIGIBLE = 0.5  # of the final standard error: a contender that cannot gain this much need not race
 _TWIN_SHARE, _LEAST_TWINS = 1 / 4, 1000  # in the final estimate, while nothing hints at heavy tails
 _EDGE_SHARE = 1e-3
@@ -133,9 +134,8 @@ def _heats(meter: Meter, goal: Goal, peaks: Peaks, most: int) -> Asking[_Winner]
     points = peaks.points[peaks.value + 3 * peaks.se >= np.max(peaks.value - 3 * peaks.se)]
     finalists, doubt = _FINALISTS if most > meter.effort.draws else _DEAR_FINALISTS, 0.0
     draws = int(_FIRST_HEAT * most)
-    draws = (
-        draws if draws >= 4 * REPLICATES and goal.objective.level is None else most
-    )  # too few tell nothing
+    # Too few tell nothing.
+    draws = draws if draws >= 4 * REPLICATES and goal.objective.level is None else most
     while len(points := points[: finalists * most // draws]) > 1:
         value, noise = yield from meter.measured(points, draws)
         best = value.argmax()

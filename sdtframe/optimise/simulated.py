@@ -121,9 +121,8 @@ class SimulatedSearch:
             kept = max(min(_FEWEST_SIEVED, 1 + len(rows) // 3), len(rows) // _SIEVE)
             rows, draws = rows[:kept], min(4 * draws, self.draws)
             better, noise = yield from self.meter.measured(self.scan.points[rows], draws)
-            value += np.nan_to_num(
-                better.min() - value[rows].min(), posinf=0, neginf=0
-            )  # the rest stay below
+            # The rest stay below.
+            value += np.nan_to_num(better.min() - value[rows].min(), posinf=0, neginf=0)
             value[rows], se[rows] = better, standard_error(noise)
             rows, slack = rows[np.argsort(-better, kind="stable")], 4 * standard_error(noise - noise[0]).max()
         return rows[0], draws, slack

@@ -60,9 +60,8 @@ class _Step:
 class Tournament:
     def __init__(self, space: Space, meter: Meter, budget: float) -> None:
         self.space, self.meter, self.budget = space, meter, budget
-        self._states = (
-            len(stencil(len(space.free))) + 2 * len(space.lower) + 6
-        )  # of one climber's round, roughly
+        # Of one climber's round, roughly.
+        self._states = len(stencil(len(space.free))) + 2 * len(space.lower) + 6
 
     def room(self, draws: int) -> int:
         """How many climbers a round can take."""
@@ -72,10 +71,11 @@ class Tournament:
     def run(self, climbers: Climbers, draws: int) -> Asking[Contenders]:
         meter, count = self.meter, len(climbers.points)
         rows = np.arange(min(count, self.room(draws)))
+        # How much each may yet gain: likely, and at most.
         doubt, hope = (
             np.zeros(count),
             np.full(count, np.inf),
-        )  # how much each may yet gain: likely, and at most
+        )
         restless, unsure = np.ones(count, bool), np.zeros(count, bool)
         for round_ in range(1, _MOST_ROUNDS + 1):
             step = yield from self._step(climbers, rows, draws)

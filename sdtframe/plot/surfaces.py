@@ -39,9 +39,8 @@ class Surface:
     value: Array
     se: Array
     tolerance: float = 1e-8  # the relative difference that counts as a tie
-    curves: dict[int, tuple[Array, Array]] = field(
-        default_factory=dict
-    )  # of some predictors, with their jumps
+    # Of some predictors, with their jumps.
+    curves: dict[int, tuple[Array, Array]] = field(default_factory=dict)
 
 
 def state_columns(cube: xr.Dataset) -> dict[str, Array]:

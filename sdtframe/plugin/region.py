@@ -15,9 +15,8 @@ class Region:
 
     lower: Any
     upper: Any
-    total: float | None = (
-        None  # what the elements of every member add up to; a proof then has one unknown fewer
-    )
+    # What the elements of every member add up to. A proof then has one unknown fewer.
+    fixed_sum: float | None = None
 
     def project(self, points: Array) -> Array:
         """A member of the set near each row of `points`. Members must stay where they are."""

@@ -13,9 +13,8 @@ from sdtframe.errors import SdtError
 from sdtframe.numerics.arrays import Array
 from sdtframe.plugin.registry import DistributionOffer
 
-Layout = tuple[
-    tuple[str, int], ...
-]  # the name of each variable that a model draws, and its number of columns
+# The name of each variable that a model draws, and its number of columns.
+Layout = tuple[tuple[str, int], ...]
 
 
 @dataclass(frozen=True)

@@ -169,9 +169,8 @@ class Planner:
             if apart and self._states * apart.seconds(integrand, Effort()) < min(seconds, most / 30):
                 return apart
             if seconds > _QUICK_SECONDS and any(map(follows_a_draw, integrand.variables)):
-                ends = self._stages.engine(
-                    integrand, _view(integrand)
-                )  # counts its paths once for all states
+                # Counts its paths once for all states.
+                ends = self._stages.engine(integrand, _view(integrand))
                 if not isinstance(ends, str) and self._seconds(Plan(integrand, ends, "")) < seconds:
                     return ends
             if seconds > _LONG_SECONDS:

@@ -41,9 +41,8 @@ _FAR_FOR_PARENTS = 16  # for draws that set the distribution of others
 _TINY = np.array([1e-75, 1e-150])  # denominators, beyond any cap that a model would write
 _NEAR = 16.0 ** -np.arange(3, 10)  # distances from the zero along a path
 _SLACK = 0.9  # for the terms of lower order, at those distances
-_SQUARES = range(
-    2, 5
-)  # numbers in a sum of squares: one is a factor, and more would need a steeper loss than any in use
+# Numbers in a sum of squares: one is a factor, and more would need a steeper loss than any in use.
+_SQUARES = range(2, 5)
 _NUMBERS_AT_ONCE = 2**12
 
 
@@ -205,9 +204,8 @@ def _numbers(integrand: Integrand) -> int:
 class _Paths:
     """Samples along straight lines through the scores of the continuous draws. Arrays run … × path × state."""
 
-    attempts: tuple[slice, ...] = np.s_[
-        :1, 1:8, 8:
-    ]  # the first moves all draws together, and mostly suffices
+    # The first moves all draws together, and mostly suffices.
+    attempts: tuple[slice, ...] = np.s_[:1, 1:8, 8:]
 
     def __init__(self, integrand: Integrand, denominator: Node, states: Array, paths: slice) -> None:
         self.integrand, self.denominator, self.states = integrand, denominator, states
@@ -330,5 +328,7 @@ class _Rays(_Paths):
         near = self._loss(places)
         grows = np.abs(near[1:]) >= _SLACK * np.abs(near[:-1]) * (_NEAR[0] / _NEAR[1]) ** edges[-1]
         infinite = (grows & (near[:-1] != 0)).all((0, 1)) & tiny_enough(origin + _NEAR[0]).all(0)
-        infinite &= lowest.value <= _NEAR[0] * np.abs(self._denominator(places[-1])[..., 0]).min(0)
+        # The zero must be a single sample: one that is only approached, at the end of a support, is of another order.
+        around = np.abs(self._denominator(np.array([places[-1], -places[-1]]))[..., 0]).min((0, 1))
+        infinite &= lowest.value < _NEAR[0] * around
         return np.where(infinite, np.copysign(np.inf, near[-1, 0]), found)

@@ -44,10 +44,11 @@ CUTOFF, _CUTOFF_OF_ANY_LOSS = 40.0, 120.0
 _QUADRATURE_NODES = 700  # a guess, for one ending
 _TRIED_STATES, _TRIED_PANELS = 3, 300  # a run allows more panels, since its states may need some more
 _INSET = 1e-10  # of a panel, whose very ends may lie on a cut or a pole
+# An outermost panel with less than this mass may hold no more of the loss.
 _FAINT_MASS, _FAINT_SHARE = (
     1e-9,
     1e-6,
-)  # an outermost panel with less than this mass may hold no more of the loss
+)
 _JOB_SECONDS, _MOST_STATES = 0.1, 256
 
 Turning = list[tuple[Node, bool]]

@@ -215,9 +215,8 @@ def _optimum(problem: Problem, solved: Solved, entries: list[Entry]) -> Optimum:
             and entry.evidence == "proved"
             and solved.value.evidence != "simulated"
         ):
-            Bound(
-                entry.value, "found", solved.surely, entry.upper
-            )  # a rule below the lower bound is an error
+            # A rule below the lower bound is an error.
+            Bound(entry.value, "found", solved.surely, entry.upper)
         vanishes = upper - lower >= abs(lower)
         above = (
             (entry.value - lower) / abs(lower) if not vanishes else 0.0 if entry.value <= upper else math.inf

@@ -97,9 +97,8 @@ def rebuilt_model(cube: xr.Dataset, registry: Registry) -> Model | None:
     attrs = cube.attrs
     if not attrs.get("model") or attrs.get("fingerprint") != fingerprint(cube):
         return None
-    own = json.loads(attrs["versions"])[
-        "sdtframe"
-    ]  # the bundled plugins of any release stand for one another
+    # The bundled plugins of any release stand for one another.
+    own = json.loads(attrs["versions"])["sdtframe"]
     at_hand = {(PurePath(name).name, version) for name, version in registry.versions.items() if version}
     if any(
         (PurePath(name).name, version) not in at_hand

@@ -65,6 +65,12 @@ def test_finite(value_of, rest, loss):
     assert value_of(ONE_DRAW + rest) == pytest.approx(right, rel=1e-7)
 
 
+@pytest.mark.parametrize("law", ["exponential(1)", "uniform(0, 1)", "gamma(2, 1)"])
+def test_a_denominator_that_only_approaches_zero_is_no_pole(law):
+    model = sdtframe.parse(f"sample 3 {{ t ~ {law} }}; estimate 1; predictor inverse = 1 / mean(t)")
+    assert np.isfinite(sdtframe.evaluate(model)["risk"].item())
+
+
 def test_only_the_states_that_reach_the_pole_are_infinite(cube_of):
     cube = cube_of(
         "state m in {-2, -0.5, 1}\nsample { x ~ uniform(m, m + 1) }\nestimate 0\npredictor a = 1 / x"

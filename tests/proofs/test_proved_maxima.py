@@ -110,6 +110,21 @@ def test_bounds_hold_at_an_offset_of_many_standard_deviations():
     assert verdict.value_lower.item() <= 0.01**2 / 20 <= verdict.value_upper.item()
 
 
+def test_a_family_with_a_total_of_its_own_is_not_taken_for_a_simplex():
+    class Capped(sdtframe.Region):
+        lower, upper, total = 0.0, 1.0, 0.5
+
+        def project(self, points):
+            return np.clip(points, 0, 1)
+
+        def vertices(self, rng, count):
+            return np.eye(2)
+
+    family = sdtframe.StateFamily(lambda size: Capped(), "capped")
+    verdict = verdict_of("state w[2] in capped(); estimate sum(w); predictor r = 0", [family])
+    assert verdict.evidence.item() == "proved" and verdict.value.item() == 4
+
+
 def test_a_chance_that_rounding_hides_is_not_proved_to_be_zero():
     text = "state p in [0.9, 0.95]; sample 50 { y ~ bernoulli(p) }; choose { b: loss 1; a: loss 0 }"
     verdict = verdict_of(text + "; predictor t = if sum(y) < 20 then b else a")

@@ -40,13 +40,11 @@ class Given:
     points: Array
     cutoff: float
     bound: dict[Node, Array] = field(default_factory=dict)  # the stage and the discrete values
-    lines: dict[Node, tuple[Any, float]] = field(
-        default_factory=dict
-    )  # each carried number is offset + slope × z
+    # Each carried number is offset + slope × z.
+    lines: dict[Node, tuple[Any, float]] = field(default_factory=dict)
     before: Any = None  # the distribution of that z
-    memory: dict[Any, Any] = field(
-        default_factory=dict
-    )  # of what the next stage may have in common with this one
+    # Of what the next stage may have in common with this one.
+    memory: dict[Any, Any] = field(default_factory=dict)
 
     def once(self, part: Any, node: Node, compute: Callable[[], Any]) -> Any:
         """Something that follows from what `node` reads of the discrete values."""

@@ -126,9 +126,8 @@ def _solved(cuts: Array, margins: Callable[[Array], Array]) -> Array:
     zeros, start, here = zeros[piece, column], points[0, piece], here[piece, column]
     inside = np.searchsorted(cuts, zeros) == piece
     if (far := inside & (np.abs(zeros - start) > 100 * (points[1, piece] - start))).any():
-        there = margins(zeros[far])[
-            np.arange(far.sum()), column[far]
-        ]  # a long step loses digits: take another
+        # A long step loses digits: take another.
+        there = margins(zeros[far])[np.arange(far.sum()), column[far]]
         zeros[far] = start[far] + (zeros[far] - start[far]) * (here[far] / (here[far] - there))
     return zeros[inside]
 

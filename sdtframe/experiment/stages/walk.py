@@ -271,9 +271,8 @@ class Walk(Lasting):
         stops = widen(stages.decided(frame, self.stop), (*inner.shape, 1, 1))[0].ravel()
         discrete = [table(self.next[node])[0] for node in self.fixed]
         moving = np.array([table(self.next[node])[..., 0] for node in self.moving]).reshape(-1, *inner.shape)
-        slope = np.nan_to_num(
-            (moving[:, 1] - moving[:, 0]) / (inner[1] - inner[0])
-        )  # two cuts may all but meet
+        # Two cuts may all but meet.
+        slope = np.nan_to_num((moving[:, 1] - moving[:, 0]) / (inner[1] - inner[0]))
         lines, edges = (
             np.array([moving[:, 0] - slope * inner[0], slope]),
             [-math.inf, *cuts.tolist(), math.inf],

@@ -117,9 +117,8 @@ def _log_gamma(x: Enclosure) -> Enclosure:
         return polygamma(j - 1, c) / math.factorial(j) if j else gammaln(c)
 
     positive, largest = x.low > 0, _at_either_end(x, coefficient)
-    high = np.where(
-        positive, np.maximum(gammaln(x.low), gammaln(x.high)), np.inf
-    )  # it is convex, and above −1/8
+    # It is convex, and above −1/8.
+    high = np.where(positive, np.maximum(gammaln(x.low), gammaln(x.high)), np.inf)
     return _expanded(
         x,
         coefficient,

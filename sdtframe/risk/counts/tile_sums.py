@@ -49,9 +49,8 @@ class TileWork:
     centres: Sequence[Array]
     laws: Laws
     wanted: Sequence[Array] | None  # the laws that each integrand is wanted at; None for all
-    touching: dict[
-        Tile, Array
-    ]  # the laws that each tile matters to; with none, it is only checked for failures
+    # The laws that each tile matters to; with none, it is only checked for failures.
+    touching: dict[Tile, Array]
     room: int  # bytes of new tables to hand back
 
     def needs(self, tile: Tile) -> list[tuple[int, Array | None, Array | slice]]:

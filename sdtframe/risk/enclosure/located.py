@@ -169,7 +169,7 @@ class LocatedRisk(IntegratedRisk):
             undecided = branches.undecided()[open_]
             undecided &= (undecided.sum(1) <= 3)[:, None]
             cells, source = cells[open_].knowing(undecided.shape[1]).branched(undecided.copy())
-            halvings = np.where(undecided.any(1)[source], 0, 1 + self.count // 2 + 2 * (self.count == 1))
+            halvings = np.where(undecided[source].any(1), 0, 1 + self.count // 2 + 2 * (self.count == 1))
             cells = cells.cut(range(self.count), (cells.high - cells.low).T, halvings)
         values = np.broadcast_to(values, (len(missed), *map(len, nodes)))
         for _ in degrees:

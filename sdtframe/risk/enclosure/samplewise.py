@@ -186,7 +186,8 @@ def _quantile(loss: Enclosure, weights: list[Enclosure], level: float) -> Enclos
     chances = functools.reduce(lambda joint, own: (joint[:, None] * own).reshape(-1, count), weights)
     loss = loss.spanning((*map(len, weights), count)).reshape(-1, count)
     order = np.argsort(-loss.high, 0)
-    loss, higher = loss[order, boxes], np.cumsum(chances[order, boxes], 0)
+    loss = loss[order, boxes]
+    higher: Any = np.cumsum(chances[order, boxes], 0)
     allowed, places = (1 - level) + level * 5e-13, np.arange(len(order))[:, None]
     first, last = (
         np.minimum((end <= allowed).cumprod(0).sum(0), len(order) - 1) for end in (higher.high, higher.low)

@@ -110,9 +110,8 @@ class SimulationEngine:
             d for d in draws_of(integrand.variables) if d.rows and d.coordinates and d.rows not in counted
         ]
         fixed = max((_LAW_SECONDS if kind_of(d).noise else _TABLE_SECONDS for d in moved), default=0)
-        tables = sum(
-            2e-7 * math.sqrt(f.rows) for f in self.factors if len(f.atoms) == 2
-        )  # of binomial quantiles
+        # Of binomial quantiles.
+        tables = sum(2e-7 * math.sqrt(f.rows) for f in self.factors if len(f.atoms) == 2)
         each = self._draw_seconds([integrand]) + self._loss_seconds([integrand])
         return fixed + tables + draws * each
 
