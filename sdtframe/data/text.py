@@ -57,7 +57,7 @@ def _decoded(file: Path, encoding: str | None) -> str:
         text = data.decode(encoding).removeprefix("\ufeff")
     else:
         readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False)
-        # Utf_8, where it is valid.
+        # It is utf_8, where it is valid.
         text = str(max(readings, key=lambda reading: reading.encoding, default=""))
     if not data.strip():
         raise SdtError(f"{file} is empty")
