@@ -86,6 +86,8 @@ def prove(
     close = upper <= value + gap * np.abs(value)
     for k, own in enumerate(improve(list(map(Proof, value.tolist(), point)), close)):
         value[k], point[k] = own.value, own.point
+    # A climb may gain what is only the engine's own error. A higher bound is still a true one.
+    upper = np.where(value - upper <= noise + _ROUNDING * np.abs(value), np.maximum(upper, value), upper)
     usable = np.isfinite(value) & [is_sound(risk, goal) for goal in goals]
     # An engine's integral is only estimated, and a benchmark that was searched for may not be the best.
     summed = not (any(own.integrates for own in enclosed.risks) or noise or goals[0].sign < 0) and value.all()
@@ -124,7 +126,7 @@ def _least(enclosed: EnclosedGoals, search: Search, noise: float, usable: Array)
     value, points = search.value, enclosed.extended(search.point)
     boxes = search.boxes(Parts.of(points, points, np.arange(len(points))))
     found = enclosed.value(boxes, _ROUNDING * search.size)
-    distance = np.maximum(found.low - value, value - found.high)
+    distance = np.maximum(found.low - value, value - found.high) - found.model.error[-1]
     for k in np.flatnonzero(usable & (distance > _MOST_DISAGREEMENT * np.abs(value) + noise + 1e-13)):
         if found.high[k] < np.inf:
             raise CrossedBounds.of(value[k], found.low[k], found.high[k])

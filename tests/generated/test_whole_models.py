@@ -156,7 +156,9 @@ def check(seed):
     return verdicts.evidence.values.tolist()
 
 
-@pytest.mark.parametrize("seed", sorted({*range(36)} - {1, 7, 9, 19, 20}))  # those take seconds each
+@pytest.mark.parametrize(
+    "seed", sorted({*range(34), 30028, 30061} - {1, 7, 9, 19, 20})
+)  # those take seconds each
 def test_a_random_model_agrees_with_the_plain_reference(seed):
     check(seed)
 

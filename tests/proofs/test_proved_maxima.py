@@ -125,6 +125,13 @@ def test_a_family_with_a_total_of_its_own_is_not_taken_for_a_simplex():
     assert verdict.evidence.item() == "proved" and verdict.value.item() == 4
 
 
+def test_counts_too_improbable_to_list_are_allowed_for_where_the_loss_is_vast():
+    verdict = verdict_of(
+        "state p in [0.7, 0.9]; sample { x ~ negative_binomial(3, p) }; estimate 0; predictor t = 1.8^x"
+    )
+    assert verdict.value_lower.item() <= (0.7 / (1 - 0.3 * 1.8**2)) ** 3 <= verdict.value_upper.item()
+
+
 def test_a_chance_that_rounding_hides_is_not_proved_to_be_zero():
     text = "state p in [0.9, 0.95]; sample 50 { y ~ bernoulli(p) }; choose { b: loss 1; a: loss 0 }"
     verdict = verdict_of(text + "; predictor t = if sum(y) < 20 then b else a")

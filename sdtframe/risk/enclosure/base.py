@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 import sdtframe.graph.enclosures  # noqa: F401  (declares the rules)
 from sdtframe.graph.boxes import Boxes
 from sdtframe.graph.frame import Frame
@@ -12,6 +14,8 @@ from sdtframe.graph.node import Node, leaves_of, walk
 from sdtframe.model.tasks import Guess, Integrand
 from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.enclosure import Enclosure
+
+_UNLISTED = 1e-300  # an endless support is listed down to about this probability
 
 
 def largest_parts(nodes: Iterable[Node], wanted: Callable[[Node], Any]) -> Iterator[Node]:
@@ -31,6 +35,12 @@ def largest_parts(nodes: Iterable[Node], wanted: Callable[[Node], Any]) -> Itera
 def each_share(value: Any, change: Callable[[Array], Any]) -> Any:
     """Changes a number, or the probability of each action."""
     return tuple(map(change, value)) if isinstance(value, tuple) else change(value)
+
+
+def with_unlisted(mean: Enclosure, largest: Array) -> Enclosure:
+    """Allows for the samples too improbable to list, where a loss has grown so large that they may count."""
+    error = np.where(largest > _UNLISTED**-0.5, _UNLISTED * largest, 0)
+    return mean.nudged(error, mean.low - error, mean.high + error) if error.any() else mean
 
 
 class EnclosedRisk:

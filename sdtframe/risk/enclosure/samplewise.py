@@ -20,7 +20,7 @@ from sdtframe.numerics.caching import cached_property
 from sdtframe.numerics.enclosure import Enclosure, within
 from sdtframe.risk.counts import cost
 from sdtframe.risk.counts.engine import CountsEngine
-from sdtframe.risk.enclosure.base import EnclosedRisk, each_share, largest_parts
+from sdtframe.risk.enclosure.base import EnclosedRisk, each_share, largest_parts, with_unlisted
 from sdtframe.risk.enclosure.tabulated import WORK_PER_SECOND
 
 _NUMBERS_AT_ONCE = 2**18
@@ -157,7 +157,8 @@ class SamplewiseRisk(EnclosedRisk):
             total = (total * own).sum(-2)
         # A mean lies among what is averaged, which says more than the sum does over a wide box.
         every = tuple(range(loss.ndim - 1))
-        return within(total, np.minimum(loss.low.min(every), 0), np.maximum(loss.high.max(every), 0))
+        low, high = np.minimum(loss.low.min(every), 0), np.maximum(loss.high.max(every), 0)
+        return with_unlisted(within(total, low, high), np.nan_to_num(np.maximum(high, -low), posinf=0))
 
 
 def _by_parts(loss: Enclosure, counts: Array, rows: int, chance: Enclosure) -> Enclosure | None:

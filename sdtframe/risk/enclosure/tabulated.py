@@ -20,7 +20,7 @@ from sdtframe.numerics.caching import cached_property
 from sdtframe.numerics.enclosure import Enclosure, within
 from sdtframe.risk.counts import cost
 from sdtframe.risk.counts.engine import CountsEngine
-from sdtframe.risk.enclosure.base import EnclosedRisk
+from sdtframe.risk.enclosure.base import EnclosedRisk, with_unlisted
 
 WORK_PER_SECOND = 1e8  # converts the engines' guesses, which are made from the model alone
 _LISTING_WORK = 150  # for each count, of finding a vector of counts among all
@@ -103,7 +103,8 @@ class SummedRisk(TabulatedRisk):
         total = first.summed(lambda own: matrix @ own, lambda own: np.abs(matrix) @ own)
         for chances in others[::-1]:
             total = (total.reshape(-1, len(chances), len(boxes)) * chances).sum(1)
-        return within(total.swapaxes(0, 1), flat.min(1), flat.max(1))
+        low, high = flat.min(1), flat.max(1)
+        return with_unlisted(within(total.swapaxes(0, 1), low, high), np.maximum(1.0 * high, -1.0 * low))
 
 
 def _places(every: Cells, cells: Cells) -> list[Array]:
