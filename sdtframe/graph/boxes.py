@@ -50,6 +50,7 @@ class Boxes(Enclosed):
         # Once set, comparisons with samples are ones to branch on too. They are named by it, and by their turn.
         self.samples: Hashable = None
         self.of_draws = False  # the coordinates are draws, so every kink and jump is one to branch on
+        self.known: dict[str, Any] = {}  # dear values of the state alone, for every frame on these boxes
         self._turns: Counter[str] = Counter()
 
     def __len__(self) -> int:

@@ -88,11 +88,8 @@ class Search:
         while len(waiting := waiting[waiting.upper > self.threshold[waiting.owner]]):
             if (left := most_work - self.meter.work) < each or len(waiting) > _MOST_BOXES:
                 break
-            if (
-                self._rounds > 2
-                and len(waiting) > before_boxes
-                and (2 + _PASSES_TO_COME * len(self.free)) * len(waiting) * each > left
-            ):
+            growth, passes = len(waiting) / before_boxes, 2 + _PASSES_TO_COME * len(self.free)
+            if self._rounds > 2 and growth > 1 and passes * min(growth, 1.5) * len(waiting) * each > left:
                 break  # the boxes still multiply, and the work left could not close them
             before_boxes = len(waiting)
             order = np.argsort(-waiting.upper / self.size[waiting.owner], kind="stable")

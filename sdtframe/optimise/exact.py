@@ -24,6 +24,8 @@ from sdtframe.risk.function import Goal, RiskFunction
 from sdtframe.states.space import Space
 
 _ZOOM_SECONDS = 0.5
+# Of many goals that are proved one by one, the lowest decide the ranking. The others share this much work.
+_LEADERS, _WORK_AFTER_LEADERS = 8, 5e7
 _NEAR_THE_TOP = 0.01  # the first radius of a climb after a proof, in spacings of the scan
 
 # Gives each goal's promising states, the best first.
@@ -70,8 +72,12 @@ class ExactSearch:
             set(every),
             [k for k in wanted if len(self.peaks[k].points) and is_sound(risk, goals[k])],
         )
-        for group in groups(risk, [goals[k] for k in wanted]):
-            indices = [wanted[k] for k in group]
+        together = [[wanted[k] for k in group] for group in groups(risk, [goals[k] for k in wanted])]
+        together.sort(key=lambda indices: min(goals[k].sign * self.peaks[k].value[0] for k in indices))
+        spent = 0.0
+        for place, indices in enumerate(together):
+            if spent > _WORK_AFTER_LEADERS and self.effort.proof != "exhaustive":
+                break
             own, finish = [goals[k] for k in indices], functools.partial(self._finish, indices)
             try:
                 proofs = prove(space, risk, own, self.effort, self._best(indices), gap, finish)
@@ -80,6 +86,7 @@ class ExactSearch:
                     refuse(own[0], error)
                 continue
             left.difference_update(indices)
+            spent += proofs[0].work * (place >= _LEADERS)
             for k, proof in zip(indices, proofs, strict=True):
                 self.peaks[k].value[0], self.peaks[k].lower, self.peaks[k].upper = (
                     proof.value,

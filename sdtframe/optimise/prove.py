@@ -24,7 +24,7 @@ from sdtframe.states.space import Space
 _ROUNDING = 0.1 * PROVED_GAP  # allowed to a value that an engine computed
 _MOST_DISAGREEMENT = 1e-5  # between an engine and an enclosure: quadrature accepts no worse
 # The work that one proof may take by default, by the number of unknowns: beyond four, few would close.
-_AFFORDABLE_WORK = dict.fromkeys(range(4), 3e8) | {4: 1.8e8, 5: 4e7, 6: 2e7}
+_AFFORDABLE_WORK = dict.fromkeys(range(4), 3e8) | {4: 2e8, 5: 4e7, 6: 2e7}
 _FOR_JUMPS = 2  # times as much, since a scan may well miss the highest tooth of a saw
 _FOR_ZERO = 0.08  # times as much for a maximum of 0, which only a bound of exactly 0 can prove
 _CELLS_TOGETHER = 2**21
@@ -38,6 +38,7 @@ class Proof:
     point: Array
     lower: float = -math.inf
     upper: float = math.inf
+    work: float = 0.0  # that it took, with those of its group
 
 
 def groups(risk: RiskFunction, goals: Sequence[Goal]) -> list[list[int]]:
@@ -93,7 +94,8 @@ def prove(
     summed = not (any(own.integrates for own in enclosed.risks) or noise or goals[0].sign < 0) and value.all()
     least = _least(enclosed, search, noise, usable) if usable.any() else value
     lower = np.where(usable, value * (1 - _ROUNDING * np.sign(value)) if summed else least, -np.inf)
-    return list(map(Proof, value.tolist(), point, lower.tolist(), np.where(usable, upper, np.inf).tolist()))
+    ends = zip(value.tolist(), point, lower.tolist(), np.where(usable, upper, np.inf).tolist(), strict=True)
+    return [Proof(*own, search.meter.work) for own in ends]
 
 
 def _affordable(enclosed: EnclosedGoals, at_zero: bool) -> float:
@@ -105,7 +107,8 @@ def _affordable(enclosed: EnclosedGoals, at_zero: bool) -> float:
     if not most:
         raise NoEnclosure("the unknowns are too many")
     meter = enclosed.variables.meter
-    if not (meter.work < most and meter.work + 3 ** (1 + count) * enclosed.work_per_box() < most):
+    foreseen = sum(own.foreseen for own in enclosed.risks)
+    if not (meter.work + foreseen < most and meter.work + 3 ** (1 + count) * enclosed.work_per_box() < most):
         raise NoEnclosure("it would take too long", goals[0].rule.answer.span)
     return most
 

@@ -9,7 +9,7 @@ from scipy import optimize, stats
 
 import sdtframe
 from sdtframe.numerics.bound import Bound, CrossedBounds
-from sdtframe.optimise import prove
+from sdtframe.optimise import exact, prove
 
 MODELS = Path(__file__).parent / "models"
 SPIKE = "state p in [0, 1]; sample 5 { y ~ bernoulli(p) }; estimate bump(p); predictor zero = 0"
@@ -130,6 +130,15 @@ def test_counts_too_improbable_to_list_are_allowed_for_where_the_loss_is_vast():
         "state p in [0.7, 0.9]; sample { x ~ negative_binomial(3, p) }; estimate 0; predictor t = 1.8^x"
     )
     assert verdict.value_lower.item() <= (0.7 / (1 - 0.3 * 1.8**2)) ** 3 <= verdict.value_upper.item()
+
+
+def test_of_many_dear_proofs_those_of_the_leaders_come_first(monkeypatch):
+    monkeypatch.setattr(exact, "_LEADERS", 2)
+    monkeypatch.setattr(exact, "_WORK_AFTER_LEADERS", 0)
+    text = "state p in [0, 1]; sample 5 { y ~ bernoulli(p) }; estimate p; loss absolute"
+    text += "; predictor r(c in {0.4, 0.3, 0.2, 0.1, 0}) = mean(y) + c"
+    assert verdict_of(text).evidence.values.ravel().tolist() == ["found"] * 2 + ["proved"] * 3
+    assert (verdict_of(text, prove=True).evidence == "proved").all()
 
 
 def test_a_chance_that_rounding_hides_is_not_proved_to_be_zero():

@@ -48,6 +48,7 @@ class EnclosedRisk:
 
     integrals = 0  # variables that it needs after those of the state
     integrates = False  # the engine's own values are only estimated
+    foreseen = 0.0  # work on boxes that is likely to be needed, where that can be told before the setup
     setup = 0.0  # the work that is still to do before the first box
 
     def __init__(self, integrand: Integrand) -> None:

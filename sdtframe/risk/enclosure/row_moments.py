@@ -46,7 +46,15 @@ def _expected(node: Node, boxes: Boxes, accuracy: Array) -> Enclosure:
 
 @encloses(moments._moments)
 def _moments(frame: Frame, node: Node) -> Any:
-    function, boxes, span = node.detail.function, frame.points, node.span
+    boxes: Boxes = frame.points
+    if node.key not in boxes.known:
+        boxes.known[node.key] = _integrated(node.detail.function, boxes)
+    return boxes.known[node.key]
+
+
+def _integrated(function: Node, boxes: Boxes) -> Any:
+    """The chance that it is not missing, and its mean and variance given that."""
+    span = function.span
     value, chance = dataclasses.replace(function, present=None), np.ones(())
     if function.present is not None:
         value = arithmetic.raw(logic.select, [function.present, value, arithmetic.constant(0, span)], span)

@@ -24,6 +24,7 @@ from sdtframe.risk.enclosure.base import EnclosedRisk, with_unlisted
 
 WORK_PER_SECOND = 1e8  # converts the engines' guesses, which are made from the model alone
 _LISTING_WORK = 150  # for each count, of finding a vector of counts among all
+_TERMS_A_BOX = 7  # of a series, along each share
 _MOST_CELLS = 2**27  # of a table that is held whole
 # Of a table's largest entry. A squared error is a small difference of its features, and a chance is not.
 _NEGLIGIBLE = {"number": 1e-12, "action": 1e-10}
@@ -127,6 +128,11 @@ class InterpolatedRisk(TabulatedRisk):
         cells = math.prod(share.rows + 1.0 for share in self.shares)
         last = self.shares[-1]
         too_large = cells > _MOST_CELLS or any(s.earlier and s.rows > MOST_NESTED_ROWS for s in self.shares)
+        if (
+            self.integrand.answer.kind == "action"
+        ):  # a rough table keeps its whole series, and needs a box a standard error
+            terms = math.prod(share.degree + 1.0 for share in self.shares)
+            self.foreseen = terms / _TERMS_A_BOX ** len(self.shares) * terms / (self.shares[0].degree + 1) / 2
         band = min(1, 20 / math.sqrt(last.rows + 1))  # the share of the counts that matter at one node
         # A long table of decisions is level but for a few bands.
         weights = last.rows * band * (3 * last.degree if self.integrand.answer.kind == "number" else 500)
