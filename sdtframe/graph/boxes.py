@@ -50,7 +50,7 @@ class Boxes(Enclosed):
         # Once set, comparisons with samples are ones to branch on too. They are named by it, and by their turn.
         self.samples: Hashable = None
         self.of_draws = False  # the coordinates are draws, so every kink and jump is one to branch on
-        self.known: dict[str, Any] = {}  # dear values of the state alone, for every frame on these boxes
+        self.known: dict[Hashable, Any] = {}  # values of the state alone, for every frame on these boxes
         self._turns: Counter[str] = Counter()
 
     def __len__(self) -> int:
@@ -83,8 +83,10 @@ class Boxes(Enclosed):
         return self.variables.variable(self.free.index(column), low, high) if column in self.free else low
 
     def take(self, columns: Sequence[int], axis: int) -> Any:
-        own = list(map(self._coordinate, columns))
-        return own[0][:, None] if len(own) == 1 else stack(own, axis)
+        if (key := (*columns, axis)) not in self.known:
+            own = list(map(self._coordinate, columns))
+            self.known[key] = own[0][:, None] if len(own) == 1 else stack(own, axis)
+        return self.known[key]
 
     def compute(self, frame: Frame, node: Node) -> Any:
         rule = rules_of(node.op).enclosure

@@ -73,6 +73,10 @@ class Task:
     def regret(self, frame: Frame, answer: Node) -> Array:
         raise NotImplementedError
 
+    def lowest(self, frame: Frame) -> Array:
+        """The benchmark's loss, for each member if they differ."""
+        return self.oracle_risk(frame)
+
     def oracle_risk(self, frame: Frame) -> Array:
         """The lowest loss possible: risk is regret plus this."""
         return np.zeros(())
@@ -154,7 +158,7 @@ class Guess(Task):
         except Exception as error:
             raise self.loss.span.error(f"this loss cannot be used here: {describe(error)}") from error
 
-    def _lowest(self, frame: Frame) -> Array:
+    def lowest(self, frame: Frame) -> Array:
         def compute() -> Array:
             loss, outcome = frame[self.loss], self.outcome(frame)
             loss.check(outcome)
@@ -188,7 +192,7 @@ class Guess(Task):
         )
 
     def regret(self, frame: Frame, answer: Node) -> Array:
-        value, outcome, lowest = self._answer(frame, answer), self.outcome(frame), self._lowest(frame)
+        value, outcome, lowest = self._answer(frame, answer), self.outcome(frame), self.lowest(frame)
         regret = self._guarded(
             lambda: forgiving(self._tolerance(answer), frame[self.loss].regret, value, outcome, lowest)
         )
@@ -201,7 +205,7 @@ class Guess(Task):
         return self._paid(frame, self._average(frame, loss))
 
     def oracle_risk(self, frame: Frame) -> Array:
-        return frame.once("oracle_risk", lambda: self._average(frame, self._lowest(frame)))
+        return frame.once("oracle_risk", lambda: self._average(frame, self.lowest(frame)))
 
     def regime(self, points: Array) -> Array:
         simple = self.population is not None and self.population.members == 1 and not self.population.reads
@@ -216,7 +220,7 @@ class Guess(Task):
 
     def regret_from(self, frame: Frame, expected: list[Array], centre: Array) -> Array:
         if not (frame.encloses and self.kind.quadratic):  # whose regret needs no benchmark, and no check here
-            self._lowest(frame)
+            self.lowest(frame)
         regret = frame[self.loss].regret_from(self._own(expected), centre, self.outcome(frame))
         return self._paid_from(frame, self._average(frame, regret), expected)
 
@@ -231,7 +235,7 @@ class DrawnGuess(Guess):
         def compute() -> Array:
             outcome: Any = self.outcome(frame)
             first, second = (frame[self.loss].lowest(half) for half in outcome.halves())
-            return self._average(frame, self._lowest(frame) - (first + second) / 2)
+            return self._average(frame, self.lowest(frame) - (first + second) / 2)
 
         return frame.once("optimism", lambda: self._guarded(compute))
 
@@ -260,16 +264,16 @@ class Choose(Task):
         """How much worse than the best each action is, for each member."""
 
         def gap(loss: Node) -> Array:
-            return within(difference(frame[loss], self._lowest(frame)), 0, np.inf)
+            return within(difference(frame[loss], self.lowest(frame)), 0, np.inf)
 
         return frame.once("gaps", lambda: [forgiving(self._tolerance, gap, loss) for loss in self.losses])
 
-    def _lowest(self, frame: Frame) -> Array:
+    def lowest(self, frame: Frame) -> Array:
         losses = (_defined(frame, loss, "the loss of this action") for loss in self.losses)
         return frame.once("lowest", lambda: reduce(np.minimum, losses))
 
     def oracle_risk(self, frame: Frame) -> Array:
-        return frame.once("oracle_risk", lambda: self.over_members(frame, self._lowest(frame)))
+        return frame.once("oracle_risk", lambda: self.over_members(frame, self.lowest(frame)))
 
     def regime(self, points: Array) -> Array:
         if not self._by_state:

@@ -126,17 +126,17 @@ def _highest(constant: Array, slope: Array, bend: Array, peak: Array) -> tuple[A
             peak[k] = np.where(np.abs(rise) < -2 * square, rise / (-2 * square), np.sign(rise))
         return peak
 
-    for _ in range(2):  # along a ridge, steps in single variables are short
-        peak = swept(peak)
-        tangent = slope + 2 * (bend * peak).sum(1)
-        free = (np.abs(peak) < 1) | (tangent * peak < 0)
-        damping = np.where(free, 1e-9 * np.abs(bend).max((0, 1)) + 1e-300, 1)
-        system = (diagonal * damping - 2 * bend * free * free[:, None]).transpose(2, 0, 1)
-        way = np.nan_to_num(np.linalg.solve(system, (tangent * free).T[..., None])[..., 0].T)
-        way *= np.sign((way * tangent).sum(0))
-        rise, curve = (way * tangent).sum(0), ((bend * way).sum(1) * way).sum(0)
-        room = np.fmin.reduce(np.abs((np.sign(way) - peak) / way))
-        peak = np.clip(peak + np.nan_to_num(np.fmin(room, rise / np.maximum(-2 * curve, 0)) * way), -1, 1)
+    # Along a ridge, steps in single variables are short, so a Newton step comes between them.
+    peak = swept(peak)
+    tangent = slope + 2 * (bend * peak).sum(1)
+    free = (np.abs(peak) < 1) | (tangent * peak < 0)
+    damping = np.where(free, 1e-9 * np.abs(bend).max((0, 1)) + 1e-300, 1)
+    system = (diagonal * damping - 2 * bend * free * free[:, None]).transpose(2, 0, 1)
+    way = np.nan_to_num(np.linalg.solve(system, (tangent * free).T[..., None])[..., 0].T)
+    way *= np.sign((way * tangent).sum(0))
+    rise, curve = (way * tangent).sum(0), ((bend * way).sum(1) * way).sum(0)
+    room = np.fmin.reduce(np.abs((np.sign(way) - peak) / way))
+    peak = np.clip(peak + np.nan_to_num(np.fmin(room, rise / np.maximum(-2 * curve, 0)) * way), -1, 1)
     bent = (bend * (peak := swept(peak))).sum(1)
     tangent = slope + 2 * bent
     outweighed = np.maximum(tangent * peak, 0) / 2 * (np.abs(peak) == 1)

@@ -82,7 +82,7 @@ class EnclosedRisk:
         smooth = isinstance(self.task, Guess) and self.task.kind.quadratic
         if not (self._benchmark_reads_sample or smooth or (self.by_difference and measure == "risk")):
             with frame.points.variables.branches.at("benchmark"):
-                self.task.oracle_risk(frame)
+                self.task.lowest(frame)
         return frame
 
     def loss(self, frame: Frame, measure: str) -> Enclosure:

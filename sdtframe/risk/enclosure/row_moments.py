@@ -33,7 +33,7 @@ def _expected(node: Node, boxes: Boxes, accuracy: Array) -> Enclosure:
     integrand = Integrand("a row", Statistic(None), row)
     risk = located_risk(integrand, inner) or IntegratedRisk(integrand, inner)
     order = max(outer.order, _ORDER * bool(risk.integrals))
-    inner.variables = Variables(free + risk.integrals, order, branches, outer.meter)
+    inner = boxes.in_terms_of(Variables(free + risk.integrals, order, branches, outer.meter))
     found = risk(inner, "risk", accuracy)
     own = found.model.truncated(outer.order)
     error = np.zeros((outer.count + 1, len(boxes)))
