@@ -50,6 +50,7 @@ class Plan:
     engine: Engine
     reason: str  # what the engine does, or why no exact one would
     replaced: tuple[Node, ...] = ()  # draws that others stand in for; their parameters must still be valid
+    asked: Integrand | None = None  # where `integrand` is its equal
 
 
 class Planner:
@@ -113,7 +114,7 @@ class Planner:
             if not isinstance(engine := self._exact(equal), str):
                 gone = (d for d in draws_of([integrand.answer]) if d not in equal.answer.draws)
                 reason = f"{engine.description}, through the distribution of its statistics"
-                own = Plan(equal, engine, reason, tuple(d for d in gone if not d.args[0].draws))
+                own = Plan(equal, engine, reason, tuple(d for d in gone if not d.args[0].draws), integrand)
                 # Tuning pays for each candidate, so there simulation beats an exact plan that is slow.
                 tuned = (
                     plan is None and self.method == "auto" and any(r.intervals for r in self.problem.rules)

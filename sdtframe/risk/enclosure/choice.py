@@ -77,7 +77,8 @@ def enclosed_risk(plans: Sequence[Plan], whole: Boxes, level: float | None) -> E
     if isinstance(engine, IntegrationEngine):
         if level is not None:
             raise NoEnclosure("a quantile of the loss over continuous draws has no enclosure")
-        return located_risk(integrand, whole) or IntegratedRisk(integrand, whole)
+        located = located_risk(integrand, whole) or (plan.asked and located_risk(plan.asked, whole))
+        return located or IntegratedRisk(integrand, whole)
     raise NoEnclosure(f"its engine, which {plan.reason}, gives no bounds")
 
 

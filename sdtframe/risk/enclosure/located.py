@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from sdtframe.experiment.interpolant import ELLIPSES
+from sdtframe.graph import enumeration
 from sdtframe.graph.boxes import Boxes
 from sdtframe.graph.distributions import kind_of, parameters
 from sdtframe.graph.frame import Frame, widen
@@ -60,7 +61,9 @@ def _root(draw: Node) -> Array | None:
 
 def located_risk(integrand: Integrand, whole: Boxes) -> LocatedRisk | None:
     draws = draws_of(integrand.variables)
-    if not integrand.separable or not draws or any(map(states_computed_with, integrand.variables)):
+    if not 0 < enumeration.integrals(draws) <= max(_WIDEST):
+        return None
+    if not integrand.separable or any(map(states_computed_with, integrand.variables)):
         return None
     roots = [own for own in map(_root, draws) if own is not None]
     if len(roots) < len(draws):

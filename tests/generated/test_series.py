@@ -1,0 +1,96 @@
+"""Random rules whose risk a proof takes from one series: on shifted normal draws, and on rows with nested draws.
+
+The engines compute each state's risk by quadrature or a plain sum, and share no code with the series.
+Run with two numbers for more seeds.
+"""
+
+import sys
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import sdtframe
+from sdtframe.graph.parts import Parts
+from sdtframe.optimise.enclosed_goals import EnclosedGoals
+from sdtframe.optimise.search import Searcher
+
+STATES = "state a in [0.05, 0.95]; state b in [0.05, 0.95]"
+
+
+def on_normals(rng):
+    scale, offset = 10.0 ** rng.integers(-4, 5), rng.choice([0, 0, 30])
+    sd, rho = rng.uniform(0.2, 1.5, 2).round(2) * scale, round(rng.uniform(-0.8, 0.8), 2)
+    first, second = f"{scale} * ({offset} + 2 * a)", f"{scale} * (a * b - b)"
+    cross = rho * sd[0] * sd[1]
+    sample = rng.choice(
+        [
+            f"x ~ normal({first}, {sd[0]}); y = x * {rho}",
+            f"x ~ normal({first}, {sd[0]}); y ~ normal({second}, {sd[1]})",
+            f"z[2] ~ mvnormal([{first}, {second}], [[{sd[0] ** 2}, {cross}], [{cross}, {sd[1] ** 2}]]); x = z[0]; y = z[1]",
+        ]
+    )
+
+    def line():
+        u, v, w = rng.normal(size=3).round(2) * [1, rng.integers(2), 1]
+        return f"({u} * (x / {scale} - {offset}) + {v} * y / {scale} + {w})"
+
+    forms = [
+        "max({}, {})",
+        "abs({}) - {}",
+        "(if {} > 0 then {} else 0.3)",
+        "clip({}, -1, 0.5) * {}",
+        "({} > {})",
+    ]
+    answer = " + ".join(rng.choice(forms).format(line(), line()) for _ in range(2))
+    return f"sample {{ {sample} }}; estimate a; predictor r = {answer}"
+
+
+def on_nested_rows(rng):
+    def chance():
+        return rng.choice(["a", "b", "a * b", "1 - a", "0.3", "(if s then a else b / 2)"])
+
+    lines = [f"{rng.choice(['', 'hidden '])}s ~ bernoulli({rng.choice(['a', 'b'])})"]
+    lines += [f"{name} ~ bernoulli({chance()}){rng.choice(['', ' when s', ' when not s'])}" for name in "yz"]
+    answer = rng.choice(
+        ["mean(y, default = 0.4) * max(z, default = 2)", "sum(y) > sum(z)", "median(y, default = 1)"]
+    )
+    return f"sample {rng.integers(6, 12)} {{ {'; '.join(lines)} }}; estimate a; predictor r = {answer}"
+
+
+class Reached(BaseException):
+    """Carries the goals out of the run, before its grid is searched."""
+
+
+def check(seed):
+    rng = np.random.default_rng(seed)
+    text = (on_nested_rows if seed % 2 else on_normals)(rng)
+
+    def stop(searcher, goals, effort, *rest):
+        raise Reached(EnclosedGoals(searcher.space, searcher.risk, goals, effort, searcher.grid.points[:1]))
+
+    with mock.patch.object(Searcher, "search", stop), pytest.raises(Reached) as reached:
+        model = sdtframe.parse(STATES.replace("]", "] grid 2") + "; " + text)
+        sdtframe.evaluate(model, workers=1, checkpoint=False)
+    (goals,), owner, points = reached.value.args, np.zeros(3, int), rng.uniform(0.1, 0.9, (3, 2))
+    radius = np.array([[0.05], [1e-3], [0]])
+    with np.errstate(all="ignore"):
+        boxes = Parts.of(points - radius, points + radius, owner).boxes(goals.variables, goals.free)
+        found = goals.value(boxes, np.full(3, 1e-7))
+        true = goals.values(owner, points + radius * rng.choice([-1, 1], (3, 2)))[0]
+    assert ((found.low <= true * (1 + 1e-7)) & (true * (1 - 1e-7) <= found.high)).all(), text
+    assert found.high[-1] - found.low[-1] < 1e-5 * true[-1], text
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_series_holds_what_the_engine_computes(seed):
+    check(seed)
+
+
+if __name__ == "__main__":
+    for seed in range(*map(int, sys.argv[1:])):
+        try:
+            check(seed)
+        except (Exception, sdtframe.NoEnclosure) as error:
+            print(seed, f"FAILED {type(error).__name__}: {error}"[:600], flush=True)
+    print("done")
