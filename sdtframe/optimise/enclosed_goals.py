@@ -89,8 +89,9 @@ class EnclosedGoals:
         )
         self.whole = Parts.of(lows, highs, np.zeros(len(lows), int))[kept]
         seconds = sum(risk.seconds(rule, effort) for rule in goal.rules) * goal.passes
+        self.may_jump = may_jump(risk, goal)
         # Where nothing jumps, the polynomials tell which states are worth measuring.
-        self.work_per_state = seconds * WORK_PER_SECOND if may_jump(risk, goal) else math.inf
+        self.work_per_state = seconds * WORK_PER_SECOND if self.may_jump else math.inf
         self.required: dict[Hashable, int] = {}
         for node in self.constraints:
             self.required |= required_outcomes(node)
@@ -130,11 +131,7 @@ class EnclosedGoals:
         integrals = max(own.integrals for own in self.risks)
         count = len(self.free) + integrals
         order = (_INTEGRAL_ORDERS if integrals else _ORDERS).get(count, 2)
-        if (
-            not integrals
-            and may_jump(self.risk, self.goals[0])
-            and all(isinstance(own, SamplewiseRisk) for own in self.risks)
-        ):
+        if not integrals and self.may_jump and all(isinstance(own, SamplewiseRisk) for own in self.risks):
             order = min(order, _ORDER_AMONG_JUMPS)
         variables = Variables(count, order)
         variables.meter.work += sum(own.setup for own in self.risks)

@@ -15,7 +15,6 @@ from sdtframe.numerics.enclosure import NoEnclosure
 from sdtframe.numerics.rounding import TOLERANCE
 from sdtframe.optimise.branch_and_bound import Search
 from sdtframe.optimise.enclosed_goals import EnclosedGoals
-from sdtframe.optimise.zoom import may_jump
 from sdtframe.risk.enclosure.choice import company
 from sdtframe.risk.engine import Effort
 from sdtframe.risk.function import Goal, RiskFunction
@@ -102,7 +101,7 @@ def _affordable(enclosed: EnclosedGoals, at_zero: bool) -> float:
     """The work that a proof may take. Raises NoEnclosure if that could not begin to do."""
     goals, count = enclosed.goals, len(enclosed.free)
     most = _AFFORDABLE_WORK.get(count, 0) * math.sqrt(len(goals))
-    most *= _FOR_ZERO if at_zero else _FOR_JUMPS if may_jump(enclosed.risk, goals[0]) else 1
+    most *= _FOR_ZERO if at_zero else _FOR_JUMPS if enclosed.may_jump else 1
     most = math.inf if enclosed.effort.proof == "exhaustive" else most
     if not most:
         raise NoEnclosure("the unknowns are too many")

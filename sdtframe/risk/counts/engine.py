@@ -46,6 +46,9 @@ class _Survey:
     cell_seconds: float
     state_seconds: float
 
+    def record(self, failing: list[list[Cells]]) -> None:
+        self.failing += failing[: max(0, _MOST_FAILING - len(self.failing))]
+
 
 class CountsEngine:
     method = "exact"
@@ -213,7 +216,7 @@ class CountsEngine:
             if (found := self.tables.recall((integrand.key, tile))) is None:
                 frame = integrand.task.enter(cell_frame(self.factors, cells))
                 found = tabulate(frame, cells, integrand, (survey := self._surveys[integrand.key]).centre)
-                survey.failing += found.failing[: max(0, _MOST_FAILING - len(survey.failing))]
+                survey.record(found.failing)
             whole = np.zeros((len(found.constant), math.prod(shape))) if whole is None else whole
             index, sizes = np.zeros((), int), iter(shape)
             for own, place in zip(cells, places, strict=True):
@@ -267,7 +270,7 @@ class CountsEngine:
                     sums[index] = np.zeros((len(rows[index]), part.shape[1]))
                 sums[index][own if wanted is None else ... if places is None else places[index]] += part
             for index, failing in result.failing.items():
-                surveys[index].failing += failing[: max(0, _MOST_FAILING - len(surveys[index].failing))]
+                surveys[index].record(failing)
             for place, table in result.tables.items():
                 self.tables.keep(place, table)
         for integrand, survey, own in zip(integrands, surveys, rows, strict=True):

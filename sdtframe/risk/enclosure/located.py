@@ -79,7 +79,7 @@ class LocatedRisk(IntegratedRisk):
 
     def __init__(self, integrand: Integrand, whole: Boxes, root: Array) -> None:
         super().__init__(integrand, whole)
-        self.root, self.meter, self.count = root, whole.variables.meter, len(root)
+        self.root, self.count = root, len(root)
         self.integrals *= self.count == 1
         low, high = ranges(self._locations(whole))
         # Cells and nodes are laid about the middle of the range, lest an offset cost their places digits.

@@ -111,9 +111,7 @@ class WalkedRisk(EnclosedRisk):
         points[:, column] = low + (high - low) * (1 + chebyshev.nodes(degree)) / 2
         table, chances, work = self._run(points, Work(_MOST_SECONDS, whole=True))
         interpolant = Interpolant(table[None], [_Unknown(0, (), low, high, degree, chances)], 10 * ERROR)
-        # How far interpolation can magnify errors at its nodes.
-        lebesgue = 1 + 2 / math.pi * math.log(degree + 1)
-        interpolant.error += lebesgue * work.error * np.abs(table).max(1)
+        interpolant.error += chebyshev.lebesgue(degree) * work.error * np.abs(table).max(1)
         return interpolant
 
     def __call__(self, boxes: Boxes, measure: str, accuracy: Array) -> Enclosure:
