@@ -177,7 +177,8 @@ def agree(first: Any, second: Any) -> bool:
 def _taken_apart(result: Any) -> tuple[bytes, list[Any]]:
     arrays = []
 
-    class Pickler(pickle.Pickler):
+    # The one in Python: without a memo, the one in C raises KeyError on a result with some fifty frozensets.
+    class Pickler(pickle._Pickler):
         def persistent_id(self, thing: Any) -> Any:
             if isinstance(thing, float | np.generic | np.ndarray) and np.asarray(thing).dtype.kind in "biuf":
                 arrays.append(np.asarray(thing, float))
