@@ -19,6 +19,11 @@ def by_predictor(data: xr.Dataset) -> xr.Dataset:
     return data.expand_dims("predictor").assign_coords(labels)
 
 
+def of_predictors(cube: xr.Dataset, labels: Any) -> xr.Dataset:
+    cube = by_predictor(cube)
+    return cube if cube.variables["predictor"].values.tolist() == list(labels) else cube.sel(predictor=labels)
+
+
 def restored(data: xr.Dataset) -> xr.Dataset:
     """With a dimension of length 1 for a predictor or a design that was picked out."""
     if "predictor" in data.coords:

@@ -13,7 +13,7 @@ _THREADS = 2  # each holds a few chunks
 
 def computed_here(cube: xr.Dataset) -> AbstractContextManager[Any]:
     """A lazy cube is read by this process, even beside a cluster, whose workers may not see its files."""
-    if not any(own.chunks for own in cube.variables.values() if "state" in own.dims):
+    if not cube.variables["regret"].chunks:
         return nullcontext()
     import dask
 

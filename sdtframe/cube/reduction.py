@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from sdtframe.cube.cuts import by_predictor
+from sdtframe.cube.cuts import by_predictor, of_predictors
 from sdtframe.cube.eligibility import constraint_fields, constraints_of
 from sdtframe.cube.lazy import computed_here
 from sdtframe.cube.summaries import competitors, reports_of
@@ -102,7 +102,7 @@ def finish_verdict(cube: xr.Dataset, result: xr.Dataset, label: str, title: str)
             if name in source.variables and name not in source.dims
             else xr.Variable((), default)
         )
-        return variable.set_dims(dict(value.sizes)).values
+        return (variable if variable.dims == dims else variable.set_dims(dict(value.sizes))).values
 
     method = field(result if "method" in result else cube, "method", "exact")
     failed = field(cube, "method", "exact") == "failed"
@@ -115,13 +115,11 @@ def finish_verdict(cube: xr.Dataset, result: xr.Dataset, label: str, title: str)
         if "noise" in result
         else np.zeros((*value.shape, REPLICATES))
     )
-    competing = np.isin(
-        result["predictor"].values,
-        competitors(cube) if "predictor" in cube.dims else result["predictor"].values,
-    )
+    labels = result["predictor"].values
+    competing = np.isin(labels, competitors(cube) if "predictor" in cube.dims else labels)
     competing = competing.reshape(-1, *(1,) * (len(dims) - 1)) & ~np.isnan(value.values)
     trusted = field(cube, "trusted", True)
-    constrained = _constrained(cube, result["predictor"].values, dims)
+    constrained = constraint_fields(of_predictors(cube, labels), dims) if constraints_of(cube) else {}
     eligible = np.broadcast_to(constrained.get("eligibility", "met") != "violated", value.shape)
     competing = competing & eligible
     best = _leaders(value.values, np.nan_to_num(se), noise, competing) & (trusted | ~competing).all(0)
@@ -156,7 +154,7 @@ def finish_verdict(cube: xr.Dataset, result: xr.Dataset, label: str, title: str)
         variables |= {f"{name}_at_{unknown}": values for unknown, values in place.items()}
     reports = [name for name in reports_of(by_predictor(cube)) if name not in variables]
     if reports:
-        own = by_predictor(cube).sel(predictor=result["predictor"].values)
+        own = of_predictors(cube, labels)
         errors = [f"{name}_se" for name in reports if f"{name}_se" in own.data_vars]
         variables |= _at_states(own, [*reports, *errors], xr.Variable(dims, state))
     if RATE in reports:
@@ -187,12 +185,6 @@ def finish_verdict(cube: xr.Dataset, result: xr.Dataset, label: str, title: str)
     )
 
 
-def _constrained(cube: xr.Dataset, predictors: Array, dims: tuple[Any, ...]) -> dict[str, Array]:
-    return (
-        constraint_fields(by_predictor(cube).sel(predictor=predictors), dims) if constraints_of(cube) else {}
-    )
-
-
 def _at_states(cube: xr.Dataset, names: list[str], state: xr.Variable) -> dict[str, xr.Variable]:
     """Variables of the cube, in the state that each predictor and design has; NaN where that is −1."""
     rows = state
@@ -202,7 +194,9 @@ def _at_states(cube: xr.Dataset, names: list[str], state: xr.Variable) -> dict[s
         )
     with computed_here(cube):
         picked = {name: cube.variables[name].isel(state=rows).load() for name in names}
-    return {name: own.where(rows >= 0).transpose(*state.dims, ...) for name, own in picked.items()}
+    lacking = rows.values.min() < 0
+    masked = (own.where(rows >= 0) if lacking or own.dtype != float else own for own in picked.values())
+    return {name: own.transpose(*state.dims, ...) for name, own in zip(names, masked, strict=True)}
 
 
 def _evidence(weakness: Array, simulated: Array, bounds_agree: Array) -> Array:

@@ -27,13 +27,13 @@ class NotIntegrated(SdtError):
 
 def competitors(cube: xr.Dataset) -> list[str]:
     """The labels of the predictors that can win: no oracles."""
-    labels = cube["predictor"].values
-    return labels[cube["role"].values == "predictor"].tolist() if "role" in cube.coords else labels.tolist()
+    labels, roles = cube.variables["predictor"].values, cube.variables.get("role")
+    return (labels if roles is None else labels[roles.values == "predictor"]).tolist()
 
 
 def reports_of(cube: xr.Dataset) -> list[str]:
     """The names of the variables that `report` statements made."""
-    names = [str(name) for name, own in cube.data_vars.items() if {"state", "predictor"} <= set(own.dims)]
+    names = [str(name) for name in cube.data_vars if {"state", "predictor"} <= set(cube.variables[name].dims)]
     errors = {f"{name}_se" for name in names}
     own = (name for name in names if not name.startswith(("quantile_", "parameter_")))
     return [name for name in own if name not in (*MEASURES, *errors)]
@@ -209,7 +209,9 @@ def stored_summary(cube: xr.Dataset, key: str, dims: tuple[Any, ...]) -> dict[st
         return None
 
     def read(name: str) -> Any:
-        return cube.variables[f"summary_{name}"].isel(objective=keys.index(key)).transpose(*dims, ...).values
+        own = cube.variables[f"summary_{name}"]
+        order = own.get_axis_num(["objective", *dims, *("replicate",) * (name == "noise")])
+        return own.values.transpose(order)[keys.index(key)]
 
     fields = _fields(read("value"), read("se"), read("state")) | {"noise": read("noise")}
     if "summary_evidence" not in cube:  # of schema 1, whose flags were not earned

@@ -76,7 +76,7 @@ class Frame:
         return self.counts[block].shape[-1] if block in self.counts else block.count or 0
 
     def lifted(self, node: Node, rows: Block | None, rank: int) -> Any:
-        return lift(self[node], node, rows, rank)
+        return lift(self[node], node, rows, rank) if rank or rows else self[node]
 
     def filled(self, node: Node) -> Array:
         """The value as numbers, with NaN where it is missing."""

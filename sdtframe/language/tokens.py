@@ -58,29 +58,29 @@ class Lines(PostLex):
         opened: list[tuple[Token, bool]] = []  # each open bracket, and whether lines continue inside it
         previous = statement = Token("_NL", "\n")
         for token, following in zip(tokens, [*tokens[1:], previous], strict=False):
-            continues = bool(opened) and opened[-1][1]
+            text, continues = token.value, bool(opened) and opened[-1][1]  # a Token is slow to compare
             if token.type == "_NL" and continues:
-                if token == "\n" and _starts_statement(following):
+                if text == "\n" and _starts_statement(following):
                     raise _unclosed(opened[-1][0])
-                if token == "\n":
+                if text == "\n":
                     continue
-            elif token in _CLOSERS:
-                opened.append((token, token != "{" or previous in ("in", "=")))
+            elif text in _CLOSERS:
+                opened.append((token, text != "{" or previous in ("in", "=")))
                 if len(opened) > limits.NESTING:
                     raise BadToken(token, f"brackets are nested more than {limits.NESTING} deep")
-            elif token in _CLOSERS.values():
+            elif text in _CLOSERS.values():
                 if not opened:
                     raise BadToken(token, f"this '{token}' closes nothing", "Remove it, or open it earlier.")
-                if _CLOSERS[opened[-1][0]] != token:
+                if _CLOSERS[opened[-1][0]] != text:
                     raise _unclosed(opened[-1][0])
                 opened.pop()
-            elif token in CLAUSES:
-                follows = previous.type in (("SUBJECT",) if token == "to" else _ENDS_A_VALUE)
+            elif text in CLAUSES:
+                follows = previous.type in (("SUBJECT",) if text == "to" else _ENDS_A_VALUE)
                 if opened or not follows or statement.type != CLAUSES[token]:
                     token = token.update(type="NAME")
-            elif token in KEYWORDS and _is_name(token, previous, following, opened):
+            elif text in KEYWORDS and _is_name(token, previous, following, opened):
                 token = token.update(type="NAME")
-            elif opened and previous.type == "_NL" and token in STATEMENTS and following.type == "NAME":
+            elif opened and previous.type == "_NL" and text in STATEMENTS and following.type == "NAME":
                 raise _unclosed(opened[-1][0])
             statement = token if previous.type == "_NL" else statement
             previous = token

@@ -82,7 +82,6 @@ class Registry:
         self.sources: dict[tuple[str, str], str] = {}  # (table, name) → the plugin that offers it
         self.versions: dict[str, str] = {}  # plugin → its version, or its file's digest
         self.files: list[str] = []  # the plugins that were given as files, by absolute path
-        self._manager = _Manager()
         for entry, version in sources.installed_plugins(tuple(sys.path)):
             if sources.is_bundled(entry.module):
                 self.versions[entry.name] = version
@@ -93,8 +92,13 @@ class Registry:
                 self._register(_guarded(entry.name, entry.load), entry.name, version, installed=True)
         for plugin in [plugins] if isinstance(plugins, str | os.PathLike) else plugins:
             self._add_plugin(plugin)
-        for offered in self._manager.offers():
+        for offered in self._manager.offers() if "_manager" in vars(self) else ():
             self._add(*offered)
+
+    @functools.cached_property
+    def _manager(self) -> _Manager:
+        """Of the plugins that are not bundled, which most runs lack."""
+        return _Manager()
 
     def _add_plugin(self, plugin: Any) -> None:
         inputs.watch()

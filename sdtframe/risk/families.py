@@ -60,7 +60,7 @@ class Members:
         problem = dataclasses.replace(outer.problem, unknowns=unknowns, rules=[rule])
         self.evaluator, self.opened = Evaluator(problem, outer.method, outer.run), problem.integrand(rule)
         self.usable &= not rule.answer.traits & {"opaque", "plugin rows", "rng"}
-        self.parameters = set(nodes.values())
+        self.parameters = list(nodes.values())
 
     def measure(
         self,
@@ -120,7 +120,7 @@ class Members:
             == (self.example.variables, self.example.feature_shape)
             and opened.task is self.example.task
             and "order" not in opened.answer.traits
-            and self.parameters.issuperset(leaves_of([opened.answer], "state"))
+            and set(leaves_of([opened.answer], "state")) <= set(self.parameters)
         )
         return cast(CountsEngine, engine) if suits else None
 
@@ -155,11 +155,11 @@ class Members:
         integrands = [self.integrand(rule) if rule.is_checked else None for rule in rules]
         found: list[Any] = [own and engine.adopted(own) for own in integrands]
         if missing := [index for index, own in enumerate(found) if own is None]:
-            states = np.hstack(
-                [np.tile(point, (len(missing), 1)), self._columns([rules[k] for k in missing])]
-            )
-            frame = self.opened.task.enter(cell_frame(engine.factors, cells, states))
-            tabulated = _tabulate(frame, self.opened, tuple(map(len, cells)))
+            # Members run along a sample axis of their own, the first, so that NumPy's inner loops are over cells.
+            columns = self._columns([rules[k] for k in missing]).T
+            bound = dict(zip(self.parameters, columns[(..., *(None,) * (len(cells) + 2))], strict=True))
+            frame = self.opened.task.enter(cell_frame(engine.factors, cells, point[None]).child(bound))
+            tabulated = _tabulate(frame, self.opened, (len(missing), *map(len, cells)))
             for index, centre, reach, table in zip(missing, *tabulated, strict=True):
                 found[index] = centre, table
                 if (own := integrands[index]) is not None and self.outer.plan(own).engine is engine:
@@ -168,16 +168,20 @@ class Members:
 
 
 def _tabulate(frame: Frame, opened: Integrand, sizes: tuple[int, ...]) -> tuple[Array, Array, Array]:
-    """By member: its answer nearest to zero, how far the others are from that, and feature × cells."""
-    task, answer, count, elements = opened.task, opened.answer, len(frame.points), opened.feature_shape[1:]
+    """By member: its answer nearest to zero, how far the others are from that, and feature × cells.
+
+    `sizes` are those of the sample axes, of which the first runs over the members.
+    """
+    task, answer, (count, *cells), elements = opened.task, opened.answer, sizes, opened.feature_shape[1:]
     if task.unusable(frame, answer).any():
         raise SdtError("a member fails on some sample")
-    shape, centres, reach = (*sizes, count, *opened.feature_shape), np.zeros(count), np.ones(count)
+    shape, centres, reach = (*sizes, 1, *opened.feature_shape), np.zeros(count), np.ones(count)
     if answer.kind == "number":
         answers = numeric(widen(frame.lifted(answer, None, len(elements)), shape))
-        answers = answers.reshape(-1, *shape[len(sizes) :]).swapaxes(1, 2).reshape(-1, count, *elements)
-        centres = np.take_along_axis(answers, np.abs(answers).argmin(0)[None], 0)[0]
-        reach = np.abs(answers - centres).max(0).reshape(count, -1).max(1, initial=1)
-    features = [widen(own, shape) for own in task.features(frame, answer, centres[:, None])]
-    table = numeric(np.stack(features, len(sizes) + 1)).reshape(math.prod(sizes), -1)
-    return centres, reach, np.ascontiguousarray(table.T).reshape(count, -1, *sizes)
+        answers = answers.reshape(count, -1, *elements)
+        nearest = np.take_along_axis(answers, np.abs(answers).argmin(1)[:, None], 1)
+        centres, reach = nearest[:, 0], np.abs(answers - nearest).reshape(count, -1).max(1, initial=1)
+    centre = centres.reshape(count, *(1,) * (len(cells) + 2), *centres.shape[1:])
+    features = (widen(own, shape) for own in task.features(frame, answer, centre))
+    tables = [own.reshape(count, math.prod(cells), -1).swapaxes(1, 2) for own in features]
+    return centres, reach, np.concatenate(tables, 1, dtype=float).reshape(count, -1, *cells)

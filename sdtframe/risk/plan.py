@@ -65,7 +65,7 @@ class Planner:
         self._plans: dict[tuple[str, int], Plan] = {}  # by the key of the integrand, and its task
         self._engines: dict[object, Engine] = {}
         self._factors: dict[object, list[Factor] | None] = {}
-        self._stages = StagePlans(problem, self._states, _MOST_SECONDS.get(method, 0))
+        self.stages = StagePlans(problem, self._states, _MOST_SECONDS.get(method, 0))
         self._moments = Moments(problem, self._states)
 
     def plan(self, integrand: Integrand) -> Plan:
@@ -151,7 +151,7 @@ class Planner:
         if integrand.draws_members:
             return "the members of the population are too many to list"
         if any(map(is_adaptive, integrand.variables)):
-            return self._stages.engine(integrand, _view(integrand))
+            return self.stages.engine(integrand, _view(integrand))
         if not self.problem.needs_quantiles and (stepped := steps_engine(integrand, self.problem.reference)):
             return stepped
         most, draws = _MOST_SECONDS[self.method], draws_of(integrand.variables)
@@ -171,7 +171,7 @@ class Planner:
                 return apart
             if seconds > _QUICK_SECONDS and any(map(follows_a_draw, integrand.variables)):
                 # Counts its paths once for all states.
-                ends = self._stages.engine(integrand, _view(integrand))
+                ends = self.stages.engine(integrand, _view(integrand))
                 if not isinstance(ends, str) and self._seconds(Plan(integrand, ends, "")) < seconds:
                     return ends
             if seconds > _LONG_SECONDS:
@@ -184,7 +184,7 @@ class Planner:
         if {"plugin rows", "order"} <= integrand.answer.traits:
             return "it calls a plugin that does not promise order_invariant=True"
         if all(map(enumeration.is_discrete, draws)) and len({draw.rows for draw in draws}) > 1:
-            ends = self._stages.engine(integrand, _view(integrand))  # rows that follow a single draw
+            ends = self.stages.engine(integrand, _view(integrand))  # rows that follow a single draw
             if not isinstance(ends, str):
                 return ends
         if enumeration.integrals(draws) <= enumeration.MOST_INTEGRALS:

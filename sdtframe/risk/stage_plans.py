@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from sdtframe.experiment.finite import factorise_in_turn
 from sdtframe.experiment.stages.walk import Work
 from sdtframe.graph.enumeration import is_discrete
@@ -27,6 +29,11 @@ class StagePlans:
         self._walks: dict[
             Any, StageIntegrals | str
         ] = {}  # by the chain's end, and the carried values that matter
+
+    def share_with(self, other: StagePlans) -> None:
+        """Another measure of the same sample needs the same recursions, and mostly the same tables."""
+        if self.states == other.states and np.array_equal(self.problem.reference, other.problem.reference):
+            self._engines, self._walks = other._engines, other._walks
 
     def engine(self, integrand: Integrand, view: View) -> Engine | str:
         """Or why there is none. `view` holds the variables that the integrand reads."""

@@ -69,6 +69,7 @@ class Parts:
             whole, outer = self.whole, self.whole.risk.evaluator
             space, grid = states_of(whole.problem, *key)
             evaluator = Evaluator(space.problem, outer.method, outer.run, outer.failures)
+            evaluator.planner.stages.share_with(outer.planner.stages)
             self._studies[key] = Survey(space, grid, evaluator, whole.effort, whole.announce)
         return self._studies[key]
 

@@ -59,7 +59,7 @@ def reduce(
             )
         result = apply_criterion(cube, use.offer, arguments)
         redo = (
-            not result["searched"].all() and "method" in cube and bool((cube["method"] != "simulated").all())
+            not result["searched"].values.all() and "method" in cube and bool((cube["method"] != "simulated").all())
         )
         missing = None
     except NotIntegrated as error:
@@ -74,7 +74,7 @@ def reduce(
             result = apply_criterion(cube, use.offer, arguments)
     elif missing is not None:
         raise missing
-    if not result["searched"].all():
+    if not result["searched"].values.all():
         warnings.warn(
             f"the run did not search for {use_label}, so its values hold only for the states in the cube. "
             "Add the criterion to the model, or pass it to evaluate(criteria=[…]).",

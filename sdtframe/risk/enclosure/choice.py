@@ -33,6 +33,8 @@ _TABULATING = (CountsEngine, MomentsEngine)
 def is_tabulated(plan: Plan) -> bool:
     """Its answers are listed once for all states, so an enclosure is as close as it can be whatever is asked of it."""
     engine = plan.engine
+    if isinstance(engine, StageSums) and engine.terms(plan.integrand):
+        return True
     return isinstance(engine, CountsEngine) and engine.own(plan.integrand).separable
 
 
