@@ -238,7 +238,7 @@ for _kind in (Normal, Lognormal, Uniform, SumOfSquares):
     declare(_kind, atom=_at_mean_if_fixed)
 for _always_spread in (Exponential, Weibull, Beta, Gamma, ChiSquare, StudentT, NoncentralT, GammaRatio):
     declare(_always_spread, atom=lambda law, x: np.zeros(()))
-declare(Poisson, law_of_combination=_count_combination)
+declare(Poisson, law_of_combination=_count_combination, poisson_mean="rate")
 declare(
     Skellam,
     atom=lambda law, x: law.cdf(x) - law.cdf(np.ceil(sdtframe.whole(x)) - 1),

@@ -14,7 +14,7 @@ from sdtframe.experiment.stages.listing import list_ends
 from sdtframe.graph.atoms import Atoms, list_atoms
 from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.frame import Frame, widen
-from sdtframe.graph.node import Block, Draw, Node, draws_of
+from sdtframe.graph.node import Block, Draw, Node, coordinates_of, draws_of
 from sdtframe.graph.stages import is_adaptive
 from sdtframe.graph.variables import checked_distribution
 from sdtframe.numerics.arrays import Array, chunks
@@ -83,8 +83,7 @@ def factorise(variables: Sequence[Node], reference: Array, as_trials: bool = Fal
         atoms, block = list_atoms(group, draws_of(group), reference), group[0].detail.block
         if atoms is None or (block.count is not None and len(atoms) > _MOST_KINDS_OF_ROW):
             return None
-        coordinates = frozenset().union(*(variable.coordinates for variable in group))
-        factors.append(Factor(atoms, block, tuple(sorted(coordinates))))
+        factors.append(Factor(atoms, block, tuple(coordinates_of(group))))
     return factors
 
 
@@ -99,8 +98,7 @@ def factorise_in_turn(
             continue
         if isinstance(ends := list_ends(group, reference), str):
             return ends
-        coordinates = frozenset().union(*(variable.coordinates for variable in group))
-        factors.append(Factor(ends, Block(group[0].detail.block.name, None), tuple(sorted(coordinates))))
+        factors.append(Factor(ends, Block(group[0].detail.block.name, None), tuple(coordinates_of(group))))
     rest = factorise(others, reference, as_trials)
     return (
         "its sample follows its own data, and part of it cannot be listed" if rest is None else factors + rest

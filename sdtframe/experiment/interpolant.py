@@ -53,35 +53,47 @@ class Share:
         whole = min(rows, chebyshev.degree_for(rows * np.log(np.cosh(ELLIPSES)), ELLIPSES, ERROR))
         return cls(rows, earlier, low, high, part) if part < whole else cls(rows, earlier, 0, 1, whole)
 
+    @property
+    def likely(self) -> tuple[int | None, float]:
+        """The last count that matters, and the chance of those after it."""
+        return None, 0
+
+    def window(self, u: Array, cutoff: float) -> tuple[Array, Array]:
+        """The mean count, and how far from it lie those more probable than exp(−cutoff)."""
+        return self.rows * u, count_reach(self.rows, u, cutoff)
+
+    def ratios(self, k: Array, u: Array) -> tuple[Array, Array]:
+        """The two factors of P(k + 1) / P(k)."""
+        return (self.rows - k) / (k + 1), u / (1 - u)
+
     def means(self, table: Array) -> Array:
-        return _binomial_means(table, self)
+        return _means(table, self)
 
 
-def _banded_means(table: Array, u: Array) -> Array:
+def _banded_means(table: Array, share: Share, u: Array) -> Array:
     """row × node, at neighbouring nodes: only the counts that are likely at one of them matter."""
-    n = table.shape[1] - 1
-    reach = count_reach(n, u, _CUTOFF)
-    first, last = max(0, int((n * u - reach).min())), min(n, math.ceil((n * u + reach).max()))
+    mean, reach = share.window(u, _CUTOFF)
+    first, last = max(0, int((mean - reach).min())), min(table.shape[1] - 1, math.ceil((mean + reach).max()))
     band, k = table[:, first : last + 1], np.arange(first, last + 1)
     if len(table) < len(u) and (band == band[:, :1]).all():
         return np.repeat(1.0 * band[:, :1], len(u), 1)
     # Ratios of neighbouring probabilities keep the digits that the logarithms of factorials would lose.
-    odds, middle = u / (1 - u), len(u) // 2
-    logs = np.append(0, np.log((n - k[:-1]) / k[1:] * odds[middle]).cumsum())
+    (ways, odds), middle = share.ratios(k[:-1], u), len(u) // 2
+    logs = np.append(0, np.log(ways * odds[middle]).cumsum())
     logs = logs[:, None] + np.outer(k - k[logs.argmax()], np.log(odds / odds[middle]))
     weights = np.exp(np.maximum(logs - logs.max(0), -200))
     return band @ (weights / weights.sum(0))
 
 
-def _binomial_means(table: Array, share: Share) -> Array:
+def _means(table: Array, share: Share) -> Array:
     """Replaces the last axis, which counts one kind of row, by the means at the Chebyshev nodes."""
     from scipy.special import gammaln
 
     n, k = share.rows, np.arange(share.rows + 1)
     u = share.low + (share.high - share.low) * (1 + chebyshev.nodes(share.degree)) / 2
     if not share.earlier:
-        flat = table.reshape(-1, n + 1)
-        means = np.hstack([_banded_means(flat, u[part]) for part in chunks(len(u), _NODES_AT_ONCE)])
+        flat = table.reshape(-1, table.shape[-1])
+        means = np.hstack([_banded_means(flat, share, u[part]) for part in chunks(len(u), _NODES_AT_ONCE)])
         return means.reshape(*table.shape[:-1], len(u))
     log_factorial = gammaln(k + 1.0)
     # With r rows left, the weights are C(r, k) × oddsᵏ × (1 − u)ʳ: one matrix product serves every r.
@@ -157,11 +169,18 @@ class Interpolant:
         flat = table.reshape(len(table), -1)
         self.low, self.high = flat.min(1).astype(float), flat.max(1).astype(float)
         size = np.maximum(-self.low, self.high)
-        independent = all(not share.earlier and share.rows >= _FEWEST_ROWS for share in shares)
+        independent = all(
+            type(own) is Share and not own.earlier and own.rows >= _FEWEST_ROWS for own in shares
+        )
         self.blocks = (
             _Blocks(tables, shares) if independent and (len(shares) > 1 or shares[0].rows > _BLOCKS) else None
         )
-        self.error = 2 * ERROR * size * len(shares)
+        self.error = size * sum(share.likely[1] for share in shares)
+        if self.error.any():
+            lasts = (share.likely[0] for share in shares)
+            table = table[:, *(slice(None if last is None else last + 1) for last in lasts)]
+            size = np.abs(table).reshape(len(table), -1).max(1).astype(float)
+        self.error += 2 * ERROR * size * len(shares)
         series = table.astype(float, copy=False)
         for done, share in enumerate(reversed(shares)):
             series = chebyshev.series_through(share.means(series))

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from sdtframe.experiment.enclosed import atom_chances
-from sdtframe.experiment.finite import Factor
+from sdtframe.experiment.finite import Cells, Factor
+from sdtframe.experiment.interpolant import Share
 from sdtframe.graph.atoms import Atoms, Step
 from sdtframe.graph.boxes import Boxes
 from sdtframe.numerics.arrays import Array
@@ -96,6 +97,16 @@ class Splits:
         tables = atoms.enclosed_tables(boxes)
         tables[: self.steps] = [atoms.forward(tables[: self.steps])]
         return [boxes.variables.enclose(own).spanning((len(own), len(boxes))) for own in tables]
+
+    def places(self, cells: Cells) -> list[Array]:
+        """For each split, the count of each cell."""
+        return list(self.first @ cells.counts.T.astype(int))
+
+    def ranges(self, whole: Boxes) -> list[Share]:
+        pairs = zip(self.earlier, self.shares(whole), strict=True)
+        return [
+            Share.within(self.factor.rows, earlier, own.low.min(), own.high.max()) for earlier, own in pairs
+        ]
 
     def shares(self, boxes: Boxes) -> list[Enclosure]:
         """For each split, the chance that a row which reaches it is counted."""

@@ -21,6 +21,8 @@ from sdtframe.errors import Span
 Kind = Literal["number", "text", "action", "distribution", "column", "loss", "samples", "actions"]
 Role = Literal["state", "visible", "hidden", "population", "new", "placeholder"]
 
+_NONE: frozenset[Any] = frozenset()
+
 
 @dataclass(frozen=True)
 class Block:
@@ -55,6 +57,8 @@ class Node:
     own_traits: frozenset[str] = frozenset()
 
     key: str = field(init=False)  # equal for equal computations
+    parts: tuple[Node, ...] = field(init=False)  # its arguments, and where it is present
+    variable: Variable | None = field(init=False)
     depth: int = field(init=False)
     traits: frozenset[str] = field(init=False)
     roles: frozenset[Role] = field(init=False)  # of its leaves
@@ -63,23 +67,25 @@ class Node:
     _draws: frozenset[Node] = field(init=False)
 
     def __post_init__(self) -> None:
-        parts = self.parts
-        self.depth = 1 + max((part.depth for part in parts), default=0)
+        parts = self.parts = self.args if self.present is None else (*self.args, self.present)
+        variable = self.variable = self.detail if isinstance(self.detail, Variable) else None
+        self.depth = 1 + max([0, *[part.depth for part in parts]])
         self._check_size()
         identity = (self.op.__name__, _token(self.detail), self.shape, self.rows, [p.key for p in parts])
         self.key = hashlib.blake2b(repr(identity).encode(), digest_size=12).hexdigest()
-        variable = self.variable
-        self.traits = self.own_traits if variable else _union(self.own_traits, (p.traits for p in parts))
-        self.roles = frozenset([variable.role]) if variable else _union(frozenset(), (p.roles for p in parts))
+        self.traits = self.own_traits if variable else _union(self.own_traits, [p.traits for p in parts])
+        self.roles = frozenset([variable.role]) if variable else _union(_NONE, [p.roles for p in parts])
         self.coordinates = _union(
-            frozenset(variable.columns if variable else ()), (p.coordinates for p in parts)
+            frozenset(variable.columns) if variable else _NONE, [p.coordinates for p in parts]
         )
-        self._leaves = _union(frozenset(), (part.leaves for part in parts))
-        self._draws = _union(frozenset(), (part.draws for part in parts))
+        self._leaves = _union(_NONE, [part.leaves for part in parts])
+        self._draws = _union(_NONE, [part.draws for part in parts])
 
     def _check_size(self) -> None:
         if self.depth > limits.GRAPH_DEPTH:
             raise self.span.error(f"this builds on more than {limits.GRAPH_DEPTH} steps, one inside another")
+        if not self.shape:
+            return
         most = limits.ELEMENTS
         if self.size > most and not isinstance(self.detail, Draw) and all(a.is_constant for a in self.args):
             # A table may be larger, and so may a constant that is no larger than those it is made from.
@@ -96,14 +102,6 @@ class Node:
 
     def __repr__(self) -> str:
         return f"Node({self.op.__name__}, {self.span.file}:{self.span.line}:{self.span.column})"
-
-    @property
-    def parts(self) -> tuple[Node, ...]:
-        return self.args if self.present is None else (*self.args, self.present)
-
-    @property
-    def variable(self) -> Variable | None:
-        return self.detail if isinstance(self.detail, Variable) else None
 
     @property
     def leaves(self) -> frozenset[Node]:
@@ -172,11 +170,16 @@ def walk(nodes: Iterable[Node], *, through_variables: bool = False) -> list[Node
 
 def draws_of(nodes: Iterable[Node]) -> list[Node]:
     """The draws behind `nodes`, each after those that it depends on."""
-    return sorted(_union(frozenset(), (node.draws for node in nodes)), key=lambda draw: draw.detail.order)
+    return sorted(_union(_NONE, (node.draws for node in nodes)), key=lambda draw: draw.detail.order)
+
+
+def coordinates_of(nodes: Iterable[Node]) -> list[int]:
+    """The coordinates of the state that any of `nodes` reads, in order."""
+    return sorted(_union(_NONE, (node.coordinates for node in nodes)))
 
 
 def leaves_of(nodes: Iterable[Node], *roles: Role) -> list[Node]:
-    leaves = _union(frozenset(), (node.leaves for node in nodes))
+    leaves = _union(_NONE, (node.leaves for node in nodes))
     chosen = (leaf for leaf in leaves if leaf.detail.role in roles)
     return sorted(chosen, key=lambda leaf: (leaf.detail.name, leaf.key))
 
@@ -189,6 +192,8 @@ def _union(first: frozenset[Any], others: Iterable[frozenset[Any]]) -> frozenset
 
 
 def _token(detail: Any) -> Any:
+    if detail is None or type(detail) is int:
+        return repr(detail)
     if isinstance(detail, Constant):
         return hashlib.blake2b(np.ascontiguousarray(detail.value).tobytes()).hexdigest()
     if isinstance(detail, tuple):

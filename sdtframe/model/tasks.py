@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
@@ -87,6 +88,10 @@ class Task:
     def features(self, frame: Frame, answer: Node, centre: Array) -> list[Array]:
         """Functions of the answer alone, each laid out like it, that give the regret in every state."""
         raise NotImplementedError
+
+    def log_range(self, reach: float) -> float:
+        """The logarithm of how much the features can vary among answers within `reach` of their centre."""
+        return 2 * math.log(reach)
 
     def regret_from(self, frame: Frame, expected: list[Array], centre: Array) -> Array:
         raise NotImplementedError

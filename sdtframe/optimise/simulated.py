@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from sdtframe.graph.node import coordinates_of
 from sdtframe.numerics.arrays import Array, distinct_rows
 from sdtframe.optimise import breeding
 from sdtframe.optimise.paired import Asking, Meter, affordable_draws, standard_error
@@ -67,7 +68,7 @@ class SimulatedSearch:
             draws *= 2
         self.scan_draws, count = draws, len(space.free)
         # A dear goal's climbs may cost a quarter of its grid for each unknown, and two grids at most.
-        sampled = sorted(frozenset().union(*(variable.coordinates for variable in space.problem.variables)))
+        sampled = coordinates_of(space.problem.variables)
         laws = len(distinct_laws(grid.points, sampled)[0])
         grids = min(2, count / 4) * laws * meter.price(effort.for_cells.draws)
         most = 5 if np.ptp(scan.regimes) else 3  # between decisions there are ridges, and losses that jump

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -127,6 +128,9 @@ class Column:
     def _sorted(self) -> tuple[Array, Array | None]:
         if self.weights is None or self.weights.max(initial=0) <= 1:
             return np.sort(self._filled(np.inf), axis=-1), None
+        if self.values.ndim == 1:  # the same kinds of row in every sample
+            order = self.values.argsort()
+            return self.values[order], np.stack([*itertools.accumulate(self.weights.T[order])]).T
         values, weights = np.broadcast_arrays(self.values, self.weights)
         order = np.argsort(values, axis=-1)
         return np.take_along_axis(values, order, -1), np.take_along_axis(weights, order, -1).cumsum(-1)
@@ -136,6 +140,8 @@ class Column:
             return self._order[int(rank)]
         values, cumulative = self._sorted
         index = np.nan_to_num(rank) if cumulative is None else (cumulative <= rank[..., None]).sum(-1)
+        if values.ndim == 1:
+            return values.take(index.astype(int), mode="clip")
         shape = np.broadcast_shapes(index.shape, values.shape[:-1])
         index = np.broadcast_to(np.clip(index, 0, values.shape[-1] - 1).astype(int), shape)
         values = np.broadcast_to(values, (*shape, values.shape[-1]))

@@ -43,6 +43,7 @@ class Operation:
     gaussian: bool = False  # a draw is its location plus a linear map of its normal scores
     # (v, **the other parameters): the log of ∫ |density| where the location has the imaginary part v
     log_norm_off_axis: Callable[..., Any] | None = None
+    poisson_mean: str | None = None  # a draw is a Poisson count, and this parameter is its mean
     sufficient: dict[str, tuple[str, ...]] | None = None  # by unknown parameter, the reductions that suffice
     atom: Callable[..., Any] | None = None  # (distribution, x) → P(X = x), for a continuous one with a cdf
 

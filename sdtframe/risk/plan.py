@@ -14,8 +14,9 @@ from sdtframe.experiment.statistics import convolving_seconds
 from sdtframe.graph import enumeration
 from sdtframe.graph.node import Node, draws_of
 from sdtframe.graph.stages import is_adaptive
+from sdtframe.model.exponential_loss import with_features
 from sdtframe.model.problem import Problem
-from sdtframe.model.tasks import Integrand
+from sdtframe.model.tasks import Integrand, Task
 from sdtframe.risk import statistics
 from sdtframe.risk.counts import cost, tails
 from sdtframe.risk.counts.engine import CountsEngine
@@ -65,6 +66,7 @@ class Planner:
         self._plans: dict[tuple[str, int], Plan] = {}  # by the key of the integrand, and its task
         self._engines: dict[object, Engine] = {}
         self._factors: dict[object, list[Factor] | None] = {}
+        self._featured: dict[Task, Task | None] = {}
         self.stages = StagePlans(problem, self._states, _MOST_SECONDS.get(method, 0))
         self._moments = Moments(problem, self._states)
 
@@ -82,7 +84,7 @@ class Planner:
         exact = "the method is 'simulate'" if self.method == "simulate" else self._exact(integrand)
         plan = None if isinstance(exact, str) else Plan(integrand, exact, exact.description)
         if self.method != "simulate" and (plan := self._through_statistics(integrand, plan)):
-            return plan
+            return self._through_features(plan)
         assert isinstance(exact, str)
         if self.method == "exact":
             raise integrand.answer.span.error(
@@ -122,6 +124,19 @@ class Planner:
                 room = _MOST_SECONDS["auto"] / _CANDIDATES if tuned else self._seconds(plan) / 2
                 plan = own if self._seconds(own) < room else plan
         return plan
+
+    def _through_features(self, plan: Plan) -> Plan:
+        """A slow sum under a written loss is tabulated once for all states, if the form of the loss allows it."""
+        integrand = plan.integrand
+        plain = type(plan.engine) is CountsEngine and not (
+            integrand.task.has_features or self.problem.needs_quantiles
+        )
+        if not plain or self._seconds(plan) <= _QUICK_SECONDS:
+            return plan
+        if integrand.task not in self._featured:
+            self._featured[integrand.task] = with_features(integrand.task, self.problem.reference)
+        equal = dataclasses.replace(integrand, task=self._featured[integrand.task] or integrand.task)
+        return dataclasses.replace(plan, integrand=equal) if equal.separable else plan
 
     def engines(self) -> list[Engine]:
         return list({id(plan.engine): plan.engine for plan in self._plans.values()}.values())

@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from sdtframe.graph.node import Node, walk
+from sdtframe.graph.node import Node, coordinates_of, walk
 from sdtframe.model.problem import Problem, Rule
 from sdtframe.numerics.arrays import Array, distinct_rows
 from sdtframe.risk.engine import LEARNER_SECONDS, Effort, declared_seconds, python_seconds
@@ -54,7 +54,7 @@ def starting_effort(problem: Problem, evaluator: Evaluator, grid: Array, effort:
     unranked = any(is_focused(own) or own.against == "each" for some in objectives for own in some)
     if unranked or problem.needs_quantiles or problem.subject_to:
         return dataclasses.replace(plain, draws=steady_draws(dataclasses.replace(problem, rules=rules)))
-    sampled = sorted(frozenset().union(*(variable.coordinates for variable in problem.variables)))
+    sampled = coordinates_of(problem.variables)
     laws = len(distinct_rows(grid[:, sampled])[0])
     if learners := [node for rule in rules for node in _learners(rule)]:
         draws = _BATCHED_GRID_FITS / len(grid)

@@ -11,6 +11,7 @@ import math
 import time
 from collections.abc import Iterable
 
+from sdtframe.graph.node import coordinates_of
 from sdtframe.model.problem import Rule
 from sdtframe.numerics.arrays import Array, distinct_rows
 from sdtframe.risk.engine import Effort, python_seconds
@@ -93,6 +94,6 @@ def _guess(study: Study, rules: Iterable[Rule], points: Array, effort: Effort) -
             or "plugin rows" in integrand.answer.traits
         ):
             return math.nan
-        sampled = sorted(frozenset().union(*(variable.coordinates for variable in integrand.variables)))
+        sampled = coordinates_of(integrand.variables)
         total += len(distinct_rows(points[:, sampled])[0]) * engine.seconds(integrand, effort)
     return total

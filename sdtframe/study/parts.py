@@ -15,6 +15,7 @@ from sdtframe.graph.variables import assignments
 from sdtframe.model.focus import LOSS_MEASURES, focus, measured
 from sdtframe.model.problem import Constraint, Problem, Rule
 from sdtframe.numerics.arrays import Array, distinct_rows
+from sdtframe.optimise.tuning import Rank
 from sdtframe.optimise.zoom import may_jump
 from sdtframe.plugin.offers import Objective
 from sdtframe.risk.engine import Effort
@@ -126,9 +127,11 @@ class Parts:
             return self._suspects[constraint.name]
         return spread_rows(self.study(objective_of(constraint)).grid.points, _FIRST_STATES)
 
-    def ranked(self, members: Sequence[Rule], values: Array, effort: Effort) -> Array:
-        """The criterion's `values`, with each candidate that breaks a constraint put behind all that do not."""
-        excess = self._excess(members, effort)
+    def ranked(self, members: Sequence[Rule], criterion: Rank, effort: Effort) -> Array:
+        """The criterion's values, with each candidate that breaks a constraint put behind all that do not."""
+        excess, values = self._excess(members, effort), np.full(len(members), np.nan)
+        if len(hopeful := np.flatnonzero(excess == 0)):
+            values[hopeful] = criterion([members[k] for k in hopeful.tolist()])
         # Where a measure jumps, as coverage does, its worst states move with the candidate, and those of others
         # miss them. So the best that seems eligible is searched, until one is.
         jumps = any(self._jumps(constraint, members[0]) for constraint in self.whole.problem.subject_to)

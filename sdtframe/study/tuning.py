@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -76,8 +77,8 @@ class Tuner:
     def rank(self, members: Sequence[Rule]) -> Array:
         first = self.objectives[0] if self.criterion.offer.worst_case else None
         alone = first and first.summary == "max" and first.against is first.level is first.within is None
-        values = self._highest(first, members) if first and alone else self._judged(members)
-        return self.parts.ranked(members, values, self.effort)
+        criterion = functools.partial(self._highest, first) if first and alone else self._judged
+        return self.parts.ranked(members, criterion, self.effort)
 
     def _highest(self, objective: Objective, members: Sequence[Rule]) -> Array:
         """A criterion that is just a maximum needs no cube."""

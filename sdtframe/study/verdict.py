@@ -59,7 +59,9 @@ def reduce(
             )
         result = apply_criterion(cube, use.offer, arguments)
         redo = (
-            not result["searched"].values.all() and "method" in cube and bool((cube["method"] != "simulated").all())
+            not result["searched"].values.all()
+            and "method" in cube
+            and bool((cube["method"] != "simulated").all())
         )
         missing = None
     except NotIntegrated as error:

@@ -1,4 +1,4 @@
-"""Random rules whose risk a proof takes from one series: on shifted normal draws, and on rows with nested draws.
+"""Random rules whose risk a proof takes from one series: on shifted normal draws, rows with nested draws, and Poisson counts.
 
 The engines compute each state's risk by quadrature or a plain sum, and share no code with the series.
 Run with two numbers for more seeds.
@@ -58,13 +58,39 @@ def on_nested_rows(rng):
     return f"sample {rng.integers(6, 12)} {{ {'; '.join(lines)} }}; estimate a; predictor r = {answer}"
 
 
+def on_counts(rng):
+    first, second = (
+        f"{rng.choice([3, 20, 90])} * {rng.choice(['a', 'b', 'a * b', '(a + b)'])}" for _ in "xy"
+    )
+    other = rng.choice([f"y ~ poisson({second})", "y ~ binomial(30, b)"])
+    answer = rng.choice(
+        ["x > y", "x / (x + y + 1)", "if mod(x, 2) == 0 then y / 30 else 0.1", "sqrt(x) / 9 + (y > 9)"]
+    )
+    return f"sample {{ x ~ poisson({first}); {other} }}; estimate a; predictor r = {answer}"
+
+
+def under_exponential_loss(rng):
+    rates, weights = rng.choice([-4, -0.05, 0.5, 3], 2), rng.uniform(0.2, 2, 3).round(2)
+    terms = [
+        f"{w} * (exp({b} * (answer - outcome)) - {b} * (answer - outcome) - 1)"
+        for b, w in zip(rates, weights, strict=False)
+    ]
+    loss = " + ".join(
+        [*terms[: rng.integers(1, 3)], *[f"{weights[2]} * (outcome - answer)^2", "0.25"][: rng.integers(3)]]
+    )
+    sample = "sample 170 { hidden s ~ bernoulli(b); y ~ bernoulli(a) when s }"
+    return (
+        f"{sample}; estimate a; loss = {loss}; predictor r = (sum(y) + 1) / (count(y) + {rng.integers(2, 9)})"
+    )
+
+
 class Reached(BaseException):
     """Carries the goals out of the run, before its grid is searched."""
 
 
 def check(seed):
     rng = np.random.default_rng(seed)
-    text = (on_nested_rows if seed % 2 else on_normals)(rng)
+    text = [on_normals, on_nested_rows, on_counts, under_exponential_loss][seed % 4](rng)
 
     def stop(searcher, goals, effort, *rest):
         raise Reached(EnclosedGoals(searcher.space, searcher.risk, goals, effort, searcher.grid.points[:1]))
@@ -82,7 +108,7 @@ def check(seed):
     assert found.high[-1] - found.low[-1] < 1e-5 * true[-1], text
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(12))
 def test_the_series_holds_what_the_engine_computes(seed):
     check(seed)
 

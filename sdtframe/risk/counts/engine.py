@@ -305,7 +305,8 @@ class CountsEngine:
 
     def _note(self, integrand: Integrand, centre: Array, largest: float, failing: list[list[Cells]]) -> None:
         costs = cell_seconds(self.factors, integrand), self.seconds(integrand, Effort())
-        self._surveys[integrand.key] = _Survey(centre, min(660, 2 * math.log(largest)), failing, *costs)
+        cutoff = min(660, integrand.task.log_range(largest))
+        self._surveys[integrand.key] = _Survey(centre, cutoff, failing, *costs)
 
     def adopt(self, integrand: Integrand, centre: Array, largest: float, table: Array) -> None:
         """Keeps feature × cells that were tabulated elsewhere, on the only tile, of answers that never fail."""

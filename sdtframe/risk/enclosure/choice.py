@@ -96,7 +96,7 @@ def _cheapest(
     if by_sample and any((windowed := SamplewiseRisk(integrands[0], engine, None)).windowed):
         risks.append(windowed)
     summed = min(risks, key=work)
-    if InterpolatedRisk.suits(engine.factors):
+    if InterpolatedRisk.suits(engine.factors, whole if math.isfinite(summed.setup) else None):
         interpolated = InterpolatedRisk(integrands, engine, whole)
-        return interpolated if interpolated.setup < work(summed) else summed
+        return interpolated if interpolated.setup < work(summed) and interpolated.is_sharp else summed
     return summed

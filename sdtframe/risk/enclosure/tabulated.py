@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from sdtframe.experiment.arrivals import Arrivals
 from sdtframe.experiment.enclosed import atom_chances, cell_chances
 from sdtframe.experiment.finite import Cells, Factor
-from sdtframe.experiment.interpolant import MOST_NESTED_ROWS, Interpolant, Share
+from sdtframe.experiment.interpolant import MOST_NESTED_ROWS, Interpolant
 from sdtframe.experiment.splits import Splits
 from sdtframe.graph.boxes import Boxes
 from sdtframe.graph.frame import Frame
@@ -28,6 +29,7 @@ _TERMS_A_BOX = 7  # of a series, along each share
 _MOST_CELLS = 2**27  # of a table that is held whole
 # Of a table's largest entry. A squared error is a small difference of its features, and a chance is not.
 _NEGLIGIBLE = {"number": 1e-12, "action": 1e-10}
+_SHARP = 1e-9  # of a series' own size
 
 
 class TabulatedRisk(EnclosedRisk):
@@ -113,18 +115,14 @@ def _places(every: Cells, cells: Cells) -> list[Array]:
 
 
 class InterpolatedRisk(TabulatedRisk):
-    """For counts of a few kinds of row: a polynomial stands in for the sum."""
+    """For counts of a few kinds of row, and Poisson counts: a polynomial stands in for the sum."""
 
-    splits: Sequence[Splits] = ()  # of each factor
+    splits: Sequence[Splits | Arrivals] = ()  # of each factor
 
     def __init__(self, integrands: Sequence[Integrand], engine: CountsEngine, whole: Boxes) -> None:
         super().__init__(integrands, engine)
-        self.splits = [Splits(factor, whole) for factor in self.factors]
-        self.shares = [
-            Share.within(own.factor.rows, earlier, share.low.min(), share.high.max())
-            for own in self.splits
-            for earlier, share in zip(own.earlier, own.shares(whole), strict=True)
-        ]
+        self.splits = [Arrivals.of(factor, whole) or Splits(factor, whole) for factor in self.factors]
+        self.shares = [share for own in self.splits for share in own.ranges(whole)]
         cells = math.prod(share.rows + 1.0 for share in self.shares)
         last = self.shares[-1]
         too_large = cells > _MOST_CELLS or any(s.earlier and s.rows > MOST_NESTED_ROWS for s in self.shares)
@@ -146,16 +144,30 @@ class InterpolatedRisk(TabulatedRisk):
         )
 
     @staticmethod
-    def suits(factors: list[Factor]) -> bool:
-        """With no more rows than kinds of row, a sum is shorter than any polynomial in their shares."""
-        return all(f.block.count is not None and not f.rows <= len(f.atoms) > 3 for f in factors) and any(
-            len(f.atoms) > 1 for f in factors
+    def suits(factors: list[Factor], whole: Boxes | None = None) -> bool:
+        """With no more rows than kinds of row, a sum is shorter than any polynomial in their shares.
+
+        Poisson counts are considered only given the `whole` set of states.
+        """
+        return all(
+            whole and Arrivals.of(f, whole) if f.block.count is None else not f.rows <= len(f.atoms) > 3
+            for f in factors
+        ) and any(len(f.atoms) > 1 for f in factors)
+
+    @property
+    def is_sharp(self) -> bool:
+        """An endless table may be so large on improbable counts that its series says little of the probable ones."""
+        if not any(isinstance(own, Arrivals) for own in self.splits):
+            return True
+        own = self._interpolant
+        return all(
+            (own.error[:, k] <= _SHARP * np.abs(series).reshape(*series.shape[:2], -1).sum(2)).all()
+            for k, _, series in own.groups
         )
 
     @cached_property
     def _interpolant(self) -> Interpolant:
-        places = [lambda cells, own=own: list(own.first @ cells.counts.T.astype(int)) for own in self.splits]
-        table = self.tables(places, [share.rows + 1 for share in self.shares])
+        table = self.tables([own.places for own in self.splits], [share.rows + 1 for share in self.shares])
         return Interpolant(table, self.shares, _NEGLIGIBLE[self.integrand.answer.kind])
 
     def work_per_box(self, terms: int) -> float:

@@ -1,0 +1,73 @@
+"""Poisson counts and LINEX losses are tabulated once for all states. The references are plain sums."""
+
+import numpy as np
+import pytest
+from scipy import optimize, stats
+
+import sdtframe
+from sdtframe.model.exponential_loss import with_features
+
+NONRESPONSE = """
+state response in [0.6, 1] grid 3
+state p in [0, 1] grid 5
+sample 180 {{ hidden seen ~ bernoulli(response); y ~ bernoulli(p) when seen }}
+estimate p + {offset}
+loss = {loss}
+predictor laplace = {offset} + (sum(y) + 1) / (count(y) + 2)
+"""
+LOSSES = {
+    "exp(3 * (answer - outcome)) - 3 * (answer - outcome) - 1": lambda e: np.exp(3 * e) - 3 * e - 1,
+    "exp((outcome - answer) / 50) + (answer - outcome) / 50": lambda e: np.exp(-e / 50) + e / 50,
+    "(exp(answer - outcome) + exp(outcome - answer)) / 2 + 2 * (answer - outcome)^2": lambda e: (
+        np.cosh(e) + 2 * e**2
+    ),
+}
+
+
+@pytest.mark.parametrize(("loss", "offset"), [*zip(LOSSES, (0, 0, 1000), strict=True)])
+def test_an_exponential_loss_agrees_with_the_plain_sum(loss, offset):
+    model = sdtframe.parse(NONRESPONSE.format(loss=loss, offset=offset))
+    assert with_features(model.first.task, model.first.reference)
+    cube, seen, ones = sdtframe.evaluate(model), np.arange(181)[:, None], np.arange(181)
+    answer = np.minimum((ones + 1) / (seen + 2), 1)
+    expected = np.array(
+        [
+            (stats.binom.pmf(seen, 180, r) * stats.binom.pmf(ones, seen, p) * LOSSES[loss](answer - p)).sum()
+            for r, p in zip(cube["response"].values, cube["p"].values, strict=True)
+        ]
+    )
+    np.testing.assert_allclose(cube["risk"].values.ravel(), expected, rtol=1e-8)
+    np.testing.assert_allclose(cube["regret"].values.ravel(), expected - LOSSES[loss](0), rtol=1e-6)
+    assert sdtframe.reduce(cube)["evidence"].item() == "proved"
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        "exp(answer - outcome) - 2 * (answer - outcome)",  # the outcome is not the best answer
+        "exp(answer) - answer * exp(outcome)",  # it is no function of the error
+        "(answer - outcome)^2 * exp(answer - outcome)",
+        "exp(answer - outcome) - (answer - outcome) - 0.1 * (answer - outcome)^2",
+        "(1 + response) * (answer - outcome)^2",
+    ],
+)
+def test_other_losses_are_left_as_written(loss):
+    problem = sdtframe.parse(NONRESPONSE.format(loss=loss, offset=0)).first
+    assert with_features(problem.task, problem.reference) is None
+
+
+def test_a_choice_between_two_large_counts_is_proved():
+    text = """state a in [0, 150]; state b in [100, 150]; sample { x ~ poisson(a); y ~ poisson(b) }
+    choose { first: welfare a; second: welfare b }; predictor larger = if x > y then first else second"""
+    verdict = sdtframe.reduce(sdtframe.evaluate(sdtframe.parse(text)))
+    # Ties go to the second, so the worst state has the first ahead, at the top of its range.
+    worst = optimize.minimize_scalar(lambda b: -(150 - b) * stats.skellam.cdf(0, 150, b), bounds=(100, 150))
+    assert verdict["evidence"].item() == "proved"
+    assert verdict["value"].item() == pytest.approx(-worst.fun, rel=1e-8)
+
+
+def test_an_answer_that_is_huge_on_improbable_counts_is_still_proved():
+    text = "state a in [0.1, 2]; sample { x ~ poisson(a) }; estimate exp(a); predictor unbiased = 2^x"
+    verdict = sdtframe.reduce(sdtframe.evaluate(sdtframe.parse(text)))
+    assert verdict["evidence"].item() == "proved"
+    assert verdict["value"].item() == pytest.approx(np.exp(6) - np.exp(4), rel=1e-9)
