@@ -324,6 +324,28 @@ def test_stata_keeps_its_labels_and_formats_and_gets_names_that_it_takes(tmp_pat
     assert about.original_variable_types["day"] == "%tdCCYY-NN-DD"
 
 
+@pytest.mark.parametrize("version", [114, 117, 118])
+def test_stata_keeps_its_notes(version, tmp_path):
+    import pyreadstat
+
+    source, width = tmp_path / "in.dta", 129 if version == 118 else 33
+    pd.DataFrame({"b": [0.5, 1.5]}).to_stata(source, write_index=False, version=version, byteorder="<")
+    content, fields = source.read_bytes(), b""
+    for name, text in ((b"note0", b"1"), (b"note1", b"From the 2019 census")):
+        body = b"_dta".ljust(width, b"\0") + name.ljust(width, b"\0") + text + b"\0"
+        body = len(body).to_bytes(4, "little") + body
+        fields += b"\1" + body if version == 114 else b"<ch>" + body + b"</ch>"
+    at = len(content) - 21 if version == 114 else content.index(b"</characteristics>")
+    content = bytearray(content[:at] + fields + content[at:])
+    if version > 114:
+        np.frombuffer(content, "<u8", 5, content.index(b"<map>") + 5 + 9 * 8)[:] += len(fields)
+    source.write_bytes(content)
+    beside(source, tmp_path / "out.dta")
+    notes = [pyreadstat.read_dta(path)[1].notes for path in (source, tmp_path / "out.dta")]
+    assert notes[0] == notes[1] and "From the 2019 census" in notes[1]
+    assert list(pd.read_stata(tmp_path / "out.dta")["b"]) == [0.5, 1.5]
+
+
 def test_parquet_keeps_its_types(tmp_path):
     table = pd.DataFrame(
         {"key": pd.array([2**60, None], "Int64"), "kind": pd.Categorical(["a", "b"]), "b": [1, 2]}

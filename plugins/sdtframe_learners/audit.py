@@ -11,8 +11,18 @@ import sdtframe
 from .rows import LossArguments, check_count, complete
 from .scoring import scorer
 
-# A learner's arguments with training rows only, the held-out features, and the held-out outcomes.
-Split = tuple[dict[str, Any], np.ndarray, np.ndarray]
+# A learner's arguments with training rows only, the held-out features and outcomes, and which of those are unseen.
+Split = tuple[dict[str, Any], np.ndarray, np.ndarray, np.ndarray]
+
+
+def _unseen(y: np.ndarray, held: np.ndarray | None, training: np.ndarray | None) -> np.ndarray:
+    """False for each held-out outcome whose row of a resampled table was also drawn for training."""
+    if held is None or training is None:
+        return np.ones(y.shape, bool)
+    # One search serves all samples.
+    samples = np.arange(np.prod(y.shape[:-1], dtype=int)).reshape(*y.shape[:-1], 1)
+    offsets = (1 + max(held.max(initial=0), training.max(initial=0))) * samples
+    return ~np.isin(held + offsets, training + offsets)
 
 
 def audited(learner: sdtframe.Predictor) -> list[sdtframe.Predictor]:
@@ -24,10 +34,11 @@ def audited(learner: sdtframe.Predictor) -> list[sdtframe.Predictor]:
     audit = _Audit(learner)
     kfold = f"The loss that K-fold validation claims for {learner.name}, over `splits` runs of rows."
     holdout = f"The loss of {learner.name} on the last `test_share` of the rows, or on a given test set."
+    test = dict.fromkeys(["test_share", "test_features", "test_y", "table_row_of_test_y"])
     return [
         learner,
         audit.offer("kfold", audit.kfold, kfold, splits=5),
-        audit.offer("holdout", audit.holdout, holdout, test_share=None, test_features=None, test_y=None),
+        audit.offer("holdout", audit.holdout, holdout, **test),
     ]
 
 
@@ -54,9 +65,12 @@ class _Audit:
     def offer(
         self, prefix: str, split: Callable[..., Iterator[Split]], doc: str, **options: Any
     ) -> sdtframe.Predictor:
+        table_row = f"table_row_of_{self.outcome}"
+
         def claim(*, new: np.ndarray, loss: str, loss_arguments: LossArguments = None, **given: Any) -> Any:
             chosen = {name: given.pop(name, default) for name, default in options.items()}
-            value = self.score(split(given, **chosen), loss, loss_arguments)
+            table_rows = given.pop(table_row, None)
+            value = self.score(split(given, table_rows, **chosen), loss, loss_arguments)
             return np.broadcast_to(value[..., None], new.shape[:-1])
 
         def check(**constants: Any) -> None:
@@ -70,7 +84,7 @@ class _Audit:
             raise sdtframe.SdtError(
                 f"{self.learner.name} cannot be audited: it has a parameter '{min(taken)}'"
             )
-        for name, default in (options | {"loss": "squared", "loss_arguments": None}).items():
+        for name, default in (options | {table_row: None, "loss": "squared", "loss_arguments": None}).items():
             parameters[name] = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
         ordered = sorted(parameters.values(), key=lambda parameter: parameter.kind)
         vars(claim)["__signature__"], claim.__doc__ = inspect.Signature(ordered), doc
@@ -79,14 +93,20 @@ class _Audit:
             claim, name, batched=self.learner.batched, features=self.features, returns="scalar", check=check
         )
 
-    def kfold(self, given: dict[str, Any], splits: int) -> Iterator[Split]:
+    def kfold(self, given: dict[str, Any], table_rows: Any, splits: int) -> Iterator[Split]:
         """Runs of rows, as scikit-learn's KFold takes them, so that rival learners meet the same folds."""
         rows = np.arange(given[self.outcome].shape[-1])
         for held in np.array_split(rows, min(check_count("splits", splits, 2), max(1, len(rows)))):
-            yield self.without(given, held)
+            yield self.without(given, table_rows, held)
 
     def holdout(
-        self, given: dict[str, Any], test_share: Any, test_features: Any, test_y: Any
+        self,
+        given: dict[str, Any],
+        table_rows: Any,
+        test_share: Any,
+        test_features: Any,
+        test_y: Any,
+        table_row_of_test_y: Any,
     ) -> Iterator[Split]:
         y = given[self.outcome]
         if test_features is None and test_y is None:
@@ -94,7 +114,7 @@ class _Audit:
             if not (isinstance(share, int | float) and 0 < share < 1):
                 raise sdtframe.SdtError("test_share must be a constant between 0 and 1")
             n = y.shape[-1]
-            yield self.without(given, np.arange(n - int(np.ceil(share * n * (1 - 1e-12))), n))
+            yield self.without(given, table_rows, np.arange(n - int(np.ceil(share * n * (1 - 1e-12))), n))
             return
         if test_share is not None or test_features is None or test_y is None:
             raise sdtframe.SdtError("give either test_share, or both test_features and test_y")
@@ -104,21 +124,28 @@ class _Audit:
             test_features = test_features[..., None]
         if np.shape(test_features)[-2:] != (shape[-1], p):
             raise sdtframe.SdtError(f"test_features must hold the same {p} features, for each row of test_y")
-        yield given, np.broadcast_to(test_features, (*shape, p)).copy(), np.broadcast_to(test_y, shape)
+        test_features, test_y = (
+            np.broadcast_to(test_features, (*shape, p)).copy(),
+            np.broadcast_to(test_y, shape),
+        )
+        yield given, test_features, test_y, _unseen(test_y, table_row_of_test_y, table_rows)
 
-    def without(self, given: dict[str, Any], held: np.ndarray) -> Split:
+    def without(self, given: dict[str, Any], table_rows: Any, held: np.ndarray) -> Split:
         """Every argument with the outcome's rows is split: the features, and weights or groups if any."""
         y = given[self.outcome]
         training = {
             name: np.delete(value, held, self.axis) if np.shape(value)[: y.ndim] == y.shape else value
             for name, value in given.items()
         }
-        return training, given[self.features].take(held, self.axis), y.take(held, self.axis)
+        y, tested, trained = y.take(held, self.axis), None, None
+        if table_rows is not None:
+            tested, trained = table_rows.take(held, self.axis), np.delete(table_rows, held, self.axis)
+        return training, given[self.features].take(held, self.axis), y, _unseen(y, tested, trained)
 
     def score(self, splits: Iterator[Split], loss: str, arguments: LossArguments) -> np.ndarray:
         context = {"loss": loss, "loss_arguments": arguments}
         total, count, losses = np.zeros(()), np.zeros(()), scorer(loss, arguments)
-        for training, features, y in splits:
+        for training, features, y, unseen in splits:
             if np.isnan(y).all():
                 continue
             answers = self.learner.function(**training, new=features, **{k: context[k] for k in self.wanted})
@@ -126,8 +153,10 @@ class _Audit:
             # An incomplete row counts if the learner has an answer of its own for it.
             own = ~np.isnan(answers.reshape(*y.shape, -1)).any(-1) & (training.get("default") is None)
             scored = complete(features, y) | (own & ~np.isnan(y))
-            total = total + losses(answers, y).sum(-1, where=scored)
+            scored = np.stack([scored & unseen, scored])
+            total = total + np.where(scored, losses(answers, y), 0).sum(-1)
             count = count + scored.sum(-1)
-        if not np.all(count):
+        if not (count.ndim and np.all(count[1])):
             raise sdtframe.SdtError("no complete row is held out, so there is nothing to validate on")
-        return np.asarray(total / count)
+        # Any sample may be all copies, however seldom, and then those are all there is to score.
+        return np.where(count[0] > 0, total[0] / np.maximum(count[0], 1), total[1] / count[1])

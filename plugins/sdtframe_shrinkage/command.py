@@ -215,7 +215,7 @@ def _explanation(result: Recommendation) -> str:
     lines += [
         "",
         "risk is the mean of ((shrunk − true) / se)², and mse that of (shrunk − true)². Both are SURE: noisy,",
-        "and at times negative. For ridge, lasso and pretest they leave out the tuning of λ, which flatters them.",
+        "and at times negative. They allow for the tuning of λ and the fitting of priors.",
     ]
     return "\n".join(lines)
 

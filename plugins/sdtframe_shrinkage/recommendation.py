@@ -13,6 +13,7 @@ import sdtframe
 from . import batched, checks
 from .checks import Array
 from .many_means import METHODS
+from .optimism import optimism
 from .penalties import PENALTIES
 
 if TYPE_CHECKING:
@@ -164,9 +165,11 @@ def recommend(
     if method not in methods:
         raise sdtframe.SdtError(average.why_not_nonparametric)
 
-    rows = {}
+    rows, spread = {}, np.sqrt(np.maximum(average.slopes, 0))
     for name, each in methods.items():
         terms = batched.stein_terms(estimates, scale, each.values, each.slopes)
+        if name in PENALTIES and each.lam is not None:
+            terms = terms + optimism(PENALTIES[name], each.lam, (average.values - centers) / scale, spread)
         rows[name] = name, each.lam, float(terms.mean()), float(np.mean(terms * scale**2))
     chosen = methods[method]
     priors = average.members if method == AVERAGED else []

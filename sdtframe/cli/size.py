@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ from sdtframe.errors import SdtError
 from sdtframe.graph.variables import shown
 from sdtframe.plugin.offers import Command
 from sdtframe.report.constraints import constraint_cells
-from sdtframe.report.formats import format_rows, with_error
+from sdtframe.report.formats import format_rows, rounded_outwards, with_error
 from sdtframe.report.verdicts import how_computed
 
 if TYPE_CHECKING:
@@ -57,12 +58,22 @@ def _readable(row: Row, question: Question) -> dict[str, str]:
     cells = {"predictor": entry.label} | {name: shown(value) for name, value in row.design.items()}
     cells |= {"target": shown(row.target)} if len(question.targets) > 1 else {}
     value, about = with_error(entry.value, entry.se), "about " * answer.approximate
+    if math.isnan(entry.value):
+        value = (
+            f"at least {rounded_outwards(entry.lower, up=False)}"
+            if entry.lower > -math.inf
+            else "not searched"
+        )
     met, swept = answer.size is not None, answer.size is not None and not answer.approximate
     cells[f"first {over}"] = f"{about}{answer.size}" if met else "not met"
     cells[question.title or "value"] = value if met else f"{value} at {over} = {answer.checked_to}"
     cells["stays met from"] = str("not found" if answer.stays is None else answer.stays) * swept
     cells["all sizes tried"] = f"{answer.checked_from} to {answer.checked_to}" * swept
-    return cells | constraint_cells(entry) | {"computed": how_computed(entry)}
+    if not math.isnan(entry.value):
+        return cells | constraint_cells(entry) | {"computed": how_computed(entry)}
+    cells |= {"eligible": "unknown" if entry.eligible else "no"} if entry.worst else {}
+    cells |= {own.name.replace("_", " "): own.standing.replace("open", "") for own in entry.worst}
+    return cells | {"computed": f"{entry.method}, in single states"}
 
 
 def _table_lines(question: Question) -> Iterator[str]:

@@ -13,6 +13,7 @@ import pandas as pd
 
 from sdtframe.data.columns import find_column, source_of
 from sdtframe.data.numbers import ANY_NUMBER, TEXT, is_text, matches
+from sdtframe.data.stata_notes import copy_notes
 from sdtframe.data.tables import PARQUET, need_parquet
 from sdtframe.errors import SdtError
 from sdtframe.files import replacing
@@ -103,6 +104,7 @@ def _extend_stata(source: Path, new: Mapping[str, Array], path: str | os.PathLik
             )
         except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
             raise ValueError(error) from error
+        copy_notes(source, draft)
 
 
 def _extend_parquet(source: Path, new: Mapping[str, Array], path: str | os.PathLike[str]) -> None:

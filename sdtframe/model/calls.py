@@ -15,13 +15,14 @@ from sdtframe.graph.calls import Call
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Node
 from sdtframe.language.syntax import Syntax
-from sdtframe.model import repeats, simulators
+from sdtframe.model import repeats, resampling, simulators
 from sdtframe.model.arguments import bind
 from sdtframe.model.builtins import BUILTINS
 from sdtframe.model.expressions import Scope
 from sdtframe.model.losses import answer_shape, loss_context
+from sdtframe.model.names import from_data
 from sdtframe.plugin.column import Column
-from sdtframe.plugin.offers import Function, Predictor
+from sdtframe.plugin.offers import TABLE_ROW_OF, Function, Predictor
 from sdtframe.plugin.repeatable import source_of
 from sdtframe.plugin.simulator import Simulator
 
@@ -178,6 +179,7 @@ def _predictor(scope: Scope, offer: Predictor, args: dict[str | int, Node], span
             problem = f"the features must be a column or a list of columns, not {arithmetic.describe_type(features)}"
             raise features.span.error(problem, "Write x or [x, x^2]; join vectors with concat(…).")
         args = args | {offer.features: features, "new": _at_new_member(scope, features, span)}
+        args |= _table_rows(scope, offer, args)
     supplied: dict[str, Any] = {"actions": context.actions} | (
         loss_context(scope, context.statements) if offer.features else {}
     )
@@ -222,6 +224,17 @@ def _predictor(scope: Scope, offer: Predictor, args: dict[str | int, Node], span
     op = calls.broadcasting if offer.weighted else calls.sample_by_sample
     node = Node(op, tuple(nodes), span, call, shape, rows, own_traits=frozenset(traits))
     return actions.from_vector(node) if returns == "action" else arithmetic.fold(node)
+
+
+def _table_rows(scope: Scope, offer: Predictor, args: dict[str | int, Node]) -> dict[str | int, Node]:
+    """For each argument that a learner asks it of: which rows of a resampled table it holds."""
+    found: dict[str | int, Node] = {}
+    for slot, column in args.items():
+        if offer.takes(name := f"{TABLE_ROW_OF}{slot}") and (outcome := scope.context.outcome) is not None:
+            names = {leaf.detail.name.partition("[")[0] for leaf in column.leaves}
+            if names & from_data(scope.context.statements) and (row := resampling.table_row(outcome, column)):
+                found[name] = row
+    return found
 
 
 def _uses_global_generator(scope: Scope, call: Call, nodes: list[Node]) -> bool:

@@ -58,7 +58,7 @@ class Names:
         self._labels: dict[str, int] = {}
         self._reports: dict[str, int] = {}
         self._by_design: set[str] = set()
-        self._from_data: set[str] = set()
+        self._from_data = from_data(statements)
         self._output = OUTPUT_NAMES | {f"data_{s.children[0].text}" for s in statements if s.kind == "data"}
         if constrained := [s for s in statements if s.kind in ("subject", "interval")]:
             measures = (s.children[0].text if s.kind == "subject" else "coverage" for s in constrained)
@@ -77,8 +77,6 @@ class Names:
         self.kinds[name.text] = kind
         if kind == "design" or (source is not None and _use_of(self._by_design, source)):
             self._by_design.add(name.text)
-        if kind == "data" or (source is not None and self.reads_data(source)):
-            self._from_data.add(name.text)
 
     def reads_design(self, syntax: Syntax) -> bool:
         return _use_of(self._by_design, syntax) is not None
@@ -111,6 +109,16 @@ class Names:
         if use := _use_of(self._by_design, syntax):
             advice = "Use 'let' for what follows from a design, and 'require' to rule out combinations."
             raise use.span.error(f"{what} cannot depend on a design", advice)
+
+
+def from_data(statements: Sequence[Syntax]) -> set[str]:
+    """The names of the tables, and of all that is defined from them."""
+    names = {statement.children[0].text for statement in statements if statement.kind == "data"}
+    for statement in statements if names else ():
+        for part in (statement, *statement.children):
+            if part is not None and part.kind in _NAME_PLACE and _use_of(names, part):
+                names.add(part.children[_NAME_PLACE[part.kind]].text)
+    return names
 
 
 def _use_of(names: set[str], syntax: Syntax) -> Syntax | None:

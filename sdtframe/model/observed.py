@@ -21,6 +21,7 @@ from sdtframe.graph.variables import shown
 from sdtframe.graph.varying import varies
 from sdtframe.model.model import Model
 from sdtframe.model.problem import Problem
+from sdtframe.model.resampling import TABLE_ROW
 from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.rounding import whole
 
@@ -63,7 +64,7 @@ class ObservedSample:
     def _wanted(self, visible: dict[str, Node], nodes: list[Node]) -> list[Node]:
         """The variables to read. One that has no column is computed, if its line needs only what is seen."""
         wanted: list[Node] = []
-        for leaf in leaves_of(nodes, "visible"):
+        for leaf in (leaf for leaf in leaves_of(nodes, "visible") if leaf.detail.name != TABLE_ROW):
             variable = visible[leaf.detail.name.removeprefix("observed(").removesuffix(")")]
             name, definition = variable.detail.name, variable.args[0]
             drawn = any(isinstance(part.detail, Draw) for part in walk([definition]))
@@ -176,6 +177,9 @@ class ObservedSample:
     def bindings(self, problem: Problem) -> dict[Node, Array]:
         """For a Frame, once the values are known to be ones that the model can give."""
         bound = {}
+        for leaf in leaves_of([rule.answer for rule in problem.rules if not rule.is_oracle], "visible"):
+            if leaf.detail.name == TABLE_ROW:  # the rows of a file are all different members
+                bound[leaf] = np.arange(float(self.rows[leaf.detail.block.name]))[None, None]
         for variable in problem.variables:
             if (values := self.values.get(variable.detail.name)) is None:
                 continue

@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from sdtframe.model.tasks import Integrand, Statistic, Task
 from sdtframe.numerics.arrays import Array, spread
 from sdtframe.plugin.offers import Criterion
 from sdtframe.plugin.region import Region
+
+if TYPE_CHECKING:
+    from sdtframe.model.resampling import HeldOut
 
 DEFAULT_PRIOR = "default"
 
@@ -152,7 +155,7 @@ class Problem:
     variables: list[Node]  # of all sample blocks
     subject_to: list[Constraint] = field(default_factory=list, kw_only=True)
     # The task on unseen rows, if a table is resampled.
-    held_out: Task | None = field(default=None, kw_only=True)
+    held_out: HeldOut | None = field(default=None, kw_only=True)
 
     @cached_property
     def reference(self) -> Array:
@@ -176,10 +179,16 @@ class Problem:
     def integrand(self, rule: Rule) -> Integrand:
         subject = f"{'oracle' if rule.is_oracle else 'predictor'} '{rule.label}'"
         if isinstance(self.task, Statistic) and self.task.name:
-            subject = f"report {self.task.name} of the {subject}"
-        elif self.held_out is not None and rule.can_memorise:
+            return self.reported(f"report {self.task.name} of the {subject}", self.task, rule.answer)
+        if self.held_out is not None and rule.can_memorise:
             return Integrand(subject, self.held_out, rule.answer)
         return Integrand(subject, self.task, self.task.judged(rule.answer))
+
+    def reported(self, subject: str, task: Statistic, node: Node) -> Integrand:
+        """A report, on the same members as the risk."""
+        return Integrand(
+            subject, task if self.held_out is None else self.held_out.for_report(node, task), node
+        )
 
     def report_nodes(self, report: Report, rule: Rule) -> list[Node]:
         """One for each element; none if the report reads a parameter that the rule does not have."""

@@ -6,12 +6,13 @@ under the samples that do not hold it. With p the chance that one draw gives row
 
     E[loss(j) · 1{j is not in the sample}] / (1 − p)ⁿ,
 
-so each member gets that weight, and the risk stays linear in the population's weights on the rows.
+so each member gets that weight, and the risk stays linear in the population's weights on the rows. A report on
+the member gets the same weight. Validation within the sample is told which of its rows are copies of one another.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,17 +20,20 @@ import numpy as np
 from sdtframe.graph import variables, vectors
 from sdtframe.graph.arithmetic import ORDERED
 from sdtframe.graph.atoms import Atoms, list_atoms
+from sdtframe.graph.calls import Call
 from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Draw, Node, draws_of, walk
 from sdtframe.model.blocks import Rows
 from sdtframe.model.population import Population
-from sdtframe.model.tasks import Guess, Task
+from sdtframe.model.tasks import Guess, Statistic, Task
 from sdtframe.numerics.arrays import Array
 from sdtframe.plugin.distribution import Pick
+from sdtframe.plugin.offers import TABLE_ROW_OF
 
 # A row that fewer samples than this leave out has its risk from too few of them, so the model is refused.
 LEAST_UNSEEN = 0.01
+TABLE_ROW = "the row of the table"
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,20 @@ class _Unseen(Population):
         return super().weights(frame) * frame[self.weight]
 
 
+class _UnseenStatistic(Statistic):
+    def __init__(self, members: Population | None, weight: Node) -> None:
+        super().__init__(members)
+        self.inputs = (*self.inputs, weight)
+
+
+def _reads_member(node: Node) -> bool:
+    """A claim of validation is handed the members, as its learner is, but is the same for all of them."""
+    if "new" not in node.roles or node.variable:
+        return "new" in node.roles
+    is_claim = isinstance(node.detail, Call) and any(TABLE_ROW_OF in str(s) for s in node.detail.slots)
+    return not is_claim and any(map(_reads_member, node.parts))
+
+
 class HeldOut(Task):
     """The task `plain`, scored on the rows that the sample does not hold. `by_row` knows which row a member is."""
 
@@ -90,6 +108,10 @@ class HeldOut(Task):
         self.plain, self.by_row, self.target = plain, by_row, plain.target
         self.population, self.inputs = by_row.population, (*by_row.inputs, weight)
         self.bounded, self.requirement = by_row.bounded, by_row.requirement
+        self._statistic = _UnseenStatistic(self.population, weight)
+
+    def for_report(self, node: Node, plain: Statistic) -> Statistic:
+        return self._statistic if "visible" in node.roles and _reads_member(node) else plain
 
     def unusable(self, frame: Frame, answer: Node) -> Array:
         return self.by_row.unusable(frame, answer)
@@ -129,7 +151,7 @@ def _source(row: Node, sample: Rows, height: int, reference: Array) -> _Source:
     drawn = row
     while drawn.variable:
         drawn = drawn.args[0]
-    named = variables.variable("the row of the table", "hidden", sample.block, row, row.span, ())
+    named = variables.variable(TABLE_ROW, "hidden", sample.block, row, row.span, ())
     if isinstance(drawn.detail, Draw) and kind_of(drawn) is Pick and not drawn.args[0].draws:
         return _Source(named, height, None)
     if (atoms := list_atoms([named], draws_of([named]), reference)) is None:
@@ -140,19 +162,31 @@ def _source(row: Node, sample: Rows, height: int, reference: Array) -> _Source:
     return _Source(named, height, atoms)
 
 
+def _rows_of(table: Array, nodes: Iterable[Node]) -> Iterator[Node]:
+    return (row for node in nodes for other, row in _lookups(node) if _share_a_column(table, other))
+
+
+def _fixing(outcome: Node) -> Iterator[tuple[Array, Node]]:
+    """Each table whose row fixes the outcome, and that row."""
+    return ((table, member) for table, member in _lookups(outcome) if outcome.draws == member.draws)
+
+
+def table_row(outcome: Node, column: Node) -> Node | None:
+    """For each row of `column`, its number in the table that fixes the outcome; None if it is from no such table."""
+    for table, _ in _fixing(outcome) if column.rows else ():
+        for row in (row for row in _rows_of(table, [column]) if row.rows == column.rows and not row.shape):
+            assert row.rows is not None
+            return variables.variable(TABLE_ROW, "visible", row.rows, row, row.span, ())
+    return None
+
+
 def held_out(plain: Guess, samples: Sequence[Rows], reference: Array) -> HeldOut | None:
     """None unless the outcome is fixed by a row of a table from which one of `samples` is drawn too."""
     population, outcome = plain.population, plain.target
     assert population is not None
-    for table, member in _lookups(outcome):
-        rows = {
-            row: sample
-            for sample in samples
-            for variable in sample.variables.values()
-            for other, row in _lookups(variable)
-            if _share_a_column(table, other)
-        }
-        if outcome.draws != member.draws or not rows:
+    for table, member in _fixing(outcome):
+        rows = {row: sample for sample in samples for row in _rows_of(table, sample.variables.values())}
+        if not rows:
             continue
         sources = tuple(_source(row, sample, len(table), reference) for row, sample in rows.items())
         unseen = np.prod([widen(s.left_out(reference), (len(reference), len(table))) for s in sources], 0)

@@ -24,7 +24,7 @@ from sdtframe.optimal.lower import Floor, Prior, labelled
 from sdtframe.optimal.nature import HEAVY
 from sdtframe.optimal.question import DecisionProblem
 from sdtframe.optimal.samples import Decisions
-from sdtframe.optimal.solved import Solved
+from sdtframe.optimal.solved import Solved, at_most
 from sdtframe.optimal.solver import Solver
 from sdtframe.optimal.table import RuleTable
 from sdtframe.runtime.progress import tally
@@ -231,9 +231,9 @@ class Exchange(Solver):
             assert self.nodes is not None
             prior = prior.with_part(0, self.nodes)
         else:
-            value = self.first.proved(_LAST_DIGITS * allowed)
+            value = self.first.proved(_LAST_DIGITS * allowed, self.tolerance)
         allowed = self._allowed(value.value, value.value)
-        bound, needed = self._lower(allowed), value.value - allowed
+        bound, needed = self._lower(allowed), at_most(value) - allowed
         prior, estimate = bound.tidied(prior, needed, self.adversaries, self.question.is_bayes)
         floor = bound.extrapolated(prior) if self.question.is_bayes else bound.of(prior, needed, estimate)
         return self._solved(table, prior, floor, value, worst)
@@ -266,5 +266,7 @@ class Exchange(Solver):
             return None
         table, first.peaks[: len(tops)] = self._hand_over(self.decisions.table(self.background.answers)), tops
         first.climb(fully=False)
-        solved = self._solved(table, prior, Floor(lower, True), first.proved(_LAST_DIGITS * allowed))
+        solved = self._solved(
+            table, prior, Floor(lower, True), first.proved(_LAST_DIGITS * allowed, self.tolerance)
+        )
         return solved if solved.closed else None

@@ -12,7 +12,6 @@ from sdtframe.graph.node import Node
 from sdtframe.model.focus import focus
 from sdtframe.model.problem import DEFAULT_PRIOR, Problem, Rule
 from sdtframe.numerics.arrays import Array
-from sdtframe.numerics.bound import PROVED_GAP
 from sdtframe.numerics.enclosure import NoEnclosure
 from sdtframe.optimal.costs import Term
 from sdtframe.optimise import integrate
@@ -140,12 +139,10 @@ class Judge:
     def apart(self, points: Array, share: float) -> Array:
         return points[np.unique(self.groups(points, share))]
 
-    def proved(self, value: float, point: Array) -> Proof:
+    def proved(self, value: float, point: Array, gap: float) -> Proof:
         """Bounds on the highest value, from the best that is known; infinite where the model prevents a proof."""
         try:
-            return prove(self.space, self.risk, [self.goal], self.effort, [Proof(value, point)], PROVED_GAP)[
-                0
-            ]
+            return prove(self.space, self.risk, [self.goal], self.effort, [Proof(value, point)], gap)[0]
         except NoEnclosure:
             return Proof(value, point)
 

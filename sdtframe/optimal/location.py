@@ -25,7 +25,7 @@ from sdtframe.optimal.nature import Adversary
 from sdtframe.optimal.projection import decisive, medians
 from sdtframe.optimal.question import DecisionProblem
 from sdtframe.optimal.samples import Decisions
-from sdtframe.optimal.solved import Solved
+from sdtframe.optimal.solved import Solved, at_most
 from sdtframe.optimal.table import RuleTable
 from sdtframe.runtime.progress import tally
 from sdtframe.states.space import Space
@@ -89,7 +89,7 @@ def on_wide_range(question: DecisionProblem, tolerance: float) -> Solved | None:
     table = _best_line(question, nature.judge, axis)
     nature.scan()
     nature.climb()
-    value = nature.proved()
+    value = nature.proved(tolerance=tolerance)
     allowed, found = tolerance * abs(value.value), []
     sides = _sides(question, nature.judge, axis, allowed / 10)
     line, scores = samples.lines[axis.line], np.array([-7.0, -1, 1, 7])
@@ -105,7 +105,7 @@ def on_wide_range(question: DecisionProblem, tolerance: float) -> Solved | None:
         room = abs(value.value) * (aim if spacing == _SPACINGS[0] else max(aim, spacing**2 / 4))
         decisions = Decisions(samples, bins.first_edges(samples, prior.points))
         bound = LowerBound(question.act(), decisions, question.most_cases, room, 0.0, abs(value.value))
-        lower, proved = bound.of(prior, value.value - room)
+        lower, proved = bound.of(prior, at_most(value) - room)
         surely, extent = lower if proved else question.least, nature.judge.around(prior.part(0)[0])
         found.append(Solved(table, samples.arguments, lower, surely, value, allowed, [prior.part(0)], extent))
         if found[-1].gap <= room:

@@ -107,12 +107,15 @@ class Adversary:
         starts, self.at_top = self.judge.apart(starts, 0.05), fully
         self._note(*self.judge.climbed(starts, accuracy) if fully else (starts, self.judge.values(starts)))
 
-    def proved(self, within: float = 0.0) -> Bound:
+    def proved(self, within: float = 0.0, tolerance: float = 1.0) -> Bound:
         """After a climb: the highest value, proved; or failing that, sought as for any predictor.
 
-        The best state is polished, unless the proof leaves no more than `within` above it.
+        The best state is polished, unless the proof leaves no more than `within` above it. The proof's margin
+        counts in the gap, so it gets a small share of the `tolerance`.
         """
-        proof = self.judge.proved(float(self.values.max()), self.peaks[self.values.argmax()])
+        proof = self.judge.proved(
+            float(self.values.max()), self.peaks[self.values.argmax()], min(PROVED_GAP, tolerance / 20)
+        )
         moved = proof.value > self.values.max()
         self._note(np.vstack([self.peaks, proof.point]), np.append(self.values, proof.value))
         if not proof.upper - proof.value <= PROVED_GAP * abs(proof.value):

@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+def relative_gap(lower: float, upper: float) -> float:
+    return (upper - lower) / max(abs(lower), abs(upper))
+
+
 @dataclass(frozen=True)
 class Standing:
     """One of the model's predictors. `above` is how far its value lies above the lower bound, as a share of it."""
@@ -44,7 +48,7 @@ class Binding:
 
 @dataclass(frozen=True, eq=False)
 class Optimum:
-    """The best possible value at one design lies between `lower` and `upper`, which is the value of the rule."""
+    """The best possible value at one design lies between `lower` and `upper`, which bounds the value of the rule."""
 
     design: dict[str, Any]
     lower: float
@@ -89,7 +93,7 @@ class Optimum:
 
     @property
     def gap(self) -> float:
-        return 0.0 if self.vanishes else (self.upper - self.lower) / max(abs(self.lower), abs(self.upper))
+        return 0.0 if self.vanishes else relative_gap(self.lower, self.upper)
 
     @property
     def vanishes(self) -> bool:

@@ -11,6 +11,11 @@ from sdtframe.numerics.bound import Bound
 from sdtframe.optimal.table import RuleTable
 
 
+def at_most(value: Bound) -> float:
+    """With the margin of its proof; or three standard errors, where a prior has too many dimensions for quadrature."""
+    return value.upper if value.evidence == "proved" else value.value + 3 * value.se
+
+
 @dataclass
 class Solved:
     """The best possible value is at least `lower`, and at most the rule's own, which is `value`."""
@@ -30,8 +35,7 @@ class Solved:
 
     @property
     def upper(self) -> float:
-        """With three standard errors where a prior has too many dimensions for quadrature."""
-        return self.value.value + 3 * self.value.se
+        return at_most(self.value)
 
     @property
     def gap(self) -> float:

@@ -42,6 +42,9 @@ class Offer:
         return parameter in self._declared.parameters
 
 
+TABLE_ROW_OF = "table_row_of_"
+
+
 @dataclass(frozen=True)
 class Predictor(Offer):
     """A function of whole sample columns. See docs/plugins.md for each promise."""
@@ -60,7 +63,8 @@ class Predictor(Offer):
 
     def supplied(self) -> tuple[str, ...]:
         learner = ("new", "loss", "loss_arguments") if self.features else ()
-        return ("rng", "actions", *learner, *(("constants",) if self.batched else ()))
+        rows = (name for name in self._declared.parameters if name.startswith(TABLE_ROW_OF))
+        return ("rng", "actions", *learner, *rows, *(("constants",) if self.batched else ()))
 
 
 @dataclass(frozen=True)

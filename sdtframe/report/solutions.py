@@ -9,7 +9,7 @@ from typing import Any
 
 from sdtframe.graph.variables import assignments
 from sdtframe.numerics.arrays import Array
-from sdtframe.optimal.optima import Optima, Optimum, Standing
+from sdtframe.optimal.optima import Optima, Optimum, Standing, relative_gap
 from sdtframe.report.formats import format_rows, with_error
 
 _MOST_STATES, _MOST_PREDICTORS = 8, 25
@@ -17,12 +17,12 @@ _BOUNDS = ("lower", "upper", "gap", "closed", "certified")
 _GROUNDS = ("evidence", "value_lower", "value_upper", "method", "trusted")
 
 
-def _outwards(optimum: Optimum) -> tuple[str, str]:
-    """Seven digits, rounded so that what is printed still holds the value between."""
-    highest = optimum.value_upper if optimum.evidence == "proved" else optimum.upper
-    ends = ((optimum.lower, decimal.ROUND_FLOOR), (highest, decimal.ROUND_CEILING))
-    lower, upper = (float(decimal.Context(7, way).create_decimal(f"{end:.12g}")) for end, way in ends)
-    return f"{lower + 0:.7g}", f"{upper + 0:.7g}"
+def _outwards(optimum: Optimum, tolerance: float) -> tuple[str, str]:
+    """With digits enough to show the tolerance, rounded so that what is printed still holds the value between."""
+    digits = min(max(7, 3 - math.floor(math.log10(tolerance))), 12)
+    ends = ((optimum.lower, decimal.ROUND_FLOOR), (optimum.upper, decimal.ROUND_CEILING))
+    lower, upper = (float(decimal.Context(digits, way).create_decimal(f"{end:.12g}")) for end, way in ends)
+    return f"{lower + 0:.{digits}g}", f"{upper + 0:.{digits}g}"
 
 
 def _distance(standing: Standing, optimum: Optimum, tolerance: float) -> str:
@@ -87,8 +87,12 @@ def _heaviest(heading: str, columns: dict[str, Array]) -> list[str]:
 
 
 def _block(solution: Optima, optimum: Optimum) -> str:
-    lower, upper = _outwards(optimum)
-    state = "0, to rounding" if optimum.vanishes else f"relative gap {optimum.gap:.1e}"
+    lower, upper = _outwards(optimum, solution.tolerance)
+    state = (
+        "0, to rounding"
+        if optimum.vanishes
+        else f"relative gap {relative_gap(float(lower), float(upper)):.1e}"
+    )
     lines = [f"best possible: {lower} to {upper} ({state}{', NOT CLOSED' * (not optimum.closed)})"]
     lines += [f"computed: {_computed(optimum.method, optimum.evidence)}"]
     ranked = sorted(optimum.predictors.items(), key=lambda item: item[1].value)
@@ -137,7 +141,7 @@ def _row(solution: Optima, optimum: Optimum, for_programs: bool) -> dict[str, An
     taken = (*_BOUNDS, *_GROUNDS, "prior", "multipliers", "computed")  # a design may bear one of these names
     row = {f"design {name}" if name in taken else name: value for name, value in optimum.design.items()}
     if not for_programs:
-        row |= dict(zip(_BOUNDS, _outwards(optimum), strict=False))
+        row |= dict(zip(_BOUNDS, _outwards(optimum, solution.tolerance), strict=False))
         row |= {
             "closed": "yes" if optimum.closed else "NO",
             "computed": _computed(optimum.method, optimum.evidence),

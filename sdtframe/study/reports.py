@@ -35,7 +35,9 @@ def record_reports(
             integrands: dict[Node, Integrand] = {}
             for k, e in places:
                 task = tasks[report.per_member or "new" in nodes[k][e].roles]
-                integrands.setdefault(nodes[k][e], Integrand(f"report '{report.name}'", task, nodes[k][e]))
+                integrands.setdefault(
+                    nodes[k][e], problem.reported(f"report '{report.name}'", task, nodes[k][e])
+                )
             found = dict(
                 zip(
                     integrands,

@@ -134,7 +134,8 @@ def size(
 
     The columns are `predictor`, the other designs, `over`, its `value` and `se`; `stays`, from which no larger
     size that was tried fails; and `checked_from` and `checked_to`, between which every size was tried. Where
-    the target is never met, the size is missing and `value` is that at `checked_to`, the largest size tried.
+    the target is never met, the size is missing and `value` is that at `checked_to`, the largest size tried; if a
+    search there is dear and one state rules it out, `value` is missing too, and `value_lower` is what that state shows.
     Then come the evidence for the value, the target `below`, whether simulation makes the size `approximate`, and
     each constraint's worst value. `criterion` is by default the model's first. The other arguments are those of `evaluate`.
     """

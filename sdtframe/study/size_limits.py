@@ -37,6 +37,7 @@ _KEPT_PROBLEMS, _SIZES_AT_ONCE = 256, 1024
 _WITNESSES, _NEIGHBOURS = 2, 2  # kept from each search; and the nearest searches whose witnesses a size meets
 _SIZE = "the size"
 _FEW_STATES = 16  # are all witnesses, and then no size needs a search
+_RUNGS, _CLIMBS = 4.0 ** np.arange(-1, 3), 3  # steps from a witness, in ranges over √n; and rounds of them
 _NEAR = 1e-8  # of a bound: a quick sum that comes so close leaves the matter to an engine
 _PASS_SECONDS, _SEARCH_SECONDS, _SEARCHED_STATES = 5e-3, 0.06, 300  # for guessing work
 
@@ -236,7 +237,7 @@ class Limit:
                 if open_ := [n for n in fresh if not self.fails(n, bound)]:
                     self._note(open_, self._quickly(state, open_).tolist())
             for n in (n for n in fresh if self._across is None and not self.fails(n, bound)):
-                self._note([n], [self._by_engine(n, self.witnesses[source])])
+                self._note([n], [self._by_engine(n, self.witnesses[source]).max(initial=-math.inf)])
             self._tried.update((n, source) for n in fresh if not self.fails(n, bound))
 
     def _note(self, sizes: Sequence[int], values: Sequence[float]) -> None:
@@ -251,12 +252,41 @@ class Limit:
                 state[None], np.array(sizes), plain(self.objective).measure
             )
 
-    def _by_engine(self, n: int, states: Array) -> float:
+    def _by_engine(self, n: int, states: Array) -> Array:
         space, risk, goal = self._at(n)
-        if not len(states := states[space.contains(states)]):
-            return -math.inf
-        value, se = risk.values([goal], np.zeros(len(states), int), states, self.effort)
-        return float((value - 4 * se).max())
+        values, inside = np.full(len(states), -math.inf), space.contains(states)
+        if inside.any():
+            value, se = risk.values([goal], np.zeros(inside.sum(), int), states[inside], self.effort)
+            values[inside] = value - 4 * se
+        return values
+
+    def is_exact(self, n: int) -> bool:
+        _, risk, goal = self._at(n)
+        return risk.is_exact(goal.rule)
+
+    def follow(self, n: int, bound: float) -> None:
+        """Steps uphill from the nearest witness, since the worst state moves as the sample grows."""
+        if not (
+            known := [size for size, states in self.witnesses.items() if len(states)]
+        ) or not self.is_exact(n):
+            return
+        space, state = self._at(n)[0], self.witnesses[min(known, key=lambda size: abs(size - n))][0]
+        axes = np.diag(space.upper - space.lower)[space.free] / math.sqrt(n + 1)
+        steps = np.vstack([np.zeros_like(state), *(rung * axes for rung in (*_RUNGS, *-_RUNGS))])
+        for _ in range(_CLIMBS):
+            states = np.clip(state + steps, space.lower, space.upper)
+            values = self._by_engine(n, states)
+            self._note([n], [float(values.max())])
+            state = states[best := values.argmax()]
+            if not best or self.fails(n, bound):
+                break
+        if self.fails(n, bound):
+            self.learn(n, state[None])
+
+    def surely(self, n: int) -> float:
+        """A true lower bound on the maximum, from the states that were tried."""
+        value = self.at_least.get(n, -math.inf)
+        return value - _NEAR * abs(value) if math.isfinite(value) and self.is_exact(n) else -math.inf
 
     def search(self, n: int) -> float | None:
         """None where only a whole run can tell."""

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from sdtframe.cube.eligibility import allowance
-from sdtframe.cube.entries import Entry
+from sdtframe.cube.entries import Entry, Worst
 from sdtframe.errors import PredictorFailure
 from sdtframe.graph.variables import assignments
-from sdtframe.model.problem import CriterionUse
+from sdtframe.model.problem import CriterionUse, box
 from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.rounding import exceeds
 from sdtframe.risk.engine import Effort
@@ -35,7 +35,7 @@ _SIZES_AT_ONCE = 64
 @dataclass(frozen=True)
 class Answer:
     size: int | None  # None if the target is never met
-    entry: Entry  # at that size, or else at `checked_to`
+    entry: Entry  # at that size, or else at `checked_to`, where it may not have been searched
     approximate: bool
     stays: int | None
     checked_from: int | None
@@ -68,6 +68,7 @@ class SizeSearch:
         assert sizes.smallest is not None
         first = sizes.problem(sizes.smallest)
         assert first is not None
+        self.charged = first.task.cost is not None
         self.objectives = goals.objectives(first, [use])
         # A predictor that is tuned has no one value in a state, nor has a criterion that is not a maximum.
         self.tuned = any(rule.intervals for rule in first.rules if rule.label == label)
@@ -180,25 +181,109 @@ class SizeSearch:
                     limit.learn(n, point[None])
         return not self._known_to_fail(n)
 
+    def _is_dear(self, n: int) -> bool:
+        return (
+            n > _SMALL and sum(limit.seconds(n)[1] for limit, _ in self._limits if limit) > _STRETCH_SECONDS
+        )
+
+    def _fails_nearby(self, n: int) -> bool:
+        """In a witness, or where a search is dear, in a state near one."""
+        if n not in self.entries and not self._ruled_out([n]) and self._is_dear(n):
+            for limit, bound in self._limits:
+                if limit is not None and n not in limit.maxima and not self._known_to_fail(n):
+                    limit.follow(n, bound)
+        return self._known_to_fail(n)
+
+    def _unsearched(self, n: int) -> Entry:
+        """What single states have shown of a size that they ruled out: bounds, and no value."""
+        problem = self.sizes.problem(n)
+        assert problem is not None
+        nowhere = problem.describe(np.full(len(box(problem.unknowns)[0]), np.nan))
+        exact = all(limit.is_exact(n) for limit, _ in self._limits if limit is not None)
+        method, evidence = ("exact", "found") if exact else ("simulated", "simulated")
+        worst = []
+        for own, limit, bound in zip(problem.subject_to, self.constraints, self.bounds, strict=True):
+            standing = "violated" if limit and limit.fails(n, bound) else "open"
+            ends = sorted(own.sign * end for end in (limit.surely(n) if limit else -math.inf, math.inf))
+            stated = (own.name, own.label, own.sign, own.bound)
+            worst.append(Worst(*stated, standing, math.nan, math.nan, evidence, ends[0], ends[1], nowhere))
+        return Entry(
+            self.sizes.design | {self.sizes.over: n},
+            self.label,
+            math.nan,
+            math.nan,
+            best=False,
+            is_oracle=False,
+            method=method,
+            trusted=True,
+            searched=False,
+            certified=False,
+            evidence=evidence,
+            lower=self.value.surely(n) if self.value else -math.inf,
+            upper=math.inf,
+            state=nowhere,
+            details={},
+            worst=worst,
+        )
+
     def _noisy(self, n: int) -> bool:
         return n in self.entries and _is_noisy(self.entries[n])
+
+    def _reached(self, n: int) -> tuple[float, float]:
+        """What the value of a size that fails is known to reach, and the error of that."""
+        if (entry := self.entries.get(n)) is not None:
+            return entry.value, entry.se
+        return self.value.at_least.get(n, math.inf) if self.value else math.inf, 0.0
+
+    def _in_a_dip(self, doubled: Sequence[int]) -> int | None:
+        """A size between those that failed which meets the target: the value may fall and rise, as under a cost."""
+        sizes, last = self.sizes, doubled[-1]
+        if self.target is None:
+            return None
+        if self.charged and (close := sizes.between(doubled[-2], last, int(0.98 * last))) is not None:
+            if not self._fails_nearby(close) and self._met(close):
+                return close
+            doubled = [*doubled[:-1], close, last]
+        for low, best, high in zip(doubled, doubled[1:], doubled[2:], strict=False):
+            if (
+                self.value is not None and best not in self.entries
+            ):  # a later witness may show that it is no dip
+                self.value.glance([best], self._reached(high)[0])
+            (before, _), (lowest, se), (after, _) = map(self._reached, (low, best, high))
+            if not (before >= lowest and exceeds(after, lowest + 4 * se)):
+                continue
+            while True:  # the wider side is halved
+                sides = sorted([(low, best), (best, high)], key=lambda side: side[0] - side[1])
+                middles = (sizes.between(a, b, (a + b + 1) // 2) for a, b in sides)
+                if (n := next((own for own in middles if own is not None), None)) is None:
+                    break
+                if not self._fails_nearby(n) and self._met(n):
+                    return n
+                if self._reached(n) < self._reached(best):
+                    n, best = best, n
+                low, high = (n, high) if n < best else (low, n)
+        return None
 
     def _bracket(self) -> int:
         """A size that meets the target and follows one that does not; or else the largest tried."""
         sizes = self.sizes
         assert sizes.smallest is not None
         low = high = sizes.smallest
+        doubled: list[int] = []
         # A constraint may hold only here and there, as a test's size does, and doubling would pass those by.
         one_by_one = (_ALL_BELOW if self.constraints else _SMALL) * self._has_witnesses
         for n in self._in_runs(sizes.allowed(range(high, one_by_one + 1))):
             low, high = high, n
             if self._met(high) or self._noisy(high):
                 break
-        while not self._met(high):
+        while self._fails_nearby(high) or not self._met(high):
+            doubled += [high] if doubled else [low, high]
             # A last step that is short would cost nearly as much as the one to the end.
             near = 2 * high + 1 if 3 * high < sizes.up_to else sizes.up_to
             if (larger := sizes.between(high, sizes.up_to + 1, near)) is None:
-                return high
+                if (dip := self._in_a_dip(doubled)) is None:
+                    return high
+                high, larger = max(n for n in doubled if n < dip), dip
             low, high = high, larger
         while True:
             # The witnesses alone narrow it down. If a search then rules that size out, it has found better ones.
@@ -221,6 +306,9 @@ class SizeSearch:
             for first in self._in_runs(sizes.allowed(itertools.count(first))):  # noqa: B020
                 if self._met(first) and self._confirmed(first):
                     break
+        if first not in self.entries and self._known_to_fail(first) and self._is_dear(first):
+            entry = self._unsearched(first)
+            return Answer(None, entry, _is_noisy(entry), None, None, first)
         if not self._confirmed(first):
             if first in self.failures:
                 raise self.failures[first]

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import sdtframe
+from sdtframe.cli import main
 
 TEXT = """
 data d
@@ -91,3 +92,36 @@ def test_a_table_that_the_state_has_entered_is_known_too():
 def test_a_sample_that_leaves_no_row_unseen_is_refused():
     with pytest.raises(sdtframe.ModelError, match="rows that it has not seen"):
         run(table(6), 40)
+
+
+def test_a_report_leaves_out_the_rows_that_the_risk_does():
+    """The outcome is the feature, so this report is the loss."""
+    frame, chances = table(5).assign(y=lambda own: own["x"]), np.full(5, 0.2)
+    text = TEXT.format(tilt=0.3, n=3, hidden="hidden", chances="repeat(1 / rows, rows)", index="row")
+    text += "report apart = (answer - new.x)^2\nsubject to apart <= 9"
+    cube = sdtframe.evaluate(sdtframe.parse(text, data={"d": frame}), draws=8, workers=1)
+    found, expected = sdtframe.reduce(cube).sel(predictor="nearest"), by_listing(frame, 3, chances, 0.3)
+    assert [found["apart"], found["worst_apart"]] == pytest.approx([expected, expected])
+
+
+def test_validation_scores_no_copy_of_a_training_row(tmp_path, capsys):
+    """Each outcome is its own class, so a claim is 0 on a row that the fit has seen, and 1 on any other."""
+    text = """data d
+    const rows = len(d.y)
+    sample 30 { hidden row ~ categorical(repeat(1 / rows, rows)); x = d.y[row]; y = d.y[row] }
+    sample 20 { hidden row ~ categorical(repeat(1 / rows, rows)); u = d.y[row]; v = d.y[row] }
+    population { hidden row ~ categorical(repeat(1 / rows, rows)); x = d.y[row]; y = d.y[row] }
+    predict y given x
+    loss misclassification
+    let folded = kfold_nearest_neighbours(x, y, k = 1)
+    predictor nearest = if folded > 0.5 then nearest_neighbours(x, y, k = 1) else 0
+    report claims = [folded, holdout_nearest_neighbours(x, y, k = 1, test_share = 0.5),
+        holdout_nearest_neighbours(x, y, k = 1, test_features = u, test_y = v)]"""
+    frame = pd.DataFrame({"y": np.arange(30)})
+    cube = sdtframe.evaluate(sdtframe.parse(text, data={"d": frame}), draws=8, workers=1)
+    np.testing.assert_allclose(cube["claims"], 1)
+    (model := tmp_path / "m.sdt").write_text(text)
+    frame.assign(x=frame["y"]).to_csv(rows := tmp_path / "rows.csv", index=False)
+    options = ["--data", f"d={rows}", "--new", "x=7", "--draws", "8", "--workers", "1", "--format", "csv"]
+    assert main(["apply", str(model), str(rows), *options]) == 0
+    assert capsys.readouterr().out.splitlines()[1].startswith("nearest,7.0,7.0")

@@ -9,10 +9,12 @@ from scipy import optimize, stats
 
 import sdtframe
 import sdtframe_shrinkage as sh
-from sdtframe_shrinkage import parametric_priors
+from sdtframe_shrinkage import batched, parametric_priors
 from sdtframe_shrinkage.averaging import COSTS, Average
 from sdtframe_shrinkage.intervals import critical_values
+from sdtframe_shrinkage.optimism import optimism
 from sdtframe_shrinkage.parametric_priors import Sample
+from sdtframe_shrinkage.penalties import PENALTIES
 
 EFFECTS = {
     "normal": lambda rng, se: rng.normal(0, 0.1, len(se)),
@@ -106,6 +108,15 @@ def test_the_critical_value_is_that_of_a_linear_programme(second, kurtosis, leve
     miss = stats.norm.sf(critical - bias) + stats.norm.sf(critical + bias)
     worst = optimize.linprog(-miss, [bias**4], [kurtosis * second**2], [bias**0, bias**2], [1, second])
     assert -worst.fun == pytest.approx(1 - level, rel=0.02)
+
+
+@pytest.mark.parametrize("method", ["ridge", "lasso", "pretest"])
+def test_the_flattery_of_tuning_is_what_the_bootstrap_adds(method):
+    effects, noise = np.random.default_rng(5).normal(size=(2, 4000, 8))
+    fits = batched.penalised(method, effects + noise, None, None, 1.0, 0.0)
+    missed = ((fits.values - effects) ** 2 + 1 - noise**2).mean(1) - fits.risk
+    added = optimism(PENALTIES[method], 0.0, np.zeros(8), np.ones(8)).mean()
+    assert missed.mean() > 0.15 and abs(added - missed.mean()) < 3 * missed.std() / np.sqrt(400)
 
 
 def test_units_and_origin_do_not_matter_about_the_mean():

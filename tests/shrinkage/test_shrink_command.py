@@ -38,10 +38,15 @@ def test_every_method_is_reported_and_the_best_is_written(shrink):
     assert status == 0 and out.startswith("method,lambda,risk,mse\n")
     for method in sh.METHODS:
         fit = sh.shrink(table["effect"], method, se=table["se"])
-        assert report.loc[method, "risk"] == pytest.approx(fit.risk)
+        tuned = method in ("ridge", "lasso", "pretest")
+        assert (
+            report.loc[method, "risk"] > fit.risk
+            if tuned
+            else report.loc[method, "risk"] == pytest.approx(fit.risk)
+        )
         np.testing.assert_allclose(rows[f"effect_{method}"], fit.values, atol=1e-7)
     mean_square = np.mean((table["effect"] / table["se"]) ** 2)
-    assert list(report.loc["ridge"])[:2] == pytest.approx([1 / (mean_square - 1), 1 - 1 / mean_square])
+    assert report.loc["ridge", "lambda"] == pytest.approx(1 / (mean_square - 1))
     assert "Recommended: averaged" in err and rows["effect_shrunk"].equals(rows["effect_averaged"])
     np.testing.assert_allclose(rows["effect_shrunk"], sh.recommend(table["effect"], table["se"]).values)
     assert rows[table.columns].equals(table)

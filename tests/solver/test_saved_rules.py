@@ -56,7 +56,7 @@ def test_solve_run_and_apply_agree(tmp_path, capsys):
         row["predictor"]: row
         for row in rows(capsys, "run", MISSING, "--set", "n=4", "--rule", f"ours={rule}")
     }
-    assert float(run["ours"]["value"]) == pytest.approx(float(solved["upper"]), rel=1e-7)
+    assert 0 <= float(solved["upper"]) / float(run["ours"]["value"]) - 1 <= 1e-6  # the margin of a proof
     data.write_text("id,y\n1,1\n2,\n3,1\n4,0\n")
     applied = {
         row["predictor"]: row for row in rows(capsys, "apply", MISSING, data, "--rule", f"ours={rule}")
@@ -81,7 +81,7 @@ def test_actions_are_matched_by_name():
     )
     swapped = TRIAL + "choose {\nnew_one: welfare b\nold: welfare a\n}\npredictor p = optimal(x, y)"
     assert worst(sdtframe.parse(swapped, plugins=[solution.rule.predictor()])) == pytest.approx(
-        solution.upper.item()
+        solution.optima[0].attained.value
     )
 
 
@@ -99,7 +99,8 @@ def test_a_saved_rule_has_its_upper_bound(text, tmp_path):
     solution.rule.save(tmp_path / "rule.json")
     rule = sdtframe.load_rule(tmp_path / "rule.json")
     model = rule.added_to(sdtframe.parse(text, plugins=[rule.predictor()]))
-    assert worst(model) == pytest.approx(solution.upper.item(), rel=1e-9)
+    assert worst(model) == pytest.approx(solution.optima[0].attained.value, rel=1e-9)
+    assert worst(model) <= solution.upper.item()
 
 
 def test_a_design_that_is_no_sample_size_is_passed():

@@ -71,6 +71,30 @@ def test_a_target_below_what_missing_data_allows_is_never_met():
     assert found["value"].min() == pytest.approx((0.25 + 0.5 / 90) / 4)
 
 
+def test_a_target_that_is_never_met_needs_no_search_of_the_largest_size(monkeypatch):
+    monkeypatch.setattr(size_search, "_STRETCH_SECONDS", 0)  # every search is dear
+    monkeypatch.setattr(size_search, "judged", None)
+    text = """state p in [0, 1]; design n in {10}; sample n { y ~ bernoulli(p) }
+    choose { keep: welfare 0.5; switch: welfare p }
+    predictor vote = if sum(y) > n / 2 then switch else keep
+    subject to regret <= 0.5"""
+    row = sizes(text, 1e-4, start=40, up_to=20_000).loc["vote"]
+    p = np.linspace(0.5, 0.52, 2001)
+    highest = ((p - 0.5) * stats.binom.cdf(10_000, 20_000, p)).max()
+    assert pd.isna(row["n"]) and np.isnan(row["value"]) and row["checked_to"] == 20_000
+    assert (
+        1e-4 < row["value_lower"] <= highest and row["value_upper"] == np.inf and row["eligibility"] == "open"
+    )
+
+
+@pytest.mark.parametrize("up_to", [125, 1000])
+def test_a_cost_may_leave_only_a_few_sizes_that_meet_the_target(up_to):
+    n = np.arange(1, 1000)
+    met = n[0.25 / n + 2e-5 * n <= 0.004473]
+    row = sizes(MEAN + "cost 2e-5 * n\npredictor average = mean(y)", 0.004473, up_to=up_to).loc["average"]
+    assert len(met) < 6 and row["n"] == met[0] and pd.isna(row["stays"])
+
+
 def test_another_criterion():
     assert sizes(MEAN + "predictor average = mean(y)", 0.035, criterion="bayes", up_to=6)["n"].item() == 5
 

@@ -1,6 +1,7 @@
 """The best possible rule, against closed forms, published values and a linear program."""
 
 import itertools
+import re
 from pathlib import Path
 
 import numpy as np
@@ -258,3 +259,18 @@ def test_refusals(text, reason):
 def test_bad_options(options):
     with pytest.raises(sdtframe.SdtError):
         best(example("bounded_mean"), **options)
+
+
+@pytest.mark.parametrize("tolerance", [1e-4, 1e-8])
+def test_the_gap_is_that_of_the_bounds_shown(tolerance):
+    text = "state p in [0, 1]; sample 4 { y ~ bernoulli(p) }; estimate p"
+    solution = sdtframe.solve(sdtframe.parse(text), tolerance=tolerance, workers=1)
+    lower, upper, gap = map(
+        float, re.search(r"(\S+) to (\S+) \(relative gap (\S+)\)", repr(solution)).groups()
+    )
+    assert lower <= 1 / 36 <= upper and gap == pytest.approx(1 - lower / upper, rel=0.05)
+    (optimum,) = solution.optima
+    assert (
+        optimum.gap == pytest.approx(1 - optimum.value_lower / optimum.value_upper)
+        and optimum.gap <= tolerance
+    )
