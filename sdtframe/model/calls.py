@@ -20,7 +20,6 @@ from sdtframe.model.arguments import bind
 from sdtframe.model.builtins import BUILTINS
 from sdtframe.model.expressions import Scope
 from sdtframe.model.losses import answer_shape, loss_context
-from sdtframe.model.names import from_data
 from sdtframe.plugin.column import Column
 from sdtframe.plugin.offers import TABLE_ROW_OF, Function, Predictor
 from sdtframe.plugin.repeatable import source_of
@@ -228,13 +227,11 @@ def _predictor(scope: Scope, offer: Predictor, args: dict[str | int, Node], span
 
 def _table_rows(scope: Scope, offer: Predictor, args: dict[str | int, Node]) -> dict[str | int, Node]:
     """For each argument that a learner asks it of: which rows of a resampled table it holds."""
-    found: dict[str | int, Node] = {}
-    for slot, column in args.items():
-        if offer.takes(name := f"{TABLE_ROW_OF}{slot}") and (outcome := scope.context.outcome) is not None:
-            names = {leaf.detail.name.partition("[")[0] for leaf in column.leaves}
-            if names & from_data(scope.context.statements) and (row := resampling.table_row(outcome, column)):
-                found[name] = row
-    return found
+    if (outcome := scope.context.outcome) is None:
+        return {}
+    asked = {name: arg for slot, arg in args.items() if offer.takes(name := f"{TABLE_ROW_OF}{slot}")}
+    rows = {name: resampling.table_row(outcome, arg, scope.context.statements) for name, arg in asked.items()}
+    return {name: row for name, row in rows.items() if row is not None}
 
 
 def _uses_global_generator(scope: Scope, call: Call, nodes: list[Node]) -> bool:

@@ -24,7 +24,9 @@ from sdtframe.graph.calls import Call
 from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Draw, Node, draws_of, walk
+from sdtframe.language.syntax import Syntax
 from sdtframe.model.blocks import Rows
+from sdtframe.model.names import from_data
 from sdtframe.model.population import Population
 from sdtframe.model.tasks import Guess, Statistic, Task
 from sdtframe.numerics.arrays import Array
@@ -171,9 +173,10 @@ def _fixing(outcome: Node) -> Iterator[tuple[Array, Node]]:
     return ((table, member) for table, member in _lookups(outcome) if outcome.draws == member.draws)
 
 
-def table_row(outcome: Node, column: Node) -> Node | None:
-    """For each row of `column`, its number in the table that fixes the outcome; None if it is from no such table."""
-    for table, _ in _fixing(outcome) if column.rows else ():
+def table_row(outcome: Node, column: Node, statements: Sequence[Syntax]) -> Node | None:
+    """For each row of `column`, its number in the `data` table that fixes the outcome; None if it is from none."""
+    names = {leaf.detail.name.partition("[")[0] for leaf in column.leaves}
+    for table, _ in _fixing(outcome) if column.rows and names & from_data(statements) else ():
         for row in (row for row in _rows_of(table, [column]) if row.rows == column.rows and not row.shape):
             assert row.rows is not None
             return variables.variable(TABLE_ROW, "visible", row.rows, row, row.span, ())

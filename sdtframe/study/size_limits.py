@@ -270,9 +270,15 @@ class Limit:
             known := [size for size, states in self.witnesses.items() if len(states)]
         ) or not self.is_exact(n):
             return
-        space, state = self._at(n)[0], self.witnesses[min(known, key=lambda size: abs(size - n))][0]
+        space, source = self._at(n)[0], min(known, key=lambda size: abs(size - n))
+        state = self.witnesses[source][0]
         axes = np.diag(space.upper - space.lower)[space.free] / math.sqrt(n + 1)
         steps = np.vstack([np.zeros_like(state), *(rung * axes for rung in (*_RUNGS, *-_RUNGS))])
+        # Near an end of its range, a worst state keeps its expected count of rare rows.
+        end = np.where(state - space.lower < space.upper - state, space.lower, space.upper)
+        scaled = end + (state - end) * (source + 1) / (n + 1)
+        if self._by_engine(n, scaled[None])[0] > self.at_least.get(n, -math.inf):
+            state = scaled
         for _ in range(_CLIMBS):
             states = np.clip(state + steps, space.lower, space.upper)
             values = self._by_engine(n, states)

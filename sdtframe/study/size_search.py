@@ -246,7 +246,7 @@ class SizeSearch:
             doubled = [*doubled[:-1], close, last]
         for low, best, high in zip(doubled, doubled[1:], doubled[2:], strict=False):
             if (
-                self.value is not None and best not in self.entries
+                self.value is not None and best not in self.entries and best not in self.failures
             ):  # a later witness may show that it is no dip
                 self.value.glance([best], self._reached(high)[0])
             (before, _), (lowest, se), (after, _) = map(self._reached, (low, best, high))

@@ -18,6 +18,8 @@ from sdtframe.errors import ModelError, PredictorFailure, SdtError
 from sdtframe.graph.variables import assignments
 from sdtframe.model.model import Model
 from sdtframe.model.problem import CriterionUse, Problem, Rule
+from sdtframe.model.resampling import table_row
+from sdtframe.model.tasks import Guess
 from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.bound import Bound
 from sdtframe.optimal.beside import Rivals
@@ -158,10 +160,24 @@ def _criterion(model: Model, name: str | None, prior: str | None) -> CriterionUs
     return criterion_use(model.registry, use.offer.name, {"prior": prior})
 
 
+def _refuse_memorising(model: Model, problem: Problem) -> None:
+    """A run scores a rule on rows that it has not seen, and the game knows nothing of that."""
+    task = problem.task
+    if not isinstance(task, Guess) or task.population is None or not task.population.given:
+        return
+    if any(table_row(task.target, variable, model.statements) for variable in problem.variables):
+        raise task.target.span.error(
+            "the sample and the member are rows of one table, so the best possible rule would memorise it",
+            "If the table lists the kinds of member, and is no sample of them, draw the outcome with '~', "
+            f"as in {task.target.detail.name} ~ bernoulli(…).",
+        )
+
+
 def _questions(model: Model, use: CriterionUse) -> list[tuple[DecisionProblem, list[Rule]]]:
     """With each design's predictors. Any design that cannot be solved is refused here, before the work on the others."""
     questions = []
     for _, problem in model.problems():
+        _refuse_memorising(model, problem)
         # A condition may read the design.
         own = next((stated for stated in problem.criteria if stated.label == use.label), use)
         (objective,) = goals.objectives(problem, [own])

@@ -125,3 +125,9 @@ def test_validation_scores_no_copy_of_a_training_row(tmp_path, capsys):
     options = ["--data", f"d={rows}", "--new", "x=7", "--draws", "8", "--workers", "1", "--format", "csv"]
     assert main(["apply", str(model), str(rows), *options]) == 0
     assert capsys.readouterr().out.splitlines()[1].startswith("nearest,7.0,7.0")
+
+
+def test_no_best_possible_rule_is_found_by_memorising():
+    text = TEXT.format(tilt=0, n=2, hidden="hidden", chances="repeat(1 / rows, rows)", index="row")
+    with pytest.raises(sdtframe.ModelError, match="would memorise"):
+        sdtframe.solve(sdtframe.parse(text, data={"d": table(4)}), workers=1)
