@@ -95,25 +95,13 @@ class Judge:
         space, points = self.space, starts.copy()
         if not len(space.free):
             return points, self.values(points)
-        heights, left = np.empty(len(points)), np.ones(len(points), bool)
 
-        def values(_: Array, points: Array) -> tuple[Array, Array]:
-            # Given as a standard error, the accuracy tells the climb when to stop.
-            return self.values(points) if len(points) else np.zeros(0), np.full(len(points), accuracy)
+        def values(_: Array, points: Array) -> Array:
+            return self.values(points) if len(points) else np.zeros(0)
 
-        for piece in [*space.pieces, ()]:
-            if (rows := np.flatnonzero(left & space.within(piece, points))).size:
-                found = climb(
-                    space,
-                    piece,
-                    self.scan,
-                    values,
-                    np.arange(len(rows)) * (rounds == 1),
-                    points[rows],
-                    rounds,
-                )
-                points[rows], heights[rows], left[rows] = found.points, found.value, False
-        return points, heights
+        owner = np.arange(len(points)) * (rounds == 1)
+        found = climb(space, self.scan, values, owner, points, rounds, accuracy=accuracy)
+        return found.points, found.value
 
     def groups(self, points: Array, share: float) -> Array:
         """For each state, the first that lies within `share` of the scan's spacing from it and leads a group."""

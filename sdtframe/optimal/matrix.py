@@ -18,6 +18,7 @@ from sdtframe.experiment.binned import Likelihood
 from sdtframe.experiment.finite import Cells
 from sdtframe.experiment.joint import Experiment, Laws
 from sdtframe.graph.frame import Frame
+from sdtframe.graph.node import coordinates_of
 from sdtframe.numerics.arrays import Array, chunks, distinct_rows, weigh
 from sdtframe.optimal.costs import Cost, Costs
 from sdtframe.optimal.samples import Decisions
@@ -166,9 +167,7 @@ class RiskMatrix:
             every = (self._own_block(piece, None)[0] for piece in self._pieces)
             return sum(float(_squares(block, answers) @ weights[block.rows]) for block in every)
         # States with the same sampling distribution are summed first.
-        sampled = sorted(
-            frozenset().union(*(v.coordinates for v in self.decisions.samples.problem.variables))
-        )
+        sampled = coordinates_of(self.decisions.samples.problem.variables)
         first, law = distinct_rows(self.points[:, sampled])
         weight, value, _ = self.by_slot
         weight, value, within = self._merged((weight * weights[:, None]).T, value.swapaxes(1, 2), law)[1:]

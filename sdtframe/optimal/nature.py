@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from sdtframe.graph.node import coordinates_of
 from sdtframe.numerics.arrays import Array, distinct_rows
 from sdtframe.numerics.bound import PROVED_GAP, Bound
 from sdtframe.optimal.game import price
@@ -87,7 +88,7 @@ class Adversary:
     @cached_property
     def _laws(self) -> Array:
         """The sampling distribution of each state of the scan."""
-        sampled = sorted(frozenset().union(*(v.coordinates for v in self.space.problem.variables)))
+        sampled = coordinates_of(self.space.problem.variables)
         return distinct_rows(self.judge.scan.points[:, sampled])[1]
 
     def scan(self) -> None:

@@ -7,6 +7,7 @@ evaluated, and nothing needs the regret to be smooth: without smoothness it is a
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -19,7 +20,7 @@ from sdtframe.states import constraints
 from sdtframe.states.constraints import Piece
 from sdtframe.states.space import Space
 
-Values = Callable[[Array, Array], tuple[Array, Array]]  # (owners, states) → values and standard errors
+Values = Callable[[Array, Array], Array]  # (owners, states) → values
 
 _FULL_QUADRATIC = 6  # in more dimensions the fit has no cross terms
 _TOLERANCE = 1e-9  # relative gain that is not worth another step
@@ -32,12 +33,10 @@ class Climbers:
     owner: Array
     points: Array
     value: Array
-    se: Array
 
 
 def climb(
     space: Space,
-    piece: Piece,
     scan: Scan,
     values: Values,
     owner: Array,
@@ -45,12 +44,44 @@ def climb(
     rounds: int = 80,
     crossing: bool = True,
     first_radius: float = 0.5,
+    accuracy: float = 0.0,
 ) -> Climbers:
     """Radii are multiples of the scan's spacing. Climbers with one owner compete, and laggards stop early.
 
-    With `crossing`, on a set with edges the highest climber of each owner then tries to cross it.
+    With `crossing`, on a set with edges the highest climber of each owner then tries to cross it. Differences far
+    below `accuracy` are not pursued.
     """
-    found = Climbers(owner, starts.copy(), np.full(len(owner), np.nan), np.zeros(len(owner)))
+    found, left = Climbers(owner, starts.copy(), np.full(len(owner), -np.inf)), np.ones(len(owner), bool)
+    for piece in [*space.pieces, ()]:
+        if (rows := np.flatnonzero(left & space.within(piece, found.points))).size:
+            on_piece = functools.partial(_on_piece, space, piece, scan, values, rounds, accuracy)
+            own = on_piece(owner[rows], starts[rows], first_radius)
+            for who in np.unique(own.owner) if crossing and planes.suits(space, piece) else ():
+                row = np.where(own.owner == who, own.value, -np.inf).argmax()
+
+                def heights(points: Array, who: int = who) -> Array:
+                    return values(np.full(len(points), who), points)
+
+                state = planes.crossed(space, piece, heights, own.points[row], scan.points)
+                if (state != own.points[row]).any():
+                    top = on_piece(own.owner[[row]], state[None], 0.5)
+                    own.points[row], own.value[row] = top.points[0], top.value[0]
+            found.points[rows], found.value[rows], left[rows] = own.points, own.value, False
+    return found
+
+
+def _on_piece(
+    space: Space,
+    piece: Piece,
+    scan: Scan,
+    values: Values,
+    rounds: int,
+    accuracy: float,
+    owner: Array,
+    starts: Array,
+    first_radius: float,
+) -> Climbers:
+    found = Climbers(owner, starts.copy(), np.full(len(owner), np.nan))
     radius, earlier = np.full(len(owner), first_radius), [starts.copy(), starts.copy()]
     gained, hopping = np.zeros(len(owner)), True
     rows = np.arange(len(owner))
@@ -66,20 +97,20 @@ def climb(
         unit = scan.spacing(space, found.points[rows]) * radius[rows, None]
         step = _Step(space, piece, values, found, rows, unit)
         step.poll(hop=hopping)
-        tolerance = _TOLERANCE * np.abs(found.value[rows]) + found.se[rows] / 8
+        tolerance = _TOLERANCE * np.abs(found.value[rows]) + accuracy / 8
         hopping = step.hopped or bool(space.values) or (bool(space.regions) and round_ % 2 == 1)
         # After a complete scan every peak has a climber close by, so none needs to come from afar.
         nearby = step.promise_within(_NEARBY / radius[rows]) * (2 if round_ else 4)
-        outrun = scan.complete & (step.value + nearby + 2 * step.se < leader(rows) - tolerance)
+        outrun = scan.complete & (step.value + nearby + 2 * accuracy < leader(rows) - tolerance)
         step.leap(earlier[0][rows], np.where(outrun, np.inf, tolerance))
         earlier = [earlier[1], found.points.copy()]
         gain = step.value - found.value[rows]
         distance = np.abs((step.best - found.points[rows])[:, space.free] / unit).max(1, initial=0)
-        found.points[rows], found.value[rows], found.se[rows] = step.best, step.value, step.se
+        found.points[rows], found.value[rows] = step.best, step.value
         hope = np.maximum(gain, step.promise)
         close = (radius[rows] <= 0.02) | (step.variation <= tolerance)
         slowing = (round_ > 0) & (gain <= gained[rows])
-        behind = step.value + 2 * step.se + 20 * hope < leader(rows) - tolerance
+        behind = step.value + 2 * accuracy + 20 * hope < leader(rows) - tolerance
         done = outrun | ((hope <= tolerance) & close) | (slowing & behind)
         done |= (radius[rows] < 1e-10) | ~np.isfinite(step.value)
         # A fit that promised far more than came of it was made over too wide a stencil.
@@ -88,16 +119,6 @@ def climb(
         shrink = np.where(hope <= tolerance, 1 / 32, shrink)
         radius[rows], gained[rows] = np.minimum(radius[rows] * shrink, 0.5), gain
         rows = _apart(rows[~done], found, space, scan)
-    for own in np.unique(owner) if crossing and planes.suits(space, piece) else ():
-        row = np.where(owner == own, found.value, -np.inf).argmax()
-
-        def heights(points: Array, own: int = own) -> Array:
-            return values(np.full(len(points), own), points)[0]
-
-        state = planes.crossed(space, piece, heights, found.points[row], scan.points)
-        if (state != found.points[row]).any():
-            top = climb(space, piece, scan, values, owner[[row]], state[None], rounds, crossing=False)
-            found.points[row], found.value[row] = top.points[0], top.value[0]
     return found
 
 
@@ -165,7 +186,7 @@ class _Step:
         self.space, self.piece, self.values, self.unit = space, piece, values, unit
         self.found = found
         self.owner, self.here, self.base = found.owner[rows], found.points[rows], found.value[rows]
-        self.best, self.value, self.se = self.here.copy(), self.base.copy(), found.se[rows]
+        self.best, self.value = self.here.copy(), self.base.copy()
         count = len(space.free)
         self.pairs = np.triu_indices(count if count <= _FULL_QUADRATIC else 0, 1)
         own = self.here[:, space.free]
@@ -206,28 +227,24 @@ class _Step:
         hopped = (points != self.here[climber])[:, list(space.values)].any(1)
         usable = (moved.any(1) | hopped) & space.feasible(points)
         climber, trial, points = climber[usable], trial[usable], points[usable]
-        value, se = self._measure(self.owner[climber], points)
+        value = self._measure(self.owner[climber], points)
         gains, moves = np.full(targets.shape[:2], np.nan), np.zeros((*targets.shape[:2], len(space.free)))
         gains[climber, trial] = np.where(value > -np.inf, value - self.base[climber], np.nan)
         moves[climber, trial] = (points - self.here[climber])[:, space.free] / self.unit[climber]
         order = np.argsort(value, kind="stable")
         order = order[value[order] > self.value[climber[order]] + 1e-14 * np.abs(self.value[climber[order]])]
-        self.best[climber[order]], self.value[climber[order]], self.se[climber[order]] = (
-            points[order],
-            value[order],
-            se[order],
-        )
+        self.best[climber[order]], self.value[climber[order]] = points[order], value[order]
         return moves, gains
 
-    def _measure(self, owner: Array, points: Array) -> tuple[Array, Array]:
+    def _measure(self, owner: Array, points: Array) -> Array:
         """The starts are measured along with their first polls, since each evaluation has a fixed cost."""
         if not np.isnan(self.base).all():
             return self.values(owner, points)
-        value, se = self.values(np.append(self.owner, owner), np.vstack([self.here, points]))
+        value = self.values(np.append(self.owner, owner), np.vstack([self.here, points]))
         count = len(self.here)
-        self.base, self.value, self.se = value[:count], value[:count].copy(), se[:count].copy()
-        self.found.value[:], self.found.se[:] = self.base, self.se
-        return value[count:], se[count:]
+        self.base, self.value = value[:count], value[:count].copy()
+        self.found.value[:] = self.base
+        return value[count:]
 
     def _targets(self, moves: Array) -> Array:
         targets = np.repeat(self.here[:, None], moves.shape[1], 1)

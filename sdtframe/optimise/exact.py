@@ -55,7 +55,10 @@ class ExactSearch:
         # With no interval among the unknowns, the grid leaves nothing to explore for these.
         self.seen = set(peaks)
         self.starts: dict[int, Array] = {}  # of the goals that have been scanned; those not yet climbed
-        self.values = functools.partial(risk.values, goals, effort=dataclasses.replace(effort, draws=0))
+        self._exactly = dataclasses.replace(effort, draws=0)
+
+    def values(self, owner: Array, points: Array) -> Array:
+        return self.risk.values(self.goals, owner, points, self._exactly)[0]
 
     def run(self, gap: float) -> list[Peaks]:
         space, risk, goals, every = self.space, self.risk, self.goals, range(len(self.goals))
@@ -132,7 +135,7 @@ class ExactSearch:
                 each = sum(self.risk.seconds(rule, self.effort) for rule in goal.rules) * goal.passes
 
                 def values(points: Array, k: int = k) -> Array:
-                    return self.values(np.full(len(points), k), points)[0]
+                    return self.values(np.full(len(points), k), points)
 
                 value, point = zoom(self.space, values, peaks.value[0], peaks.points[0], _ZOOM_SECONDS / each)
                 self._climb({k: point[None]} if value > peaks.value[0] else {})
@@ -142,29 +145,20 @@ class ExactSearch:
         if not starts:
             return
         space, points, counts = self.space, np.vstack([*starts.values()]), list(map(len, starts.values()))
-        owner, value, left = (
-            np.repeat([*starts], counts),
-            np.full(len(points), -np.inf),
-            np.ones(len(points), bool),
-        )
-        if len(points) and (
-            not radius or (self.scan.complete and not len(space.free))
-        ):  # every state has been seen
-            value, left = self.values(owner, points)[0], ~left
-        for piece in [*space.pieces, ()]:
-            if (rows := np.flatnonzero(left & space.within(piece, points))).size:
-                far = radius > _NEAR_THE_TOP
-                found = climb(
-                    space,
-                    piece,
-                    self.scan,
-                    self.values,
-                    owner[rows],
-                    points[rows],
-                    crossing=far,
-                    first_radius=radius,
-                )
-                points[rows], value[rows], left[rows] = found.points, found.value, False
+        owner, value = np.repeat([*starts], counts), np.zeros(0)
+        if radius and (len(space.free) or not self.scan.complete):
+            found = climb(
+                space,
+                self.scan,
+                self.values,
+                owner,
+                points,
+                crossing=radius > _NEAR_THE_TOP,
+                first_radius=radius,
+            )
+            points, value = found.points, found.value
+        elif len(points):  # or every state has been seen
+            value = self.values(owner, points)
         edges = np.cumsum(counts)[:-1]
         for k, *own in zip(starts, np.split(points, edges), np.split(value, edges), strict=True):
             self.peaks[k] = (

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from sdtframe.graph.node import coordinates_of
 from sdtframe.numerics.arrays import Array, distinct_rows, product
 from sdtframe.numerics.roots import bisect
 from sdtframe.states import resolution
@@ -156,7 +157,7 @@ def _axes(
 ) -> tuple[list[Array], bool]:
     """Axes within the budget, and whether they resolve the sample; the grid's own if they would be little finer."""
     free = space.free
-    sampled = frozenset().union(*(variable.coordinates for variable in space.problem.variables))
+    sampled = coordinates_of(space.problem.variables)
 
     def cost(counts: list[int]) -> float:
         """In sampling distributions; a state that shares one costs a small part of that."""
