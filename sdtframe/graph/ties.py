@@ -3,6 +3,7 @@
 Ties among counts and states are real, and must survive a long calculation. A continuous draw ties with nothing,
 and there a generous tolerance only moves thresholds: by 1e-4 standard errors, if those are 1e-8 of the mean.
 An unknown far from 0 is alike: its worst state lies on a threshold, so what is forgiven must be small beside its range.
+Against a constant, no long calculation lies behind it, and only the last places of its ends are forgiven.
 """
 
 from __future__ import annotations
@@ -31,11 +32,18 @@ def tolerance_in(node: Node) -> float | None:
 def tolerance_for(*operands: Node) -> float:
     if any(map(_is_diffuse, operands)):
         return LAST_PLACES
-    least = TOLERANCE
+    least, given = TOLERANCE, [np.abs(1.0 * own.detail.value) for own in operands if _is_number(own)]
+    threshold = max((own.min(initial=np.inf) for own in given), default=0)
     for ends in filter(None, map(_ends, operands)):
         width, size = ends[1] - ends[0], np.maximum(*np.abs(ends))
         least = (_OF_RANGE * width[width > 0] / size[width > 0]).min(initial=least)
+        if len(given) == len(operands) - 1 and threshold > LAST_PLACES * size.max(initial=0):
+            least = min(least, LAST_PLACES * size.max(initial=0) / threshold)
     return max(float(least), LAST_PLACES)
+
+
+def _is_number(node: Node) -> bool:
+    return node.is_constant and node.kind == "number"
 
 
 def _ends(node: Node) -> tuple[Any, Any] | None:
@@ -85,6 +93,11 @@ def _is_diffuse(node: Node) -> bool:
 def _moves(node: Node) -> bool:
     if isinstance(node.detail, Draw):
         return _is_continuous(node.args[0])
+    if chain := node.args and isinstance(node.args[0].detail, Draw) and _chain_ending_in(node):
+        values = [way.values[k] for way in chain.exits for k in node.detail[:1] if k < len(way.values)]
+        moved = [value for value in values if value not in chain.carried]
+        plain = all(_is_continuous(draw.args[0]) for value in moved for draw in value.draws)
+        return bool(moved) and plain and all(map(_is_diffuse, moved))
     operation = node.detail[0] if isinstance(node.detail, tuple) and node.detail else None
     offer = getattr(node.detail, "offer", None)
     if node.kind not in ("number", "column") or any(operation == own for own in _COUNTING):
@@ -94,6 +107,11 @@ def _moves(node: Node) -> bool:
     # A cap or a branch gives one value a probability of its own, unless all its alternatives move too.
     picks = offer is not None or _operation(node) in ("lowest", "highest", "select")
     return (all if picks else any)(map(_is_diffuse, node.args[operation is logic.select :]))
+
+
+def _chain_ending_in(node: Node) -> Any:
+    """If `node` is a carried value as the stages leave it."""
+    return getattr(node.args[0].args[0].detail, "chain", None)
 
 
 def _is_continuous(law: Node) -> bool:

@@ -49,6 +49,7 @@ _FAINT_MASS, _FAINT_SHARE = (
     1e-9,
     1e-6,
 )
+_LARGEST_ERROR = 1e-5  # of a probability that is trusted; the bound is about 100 times what rounding does
 _JOB_SECONDS, _MOST_STATES = 0.1, 256
 
 Turning = list[tuple[Node, bool]]
@@ -173,7 +174,7 @@ def _measure(
 ) -> tuple[Array, list[bool]]:
     """integrand × state × measure [× level], and for each integrand whether an integral failed to converge."""
     try:
-        endings, _ = walk.endings(points, _CUTOFF_OF_ANY_LOSS if integrands[0][1] is None else CUTOFF)
+        endings, work = walk.endings(points, _CUTOFF_OF_ANY_LOSS if integrands[0][1] is None else CUTOFF)
         on_panels = integrands[0][1] is None and not walk.is_normal
         stopped = [own for ending in endings for own in _stopped(walk, ending)] if on_panels else []
     except Unlisted as reason:
@@ -193,7 +194,7 @@ def _measure(
             else:
                 value = np.sum([_integrated(walk, integrand, ending, points) for ending in endings], 0)
         values.append(value)
-        unsettled.append(doubtful or bool(doubts))
+        unsettled.append(doubtful or bool(doubts) or walk.error(work, steps or []) > _LARGEST_ERROR)
     return np.array(values), unsettled
 
 

@@ -31,6 +31,7 @@ from sdtframe.graph.varying import varies
 from sdtframe.numerics.arrays import Array, numeric
 
 SEVERAL = "its stages carry or compare more than one continuous number"
+STEP = 2.0**200  # of a probe of what is affine: so long that no offset costs the slope a digit
 
 
 @dataclass
@@ -170,7 +171,7 @@ class Affine:
     def _probed(self, given: Given) -> tuple[Array, Array, Array]:
         terms, draws, points = [*self.carried, *self.others], self.normals, given.points
         edges = np.cumsum([0, *(own.size for own in (*terms, *draws))])
-        steps = np.eye(1 + edges[-1])[:, 1:]
+        steps = STEP * np.eye(1 + edges[-1])[:, 1:]
         units = (
             steps[:, first:last].reshape(-1, 1, 1, *own.shape)
             for own, first, last in zip((*terms, *draws), edges, edges[1:], strict=False)
@@ -182,7 +183,8 @@ class Affine:
             own = np.stack([0 * scores, scores], 3) if draw.rows else scores
             frame.values[draw.key] = checked_distribution(frame, draw).from_score(own)
         centre, *moved = widen(frame[self.node], (len(steps), len(points), 1))[..., 0]
-        slopes, spreads = np.split(np.reshape(moved, (-1, len(points))) - centre, [edges[len(terms)]])
+        rises = (np.reshape(moved, (-1, len(points))) - centre) / STEP
+        slopes, spreads = np.split(rises, [edges[len(terms)]])
         copies = np.repeat([d.full_shape[0] if d.rows else 1 for d in draws], [d.size for d in draws])
         return centre, slopes, np.sqrt(copies @ spreads**2)
 

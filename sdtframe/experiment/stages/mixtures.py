@@ -35,6 +35,10 @@ class Normals:
     def total(self) -> Array:
         return self.mass.sum(0)
 
+    @property
+    def size(self) -> Array:
+        return np.abs(self.mean[0]) + self.sd[0]
+
     def scanned(self, cutoff: float) -> tuple[float, ...]:
         """A range that holds those of all states, and that like ones share."""
         low, high = self.reach(cutoff)

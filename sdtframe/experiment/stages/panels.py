@@ -23,6 +23,7 @@ from sdtframe.numerics.caching import cached_property
 
 DEGREE, _GAUSS_NODES = 12, 9
 ROUNDING = 4e-15  # of a place or a mass, relative to itself
+_DEVIATIONS = 18  # in the span of a normal
 _PAIRS_AT_ONCE, _COMPARISONS_AT_ONCE = 2048, 2**19
 
 POWERS = np.arange(DEGREE + 1)
@@ -76,6 +77,17 @@ class Law:
         below = np.hstack([0 * total, self.tail(y, own, False), total])
         above = np.hstack([total, self.tail(y, own, True), 0 * total])
         return np.where(below[:, 1:] < above[:, :-1], np.diff(below), -np.diff(above)).clip(0).T
+
+    @property
+    def size(self) -> Array:
+        """By state. A heavy tail does not count."""
+        return np.abs(self.centre) + np.minimum(self.span[1] - self.span[0], 1)
+
+    @property
+    def condition(self) -> float:
+        """Its distance from 0, in about its standard deviations."""
+        width = self.span[1] - self.span[0]
+        return float((_DEVIATIONS * np.abs(self.centre) / width)[width > 0].max(initial=0))
 
     def continuous(self, cutoff: float) -> Law:
         if (self.atoms > math.exp(-cutoff)).any():

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from sdtframe.experiment.stages.panels import ROUNDING
 from sdtframe.graph import actions, arithmetic, logic
+from sdtframe.graph.boxes import Boxes
 from sdtframe.graph.calls import declared_steps
 from sdtframe.graph.distributions import kind_of
-from sdtframe.graph.frame import Frame, widen
+from sdtframe.graph.frame import NO_STATE, Frame, widen
 from sdtframe.graph.frontier import reached
 from sdtframe.graph.linearity import affine_arguments
 from sdtframe.graph.node import Draw, Node
 from sdtframe.numerics.arrays import Array, numeric
+from sdtframe.numerics.enclosure import Enclosure, NoEnclosure, Variables, ranges
 
 _SCAN, _SECTIONS, _ROUNDS = 4096, 64, 7  # of a margin that is not straight: 4096 × 64⁷ exhausts a float
+_MOST_RANGES = 256  # that may hold a zero, at once
 _THIRDS = np.array([[1 / 3], [2 / 3]])
 _KINKED = (arithmetic.absolute, arithmetic.lowest, arithmetic.highest)
 
@@ -85,41 +91,71 @@ def is_straight(node: Node, found: Mapping[Node, Form]) -> bool:
     return all(found[arg] < Form.OTHER for arg in node.args)
 
 
-def _margins(frame: Frame, node: Node, count: int) -> Array:
+def states_for(z: Any) -> Any:
+    """What a frame needs that reads no state: for an enclosure of z, boxes, so that it runs the enclosure rules."""
+    return Boxes(z.variables, [], NO_STATE, NO_STATE) if isinstance(z, Enclosure) else NO_STATE
+
+
+def _margins(frame: Frame, node: Node, count: int, read: Callable[[Any], Array] = np.asarray) -> Array:
     """point × margin."""
     if steps := declared_steps(node):
-        values = [widen(numeric(frame[node.args[k]]), (count, 1, 1)).reshape(count, -1, 1) for k in steps]
-        return np.hstack(
-            [(x - own).reshape(count, -1) for x, own in zip(values, steps.values(), strict=True)]
-        )
-    values = [numeric(frame.lifted(arg, None, len(node.shape))) for arg in node.args]
-    gaps = [a - b for a, b in itertools.combinations(values, 2)] or values
-    return np.hstack([widen(gap, (count, 1, 1, *node.shape)).reshape(count, -1) for gap in gaps])
+        gaps = [(numeric(frame[node.args[k]])[..., None] - own, own.shape) for k, own in steps.items()]
+    else:
+        values = [numeric(frame.lifted(arg, None, len(node.shape))) for arg in node.args]
+        gaps = [(gap, node.shape) for gap in [a - b for a, b in itertools.combinations(values, 2)] or values]
+    return np.hstack([widen(read(gap), (count, 1, 1, *shape)).reshape(count, -1) for gap, shape in gaps])
 
 
-def inner_points(cuts: Array) -> Array:
-    """2 × piece: two points within each piece of the line."""
+def inner_points(cuts: Array, unit: float) -> Array:
+    """2 × piece: two points within each piece of the line. `unit` is about the size of what falls on it."""
     if not len(cuts):
-        return np.array([[0.0], [1.0]])
+        return np.array([[0.0], [unit]])
     inner = cuts.tolist()
-    ends = np.array([inner[0] - 3 * (1 + abs(inner[0])), *inner, inner[-1] + 3 * (1 + abs(inner[-1]))])
+    ends = np.array([inner[0] - 3 * (unit + abs(inner[0])), *inner, inner[-1] + 3 * (unit + abs(inner[-1]))])
     return ends[:-1] + _THIRDS * (ends[1:] - ends[:-1])
 
 
 def with_cuts(
-    cuts: Array, node: Node, at: Callable[[Array], Frame], scanned: Sequence[float] | None
+    cuts: Array, node: Node, at: Callable[[Array], Frame], scanned: Sequence[float] | None, unit: float
 ) -> Array:
     """Adds the zeros of a node's margins, which are affine between `cuts`, or else are looked for in `scanned`."""
 
     def margins(points: Array) -> Array:
         return _margins(at(points.ravel()), node, points.size).reshape(*points.shape, -1)
 
-    zeros = _solved(cuts, margins) if scanned is None else _searched(cuts, margins, scanned)
-    return np.union1d(cuts, zeros)
+    def may_vanish(low: Array, high: Array) -> Array:
+        frame = at(Variables(1, 2).variable(0, low, high))
+        return _margins(frame, node, len(low), lambda gap: ~((ranges(gap)[0] > 0) | (ranges(gap)[1] < 0)))
+
+    if scanned is None:
+        return np.union1d(cuts, _solved(cuts, margins, unit))
+    grid = np.union1d(cuts, _isolating(margins, may_vanish, scanned[0], scanned[-1], unit))
+    return np.union1d(cuts, _searched(grid, margins, scanned))
 
 
-def _solved(cuts: Array, margins: Callable[[Array], Array]) -> Array:
-    points = inner_points(cuts)
+def _isolating(
+    margins: Callable[[Array], Array],
+    may_vanish: Callable[[Array, Array], Array],
+    first: float,
+    last: float,
+    unit: float,
+) -> Array:
+    """Points that part the zeros: a range is split for as long as the enclosure of a margin on it holds 0."""
+    low, high, points = np.array([first]), np.array([last]), [np.zeros(0)]
+    with contextlib.suppress(NoEnclosure):
+        while 0 < len(low) <= _MOST_RANGES:
+            points.append((edges := np.linspace(low, high, _SECTIONS + 1)).ravel())
+            # Where a margin is 0 or undefined throughout, splitting would never end.
+            signed = np.abs(margins(edges)) > 0
+            low, high, signed = edges[:-1].ravel(), edges[1:].ravel(), signed[:-1] | signed[1:]
+            kept = (may_vanish(low, high) & signed.reshape(len(low), -1)).any(1)
+            kept &= high - low > _SECTIONS * ROUNDING * np.maximum(np.abs(low), unit)
+            low, high = low[kept], high[kept]
+    return np.concatenate(points)
+
+
+def _solved(cuts: Array, margins: Callable[[Array], Array], unit: float) -> Array:
+    points = inner_points(cuts, unit)
     (first, second), (here, there) = points[..., None], margins(points)
     zeros = first + (second - first) * (here / (here - there))
     piece, column = np.nonzero(np.isfinite(zeros))

@@ -21,18 +21,20 @@ import numpy as np
 
 from sdtframe.experiment.stages import pieces
 from sdtframe.experiment.stages.fitting import fitted
-from sdtframe.experiment.stages.increments import SEVERAL, Affine, Given, Reader
+from sdtframe.experiment.stages.increments import SEVERAL, STEP, Affine, Given, Reader
 from sdtframe.experiment.stages.mixtures import Normals, legendre, nodes_needed
 from sdtframe.experiment.stages.outcomes import Unlisted, too_many
-from sdtframe.experiment.stages.panels import Meter, Mixture, Panels, meter
+from sdtframe.experiment.stages.panels import ROUNDING, Meter, Mixture, Panels, meter
 from sdtframe.experiment.stages.pieces import Form
 from sdtframe.graph import arithmetic, enumeration, logic, stages
-from sdtframe.graph.frame import Frame, widen
+from sdtframe.graph.frame import NO_STATE, Frame, widen
 from sdtframe.graph.frontier import Known, frontier, reached
 from sdtframe.graph.node import Node, draws_of, walk
 from sdtframe.graph.stages import Chain
+from sdtframe.graph.ties import tolerance_in
 from sdtframe.numerics.arrays import Array, numeric
 from sdtframe.numerics.caching import cached_property
+from sdtframe.numerics.rounding import LAST_PLACES
 from sdtframe.runtime.jobs import Lasting
 
 _MOST_NODES = 1500  # on one piece
@@ -41,7 +43,8 @@ _MOST_OUTCOMES = 64  # of a discrete draw
 _DEEPEST_CUTOFF = 69.0  # on panels: nothing is left of their accuracy there
 
 Values = tuple[tuple[float, ...], ...]  # of some nodes, each flattened
-Place = tuple[int, Values]  # a stage, and the discrete values that its comparisons and next values read
+# A stage; the discrete values that its comparisons and next values read; and about the size of z.
+Place = tuple[int, Values, float]
 
 
 @dataclass(frozen=True)
@@ -58,8 +61,13 @@ class _Piece:
         """The cut between the two changes nothing."""
         if self.high != other.low or self.discrete != other.discrete:
             return False
-        pairs = zip((*self.offset, *self.slope), (*other.offset, *other.slope), strict=True)
-        return all(math.isclose(a, b, rel_tol=1e-12, abs_tol=1e-13 * abs(self.high)) for a, b in pairs)
+        return all(
+            math.isclose(slope, own, rel_tol=ROUNDING)
+            and math.isclose(offset, start, rel_tol=ROUNDING, abs_tol=ROUNDING * abs(slope * self.high))
+            for offset, slope, start, own in zip(
+                self.offset, self.slope, other.offset, other.slope, strict=True
+            )
+        )
 
 
 @dataclass(frozen=True)
@@ -93,6 +101,8 @@ class Work:
     whole: bool = False  # it follows every branch however improbable, and keeps `separation`
     dropped: bool = False  # it did not
     error: float = 0.0  # of normals: a bound on that of the mean of a function that is at most 1 in size
+    # The size of z in standard deviations of a step, summed over the passes: rounding z by a share moves so much mass.
+    condition: float = 0.0
     # By stage: the largest squared distance between the means in the first state and the last, in standard deviations.
     separation: dict[int, float] = dataclasses.field(default_factory=dict)
 
@@ -207,6 +217,11 @@ class Walk(Lasting):
         plain = all(found[root] in (Form.FIXED, Form.AFFINE) for root in roots)
         return plain and not any(column in draw.coordinates for draw in self.discrete_draws)
 
+    def error(self, work: Work, turning: Sequence[tuple[Node, bool]]) -> float:
+        """Of a probability. It counts the rounding of z, and what the comparisons with it forgive."""
+        forgiven = (tolerance_in(node) or 0 for node, _ in (*self.turning, *turning))
+        return work.error + work.condition * max([LAST_PLACES, *forgiven])
+
     @cached_property
     def memory(self) -> dict[Any, Any]:
         """Of what no state changes."""
@@ -236,10 +251,10 @@ class Walk(Lasting):
             }
         return found
 
-    def frame(self, place: Place, z: Array, points: Array | None = None) -> Frame:
+    def frame(self, place: Place, z: Array, points: Any = NO_STATE) -> Frame:
         """With the values that the chain would end with. `z` is laid out for the frame."""
         bound = _bound(self.read, place[1]) | {self.chain.stage: numeric(place[0]), self.z: z}
-        frame = Frame(bound=bound) if points is None else Frame(points, bound)
+        frame = Frame(points, bound)
         frame.values |= {part.key: widen(frame[node], part.shape) for part, node in self.ends.items()}
         return frame
 
@@ -252,13 +267,13 @@ class Walk(Lasting):
         """
         cuts = np.union1d(cuts, [scanned[0], scanned[-1]]) if scanned else cuts
         for node, straight in turning:
-            at: Callable[[Array], Frame] = lambda z: self.frame(place, z[:, None, None])  # noqa: E731
-            cuts = pieces.with_cuts(cuts, node, at, None if straight else scanned)
+            at: Callable[[Array], Frame] = lambda z: self.frame(place, z[:, None, None], pieces.states_for(z))  # noqa: E731
+            cuts = pieces.with_cuts(cuts, node, at, None if straight else scanned, place[2])
         first, last = np.searchsorted(cuts, [scanned[0], scanned[-1]]) + 1 if scanned else (0, len(cuts) + 1)
-        return cuts, np.arange(first, last), pieces.inner_points(cuts)[:, first:last]
+        return cuts, np.arange(first, last), pieces.inner_points(cuts, place[2])[:, first:last]
 
-    def _pieces(self, place: Place, scanned: tuple[float, ...]) -> tuple[Array, bool, list[_Piece]]:
-        """The cuts, whether any piece stops, and those that go on."""
+    def _pieces(self, place: Place, scanned: tuple[float, ...]) -> tuple[Array, bool, list[_Piece], float]:
+        """The cuts; whether any piece stops; those that go on; and the `_shift`."""
         key = place, scanned
         if key in self.memory:
             return self.memory[key]
@@ -280,13 +295,20 @@ class Walk(Lasting):
         going: list[_Piece] = []
         for k in np.flatnonzero(~stops):
             own = tuple(_rounded(values[k]) for values in discrete)
-            offsets, slopes = (_rounded(line[:, k]) for line in lines)
+            offsets, slopes = (tuple(line[:, k].tolist()) for line in lines)
             piece = _Piece(edges[kept[k]], edges[kept[k] + 1], own, offsets, slopes)
             if going and going[-1].goes_on_as(piece):
                 piece = dataclasses.replace(piece, low=going.pop().low)
             going.append(piece)
-        self.memory[key] = cuts, bool(stops.any()), going
+        self.memory[key] = cuts, bool(stops.any()), going, self._shift(place)
         return self.memory[key]
+
+    def _shift(self, place: Place) -> float:
+        """The most that is added to z in a carried value, whose rounding is then that of so large a z."""
+        shifted = [node for node in self.values if self.forms[node] == Form.AFFINE and node != self.z]
+        frame = self.frame(place, np.reshape([0, STEP], (2, 1, 1)))
+        lines = (widen(frame[node], (2, 1, 1, *node.shape)) for node in shifted)
+        return max((np.abs(STEP * a / (b - a))[a != b].max(initial=0) for a, b in lines), default=0.0)
 
     def _first(self, given: Given, work: Work) -> tuple[Any, _Piece]:
         frame, ones = Frame(given.points), np.ones((1, len(given.points)))
@@ -295,6 +317,7 @@ class Walk(Lasting):
             mean, _, sd, _ = self.start.coefficients(given)
             law = Normals(ones, mean[None], _spread(sd)[None])
             work.note(0, mean, sd)
+            work.condition += float((np.abs(mean) / sd).max())
         elif self.start:
             law = self.start.law(given)
         starts = [self.starts[node] for node in self.moving]
@@ -324,7 +347,7 @@ class Walk(Lasting):
 
     def _endings(self, points: Array, cutoff: float, work: Work) -> Iterator[Ending]:
         given = Given(points, cutoff)
-        going = [self._first(given, work)]
+        going, unit = [self._first(given, work)], 0.0
         for stage in itertools.count(1):
             arriving: dict[Values, list[Any]] = {}
             for before, piece in going:
@@ -352,10 +375,12 @@ class Walk(Lasting):
             for values, parts in arriving.items():
                 law = type(parts[0]).joined(parts)
                 scanned = () if self.is_straight else law.scanned(cutoff)
-                cuts, stops, onward = self._pieces((stage, values), scanned)
+                unit = unit or _unit(law.size)
+                cuts, stops, onward, shift = self._pieces(place := (stage, values, unit), scanned)
+                work.condition += shift / unit
                 going += [(law, piece) for piece in onward]
                 if stops:
-                    yield Ending((stage, values), law, cutoff, scanned, cuts)
+                    yield Ending(place, law, cutoff, scanned, cuts)
 
     def _read(self, bound: dict[Node, Array]) -> Values:
         if (key := tuple(value.tobytes() for value in bound.values())) not in self.memory:
@@ -385,7 +410,13 @@ class Walk(Lasting):
     def _tabulated(self, given: Given, chance: Array, work: Work) -> Mixture:
         law = self.step.law(given).continuous(given.cutoff)
         work.passes += 2
+        work.condition += law.condition
         return Mixture([(law, chance * (np.ones_like(law.total) if self.remembers else given.before.total))])
+
+
+def _unit(sizes: Array) -> float:
+    """Coarse, so that like states share their cuts."""
+    return 16.0 ** ((math.frexp(sizes.min())[1] + 1) // 4)
 
 
 def _spread(sd: Array) -> Array:
@@ -399,6 +430,7 @@ def _carried_on(
 ) -> Normals:
     """The next z, which is centre + slope × z + sd × noise, on the samples whose z falls in `piece`."""
     if not slope.any():
+        work.condition += float((np.abs(centre) / sd).max())
         return Normals(before.between(np.array([piece.low, piece.high]))[1:2], centre[None], sd[None])
     low, high = before.reach(cutoff)
     low, high = np.maximum(low, piece.low), np.minimum(high, piece.high)
@@ -410,5 +442,6 @@ def _carried_on(
         raise Unlisted("in some state the noise of a stage is too small beside the range of what it carries")
     nodes, weights = legendre(count if count < 64 else -(-count // 32) * 32)
     z = low + width * nodes
+    work.condition += float(((np.abs(centre) + np.abs(slope) * (np.abs(low) + width)) / sd).max())
     work.error += before.error(width, deviations, len(nodes)) + 2 * len(before.mass) * math.exp(-cutoff)
     return Normals(before.density(z) * (width * weights), centre + slope * z, np.broadcast_to(sd, z.shape))

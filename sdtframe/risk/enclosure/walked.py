@@ -90,7 +90,7 @@ class WalkedRisk(EnclosedRisk):
         table, chances, work = self._run(self.listed)
         if work.dropped:  # such a branch may end where the loss is larger than any in the table
             table, chances, work = self._run(self.listed, Work(_MOST_SECONDS, whole=True))
-        return (table @ chances).T, work.error * np.abs(table).max(1)
+        return (table @ chances).T, self.walk.error(work, self.turning) * np.abs(table).max(1)
 
     @cached_property
     def _interpolant(self) -> Interpolant:
@@ -111,7 +111,9 @@ class WalkedRisk(EnclosedRisk):
         points[:, column] = low + (high - low) * (1 + chebyshev.nodes(degree)) / 2
         table, chances, work = self._run(points, Work(_MOST_SECONDS, whole=True))
         interpolant = Interpolant(table[None], [_Unknown(0, (), low, high, degree, chances)], 10 * ERROR)
-        interpolant.error += chebyshev.lebesgue(degree) * work.error * np.abs(table).max(1)
+        interpolant.error += (
+            chebyshev.lebesgue(degree) * self.walk.error(work, self.turning) * np.abs(table).max(1)
+        )
         return interpolant
 
     def __call__(self, boxes: Boxes, measure: str, accuracy: Array) -> Enclosure:
