@@ -17,7 +17,7 @@ from sdtframe.errors import ModelError
 from sdtframe.experiment.stages import pieces
 from sdtframe.experiment.stages.fitting import fitted
 from sdtframe.experiment.stages.outcomes import Unlisted
-from sdtframe.experiment.stages.panels import Meter, Panels
+from sdtframe.experiment.stages.panels import Meter, Noiseless, Panels
 from sdtframe.experiment.stages.pieces import Form
 from sdtframe.experiment.stages.walk import Ending, Place, Walk, Work
 from sdtframe.graph import stages
@@ -100,10 +100,13 @@ class StageIntegrals:
                 walk = Walk(end, live)
                 for some in (points, *points[:, None]):
                     with contextlib.suppress(ModelError):  # a reference state need not be feasible
-                        if not walk.is_normal:  # what fails in some state does so early
-                            walk.endings(some, CUTOFF, Work(most_stages=2, tables=Meter(_TRIED_PANELS)))
-                        some = some if walk.is_normal else some[:_TRIED_STATES]
-                        return cls(walk, work, len(walk.endings(some, CUTOFF, work)[0]))
+                        if walk.is_normal:
+                            with contextlib.suppress(Noiseless):
+                                return cls(walk, work, len(walk.endings(some, CUTOFF, work)[0]))
+                            walk.is_normal = False  # only tables hold atoms
+                        # What fails in some state does so early.
+                        walk.endings(some, CUTOFF, Work(most_stages=2, tables=Meter(_TRIED_PANELS)))
+                        return cls(walk, work, len(walk.endings(some[:_TRIED_STATES], CUTOFF, work)[0]))
         except Unlisted as reason:
             return str(reason)
         return cls(walk, Work(passes=1), 1)  # a run will say what is wrong, if it is so in a feasible state
@@ -264,6 +267,8 @@ def _integrated(walk: Walk, integrand: Integrand, ending: Ending, points: Array)
 def _stopped(walk: Walk, ending: Ending) -> list[tuple[Place, Panels]]:
     """The distribution of z on each piece where the chain stops."""
     cuts, stops, _ = _cells(walk, [], ending)
+    if len(ending.scanned) == 1:
+        return [(ending.place, Panels.atom(ending.scanned[0] + 0 * ending.law.total, ending.law.total))]
     edges = [-np.inf, *cuts.tolist(), np.inf]
     return [
         (ending.place, fitted(ending.law, ending.cutoff, edges[k], edges[k + 1], graded=True)) for k in stops
@@ -285,7 +290,7 @@ def _on_panels(walk: Walk, integrand: Integrand, place: Place, panels: Panels, p
     def weighted(score: Array) -> Array:
         share = np.clip(ndtr(score), inset, 1 - inset) + 0 * mass
         density = panels.density(share[..., 0].swapaxes(-1, -2)).swapaxes(-1, -2)[..., None]
-        frame = walk.frame(place, low * (1 - share) + high * share, points)
+        frame = walk.frame(place, np.where(low < high, low * (1 - share) + high * share, low), points)
         return weigh(np.where(faint, mass, density)[..., None], _losses(frame, integrand, possible))
 
     parts = normal_expectation(weighted, vector=True, tolerance=1e-8, panels=6)[:, :, 0]

@@ -20,6 +20,7 @@ _LUMP, _FINEST = 1e-11, 1e-15
 _FAINT = 1e-24  # mass down to which the ends of a range are graded, for a loss that may have a pole there
 _VANISHING = 0.005  # share of a panel's mass before its second node, where an even density has 0.017
 _SMALLEST_ATOM = 1e-6  # less mass than this on one value is what rounding leaves of a turning point
+INSET = 1e-11  # of a panel, whose very ends may lie on a jump
 _ROUGH = 6  # a kink in a higher derivative of the distribution function needs no edge of its own
 
 _NODES = -np.cos(np.pi * np.arange(DEGREE + 1) / DEGREE)
@@ -102,7 +103,7 @@ def _series(masses: Array, series: Array, allowed: Array) -> tuple[Array, Array]
 
 
 def fitted(
-    law: Law, cutoff: float, low: float = -math.inf, high: float = math.inf, graded: bool = False
+    law: Law, cutoff: float, low: Any = -math.inf, high: float = math.inf, graded: bool = False
 ) -> Panels:
     """The part of it from `low` to `high`. If `graded`, panels shrink to an end where the density vanishes."""
     span, states = law.continuous(cutoff).span, len(law.total)
@@ -135,6 +136,28 @@ def fitted(
     own, column = np.nonzero(np.diff(edges) > 0)
     own, ends, series = _refined(fit, own, edges[own, column], edges[own, column + 1], states)
     return _assembled(own, ends, series, kinks, first, cutoff)
+
+
+def weighted(panels: Panels, weight: Callable[[Array, Array], Array], cutoff: float) -> Panels:
+    """Its density times a smooth chance, which takes points and the state of each row of them."""
+    states, count = panels.low.shape
+    lows, highs = panels.low.ravel(), panels.high.ravel()
+
+    def fit(panel: Array, first: Array, last: Array) -> tuple[Array, Array, Array, Array]:
+        share = _places(first, last)
+        y, inside = (lows[panel, None] * (1 - u) + highs[panel, None] * u for u in (share, share.clip(INSET, 1 - INSET)))
+        density = polynomial(panels.flat[3][:, panel, None], share) * (last - first)[:, None] / 2
+        series = np.polynomial.chebyshev.chebint((density * weight(inside, panel // count)) @ _TO_CHEBYSHEV, axis=1)
+        mass, whole = 2 * series[:, 1::2].sum(1), np.abs(density).max(1, initial=0)
+        allowed = _TOLERANCE * np.abs(mass) ** _TAIL_POWER + ROUNDING * whole + math.exp(-cutoff)
+        series[:, -3] += series[:, -1]  # so the mass is kept
+        good, series = _series(mass[:, None], series[:, :-1], allowed * (np.abs(series[:, -1]) <= allowed))
+        return good, 0 * mass, y[:, [0, -1]], series
+
+    panel = np.flatnonzero(panels.mass)
+    panel, ends, series = _refined(fit, panel, np.zeros(len(panel)), np.ones(len(panel)), states)
+    ends[:, 1] = np.maximum(ends[:, 1], np.nextafter(ends[:, 0], np.inf))
+    return _assembled(panel // count, ends, series, panels.kinks, panels.centre, cutoff)
 
 
 def mapped(panels: Panels, function: Callable[[Array, Array], Array], cutoff: float) -> Panels:

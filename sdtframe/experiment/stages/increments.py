@@ -44,6 +44,7 @@ class Given:
     # Each carried number is offset + slope × z.
     lines: dict[Node, tuple[Any, float]] = field(default_factory=dict)
     before: Any = None  # the distribution of that z
+    flattened: bool = False  # a function has made an atom, whose edge is only known roughly
     # Of what the next stage may have in common with this one.
     memory: dict[Any, Any] = field(default_factory=dict)
 
@@ -65,9 +66,16 @@ class Reader:
         self.moving = moving
 
     def sources(self, nodes: Sequence[Node], beyond: Node | None = None) -> set[Node | None]:
-        """The continuous draws behind them, and None for the carried number; but not what lies behind `beyond`."""
-        every = (node for node in reached(nodes, lambda node: node == beyond) if node != beyond)
-        drawn = (n for n in every if n in self.moving or (isinstance(n.detail, Draw) and not is_discrete(n)))
+        """The continuous draws behind them, and None for the carried number; but not what lies behind `beyond`.
+
+        A discrete draw is known on each branch, whatever it follows.
+        """
+
+        def stops(node: Node) -> bool:
+            return node == beyond or (isinstance(node.detail, Draw) and is_discrete(node))
+
+        every = (node for node in reached(nodes, stops) if not stops(node))
+        drawn = (node for node in every if node in self.moving or isinstance(node.detail, Draw))
         return {None if node in self.moving else node for node in drawn}
 
     def passes(self, nodes: Sequence[Node]) -> list[Node]:
@@ -204,6 +212,8 @@ class Affine:
             drawn = [add() if any(self.moves) else given.once("sum", self.node, add)]
         first, *rest = [*terms[: bool(self.carried)], *drawn] or [Panels.atom(0 * centre, 1 + 0 * centre)]
         first = first.affine(centre, 1 + 0 * centre)
+        if rest and first.atoms.any() and rest[0].atoms.any():
+            return _added([first, *rest], given.cutoff)
         return Sum(first, rest[0]) if rest else first
 
     def panels(self, given: Given) -> Panels:
@@ -214,7 +224,7 @@ class Affine:
 def _added(terms: Sequence[Panels], cutoff: float) -> Panels:
     def add(a: Panels, b: Panels) -> Panels:
         for one, other in ((a, b), (b, a)):
-            if one.low.shape[1] == 1 and (one.low == one.high).all():  # a single value only shifts the other
+            if one.is_atom:  # a single value only shifts the other
                 return other.affine(one.low[:, 0], 1 + 0 * one.total).times(one.total)
         return fitted(Sum(a, b), cutoff)
 
@@ -294,7 +304,9 @@ def _mapped(node: Node, source: Node, part: Part, given: Given) -> list[Panels]:
         value = numeric(Frame(given.points[own], given.bound | {source: value})[node])
         return widen(value, (*batch, *node.shape)).reshape(*z.T.shape, node.size)[..., element].T
 
-    results = (mapped(own, functools.partial(function, k), given.cutoff) for k, own in enumerate(part(given)))
+    tables = part(given)
+    results = [mapped(own, functools.partial(function, k), given.cutoff) for k, own in enumerate(tables)]
+    given.flattened |= any(new.atoms.any() and not old.is_atom for old, new in zip(tables, results, strict=True))
     return [own if own.atoms.any() else fitted(own, given.cutoff) for own in results]
 
 
@@ -314,5 +326,15 @@ def _product(node: Node, factors: Sequence[Affine], given: Given) -> list[Panels
 
 def _extreme(highest: bool, entrants: Sequence[Affine], given: Given) -> list[Panels]:
     tables = [own if highest else own.mirrored for own in (entrant.panels(given) for entrant in entrants)]
-    result = functools.reduce(lambda a, b: fitted(Highest(a, b), given.cutoff), tables)
+    result = functools.reduce(functools.partial(_highest, given.cutoff), tables)
     return [result if highest else result.mirrored]
+
+
+def _highest(cutoff: float, first: Panels, second: Panels) -> Panels:
+    (a, a_atoms), (b, b_atoms), every = first.split(cutoff), second.split(cutoff), np.arange(len(first.low))
+    parts = [fitted(Highest(a, b), cutoff)]
+    for atom, other in (*((atom, b) for atom in a_atoms), *((atom, a) for atom in b_atoms)):
+        parts.append(fitted(other, cutoff, atom.centre).times(atom.total))
+        parts.append(atom.times(other.tail(atom.low, every, False)[:, 0]))
+    pairs = itertools.product(a_atoms, b_atoms)
+    return Panels.joined(parts + [Panels.atom(np.maximum(p.centre, q.centre), p.total * q.total) for p, q in pairs])

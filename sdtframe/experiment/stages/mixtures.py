@@ -46,10 +46,13 @@ class Normals:
         return unit * math.floor(low.min() / unit), unit * math.ceil(high.max() / unit)
 
     def between(self, cuts: Array) -> Array:
-        """piece × state: the mass below, between and above the cuts. Either tail keeps its relative accuracy."""
+        """piece × state: the mass below, between and above the cuts, which may run by state too.
+
+        Either tail keeps its relative accuracy.
+        """
         from scipy.special import ndtr
 
-        scores = (cuts[:, None, None] - self.mean) / self.sd
+        scores = ((cuts[:, None] if cuts.ndim == 2 else cuts[:, None, None]) - self.mean) / self.sd
         above, tails = np.zeros((2, len(cuts) + 2, *self.mass.shape))
         above[1:-1], above[-1], tails[1:-1] = (
             ~np.signbit(scores),

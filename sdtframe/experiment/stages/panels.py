@@ -30,6 +30,11 @@ POWERS = np.arange(DEGREE + 1)
 _FROM_THE_OTHER_END = np.array([[-math.comb(n, k) * (-1.0) ** k * (k > 0) for k in POWERS] for n in POWERS])
 
 
+class Noiseless(Unlisted):
+    def __str__(self) -> str:
+        return "in some state a stage may add no noise to what it carries"
+
+
 @dataclass
 class Meter:
     """Counts of work, over all states."""
@@ -91,7 +96,7 @@ class Law:
 
     def continuous(self, cutoff: float) -> Law:
         if (self.atoms > math.exp(-cutoff)).any():
-            raise Unlisted("in some state a stage may add no noise to what it carries")
+            raise Noiseless
         return self
 
 
@@ -108,6 +113,23 @@ class Panels(Law):
     def atom(cls, place: Array, mass: Array) -> Panels:
         place = place[:, None]
         return cls(place, place, mass[:, None, None] * (POWERS == 1), (place, 0 * place))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Panels]) -> Panels:
+        parts = [part for part in parts if part.total.any()] or parts[:1]
+        fields = zip(*((part.low, part.high, part.series, *part.kinks) for part in parts), strict=True)
+        low, high, series, *kinks = map(np.hstack, fields)
+        return cls(low, high, series, tuple(kinks))
+
+    def split(self, cutoff: float) -> tuple[Panels, list[Panels]]:
+        """The part that has a density, and each atom."""
+        masses = self.mass * (self.low == self.high)
+        atoms = [Panels.atom(self.low[:, k], masses[:, k]) for k in np.flatnonzero(masses.max(0) > math.exp(-cutoff))]
+        return dataclasses.replace(self, series=self.series * (self.low < self.high)[..., None]), atoms
+
+    @property
+    def is_atom(self) -> bool:
+        return self.low.shape[1] == 1 and bool((self.low == self.high).all())
 
     @cached_property
     def mass(self) -> Array:
@@ -236,18 +258,12 @@ def _overlap(a: Panels, b: Panels, i: Array, j: Array, y: Array) -> Array:
 
 
 class Highest(Law):
-    """Of two that are independent."""
+    """Of two that are independent, and have densities."""
 
     def __init__(self, a: Panels, b: Panels) -> None:
         self.a, self.b, self.span = a, b, tuple(np.maximum(a.span, b.span))
-        self.centre, self.total, every = (
-            np.maximum(a.centre, b.centre),
-            a.total * b.total,
-            np.arange(len(a.low)),
-        )
+        self.centre, self.total, self.atoms = np.maximum(a.centre, b.centre), a.total * b.total, 0 * a.total
         self.kinks = tuple(map(np.hstack, zip(a.kinks, b.kinks, strict=True)))
-        kept = (x.mass * (x.low == x.high) * other.tail(x.low, every, False) for x, other in ((a, b), (b, a)))
-        self.atoms = np.hstack(list(kept)).sum(1)
 
     def tail(self, y: Array, own: Array, upper: bool) -> Array:
         below, other = self.a.tail(y, own, False), self.b.tail(y, own, upper)

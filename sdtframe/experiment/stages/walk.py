@@ -5,12 +5,16 @@ pieces, on each of which the chain stops, or goes on with fixed discrete values.
 
 If z is normal given the stage before, Gauss–Legendre nodes on the pieces that go on make the next z a mixture of
 normals: the recursion of Armitage, McPherson and Rowe (1969). Nothing jumps within a piece, so the error falls
-geometrically with the nodes, and has a bound. Any other z is tabulated on panels, and its error is estimated.
+geometrically with the nodes, and has a bound. Any other z is tabulated on panels, or if it is normal
+only once the carried number is known, integrated by steering.py. Their errors are estimated. An atom of z, as where a
+stage adds no noise, is followed apart from the rest, as a discrete value is.
 """
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -19,12 +23,13 @@ from typing import Any
 
 import numpy as np
 
-from sdtframe.experiment.stages import pieces
-from sdtframe.experiment.stages.fitting import fitted
+from sdtframe.errors import ModelError
+from sdtframe.experiment.stages import pieces, steering
+from sdtframe.experiment.stages.fitting import fitted, weighted
 from sdtframe.experiment.stages.increments import SEVERAL, STEP, Affine, Given, Reader
 from sdtframe.experiment.stages.mixtures import Normals, legendre, nodes_needed
 from sdtframe.experiment.stages.outcomes import Unlisted, too_many
-from sdtframe.experiment.stages.panels import ROUNDING, Meter, Mixture, Panels, meter
+from sdtframe.experiment.stages.panels import ROUNDING, Law, Meter, Mixture, Noiseless, Panels, meter
 from sdtframe.experiment.stages.pieces import Form
 from sdtframe.graph import arithmetic, enumeration, logic, stages
 from sdtframe.graph.frame import NO_STATE, Frame, widen
@@ -39,9 +44,11 @@ from sdtframe.runtime.jobs import Lasting
 
 _MOST_NODES = 1500  # on one piece
 _ROUNDING = 1e-13  # allowed to each pass, in a proof
+_WHOLE = 1e-8  # how far the probabilities of all outcomes may be from summing to 1
 _MOST_OUTCOMES = 64  # of a discrete draw
 _DEEPEST_CUTOFF = 69.0  # on panels: nothing is left of their accuracy there
 
+Arrivals = Iterator[tuple[dict[Node, Array], Any]]  # the discrete values, and the part of the next z that has them
 Values = tuple[tuple[float, ...], ...]  # of some nodes, each flattened
 # A stage; the discrete values that its comparisons and next values read; and about the size of z.
 Place = tuple[int, Values, float]
@@ -77,7 +84,7 @@ class Ending:
     place: Place
     law: Any  # Normals, or a Mixture of what is tabulated
     cutoff: float
-    scanned: tuple[float, ...]  # where its cuts were looked for, unless all were solved
+    scanned: tuple[float, ...]  # where its cuts were looked for, unless all were solved; of an atom, its place
     cuts: Array
     _masses: dict[bytes, Array] = dataclasses.field(default_factory=dict)
 
@@ -164,22 +171,48 @@ class Walk(Lasting):
         self.moving = [node for node in carried if before.get(node)]
         self.fixed = [node for node in carried if node in before and not before[node]]
         reader, known = Reader(self.moving), {chain.stage, *self.fixed, *self.discrete_draws}
-        if reader.sources([draw.args[0] for draw in self.discrete_draws]):
-            raise Unlisted("a discrete draw of its stages follows a continuous number")
+        # A discrete draw that follows this stage's noise must read it through z, and so comes after it.
+        follows = {d: reader.sources([own.args[0] for own in d.draws]) for d in self.discrete_draws}
+        noisy = len(draws) > len(self.discrete_draws)
+        self.late = [draw for draw, own in follows.items() if (own - {None} if noisy else own)]
+        self.early = [draw for draw in self.discrete_draws if draw not in self.late]
         if any("rng" in node.traits for node in walk(roots, through_variables=True)):
             raise Unlisted("its sampling calls a random plugin")
-        self.z, given = self._pivot(reader.passes(roots), known)
+        self.z, given = self._pivot(reader.passes([*roots, *(draw.args[0] for draw in self.late)]), known)
         self.read, self.forms = frontier(roots, known, beyond=[self.z]), pieces.forms(roots, given)
         self.turning = [(n, pieces.is_straight(n, self.forms)) for n in pieces.turning(self.forms, given)]
         self.is_straight = all(straight for _, straight in self.turning)
-        self.step, self.remembers = Affine(reader.regrouped(self.z), reader), None in reader.sources([self.z])
+        self.remembers = None in reader.sources([self.z])
+        self._read_step(reader, steered=any(follows[draw] for draw in self.early))
         random = [self.starts[node] for node in self.moving if self.starts[node].draws]
         if len(random) > 1 or any(self.starts[node] not in Known(()) for node in self.fixed):
             raise Unlisted(SEVERAL)
         if any(enumeration.is_discrete(d) or d.args[0].draws for start in random for d in start.draws):
             raise Unlisted("its stages start from draws that are discrete, or that follow others")
         self.start = Affine(random[0], Reader(())) if random else None
-        self.is_normal = not (self.step.others or (self.start and self.start.others))
+        others = self.step.others or self.late or (self.start and self.start.others)
+        if self.is_steered and others:
+            raise Unlisted("what its stages carry steers their draws, and is not normal from stage to stage")
+        self.is_normal = not (others or self.is_steered)
+
+    def _read_step(self, reader: Reader, steered: bool) -> None:
+        """How z follows from the last, and where what steers the draws jumps or bends."""
+        if not self.z.draws.isdisjoint(self.late):
+            raise Unlisted(SEVERAL)
+        try:
+            self.step = Affine(reader.regrouped(self.z), Reader(()) if steered else reader)
+        except Unlisted:
+            if steered or Affine(self.z, Reader(())).others:
+                raise
+            return self._read_step(reader, True)
+        self.is_steered, fixed = steered, [self.chain.stage, *self.fixed]
+        roots = [self.z, *(d.args[0] for d in self.early)] if steered else [d.args[0] for d in self.late]
+        given = dict.fromkeys(self.moving if steered else [self.z], Form.AFFINE)
+        given |= dict.fromkeys([*fixed, *self.discrete_draws], Form.FIXED)
+        found, known = pieces.forms(roots, given), Known(given.keys() - {*self.discrete_draws})
+        self.steering = [(node, pieces.is_straight(node, found)) for node in pieces.turning(found, given)]
+        if not all(node in known for node, _ in self.steering):
+            raise Unlisted("what steers the draws of its stages jumps or bends at a place that moves")
 
     def _continuous(self, carried: Sequence[Node], moving: set[Node]) -> dict[Node, Form]:
         """The forms within a stage, once it is settled which carried values are continuous."""
@@ -191,7 +224,7 @@ class Walk(Lasting):
                 break
             moving |= more
         laws = reached([draw.args[0] for draw in self.discrete_draws], self.discrete_draws.__contains__)
-        return {node: Form.FIXED for node in laws if node in carried} | found
+        return {node: Form.AFFINE if node in moving else Form.FIXED for node in laws if node in carried} | found
 
     def _pivot(self, passes: Sequence[Node], known: set[Node]) -> tuple[Node, dict[Node, Form]]:
         """The first in which what is carried on is piecewise affine, whatever the state; and the forms to start from."""
@@ -265,6 +298,8 @@ class Walk(Lasting):
 
         Nothing is known of the comparisons beyond a range that is `scanned`, and no mass that matters lies there.
         """
+        if len(scanned) == 1:
+            return cuts, np.zeros(1, int), np.full((2, 1), scanned[0])
         cuts = np.union1d(cuts, [scanned[0], scanned[-1]]) if scanned else cuts
         for node, straight in turning:
             at: Callable[[Array], Frame] = lambda z: self.frame(place, z[:, None, None], pieces.states_for(z))  # noqa: E731
@@ -312,14 +347,15 @@ class Walk(Lasting):
 
     def _first(self, given: Given, work: Work) -> tuple[Any, _Piece]:
         frame, ones = Frame(given.points), np.ones((1, len(given.points)))
-        law: Any = Normals(ones, 0 * ones, ones) if self.is_normal else Panels.atom(0 * ones[0], ones[0])
-        if self.start and self.is_normal:
+        normal = self.is_normal or self.is_steered
+        law: Any = Normals(ones, 0 * ones, ones) if normal else Panels.atom(0 * ones[0], ones[0])
+        if self.start and normal:
             mean, _, sd, _ = self.start.coefficients(given)
             law = Normals(ones, mean[None], _spread(sd)[None])
             work.note(0, mean, sd)
             work.condition += float((np.abs(mean) / sd).max())
         elif self.start:
-            law = self.start.law(given)
+            law = self.start.law(given).continuous(given.cutoff)
         starts = [self.starts[node] for node in self.moving]
         offset = [0.0 if own.draws else widen(numeric(frame[own]), (ones.size, 1))[:, 0] for own in starts]
         discrete, slope = (
@@ -328,43 +364,21 @@ class Walk(Lasting):
         )
         return law, _Piece(-math.inf, math.inf, discrete, tuple(offset), tuple(slope))
 
-    def _branches(
-        self, points: Array, bound: dict[Node, Array], done: int = 0
-    ) -> Iterator[tuple[Any, Array]]:
-        """Each outcome of the discrete draws, with its probability by state."""
-        if done == len(self.discrete_draws):
-            yield bound, np.ones(())
-            return
-        draw, frame = self.discrete_draws[done], Frame(points, bound)
-        if (outcomes := enumeration.outcomes_of(frame, draw, _MOST_OUTCOMES)) is None:
-            raise too_many()
-        for value in outcomes:
-            if (
-                chance := widen(enumeration.chance(frame.child({draw: value}), draw), (len(points), 1))
-            ).any():
-                for own, rest in self._branches(points, bound | {draw: value}, done + 1):
-                    yield own, chance[:, 0] * rest
-
     def _endings(self, points: Array, cutoff: float, work: Work) -> Iterator[Ending]:
         given = Given(points, cutoff)
         going, unit = [self._first(given, work)], 0.0
+        step = self._normals if self.is_normal else self._steered if self.is_steered else self._tabulated
         for stage in itertools.count(1):
-            arriving: dict[Values, list[Any]] = {}
-            for before, piece in going:
+            arriving: dict[tuple[Values, tuple[float, ...]], list[Any]] = {}
+            for given.before, piece in going:
                 given.lines = dict(zip(self.moving, zip(piece.offset, piece.slope, strict=True), strict=True))
-                given.before = before if self.is_normal else self._held(before, piece, cutoff)
-                start = _bound(self.fixed, piece.discrete) | {self.chain.stage: numeric(stage)}
-                for given.bound, chance in self._branches(points, start):
-                    after = (
-                        self._normals(given, piece, chance, work)
-                        if self.is_normal
-                        else self._tabulated(given, chance, work)
-                    )
+                given.bound = _bound(self.fixed, piece.discrete) | {self.chain.stage: numeric(stage)}
+                for bound, after in step(given, piece, work):
                     if work.whole and not after.total.any():
                         raise Unlisted("some of its paths are too improbable to follow")
                     if work.whole or after.total.max() > math.exp(-cutoff):
-                        read = self._read(given.bound)
-                        arriving.setdefault(read, []).append(after)
+                        atom = _rounded(_place(after)) if isinstance(after, Panels) else ()
+                        arriving.setdefault((self._read(bound), atom), []).append(after)
                     else:
                         work.dropped = True
             if not arriving or stage > work.most_stages:
@@ -372,13 +386,16 @@ class Walk(Lasting):
             if work.seconds(work.states) > work.most_seconds:
                 raise Unlisted("its stages are too many to integrate over")
             going = []
-            for values, parts in arriving.items():
-                law = type(parts[0]).joined(parts)
-                scanned = () if self.is_straight else law.scanned(cutoff)
-                unit = unit or _unit(law.size)
-                cuts, stops, onward, shift = self._pieces(place := (stage, values, unit), scanned)
-                work.condition += shift / unit
-                going += [(law, piece) for piece in onward]
+            for (values, atom), parts in arriving.items():
+                law = onward_law = type(parts[0]).joined(parts)
+                if self.is_steered:
+                    law = steering.Steered(law, cutoff)
+                    work.condition += law.condition
+                scanned = tuple(_place(parts[0])) if atom else () if self.is_straight else law.scanned(cutoff)
+                unit = unit or (0.0 if atom else _unit(law.size))
+                cuts, stops, onward, shift = self._pieces(place := (stage, values, unit or 1.0), scanned)
+                work.condition += shift / place[2]
+                going += [(onward_law, piece) for piece in onward]
                 if stops:
                     yield Ending(place, law, cutoff, scanned, cuts)
 
@@ -387,16 +404,55 @@ class Walk(Lasting):
             self.memory[key] = _flat(Frame(bound=bound), self.read)
         return self.memory[key]
 
-    def _normals(self, given: Given, piece: _Piece, chance: Array, work: Work) -> Normals:
-        centre, slope, sd, _ = self.step.coefficients(given)
-        after = _carried_on(given.before, piece, centre, slope, _spread(sd), given.cutoff, work)
-        after.mass[:] *= chance
-        work.note(int(given.bound[self.chain.stage]), centre, sd)
-        work.passes, work.densities = (
-            work.passes + 1,
-            work.densities + len(after.mass) * len(given.before.mass),
-        )
-        return after
+    def _normals(self, given: Given, piece: _Piece, work: Work) -> Arrivals:
+        for given.bound, chance in _branches(given.points, given.bound, self.early):
+            centre, slope, sd, _ = self.step.coefficients(given)
+            after = _carried_on(given.before, piece, centre, slope, _spread(sd), given.cutoff, work)
+            after.mass[:] *= chance
+            work.note(int(given.bound[self.chain.stage]), centre, sd)
+            work.passes += 1
+            work.densities += len(after.mass) * len(given.before.mass)
+            yield given.bound, after
+
+    def _edges(self, law: Any, bound: Callable[[Array], dict[Node, Any]], cutoff: float) -> Array:
+        """The cuts between which all that steers the draws is smooth in a number. `bound` is what follows from that."""
+        cuts = np.zeros(0)
+        for node, straight in self.steering:
+            at: Callable[[Array], Frame] = lambda z: Frame(pieces.states_for(z), bound(z[:, None, None]))  # noqa: E731
+            cuts = pieces.with_cuts(cuts, node, at, None if straight else law.scanned(cutoff), _unit(law.size))
+        return cuts
+
+    def _steered(self, given: Given, piece: _Piece, work: Work) -> Arrivals:
+        before, states, branches = given.before, len(given.points), list[dict[Node, Array]]()
+
+        def carried(z: Array) -> dict[Node, Any]:
+            return {node: offset + slope * z for node, (offset, slope) in given.lines.items()}
+
+        def kernel(z: Array) -> list[Normals]:
+            points, normals = np.tile(given.points, (len(z), 1)), []
+            known = {node: value.reshape(-1, 1) for node, value in carried(z).items()}
+            with _far_out():
+                if not branches:
+                    listed = _branches(points, given.bound | known, self.early, every=True)
+                    branches.extend({node: own[node] for node in (*given.bound, *self.early)} for own, _ in listed)
+                for bound in branches:
+                    chance = _chance(Frame(points, bound | known), self.early)
+                    centre, _, sd, _ = self.step.coefficients(Given(points, given.cutoff, bound | known))
+                    normals.append(Normals(*(own.reshape(z.shape) for own in (chance, centre, _spread(sd)))))
+            work.passes += len(branches)
+            _check_whole(sum(own.mass for own in normals), 1)
+            return normals
+
+        if not any(piece.slope):
+            mass = before.between(np.array([piece.low, piece.high]))[1]
+            laws = [dataclasses.replace(own, mass=own.mass * mass) for own in kernel(np.zeros((1, states)))]
+        else:
+            if any(np.ndim(own) and own.any() for own in piece.offset):
+                raise Unlisted(SEVERAL)
+            cuts = self._edges(steering.Steered(before, given.cutoff), lambda z: given.bound | carried(z), given.cutoff)
+            edges = np.union1d([piece.low, piece.high], cuts.clip(piece.low, piece.high))
+            laws = steering.integrated(before, edges, kernel, given.cutoff)
+        return zip(branches, laws, strict=True)
 
     def _held(self, law: Any, piece: _Piece, cutoff: float) -> Panels:
         """The part of the last z that goes on by one piece."""
@@ -407,11 +463,88 @@ class Walk(Lasting):
         )[1]
         return Panels.atom(0 * mass, mass)
 
-    def _tabulated(self, given: Given, chance: Array, work: Work) -> Mixture:
-        law = self.step.law(given).continuous(given.cutoff)
-        work.passes += 2
-        work.condition += law.condition
-        return Mixture([(law, chance * (np.ones_like(law.total) if self.remembers else given.before.total))])
+    def _tabulated(self, given: Given, piece: _Piece, work: Work) -> Arrivals:
+        """An atom comes as Panels, and all else as a Mixture."""
+        given.before = self._held(given.before, piece, given.cutoff)
+        for given.bound, chance in _branches(given.points, given.bound, self.early):
+            law, atoms = self.step.law(given), list[Panels]()
+            if isinstance(law, Panels) and not given.flattened:
+                law, atoms = law.split(given.cutoff)
+            work.passes += 2
+            work.condition += law.continuous(given.cutoff).condition
+            weight = chance * (np.ones_like(law.total) if self.remembers else given.before.total)
+            for atom in atoms:
+                for bound, own in _branches(given.points, given.bound | {self.z: atom.low}, self.late):
+                    yield {node: bound[node] for node in (*given.bound, *self.late)}, atom.times(weight * own)
+            if not self.late:
+                yield given.bound, Mixture([(law, weight)])
+            elif law.total.any():
+                yield from ((bound, Mixture([(own, weight)])) for bound, own in self._observed(given, law, work))
+
+    def _observed(self, given: Given, law: Law, work: Work) -> list[tuple[dict[Node, Array], Panels]]:
+        """The part of z with which each outcome of the late draws occurs."""
+
+        def frame(bound: dict[Node, Array], z: Array, own: Array) -> Frame:
+            return Frame(given.points[own].repeat(z.shape[1], 0), bound | {self.z: z.reshape(-1, 1)})
+
+        def chance(bound: dict[Node, Array], z: Array, own: Array) -> Array:
+            return _chance(frame(bound, z, own), self.late).reshape(z.shape)
+
+        edges = [-math.inf, *self._edges(law, lambda z: given.bound | {self.z: z}, given.cutoff), math.inf]
+        table = Panels.joined([fitted(law, given.cutoff, *ends) for ends in itertools.pairwise(edges)])
+        middles, found = np.where(table.mass > 0, (table.low + table.high) / 2, table.centre[:, None]), []
+        with _far_out():
+            points, known = given.points.repeat(middles.shape[1], 0), {self.z: middles.reshape(-1, 1)}
+            for bound, _ in _branches(points, given.bound | known, self.late, every=True):
+                bound = {node: bound[node] for node in (*given.bound, *self.late)}
+                found.append((bound, weighted(table, functools.partial(chance, bound), given.cutoff)))
+        work.passes += 4 * len(found)
+        _check_whole(sum(own.total for _, own in found), table.total)
+        return found
+
+
+def _branches(
+    points: Array, bound: dict[Node, Array], draws: Sequence[Node], every: bool = False
+) -> Iterator[tuple[dict[Node, Array], Array]]:
+    """Each outcome of discrete draws that can occur, or `every` one, with its probability by state."""
+    if not draws:
+        yield bound, np.ones(())
+        return
+    draw, frame = draws[0], Frame(points, bound)
+    if (outcomes := enumeration.outcomes_of(frame, draw, _MOST_OUTCOMES)) is None:
+        raise too_many()
+    for value in outcomes:
+        if (chance := _chance(frame.child({draw: value}), [draw])).any() or every:
+            for own, rest in _branches(points, bound | {draw: value}, draws[1:], every):
+                yield own, chance * rest
+
+
+def _chance(frame: Frame, draws: Sequence[Node]) -> Array:
+    """By state, of the values that `frame` gives them."""
+    chance = math.prod((enumeration.chance(frame, draw) for draw in draws), start=np.ones((len(frame.points), 1)))
+    return np.asarray(chance)[:, 0]
+
+
+def _check_whole(parts: Any, total: Any) -> None:
+    if not (np.abs(parts - total) <= _WHOLE).all():
+        raise Unlisted("the values that a draw of its stages can take change with a continuous number")
+
+
+@contextlib.contextmanager
+def _far_out() -> Iterator[None]:
+    """Nodes reach further into the tails than any sample does, and a parameter may overflow there."""
+    try:
+        yield
+    except ModelError:
+        raise Unlisted("a draw of its stages is invalid at some value of what they carry") from None
+
+
+def _place(atom: Panels) -> Array:
+    """As an array of one number."""
+    places = atom.low[atom.total > 0, 0]
+    if len(set(_rounded(places))) > 1:
+        raise Noiseless
+    return places[:1]
 
 
 def _unit(sizes: Array) -> float:
@@ -421,7 +554,7 @@ def _unit(sizes: Array) -> float:
 
 def _spread(sd: Array) -> Array:
     if not (sd > 0).all():
-        raise Unlisted("in some state a stage adds no noise to what it carries")
+        raise Noiseless
     return sd
 
 
