@@ -47,7 +47,7 @@ class Stops:
         return len(self.atoms)
 
     def _atom(self, ending: Ending) -> tuple[float, ...]:
-        inner = pieces.inner_points(ending.cuts).ravel()
+        inner = pieces.inner_points(ending.cuts, ending.place[2]).ravel()
         frame = self.walk.frame(ending.place, inner[:, None, None])
         total, *others = (
             widen(1.0 * frame[v], (len(inner), 1, 1)).ravel() for v in (self.total, *self.discrete)
@@ -84,7 +84,7 @@ class Stops:
         table = np.zeros((len(edges) - 1, len(self), len(points)))
         for atom, ending in self.endings(points):
             cuts = np.union1d(ending.cuts, edges[np.isfinite(edges)])
-            inner = pieces.inner_points(cuts)[0]
+            inner = pieces.inner_points(cuts, ending.place[2])[0]
             kept = self.stops(ending, inner) & (inner > edges[0]) & (inner < edges[-1])
             np.add.at(table[:, atom], np.searchsorted(edges, inner[kept]) - 1, ending.law.between(cuts)[kept])
         return table
@@ -128,7 +128,7 @@ class Total(ContinuousNumber):
 
     def density(self, frame: Frame, x: Enclosure) -> Any:
         """It is taken as 0 on an interval that holds a boundary, which only lowers it."""
-        if self.stops.run(frame.points)[1].error > RECURSION_ERROR:
+        if self.stops.walk.error(self.stops.run(frame.points)[1], ()) > RECURSION_ERROR:
             raise NoEnclosure("the recursion over its stages is not accurate enough")
         parts = [0 * x[:, atom, :, 0] for atom in range(len(self.stops))]
         for atom, ending in self.stops.endings(frame.points):

@@ -8,6 +8,7 @@ integrated by adaptive quadrature.
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -97,18 +98,23 @@ class StageIntegrals:
         points = distinct_laws(reference, sorted(end.coordinates))[0]
         try:
             with np.errstate(all="ignore"):
-                walk = Walk(end, live)
-                for some in (points, *points[:, None]):
-                    with contextlib.suppress(ModelError):  # a reference state need not be feasible
-                        if walk.is_normal:
-                            with contextlib.suppress(Noiseless):
-                                return cls(walk, work, len(walk.endings(some, CUTOFF, work)[0]))
-                            walk.is_normal = False  # only tables hold atoms
-                        # What fails in some state does so early.
-                        walk.endings(some, CUTOFF, Work(most_stages=2, tables=Meter(_TRIED_PANELS)))
-                        return cls(walk, work, len(walk.endings(some[:_TRIED_STATES], CUTOFF, work)[0]))
+                try:
+                    return cls._tried(Walk(end, live), points, dataclasses.replace(work, tables=Meter()))
+                except Noiseless:
+                    return cls._tried(Walk(end, live, tabulated=True), points, work)
         except Unlisted as reason:
             return str(reason)
+
+    @classmethod
+    def _tried(cls, walk: Walk, points: Array, work: Work) -> StageIntegrals:
+        # What is steered may fail only far out, so it is tried as far as any loss reads it.
+        cutoff = _CUTOFF_OF_ANY_LOSS if walk.is_steered else CUTOFF
+        for some in (points, *points[:, None]):
+            with contextlib.suppress(ModelError):  # a reference state need not be feasible
+                if not walk.is_normal:  # what fails in some state does so early
+                    walk.endings(some, cutoff, Work(most_stages=2, tables=Meter(_TRIED_PANELS)))
+                some = some if walk.is_normal else some[:_TRIED_STATES]
+                return cls(walk, work, len(walk.endings(some, cutoff, work)[0]))
         return cls(walk, Work(passes=1), 1)  # a run will say what is wrong, if it is so in a feasible state
 
     def steps(self, integrand: Integrand) -> Turning | None:

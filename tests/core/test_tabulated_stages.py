@@ -63,6 +63,45 @@ CASES = {
         "predictor n = t * t > 1.1",
         lambda a: stats.norm.sf(1.1**0.5, 2 * a, 0.05 * 2**0.5),
     ),
+    "a window far narrower than a step of the scan": (
+        "2 { carry t = 0; x ~ normal(0, a); next t = t + x }",
+        "predictor n = (exp(t) - 2)^2 < 1e-10",
+        lambda a: np.diff(stats.norm.cdf(np.log([2 - 1e-5, 2 + 1e-5]), 0, a * 2**0.5))[0],
+    ),
+    "a total that may stay at its start": (
+        "3 { carry t = 0; y ~ bernoulli(0.4); x ~ normal(0, a); next t = t + y * x }",
+        "predictor n = t + (t >= 0)",
+        lambda a: (
+            1.2 * a**2
+            + (1 + 0.6**3) / 2
+            + a * (2 / math.pi) ** 0.5 * stats.binom.pmf([1, 2, 3], 3, 0.4) @ np.sqrt([1, 2, 3])
+        ),
+    ),
+    "a record that may not be broken": (
+        "3 { carry t = 0.25; x ~ uniform(0, a); next t = max(t, x) }",
+        "predictor n = t + (t == 0.25)",
+        lambda a: 1.25**2 * (0.25 / a) ** 3 + 0.6 * (a**5 - 0.25**5) / a**3,
+    ),
+    "an ARCH process": (
+        "4 { carry t = 0; x ~ normal(0, sqrt(a + 0.5 * t^2)); next t = x }",
+        SQUARE,
+        lambda a: 1.875 * a,
+    ),
+    "a spread that a comparison picks": (
+        "2 { carry t = 0; x ~ normal(0, if t > 0.3 then 3 else a); next t = t + x }",
+        SQUARE,
+        lambda a: 2 * a**2 + (9 - a**2) * stats.norm.sf(0.3 / a),
+    ),
+    "a trial whose chance is the last total": (
+        "2 { carry t = 1; y ~ bernoulli(exp(-t^2)); x ~ normal(0, a); next t = x; carry k = 0; next k = k + y }",
+        "predictor n = k",
+        lambda a: math.exp(-1) + (1 + 2 * math.exp(-1)) / (1 + 2 * a**2) ** 0.5,
+    ),
+    "a trial whose chance is the new total": (
+        "3 { carry t = 0; x ~ exponential(a); next t = t + x; y ~ bernoulli(exp(-t)); stop when y == 0 }",
+        STAGES,
+        lambda a: 1 + a / (a + 1) + a / (a + 2) * a / (a + 1),
+    ),
     "heavy tails and a scanned comparison": (
         "2 { carry t = 0; x ~ student_t(1); next t = t + a * x }",
         "predictor n = t * t > 3",
@@ -105,3 +144,21 @@ def test_a_stop_that_is_undefined_where_the_total_can_fall_is_an_error(cube_of):
     stages = "stages 2 { carry t = 0; x ~ exponential(a); next t = t + x; stop when log(t - 1) > 1 }"
     with pytest.raises(sdtframe.SdtError, match="whether to stop is undefined"):
         cube_of(f"state a in {{1}}; {stages}; estimate 0; predictor n = stage")
+
+
+@pytest.mark.parametrize(
+    "start, sd, evidence", [(1e5, 1, "proved"), (0, 1e-13, "proved"), (1e13, 1, None), (1, 1e-13, None)]
+)
+def test_rounding_of_the_total_counts_in_its_error(start, sd, evidence, verdict_of):
+    stages = f"stages 3 {{ carry t = {start}; x ~ normal(a, {sd}); next t = t + x }}"
+    verdict = verdict_of(f"state a in {{0}}; {stages}; estimate 0; predictor n = t - {start} > 3 * {sd}")
+    assert verdict["value"].item() == pytest.approx(stats.norm.sf(3**0.5), rel=1e-9 if evidence else 0.05)
+    assert verdict["evidence"].item() == (evidence or "found")
+    assert verdict["trusted"].item() == bool(evidence)
+
+
+def test_a_threshold_on_a_wide_unknown_does_not_move_the_size(value_of):
+    text = """state mu in [0, 2e6]; stages 1 { carry t = 0; x ~ normal(mu, 0.01); next t = t + x }
+        choose { keep: loss 0; reject: loss mu <= 1e6 }; criterion minimax
+        predictor test = if t > 1e6 + 0.02 then reject else keep"""
+    assert value_of(text) == pytest.approx(stats.norm.sf(2), rel=2e-6)

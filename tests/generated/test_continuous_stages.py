@@ -1,6 +1,7 @@
 """Random chains with one continuous number, against a plain simulation of their paths."""
 
 import random
+import sys
 
 import numpy as np
 import pytest
@@ -36,13 +37,41 @@ ANSWERS = [
     "max(t, 0.2)",
     "abs(t / stage - 0.1) < 0.4",
 ]
+# The carried number steers these, or they may add no noise.
+STEERED = [
+    ("x ~ normal(mu, sqrt(s + 0.2 * t^2))", "mu + sqrt(s + 0.2 * t**2) * z()"),
+    ("x ~ normal(mu, if t > 0.2 then 1.5 else s)", "mu + (s + (1.5 - s) * (t > 0.2)) * z()"),
+    (
+        "g ~ bernoulli(logistic(t + mu)); x ~ normal(mu - g, s)",
+        "mu - (u() < 1 / (1 + exp(-t - mu))) + s * z()",
+    ),
+    (
+        "g ~ bernoulli(0.2 + 0.5 * (t < 0.1)); w ~ exponential(2); x = w - g",
+        "e() / 2 - (u() < 0.2 + 0.5 * (t < 0.1))",
+    ),
+    ("g ~ bernoulli(0.6); w ~ normal(mu, s); x = g * w", "(u() < 0.6) * (mu + s * z())"),
+    (
+        "g ~ bernoulli(logistic(t)); w ~ uniform(mu, 2); x = g * w",
+        "(u() < 1 / (1 + exp(-t))) * (mu + (2 - mu) * u())",
+    ),
+]
+# A flag that a discrete draw sets, after the total has moved.
+OBSERVED = {"k + (u() < 1 / (1 + exp(mu - t)))": "h ~ bernoulli(logistic(t - mu)); next k = k + h"}
 REPORTS = ["stage", "abs(t / stage - mu) < 0.8", "t - mu * stage"]
 
 
 def simulated(parts, mu, s):
     count, (_, draw), (_, start), total, flag, stop, answer, report = parts
     rng = np.random.default_rng(0)
-    names = {"mu": mu, "s": s, "max": np.maximum, "sqrt": np.sqrt, "exp": np.exp, "log": np.log}
+    names = {
+        "mu": mu,
+        "s": s,
+        "max": np.maximum,
+        "min": np.minimum,
+        "sqrt": np.sqrt,
+        "exp": np.exp,
+        "log": np.log,
+    }
     names |= {"z": lambda: rng.standard_normal(SAMPLES), "k": np.zeros(SAMPLES)}
     names |= {"e": lambda: rng.standard_exponential(SAMPLES), "u": lambda: rng.random(SAMPLES)}
     names["t"] = eval(start, names) + np.zeros(SAMPLES)
@@ -63,6 +92,27 @@ def test_integrals_agree_with_simulated_paths(seed):
     parts = [rng.choice(own) for own in ([2, 3], DRAWS, STARTS, TOTALS, FLAGS, STOPS, ANSWERS, REPORTS)]
     if "* t" in parts[1][0] and "t * t" in parts[3]:  # the carried number would be combined with itself
         parts[3] = TOTALS[0]
+    check(parts)
+
+
+@pytest.mark.parametrize("seed", range(len(STEERED)))
+def test_steered_and_noiseless_stages_agree_with_simulated_paths(seed):
+    rng, kind = random.Random(seed), seed % len(STEERED)
+    totals = TOTALS[:4] + ["max(t, x)", "min(t + 0.5, x)"] * (kind > 2)
+    options = (
+        [2, 3],
+        [STEERED[kind]],
+        STARTS[::2],
+        totals,
+        FLAGS + [*OBSERVED] * 2 * (kind > 1),
+        STOPS,
+        ANSWERS,
+        REPORTS,
+    )
+    check([rng.choice(own) for own in options])
+
+
+def check(parts):
     count, (draw, _), (start, _), total, flag, stop, answer, report = parts
     model = sdtframe.parse(f"""
         state mu in {{-0.4, 0.9}}; const s = 0.7
@@ -70,7 +120,7 @@ def test_integrals_agree_with_simulated_paths(seed):
         stages {count} {{
           carry t = {start}; carry k = 0
           {draw}
-          next t = {total}; next k = {flag}
+          next t = {total}; {OBSERVED.get(flag, f"next k = {flag}")}
           stop when {stop}
         }}
         cost 0.1 * stage; estimate mu; predictor guess = {answer}; report other = {report}
@@ -79,3 +129,15 @@ def test_integrals_agree_with_simulated_paths(seed):
     for mu, *found in zip(cube["mu"].values, cube["risk"].values, cube["other"].values, strict=True):
         mean, se = simulated(parts, mu, 0.7)
         assert (abs(found - mean) <= 4.5 * se + 6e-5).all()
+
+
+if __name__ == "__main__":
+    for seed in range(*map(int, sys.argv[1:])):
+        for test in (
+            test_integrals_agree_with_simulated_paths,
+            test_steered_and_noiseless_stages_agree_with_simulated_paths,
+        ):
+            try:
+                test(seed)
+            except (AssertionError, sdtframe.SdtError) as error:
+                print(seed, test.__name__, repr(error))

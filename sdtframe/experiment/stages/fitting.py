@@ -145,9 +145,14 @@ def weighted(panels: Panels, weight: Callable[[Array, Array], Array], cutoff: fl
 
     def fit(panel: Array, first: Array, last: Array) -> tuple[Array, Array, Array, Array]:
         share = _places(first, last)
-        y, inside = (lows[panel, None] * (1 - u) + highs[panel, None] * u for u in (share, share.clip(INSET, 1 - INSET)))
+        y, inside = (
+            lows[panel, None] * (1 - u) + highs[panel, None] * u
+            for u in (share, share.clip(INSET, 1 - INSET))
+        )
         density = polynomial(panels.flat[3][:, panel, None], share) * (last - first)[:, None] / 2
-        series = np.polynomial.chebyshev.chebint((density * weight(inside, panel // count)) @ _TO_CHEBYSHEV, axis=1)
+        series = np.polynomial.chebyshev.chebint(
+            (density * weight(inside, panel // count)) @ _TO_CHEBYSHEV, axis=1
+        )
         mass, whole = 2 * series[:, 1::2].sum(1), np.abs(density).max(1, initial=0)
         allowed = _TOLERANCE * np.abs(mass) ** _TAIL_POWER + ROUNDING * whole + math.exp(-cutoff)
         series[:, -3] += series[:, -1]  # so the mass is kept

@@ -157,7 +157,7 @@ class Affine:
         elif isinstance(node.detail, Draw) and pieces.is_normal(node):
             named = dict(zip(node.args[0].detail.parameters, node.args[0].args, strict=True))
             if reader.sources([named["sd"]]):
-                raise Unlisted("the spread of a draw of its stages follows a continuous number")
+                raise Unlisted("the spread of a draw of its stages follows a number that is not normal")
             self.normals.append(node)
             return [named["mean"]]
         elif isinstance(node.detail, Draw) or (arithmetic.function_of(node) is logic.select and moving[0]):
@@ -306,7 +306,9 @@ def _mapped(node: Node, source: Node, part: Part, given: Given) -> list[Panels]:
 
     tables = part(given)
     results = [mapped(own, functools.partial(function, k), given.cutoff) for k, own in enumerate(tables)]
-    given.flattened |= any(new.atoms.any() and not old.is_atom for old, new in zip(tables, results, strict=True))
+    given.flattened |= any(
+        new.atoms.any() and not old.is_atom for old, new in zip(tables, results, strict=True)
+    )
     return [own if own.atoms.any() else fitted(own, given.cutoff) for own in results]
 
 
@@ -337,4 +339,6 @@ def _highest(cutoff: float, first: Panels, second: Panels) -> Panels:
         parts.append(fitted(other, cutoff, atom.centre).times(atom.total))
         parts.append(atom.times(other.tail(atom.low, every, False)[:, 0]))
     pairs = itertools.product(a_atoms, b_atoms)
-    return Panels.joined(parts + [Panels.atom(np.maximum(p.centre, q.centre), p.total * q.total) for p, q in pairs])
+    return Panels.joined(
+        parts + [Panels.atom(np.maximum(p.centre, q.centre), p.total * q.total) for p, q in pairs]
+    )

@@ -124,7 +124,10 @@ class Panels(Law):
     def split(self, cutoff: float) -> tuple[Panels, list[Panels]]:
         """The part that has a density, and each atom."""
         masses = self.mass * (self.low == self.high)
-        atoms = [Panels.atom(self.low[:, k], masses[:, k]) for k in np.flatnonzero(masses.max(0) > math.exp(-cutoff))]
+        atoms = [
+            Panels.atom(self.low[:, k], masses[:, k])
+            for k in np.flatnonzero(masses.max(0) > math.exp(-cutoff))
+        ]
         return dataclasses.replace(self, series=self.series * (self.low < self.high)[..., None]), atoms
 
     @property

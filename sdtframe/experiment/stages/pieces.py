@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import enum
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -106,6 +107,11 @@ def _margins(frame: Frame, node: Node, count: int, read: Callable[[Any], Array] 
     return np.hstack([widen(read(gap), (count, 1, 1, *shape)).reshape(count, -1) for gap, shape in gaps])
 
 
+def unit_for(sizes: Array) -> float:
+    """About the least of them, but coarse, so that like states share their cuts."""
+    return 16.0 ** ((math.frexp(sizes.min())[1] + 1) // 4)
+
+
 def inner_points(cuts: Array, unit: float) -> Array:
     """2 × piece: two points within each piece of the line. `unit` is about the size of what falls on it."""
     if not len(cuts):
@@ -116,7 +122,7 @@ def inner_points(cuts: Array, unit: float) -> Array:
 
 
 def with_cuts(
-    cuts: Array, node: Node, at: Callable[[Array], Frame], scanned: Sequence[float] | None, unit: float
+    cuts: Array, node: Node, at: Callable[[Any], Frame], scanned: Sequence[float] | None, unit: float
 ) -> Array:
     """Adds the zeros of a node's margins, which are affine between `cuts`, or else are looked for in `scanned`."""
 

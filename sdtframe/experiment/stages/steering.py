@@ -1,95 +1,166 @@
-"""A stage that is normal once the carried number is known, however that steers its mean, spread and discrete draws.
-
-Each node of a quadrature over the last z is run as if it were one more state, which makes the next z a mixture of
-normals (Nyström's method). Panels are split until a Gauss and a Lobatto rule agree, so the error is only estimated.
-"""
+"""The discrete draws of a stage, and the draws that a continuous number steers."""
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
+import functools
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from sdtframe.experiment.stages.fitting import INSET
-from sdtframe.experiment.stages.mixtures import Normals, legendre
-from sdtframe.experiment.stages.outcomes import Unlisted
-from sdtframe.experiment.stages.panels import Law, meter
+from sdtframe.errors import ModelError
+from sdtframe.experiment.stages import nystrom, pieces
+from sdtframe.experiment.stages.fitting import fitted, weighted
+from sdtframe.experiment.stages.increments import Affine, Given
+from sdtframe.experiment.stages.mixtures import Normals
+from sdtframe.experiment.stages.outcomes import Unlisted, too_many
+from sdtframe.experiment.stages.panels import Law, Noiseless, Panels, meter
+from sdtframe.experiment.stages.pieces import Form
+from sdtframe.graph import enumeration
+from sdtframe.graph.frame import Frame
+from sdtframe.graph.frontier import Known
+from sdtframe.graph.node import Node
 from sdtframe.numerics.arrays import Array
 
-_NODES = 24
-# A panel may err by _TOLERANCE × its mass^_MASS_POWER, so that a tail keeps most of its digits.
-_TOLERANCE, _MASS_POWER = 1e-10, 0.6
-_FIRST_PANELS = 3
-_PROBED = np.array([0, 5, 9, 12, 15, 19, 23])  # the nodes near whose means the two rules are compared
+_MOST_OUTCOMES = 64  # of a discrete draw
+_WHOLE = 1e-8  # how far the probabilities of all outcomes may be from summing to 1
 
-# For each outcome of the discrete draws: its chance as the mass, and the mean and spread of the next z.
-Kernel = Callable[[Array], Sequence[Normals]]
+Branch = dict[Node, Array]  # the stage and the discrete values
+Lines = dict[Node, tuple[Any, float]]  # each number that steers is offset + slope × z
 
 
-class Steered(Law):
-    """A mixture of normals whose tails may be long, so that it is read as a table is."""
+class Steering:
+    """Discrete `draws` and other `roots`, which may follow `numbers`. The nodes in `fixed` are known beforehand."""
 
-    def __init__(self, normals: Normals, cutoff: float) -> None:
-        self.normals, self.total, self.atoms = normals, normals.total, 0 * normals.total
-        self.centre = normals.mean[normals.mass.argmax(0), np.arange(len(self.total))]
-        self.span = tuple(np.where(np.isfinite(end), end, self.centre) for end in normals.reach(cutoff))
-        self.kinks = self.centre[:, None], np.full((len(self.total), 1), np.inf)
+    def __init__(
+        self, draws: Sequence[Node], roots: Sequence[Node], numbers: Sequence[Node], fixed: Sequence[Node]
+    ) -> None:
+        self.draws, known = draws, Known([*numbers, *fixed])
+        given = dict.fromkeys(numbers, Form.AFFINE) | dict.fromkeys([*fixed, *draws], Form.FIXED)
+        found = pieces.forms([*roots, *(draw.args[0] for draw in draws)], given)
+        self.turning = [(node, pieces.is_straight(node, found)) for node in pieces.turning(found, given)]
+        if not all(node in known for node, _ in self.turning):
+            raise Unlisted("what steers the draws of its stages jumps or bends at a place that moves")
 
-    @property
-    def condition(self) -> float:
-        normals = self.normals
-        return float((normals.mass * np.abs(normals.mean) / normals.sd).sum(0).max())
+    def _edges(self, given: Given, lines: Lines, law: Law, low: float, high: float) -> Array:
+        """From `low` to `high`. Between them, all that is steered is smooth in z."""
 
-    def tail(self, y: Array, own: Array, upper: bool) -> Array:
-        from scipy.special import ndtr
+        def at(z: Array) -> Frame:
+            return Frame(
+                pieces.states_for(z),
+                given.bound | _at({n: (np.max(a), b) for n, (a, b) in lines.items()}, z[:, None, None]),
+            )
 
-        mass, mean, sd = self.normals.mass, self.normals.mean, self.normals.sd * (-1 if upper else 1)
-        meter.get().pairs += y.size * len(mass) / 10
-        rows = (ndtr((at[:, None] - mean[:, k]) / sd[:, k]) @ mass[:, k] for at, k in zip(y, own, strict=True))
-        return np.reshape(list(rows), y.shape)
+        if self.turning and any(np.ptp(offset) for offset, _ in lines.values()):
+            raise Unlisted("what steers the draws of its stages jumps or bends at a place that moves")
+        cuts, unit = np.zeros(0), pieces.unit_for(law.size)
+        for node, straight in self.turning:
+            cuts = pieces.with_cuts(cuts, node, at, None if straight else law.scanned(given.cutoff), unit)
+        return np.union1d([low, high], cuts.clip(low, high))
+
+    def _outcomes(self, given: Given, lines: Lines, z: Array) -> list[Branch]:
+        """`z` runs node × state."""
+        points, known = _as_states(given.points, lines, z)
+        listed = branches(points, given.bound | known, self.draws, every=True)
+        return [{node: own[node] for node in (*given.bound, *self.draws)} for own, _ in listed]
+
+    def tables(
+        self, given: Given, lines: Lines, law: Law, low: float = -math.inf, high: float = math.inf
+    ) -> list[tuple[Branch, Panels]]:
+        """The part of z from `low` to `high` with which each outcome of the draws occurs."""
+
+        def chance(bound: Branch, z: Array, own: Array) -> Array:
+            there = {
+                node: (offset[own] if np.ndim(offset) else offset, b) for node, (offset, b) in lines.items()
+            }
+            points, known = _as_states(given.points[own], there, z.T)
+            return _chance(Frame(points, bound | known), self.draws).reshape(z.T.shape).T
+
+        if isinstance(law, Panels) and law.is_atom:
+            with _far_out():
+                outcomes, every = self._outcomes(given, lines, law.low.T), np.arange(len(law.low))
+                return [(bound, law.times(chance(bound, law.low, every)[:, 0])) for bound in outcomes]
+        edges = self._edges(given, lines, law, low, high)
+        table = Panels.joined([fitted(law, given.cutoff, *ends) for ends in itertools.pairwise(edges)])
+        with _far_out():
+            outcomes = self._outcomes(given, lines, table.centre[None]) if table.total.any() else []
+            found = [(own, weighted(table, functools.partial(chance, own), given.cutoff)) for own in outcomes]
+        _check_whole(sum(own.total for _, own in found), table.total)
+        return found
+
+    def normals(self, given: Given, step: Affine, low: float, high: float) -> list[tuple[Branch, Normals]]:
+        """The next z with each outcome of the draws, on the samples whose z falls from `low` to `high`."""
+        before, outcomes = given.before, list[Branch]()
+
+        def kernel(z: Array) -> list[Normals]:
+            (points, known), normals = _as_states(given.points, given.lines, z), []
+            with _far_out():
+                outcomes[:] = outcomes or self._outcomes(given, given.lines, z)
+                for bound in outcomes:
+                    chance = _chance(Frame(points, bound | known), self.draws)
+                    centre, _, sd, _ = step.coefficients(Given(points, given.cutoff, bound | known))
+                    if not (sd > 0).all():
+                        raise Noiseless
+                    normals.append(Normals(*(own.reshape(z.shape) for own in (chance, centre, sd))))
+            meter.get().rounds += 2 * len(outcomes)
+            _check_whole(sum(own.mass for own in normals), 1)
+            return normals
+
+        if any(slope for _, slope in given.lines.values()):
+            edges = self._edges(given, given.lines, nystrom.LongTailed(before, given.cutoff), low, high)
+            laws = nystrom.integrated(before, edges, kernel, given.cutoff)
+        else:
+            mass = before.between(np.array([low, high]))[1:2]
+            laws = [dataclasses.replace(own, mass=own.mass * mass) for own in kernel(0 * mass)]
+        return list(zip(outcomes, laws, strict=True))
 
 
-def _lobatto(count: int) -> tuple[Array, Array]:
-    """Nodes and weights on [0, 1], as columns."""
-    last = np.polynomial.Legendre.basis(count - 1)
-    nodes = np.concatenate([[-1], last.deriv().roots(), [1]])[:, None]
-    return ((nodes + 1) / 2).clip(INSET, 1 - INSET), 1 / (count * (count - 1) * last(nodes) ** 2)
+def _at(lines: Lines, z: Array) -> Branch:
+    return {node: offset + slope * z for node, (offset, slope) in lines.items()}
 
 
-def integrated(before: Normals, edges: Array, kernel: Kernel, cutoff: float) -> list[Normals]:
-    """The next z for each outcome, on the samples whose z lies within `edges`. Between those, `kernel` is smooth."""
-    from scipy.special import ndtr
+def _as_states(points: Array, lines: Lines, z: Array) -> tuple[Array, Branch]:
+    """A state for each entry of `z`, which runs node × state, and the numbers there."""
+    return np.tile(points, (len(z), 1)), {node: own.reshape(-1, 1) for node, own in _at(lines, z).items()}
 
-    (gauss, weights), (lobatto, others) = legendre(_NODES), _lobatto(_NODES + 1)
-    nodes, signed = np.vstack([gauss, lobatto]), np.vstack([weights, -others])
-    first, last = (np.where(np.isfinite(end), end, 0) for end in before.reach(cutoff))
-    # In a state where nothing falls between two edges, the panels keep a width, so that no node lies on a jump.
-    low, high = edges[:-1, None], edges[1:, None]
-    spare = np.minimum(high - low, before.sd.min(0))
-    low, high = first.clip(low, high - spare), last.clip(low + spare, high)
-    shares = np.linspace(low, high, _FIRST_PANELS + 1)
-    low, high = (own.reshape(-1, len(first)) for own in (shares[:-1], shares[1:]))
-    done: list[list[Normals]] = []
-    while len(low):
-        z = low[:, None] + (high - low)[:, None] * nodes  # panel × node × state
-        flat = z.reshape(-1, len(first))
-        masses = before.density(flat).reshape(z.shape) * (high - low)[:, None] * signed
-        exact = before.between(np.stack([low, high], 1).reshape(-1, len(first)))[1::2]
-        error = np.abs(masses[:, :_NODES].sum(1) - exact)  # a peak may lie between all the nodes
-        outcomes = [[own.reshape(z.shape) for own in (o.mass, o.mean, o.sd)] for o in kernel(flat)]
-        for chance, mean, sd in outcomes:
-            probes = (mean + sd / 2)[:, _PROBED, None]
-            below = (ndtr((probes - mean[:, None]) / sd[:, None]) * (chance * masses)[:, None]).sum(2)
-            error = np.maximum.reduce([error, np.abs(below).max(1), np.abs((chance * masses).sum(1))])
-        meter.get().rounds += 4
-        meter.get().pairs += z.size * (len(before.mass) / 50 + len(outcomes))
-        good = (error <= _TOLERANCE * np.abs(exact) ** _MASS_POWER + math.exp(-cutoff)).all(1)
-        kept = good & (exact > math.exp(-cutoff)).any(1)
-        parts = ((chance * masses, mean, sd) for chance, mean, sd in outcomes)
-        done.append([Normals(*(own[kept, :_NODES].reshape(-1, len(first)) for own in part)) for part in parts])
-        low, high, middle = low[~good], high[~good], (low + high)[~good] / 2
-        low, high = np.vstack([low, middle]), np.vstack([middle, high])
-        if len(done) + len(low) + sum(len(own[0].mass) for own in done) / _NODES > meter.get().most_panels / 3:
-            raise Unlisted("in some state the distribution of what its stages carry is too rough")
-    return [Normals.joined(parts) for parts in zip(*done, strict=True)]
+
+def branches(
+    points: Array, bound: Branch, draws: Sequence[Node], every: bool = False
+) -> Iterator[tuple[Branch, Array]]:
+    """Each outcome of discrete draws that can occur, or `every` one, with its probability by state."""
+    if not draws:
+        yield bound, np.ones(())
+        return
+    draw, frame = draws[0], Frame(points, bound)
+    if (outcomes := enumeration.outcomes_of(frame, draw, _MOST_OUTCOMES)) is None:
+        raise too_many()
+    for value in outcomes:
+        if (chance := _chance(frame.child({draw: value}), [draw])).any() or every:
+            for own, rest in branches(points, bound | {draw: value}, draws[1:], every):
+                yield own, chance * rest
+
+
+def _chance(frame: Frame, draws: Sequence[Node]) -> Array:
+    """By state, of the values that `frame` gives them."""
+    chance = math.prod(
+        (enumeration.chance(frame, draw) for draw in draws), start=np.ones((len(frame.points), 1))
+    )
+    return np.asarray(chance)[:, 0]
+
+
+def _check_whole(parts: Any, total: Any) -> None:
+    if not (np.abs(parts - total) <= _WHOLE).all():
+        raise Unlisted("the values that a draw of its stages can take change with a continuous number")
+
+
+@contextlib.contextmanager
+def _far_out() -> Iterator[None]:
+    """Nodes reach further into the tails than any sample does, and a parameter may overflow there."""
+    try:
+        yield
+    except ModelError:
+        raise Unlisted("a draw of its stages is invalid at some value of what they carry") from None

@@ -6,7 +6,7 @@ pieces, on each of which the chain stops, or goes on with fixed discrete values.
 If z is normal given the stage before, Gauss–Legendre nodes on the pieces that go on make the next z a mixture of
 normals: the recursion of Armitage, McPherson and Rowe (1969). Nothing jumps within a piece, so the error falls
 geometrically with the nodes, and has a bound. Any other z is tabulated on panels, or if it is normal
-only once the carried number is known, integrated by steering.py. Their errors are estimated. An atom of z, as where a
+only once the carried number is known, integrated by nystrom.py. Their errors are estimated. An atom of z, as where a
 stage adds no noise, is followed apart from the rest, as a discrete value is.
 """
 
@@ -14,7 +14,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -23,14 +22,15 @@ from typing import Any
 
 import numpy as np
 
-from sdtframe.errors import ModelError
-from sdtframe.experiment.stages import pieces, steering
-from sdtframe.experiment.stages.fitting import fitted, weighted
+from sdtframe.experiment.stages import pieces
+from sdtframe.experiment.stages.fitting import fitted
 from sdtframe.experiment.stages.increments import SEVERAL, STEP, Affine, Given, Reader
 from sdtframe.experiment.stages.mixtures import Normals, legendre, nodes_needed
-from sdtframe.experiment.stages.outcomes import Unlisted, too_many
-from sdtframe.experiment.stages.panels import ROUNDING, Law, Meter, Mixture, Noiseless, Panels, meter
+from sdtframe.experiment.stages.nystrom import LongTailed
+from sdtframe.experiment.stages.outcomes import Unlisted
+from sdtframe.experiment.stages.panels import ROUNDING, Meter, Mixture, Noiseless, Panels, meter
 from sdtframe.experiment.stages.pieces import Form
+from sdtframe.experiment.stages.steering import Branch, Steering, branches
 from sdtframe.graph import arithmetic, enumeration, logic, stages
 from sdtframe.graph.frame import NO_STATE, Frame, widen
 from sdtframe.graph.frontier import Known, frontier, reached
@@ -44,11 +44,9 @@ from sdtframe.runtime.jobs import Lasting
 
 _MOST_NODES = 1500  # on one piece
 _ROUNDING = 1e-13  # allowed to each pass, in a proof
-_WHOLE = 1e-8  # how far the probabilities of all outcomes may be from summing to 1
-_MOST_OUTCOMES = 64  # of a discrete draw
 _DEEPEST_CUTOFF = 69.0  # on panels: nothing is left of their accuracy there
 
-Arrivals = Iterator[tuple[dict[Node, Array], Any]]  # the discrete values, and the part of the next z that has them
+Arrivals = Iterator[tuple[Branch, Any]]  # the discrete values, and the part of the next z that has them
 Values = tuple[tuple[float, ...], ...]  # of some nodes, each flattened
 # A stage; the discrete values that its comparisons and next values read; and about the size of z.
 Place = tuple[int, Values, float]
@@ -84,7 +82,9 @@ class Ending:
     place: Place
     law: Any  # Normals, or a Mixture of what is tabulated
     cutoff: float
-    scanned: tuple[float, ...]  # where its cuts were looked for, unless all were solved; of an atom, its place
+    scanned: tuple[
+        float, ...
+    ]  # where its cuts were looked for, unless all were solved; of an atom, its place
     cuts: Array
     _masses: dict[bytes, Array] = dataclasses.field(default_factory=dict)
 
@@ -148,11 +148,29 @@ def _one_exit(chain: Chain, live: Sequence[int]) -> tuple[Node, list[Node]]:
     return condition, values
 
 
+def _step(z: Node, reader: Reader, steers: bool, tabulated: bool) -> tuple[Affine, bool]:
+    """z by its parts, and whether the carried number is then taken as known, which must leave z normal."""
+
+    def given_carried() -> Affine | None:
+        with contextlib.suppress(Unlisted):
+            return None if tabulated or (step := Affine(z, Reader(()))).others else step
+        return None
+
+    if steers and (step := given_carried()):
+        return step, True
+    try:
+        return Affine(reader.regrouped(z), reader), False
+    except Unlisted:
+        if step := given_carried():
+            return step, True
+        raise
+
+
 class Walk(Lasting):
     """Building one raises Unlisted unless the chain is of this kind."""
 
-    def __init__(self, end: Node, live: Sequence[int]) -> None:
-        """`live` holds the places of the carried values that matter."""
+    def __init__(self, end: Node, live: Sequence[int], tabulated: bool = False) -> None:
+        """`live` holds the places of the carried values that matter. Only if it is `tabulated` may z have atoms."""
         chain = self.chain = end.args[0].detail.chain
         self.coordinates = end.coordinates
         self.stop, self.values = _one_exit(chain, live)
@@ -173,46 +191,30 @@ class Walk(Lasting):
         reader, known = Reader(self.moving), {chain.stage, *self.fixed, *self.discrete_draws}
         # A discrete draw that follows this stage's noise must read it through z, and so comes after it.
         follows = {d: reader.sources([own.args[0] for own in d.draws]) for d in self.discrete_draws}
-        noisy = len(draws) > len(self.discrete_draws)
-        self.late = [draw for draw, own in follows.items() if (own - {None} if noisy else own)]
-        self.early = [draw for draw in self.discrete_draws if draw not in self.late]
+        late = [draw for draw, own in follows.items() if own - {None}]
+        self.early = [draw for draw in self.discrete_draws if draw not in late]
         if any("rng" in node.traits for node in walk(roots, through_variables=True)):
             raise Unlisted("its sampling calls a random plugin")
-        self.z, given = self._pivot(reader.passes([*roots, *(draw.args[0] for draw in self.late)]), known)
+        self.z, given = self._pivot(reader.passes([*roots, *(draw.args[0] for draw in late)]), known)
         self.read, self.forms = frontier(roots, known, beyond=[self.z]), pieces.forms(roots, given)
         self.turning = [(n, pieces.is_straight(n, self.forms)) for n in pieces.turning(self.forms, given)]
         self.is_straight = all(straight for _, straight in self.turning)
         self.remembers = None in reader.sources([self.z])
-        self._read_step(reader, steered=any(follows[draw] for draw in self.early))
         random = [self.starts[node] for node in self.moving if self.starts[node].draws]
         if len(random) > 1 or any(self.starts[node] not in Known(()) for node in self.fixed):
             raise Unlisted(SEVERAL)
         if any(enumeration.is_discrete(d) or d.args[0].draws for start in random for d in start.draws):
             raise Unlisted("its stages start from draws that are discrete, or that follow others")
         self.start = Affine(random[0], Reader(())) if random else None
-        others = self.step.others or self.late or (self.start and self.start.others)
-        if self.is_steered and others:
-            raise Unlisted("what its stages carry steers their draws, and is not normal from stage to stage")
-        self.is_normal = not (others or self.is_steered)
-
-    def _read_step(self, reader: Reader, steered: bool) -> None:
-        """How z follows from the last, and where what steers the draws jumps or bends."""
-        if not self.z.draws.isdisjoint(self.late):
+        fixed, steers = [chain.stage, *self.fixed], any(follows[draw] for draw in self.early)
+        if not self.z.draws.isdisjoint(late):
             raise Unlisted(SEVERAL)
-        try:
-            self.step = Affine(reader.regrouped(self.z), Reader(()) if steered else reader)
-        except Unlisted:
-            if steered or Affine(self.z, Reader(())).others:
-                raise
-            return self._read_step(reader, True)
-        self.is_steered, fixed = steered, [self.chain.stage, *self.fixed]
-        roots = [self.z, *(d.args[0] for d in self.early)] if steered else [d.args[0] for d in self.late]
-        given = dict.fromkeys(self.moving if steered else [self.z], Form.AFFINE)
-        given |= dict.fromkeys([*fixed, *self.discrete_draws], Form.FIXED)
-        found, known = pieces.forms(roots, given), Known(given.keys() - {*self.discrete_draws})
-        self.steering = [(node, pieces.is_straight(node, found)) for node in pieces.turning(found, given)]
-        if not all(node in known for node, _ in self.steering):
-            raise Unlisted("what steers the draws of its stages jumps or bends at a place that moves")
+        tabulated = tabulated or bool(late or (self.start and self.start.others))
+        self.step, self.is_steered = _step(self.z, reader, steers, tabulated)
+        self.is_normal = not (tabulated or self.step.others or self.is_steered)
+        steers |= self.is_steered
+        self.before = Steering(self.early, [self.z] * self.is_steered, self.moving, fixed) if steers else None
+        self.after = Steering(late, [], [self.z], [*fixed, *self.early]) if late else None
 
     def _continuous(self, carried: Sequence[Node], moving: set[Node]) -> dict[Node, Form]:
         """The forms within a stage, once it is settled which carried values are continuous."""
@@ -224,7 +226,9 @@ class Walk(Lasting):
                 break
             moving |= more
         laws = reached([draw.args[0] for draw in self.discrete_draws], self.discrete_draws.__contains__)
-        return {node: Form.AFFINE if node in moving else Form.FIXED for node in laws if node in carried} | found
+        return {
+            node: Form.AFFINE if node in moving else Form.FIXED for node in laws if node in carried
+        } | found
 
     def _pivot(self, passes: Sequence[Node], known: set[Node]) -> tuple[Node, dict[Node, Form]]:
         """The first in which what is carried on is piecewise affine, whatever the state; and the forms to start from."""
@@ -389,10 +393,10 @@ class Walk(Lasting):
             for (values, atom), parts in arriving.items():
                 law = onward_law = type(parts[0]).joined(parts)
                 if self.is_steered:
-                    law = steering.Steered(law, cutoff)
+                    law = LongTailed(law, cutoff)
                     work.condition += law.condition
                 scanned = tuple(_place(parts[0])) if atom else () if self.is_straight else law.scanned(cutoff)
-                unit = unit or (0.0 if atom else _unit(law.size))
+                unit = unit or (0.0 if atom else pieces.unit_for(law.size))
                 cuts, stops, onward, shift = self._pieces(place := (stage, values, unit or 1.0), scanned)
                 work.condition += shift / place[2]
                 going += [(onward_law, piece) for piece in onward]
@@ -405,138 +409,53 @@ class Walk(Lasting):
         return self.memory[key]
 
     def _normals(self, given: Given, piece: _Piece, work: Work) -> Arrivals:
-        for given.bound, chance in _branches(given.points, given.bound, self.early):
+        for bound, chance in branches(given.points, given.bound, self.early):
+            given.bound = bound
             centre, slope, sd, _ = self.step.coefficients(given)
             after = _carried_on(given.before, piece, centre, slope, _spread(sd), given.cutoff, work)
             after.mass[:] *= chance
             work.note(int(given.bound[self.chain.stage]), centre, sd)
             work.passes += 1
             work.densities += len(after.mass) * len(given.before.mass)
-            yield given.bound, after
-
-    def _edges(self, law: Any, bound: Callable[[Array], dict[Node, Any]], cutoff: float) -> Array:
-        """The cuts between which all that steers the draws is smooth in a number. `bound` is what follows from that."""
-        cuts = np.zeros(0)
-        for node, straight in self.steering:
-            at: Callable[[Array], Frame] = lambda z: Frame(pieces.states_for(z), bound(z[:, None, None]))  # noqa: E731
-            cuts = pieces.with_cuts(cuts, node, at, None if straight else law.scanned(cutoff), _unit(law.size))
-        return cuts
+            yield bound, after
 
     def _steered(self, given: Given, piece: _Piece, work: Work) -> Arrivals:
-        before, states, branches = given.before, len(given.points), list[dict[Node, Array]]()
+        assert self.before
+        work.passes += 1
+        return iter(self.before.normals(given, self.step, piece.low, piece.high))
 
-        def carried(z: Array) -> dict[Node, Any]:
-            return {node: offset + slope * z for node, (offset, slope) in given.lines.items()}
-
-        def kernel(z: Array) -> list[Normals]:
-            points, normals = np.tile(given.points, (len(z), 1)), []
-            known = {node: value.reshape(-1, 1) for node, value in carried(z).items()}
-            with _far_out():
-                if not branches:
-                    listed = _branches(points, given.bound | known, self.early, every=True)
-                    branches.extend({node: own[node] for node in (*given.bound, *self.early)} for own, _ in listed)
-                for bound in branches:
-                    chance = _chance(Frame(points, bound | known), self.early)
-                    centre, _, sd, _ = self.step.coefficients(Given(points, given.cutoff, bound | known))
-                    normals.append(Normals(*(own.reshape(z.shape) for own in (chance, centre, _spread(sd)))))
-            work.passes += len(branches)
-            _check_whole(sum(own.mass for own in normals), 1)
-            return normals
-
-        if not any(piece.slope):
-            mass = before.between(np.array([piece.low, piece.high]))[1]
-            laws = [dataclasses.replace(own, mass=own.mass * mass) for own in kernel(np.zeros((1, states)))]
-        else:
-            if any(np.ndim(own) and own.any() for own in piece.offset):
-                raise Unlisted(SEVERAL)
-            cuts = self._edges(steering.Steered(before, given.cutoff), lambda z: given.bound | carried(z), given.cutoff)
-            edges = np.union1d([piece.low, piece.high], cuts.clip(piece.low, piece.high))
-            laws = steering.integrated(before, edges, kernel, given.cutoff)
-        return zip(branches, laws, strict=True)
-
-    def _held(self, law: Any, piece: _Piece, cutoff: float) -> Panels:
-        """The part of the last z that goes on by one piece."""
-        if self.remembers and any(piece.slope):
-            return fitted(law, cutoff, piece.low, piece.high)
-        mass = law.between(
-            np.array([piece.low, piece.high]).clip(law.span[0].min() - 1, law.span[1].max() + 1)
-        )[1]
-        return Panels.atom(0 * mass, mass)
+    def _held(self, given: Given, piece: _Piece) -> Iterator[tuple[Branch, Panels, Array]]:
+        """Each outcome of the early draws, the part of the last z that goes on with it by one piece, and a weight."""
+        law = given.before
+        if not any(piece.slope) or not (self.remembers or self.before):
+            ends = np.array([piece.low, piece.high]).clip(law.span[0].min() - 1, law.span[1].max() + 1)
+            law = Panels.atom(0 * law.total, law.between(ends)[1])
+        elif not self.before:
+            law = fitted(law, given.cutoff, piece.low, piece.high)
+        if self.before:
+            parts = self.before.tables(given, given.lines, law, piece.low, piece.high)
+            return ((bound, own, np.ones(())) for bound, own in parts if own.total.any())
+        return ((bound, law, chance) for bound, chance in branches(given.points, given.bound, self.early))
 
     def _tabulated(self, given: Given, piece: _Piece, work: Work) -> Arrivals:
         """An atom comes as Panels, and all else as a Mixture."""
-        given.before = self._held(given.before, piece, given.cutoff)
-        for given.bound, chance in _branches(given.points, given.bound, self.early):
+        for branch, before, chance in self._held(given, piece):
+            given.bound, given.before = branch, before
             law, atoms = self.step.law(given), list[Panels]()
             if isinstance(law, Panels) and not given.flattened:
                 law, atoms = law.split(given.cutoff)
             work.passes += 2
             work.condition += law.continuous(given.cutoff).condition
             weight = chance * (np.ones_like(law.total) if self.remembers else given.before.total)
-            for atom in atoms:
-                for bound, own in _branches(given.points, given.bound | {self.z: atom.low}, self.late):
-                    yield {node: bound[node] for node in (*given.bound, *self.late)}, atom.times(weight * own)
-            if not self.late:
-                yield given.bound, Mixture([(law, weight)])
-            elif law.total.any():
-                yield from ((bound, Mixture([(own, weight)])) for bound, own in self._observed(given, law, work))
-
-    def _observed(self, given: Given, law: Law, work: Work) -> list[tuple[dict[Node, Array], Panels]]:
-        """The part of z with which each outcome of the late draws occurs."""
-
-        def frame(bound: dict[Node, Array], z: Array, own: Array) -> Frame:
-            return Frame(given.points[own].repeat(z.shape[1], 0), bound | {self.z: z.reshape(-1, 1)})
-
-        def chance(bound: dict[Node, Array], z: Array, own: Array) -> Array:
-            return _chance(frame(bound, z, own), self.late).reshape(z.shape)
-
-        edges = [-math.inf, *self._edges(law, lambda z: given.bound | {self.z: z}, given.cutoff), math.inf]
-        table = Panels.joined([fitted(law, given.cutoff, *ends) for ends in itertools.pairwise(edges)])
-        middles, found = np.where(table.mass > 0, (table.low + table.high) / 2, table.centre[:, None]), []
-        with _far_out():
-            points, known = given.points.repeat(middles.shape[1], 0), {self.z: middles.reshape(-1, 1)}
-            for bound, _ in _branches(points, given.bound | known, self.late, every=True):
-                bound = {node: bound[node] for node in (*given.bound, *self.late)}
-                found.append((bound, weighted(table, functools.partial(chance, bound), given.cutoff)))
-        work.passes += 4 * len(found)
-        _check_whole(sum(own.total for _, own in found), table.total)
-        return found
-
-
-def _branches(
-    points: Array, bound: dict[Node, Array], draws: Sequence[Node], every: bool = False
-) -> Iterator[tuple[dict[Node, Array], Array]]:
-    """Each outcome of discrete draws that can occur, or `every` one, with its probability by state."""
-    if not draws:
-        yield bound, np.ones(())
-        return
-    draw, frame = draws[0], Frame(points, bound)
-    if (outcomes := enumeration.outcomes_of(frame, draw, _MOST_OUTCOMES)) is None:
-        raise too_many()
-    for value in outcomes:
-        if (chance := _chance(frame.child({draw: value}), [draw])).any() or every:
-            for own, rest in _branches(points, bound | {draw: value}, draws[1:], every):
-                yield own, chance * rest
-
-
-def _chance(frame: Frame, draws: Sequence[Node]) -> Array:
-    """By state, of the values that `frame` gives them."""
-    chance = math.prod((enumeration.chance(frame, draw) for draw in draws), start=np.ones((len(frame.points), 1)))
-    return np.asarray(chance)[:, 0]
-
-
-def _check_whole(parts: Any, total: Any) -> None:
-    if not (np.abs(parts - total) <= _WHOLE).all():
-        raise Unlisted("the values that a draw of its stages can take change with a continuous number")
-
-
-@contextlib.contextmanager
-def _far_out() -> Iterator[None]:
-    """Nodes reach further into the tails than any sample does, and a parameter may overflow there."""
-    try:
-        yield
-    except ModelError:
-        raise Unlisted("a draw of its stages is invalid at some value of what they carry") from None
+            for part in (law, *atoms):
+                if not self.after:
+                    outcomes: Sequence[tuple[Branch, Any]] = [(given.bound, part)]
+                else:
+                    outcomes = (
+                        self.after.tables(given, {self.z: (0.0, 1.0)}, part) if part.total.any() else []
+                    )
+                for bound, own in outcomes:
+                    yield bound, Mixture([(own, weight)]) if part is law else own.times(weight)
 
 
 def _place(atom: Panels) -> Array:
@@ -545,11 +464,6 @@ def _place(atom: Panels) -> Array:
     if len(set(_rounded(places))) > 1:
         raise Noiseless
     return places[:1]
-
-
-def _unit(sizes: Array) -> float:
-    """Coarse, so that like states share their cuts."""
-    return 16.0 ** ((math.frexp(sizes.min())[1] + 1) // 4)
 
 
 def _spread(sd: Array) -> Array:

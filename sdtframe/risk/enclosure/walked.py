@@ -52,7 +52,7 @@ class WalkedRisk(EnclosedRisk):
             raise NoEnclosure("its loss reads more of the stages than comparisons of what they carry")
         if not self.walk.is_normal:
             raise NoEnclosure(
-                "what its stages carry is not normal, and the error of its tables is only estimated"
+                "what its stages carry is not affine in normal draws, so the error is only estimated"
             )
         if not (self.walk.is_straight and all(straight for _, straight in turning)):
             raise NoEnclosure("a comparison in its stages is solved by a scan")
