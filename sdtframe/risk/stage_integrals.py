@@ -113,7 +113,11 @@ class StageIntegrals:
             with contextlib.suppress(ModelError):  # a reference state need not be feasible
                 if not walk.is_normal:  # what fails in some state does so early
                     walk.endings(some, cutoff, Work(most_stages=2, tables=Meter(_TRIED_PANELS)))
-                some = some if walk.is_normal else some[:_TRIED_STATES]
+                some = (
+                    some
+                    if walk.is_normal
+                    else some[np.unique(np.linspace(0, len(some) - 1, _TRIED_STATES, dtype=int))]
+                )
                 return cls(walk, work, len(walk.endings(some, cutoff, work)[0]))
         return cls(walk, Work(passes=1), 1)  # a run will say what is wrong, if it is so in a feasible state
 

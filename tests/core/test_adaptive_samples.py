@@ -199,10 +199,13 @@ def test_a_narrow_window_and_a_far_tail_of_a_continuous_total(cube_of):
         assert far == pytest.approx(stats.norm.sf(9 - mu) + late[0], rel=1e-7)
 
 
-def test_a_stage_without_noise_is_simulated(cube_of):
+def test_a_stage_may_have_no_noise_in_some_state(cube_of):
     model = TWO_LOOKS.replace("normal(mu, 1)", "normal(mu, mu)") + "predictor naive = total / stage"
     cube = cube_of(model)
-    assert cube["risk"].values[0] == 0 and cube["risk_se"].values[1] > 0
+    # The first error is 0.8 z, and the stages stop if z > 0.875.
+    beyond = 0.875 * stats.norm.pdf(0.875) + stats.norm.sf(0.875)
+    risk = 0.64 * (beyond + (1 - beyond + stats.norm.cdf(0.875)) / 4)
+    np.testing.assert_allclose(cube["risk"].values.ravel(), [0, risk], rtol=1e-8)
 
 
 def test_tuning_and_a_prior_work_on_the_ends(verdict_of):

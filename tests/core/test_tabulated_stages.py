@@ -82,6 +82,11 @@ CASES = {
         "predictor n = t + (t == 0.25)",
         lambda a: 1.25**2 * (0.25 / a) ** 3 + 0.6 * (a**5 - 0.25**5) / a**3,
     ),
+    "Bayes's rule": (
+        "3 { carry t = 0.2; x ~ lognormal(0.3, a); next t = t * x / (t * x + 1 - t) }",
+        "predictor n = t > 0.5",
+        lambda a: stats.norm.sf(math.log(4), 0.9, a * 3**0.5),
+    ),
     "an ARCH process": (
         "4 { carry t = 0; x ~ normal(0, sqrt(a + 0.5 * t^2)); next t = x }",
         SQUARE,

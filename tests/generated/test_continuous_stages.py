@@ -112,6 +112,21 @@ def test_steered_and_noiseless_stages_agree_with_simulated_paths(seed):
     check([rng.choice(own) for own in options])
 
 
+@pytest.mark.parametrize("seed", range(1))
+def test_posteriors_agree_with_simulated_paths(seed):
+    rng = random.Random(seed)
+    draws = [
+        ("x ~ lognormal(mu, s)", "exp(mu + s * z())"),
+        ("x ~ uniform(0.5, 2 + mu)", "0.5 + (1.5 + mu) * u()"),
+    ]
+    rules, stops = (
+        ["t * x / (t * x + 1 - t)", "x * t / (2 * (1 - t) + t * x)"],
+        ["t > 0.8", "abs(t - 0.5) > 0.3"],
+    )
+    options = [2, 3], draws, [("0.4", "0.4")], rules, FLAGS, stops, ANSWERS, REPORTS
+    check([rng.choice(own) for own in options])
+
+
 def check(parts):
     count, (draw, _), (start, _), total, flag, stop, answer, report = parts
     model = sdtframe.parse(f"""
@@ -133,10 +148,7 @@ def check(parts):
 
 if __name__ == "__main__":
     for seed in range(*map(int, sys.argv[1:])):
-        for test in (
-            test_integrals_agree_with_simulated_paths,
-            test_steered_and_noiseless_stages_agree_with_simulated_paths,
-        ):
+        for test in [test for name, test in globals().items() if name.startswith("test_")]:
             try:
                 test(seed)
             except (AssertionError, sdtframe.SdtError) as error:

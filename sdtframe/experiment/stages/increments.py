@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -107,6 +108,8 @@ class Reader:
             ]
             return combined(parts, [1] * len(parts))
 
+        shares = (own for own in reached([node], lambda _: False) if self.sources([own]))
+        (node,) = substituted([node], dict.fromkeys(shares, self._by_odds))
         every = reached([node], lambda _: False)
         lists = (
             n
@@ -114,6 +117,33 @@ class Reader:
             if arithmetic.function_of(n) in (arithmetic.add_terms, arithmetic.multiply_factors)
         )
         return substituted([node], dict.fromkeys((n for n in lists if n.present is None), regroup))[0]
+
+    def _by_odds(self, node: Node) -> Node:
+        """a / (a + b) as 1 / (1 + b / a), which reads a once: so Bayes's rule multiplies independent parts."""
+        if arithmetic.function_of(node) is not arithmetic.multiply_factors or node.core or node.present:
+            return node
+        factors, span = _factors(node), node.span
+        if len(below := [own for own, power in factors if power < 0]) != 1 or len(self.sources(below)) < 2:
+            return node
+        above, terms = [own for own in factors if own[1] > 0], arithmetic.signed_terms(below[0], 1)
+        same = [
+            k for k, (own, sign) in enumerate(terms) if sign > 0 and Counter(_factors(own)) == Counter(above)
+        ]
+        if not same or not (others := terms[: same[0]] + terms[same[0] + 1 :]):
+            return node
+        one, (first, sign) = arithmetic.constant(1.0, span), others[0]
+
+        def product(factors: Sequence[tuple[Node, int]]) -> Node:
+            args, powers = zip((one, 1), *factors, strict=True)
+            return arithmetic.raw(arithmetic.multiply_factors, args, span, powers)
+
+        rest = (
+            first
+            if len(others) == 1 and sign > 0
+            else arithmetic.add([n for n, _ in others], [s for _, s in others], span)
+        )
+        odds = product([*_factors(rest), *((own, -1) for own, _ in above)])
+        return product([(arithmetic.add([one, odds], [1, 1], span), -1)])
 
     def bends(self, node: Node) -> bool:
         """Its arguments all follow from one number, and it is not affine in that."""
@@ -125,6 +155,15 @@ class Reader:
     def apart(self, parts: Sequence[set[Any]]) -> None:
         if any(one & other for one, other in itertools.combinations(parts, 2)):
             raise Unlisted(SEVERAL)
+
+
+def _factors(node: Node, power: int = 1) -> list[tuple[Node, int]]:
+    """Each with its power, through brackets and names."""
+    if node.variable and len(node.args) == 1 and not (node.present or isinstance(node.args[0].detail, Draw)):
+        return _factors(node.args[0], power)
+    if arithmetic.function_of(node) is not arithmetic.multiply_factors:
+        return [(node, power)]
+    return [own for arg, k in zip(node.args, node.detail[1], strict=True) for own in _factors(arg, power * k)]
 
 
 class Affine:

@@ -55,7 +55,7 @@ class WalkedRisk(EnclosedRisk):
                 "what its stages carry is not affine in normal draws, so the error is only estimated"
             )
         if not (self.walk.is_straight and all(straight for _, straight in turning)):
-            raise NoEnclosure("a comparison in its stages is solved by a scan")
+            raise NoEnclosure("a comparison in its stages is not straight in what they carry")
         self.turning, self.low, self.high = turning, whole.low.min(0), whole.high.max(0)
         read = sorted(self.walk.coordinates)
         self.listed = None if (whole.low != whole.high)[:, read].any() else distinct_laws(whole.low, read)[0]
