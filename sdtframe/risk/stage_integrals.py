@@ -108,7 +108,7 @@ class StageIntegrals:
     @classmethod
     def _tried(cls, walk: Walk, points: Array, work: Work) -> StageIntegrals:
         # What is steered may fail only far out, so it is tried as far as any loss reads it.
-        cutoff = _CUTOFF_OF_ANY_LOSS if walk.is_steered else CUTOFF
+        cutoff = _CUTOFF_OF_ANY_LOSS if walk.before or walk.after else CUTOFF
         for some in (points, *points[:, None]):
             with contextlib.suppress(ModelError):  # a reference state need not be feasible
                 if not walk.is_normal:  # what fails in some state does so early
