@@ -8,6 +8,7 @@ integrated by adaptive quadrature.
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,7 +18,7 @@ from sdtframe.errors import ModelError
 from sdtframe.experiment.stages import pieces
 from sdtframe.experiment.stages.fitting import fitted
 from sdtframe.experiment.stages.outcomes import Unlisted
-from sdtframe.experiment.stages.panels import Meter, Panels
+from sdtframe.experiment.stages.panels import Meter, Noiseless, Panels
 from sdtframe.experiment.stages.pieces import Form
 from sdtframe.experiment.stages.walk import Ending, Place, Walk, Work
 from sdtframe.graph import stages
@@ -49,6 +50,7 @@ _FAINT_MASS, _FAINT_SHARE = (
     1e-9,
     1e-6,
 )
+_LARGEST_ERROR = 1e-5  # of a probability that is trusted; the bound is about 100 times what rounding does
 _JOB_SECONDS, _MOST_STATES = 0.1, 256
 
 Turning = list[tuple[Node, bool]]
@@ -96,15 +98,27 @@ class StageIntegrals:
         points = distinct_laws(reference, sorted(end.coordinates))[0]
         try:
             with np.errstate(all="ignore"):
-                walk = Walk(end, live)
-                for some in (points, *points[:, None]):
-                    with contextlib.suppress(ModelError):  # a reference state need not be feasible
-                        if not walk.is_normal:  # what fails in some state does so early
-                            walk.endings(some, CUTOFF, Work(most_stages=2, tables=Meter(_TRIED_PANELS)))
-                        some = some if walk.is_normal else some[:_TRIED_STATES]
-                        return cls(walk, work, len(walk.endings(some, CUTOFF, work)[0]))
+                try:
+                    return cls._tried(Walk(end, live), points, dataclasses.replace(work, tables=Meter()))
+                except Noiseless:
+                    return cls._tried(Walk(end, live, tabulated=True), points, work)
         except Unlisted as reason:
             return str(reason)
+
+    @classmethod
+    def _tried(cls, walk: Walk, points: Array, work: Work) -> StageIntegrals:
+        # What is steered may fail only far out, so it is tried as far as any loss reads it.
+        cutoff = _CUTOFF_OF_ANY_LOSS if walk.before or walk.after else CUTOFF
+        for some in (points, *points[:, None]):
+            with contextlib.suppress(ModelError):  # a reference state need not be feasible
+                if not walk.is_normal:  # what fails in some state does so early
+                    walk.endings(some, cutoff, Work(most_stages=2, tables=Meter(_TRIED_PANELS)))
+                some = (
+                    some
+                    if walk.is_normal
+                    else some[np.unique(np.linspace(0, len(some) - 1, _TRIED_STATES, dtype=int))]
+                )
+                return cls(walk, work, len(walk.endings(some, cutoff, work)[0]))
         return cls(walk, Work(passes=1), 1)  # a run will say what is wrong, if it is so in a feasible state
 
     def steps(self, integrand: Integrand) -> Turning | None:
@@ -173,7 +187,7 @@ def _measure(
 ) -> tuple[Array, list[bool]]:
     """integrand × state × measure [× level], and for each integrand whether an integral failed to converge."""
     try:
-        endings, _ = walk.endings(points, _CUTOFF_OF_ANY_LOSS if integrands[0][1] is None else CUTOFF)
+        endings, work = walk.endings(points, _CUTOFF_OF_ANY_LOSS if integrands[0][1] is None else CUTOFF)
         on_panels = integrands[0][1] is None and not walk.is_normal
         stopped = [own for ending in endings for own in _stopped(walk, ending)] if on_panels else []
     except Unlisted as reason:
@@ -193,7 +207,7 @@ def _measure(
             else:
                 value = np.sum([_integrated(walk, integrand, ending, points) for ending in endings], 0)
         values.append(value)
-        unsettled.append(doubtful or bool(doubts))
+        unsettled.append(doubtful or bool(doubts) or walk.error(work, steps or []) > _LARGEST_ERROR)
     return np.array(values), unsettled
 
 
@@ -263,6 +277,8 @@ def _integrated(walk: Walk, integrand: Integrand, ending: Ending, points: Array)
 def _stopped(walk: Walk, ending: Ending) -> list[tuple[Place, Panels]]:
     """The distribution of z on each piece where the chain stops."""
     cuts, stops, _ = _cells(walk, [], ending)
+    if len(ending.scanned) == 1:
+        return [(ending.place, Panels.atom(ending.scanned[0] + 0 * ending.law.total, ending.law.total))]
     edges = [-np.inf, *cuts.tolist(), np.inf]
     return [
         (ending.place, fitted(ending.law, ending.cutoff, edges[k], edges[k + 1], graded=True)) for k in stops
@@ -284,7 +300,7 @@ def _on_panels(walk: Walk, integrand: Integrand, place: Place, panels: Panels, p
     def weighted(score: Array) -> Array:
         share = np.clip(ndtr(score), inset, 1 - inset) + 0 * mass
         density = panels.density(share[..., 0].swapaxes(-1, -2)).swapaxes(-1, -2)[..., None]
-        frame = walk.frame(place, low * (1 - share) + high * share, points)
+        frame = walk.frame(place, np.where(low < high, low * (1 - share) + high * share, low), points)
         return weigh(np.where(faint, mass, density)[..., None], _losses(frame, integrand, possible))
 
     parts = normal_expectation(weighted, vector=True, tolerance=1e-8, panels=6)[:, :, 0]

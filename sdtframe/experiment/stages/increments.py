@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -31,6 +32,7 @@ from sdtframe.graph.varying import varies
 from sdtframe.numerics.arrays import Array, numeric
 
 SEVERAL = "its stages carry or compare more than one continuous number"
+STEP = 2.0**200  # of a probe of what is affine: so long that no offset costs the slope a digit
 
 
 @dataclass
@@ -43,6 +45,7 @@ class Given:
     # Each carried number is offset + slope × z.
     lines: dict[Node, tuple[Any, float]] = field(default_factory=dict)
     before: Any = None  # the distribution of that z
+    flattened: bool = False  # a function has made an atom, whose edge is only known roughly
     # Of what the next stage may have in common with this one.
     memory: dict[Any, Any] = field(default_factory=dict)
 
@@ -64,9 +67,16 @@ class Reader:
         self.moving = moving
 
     def sources(self, nodes: Sequence[Node], beyond: Node | None = None) -> set[Node | None]:
-        """The continuous draws behind them, and None for the carried number; but not what lies behind `beyond`."""
-        every = (node for node in reached(nodes, lambda node: node == beyond) if node != beyond)
-        drawn = (n for n in every if n in self.moving or (isinstance(n.detail, Draw) and not is_discrete(n)))
+        """The continuous draws behind them, and None for the carried number; but not what lies behind `beyond`.
+
+        A discrete draw is known on each branch, whatever it follows.
+        """
+
+        def stops(node: Node) -> bool:
+            return node == beyond or (isinstance(node.detail, Draw) and is_discrete(node))
+
+        every = (node for node in reached(nodes, stops) if not stops(node))
+        drawn = (node for node in every if node in self.moving or isinstance(node.detail, Draw))
         return {None if node in self.moving else node for node in drawn}
 
     def passes(self, nodes: Sequence[Node]) -> list[Node]:
@@ -98,6 +108,8 @@ class Reader:
             ]
             return combined(parts, [1] * len(parts))
 
+        shares = (own for own in reached([node], lambda _: False) if self.sources([own]))
+        (node,) = substituted([node], dict.fromkeys(shares, self._by_odds))
         every = reached([node], lambda _: False)
         lists = (
             n
@@ -105,6 +117,33 @@ class Reader:
             if arithmetic.function_of(n) in (arithmetic.add_terms, arithmetic.multiply_factors)
         )
         return substituted([node], dict.fromkeys((n for n in lists if n.present is None), regroup))[0]
+
+    def _by_odds(self, node: Node) -> Node:
+        """a / (a + b) as 1 / (1 + b / a), which reads a once: so Bayes's rule multiplies independent parts."""
+        if arithmetic.function_of(node) is not arithmetic.multiply_factors or node.core or node.present:
+            return node
+        factors, span = _factors(node), node.span
+        if len(below := [own for own, power in factors if power < 0]) != 1 or len(self.sources(below)) < 2:
+            return node
+        above, terms = [own for own in factors if own[1] > 0], arithmetic.signed_terms(below[0], 1)
+        same = [
+            k for k, (own, sign) in enumerate(terms) if sign > 0 and Counter(_factors(own)) == Counter(above)
+        ]
+        if not same or not (others := terms[: same[0]] + terms[same[0] + 1 :]):
+            return node
+        one, (first, sign) = arithmetic.constant(1.0, span), others[0]
+
+        def product(factors: Sequence[tuple[Node, int]]) -> Node:
+            args, powers = zip((one, 1), *factors, strict=True)
+            return arithmetic.raw(arithmetic.multiply_factors, args, span, powers)
+
+        rest = (
+            first
+            if len(others) == 1 and sign > 0
+            else arithmetic.add([n for n, _ in others], [s for _, s in others], span)
+        )
+        odds = product([*_factors(rest), *((own, -1) for own, _ in above)])
+        return product([(arithmetic.add([one, odds], [1, 1], span), -1)])
 
     def bends(self, node: Node) -> bool:
         """Its arguments all follow from one number, and it is not affine in that."""
@@ -116,6 +155,15 @@ class Reader:
     def apart(self, parts: Sequence[set[Any]]) -> None:
         if any(one & other for one, other in itertools.combinations(parts, 2)):
             raise Unlisted(SEVERAL)
+
+
+def _factors(node: Node, power: int = 1) -> list[tuple[Node, int]]:
+    """Each with its power, through brackets and names."""
+    if node.variable and len(node.args) == 1 and not (node.present or isinstance(node.args[0].detail, Draw)):
+        return _factors(node.args[0], power)
+    if arithmetic.function_of(node) is not arithmetic.multiply_factors:
+        return [(node, power)]
+    return [own for arg, k in zip(node.args, node.detail[1], strict=True) for own in _factors(arg, power * k)]
 
 
 class Affine:
@@ -148,7 +196,7 @@ class Affine:
         elif isinstance(node.detail, Draw) and pieces.is_normal(node):
             named = dict(zip(node.args[0].detail.parameters, node.args[0].args, strict=True))
             if reader.sources([named["sd"]]):
-                raise Unlisted("the spread of a draw of its stages follows a continuous number")
+                raise Unlisted("the spread of a draw of its stages follows a number that is not normal")
             self.normals.append(node)
             return [named["mean"]]
         elif isinstance(node.detail, Draw) or (arithmetic.function_of(node) is logic.select and moving[0]):
@@ -170,7 +218,7 @@ class Affine:
     def _probed(self, given: Given) -> tuple[Array, Array, Array]:
         terms, draws, points = [*self.carried, *self.others], self.normals, given.points
         edges = np.cumsum([0, *(own.size for own in (*terms, *draws))])
-        steps = np.eye(1 + edges[-1])[:, 1:]
+        steps = STEP * np.eye(1 + edges[-1])[:, 1:]
         units = (
             steps[:, first:last].reshape(-1, 1, 1, *own.shape)
             for own, first, last in zip((*terms, *draws), edges, edges[1:], strict=False)
@@ -182,7 +230,8 @@ class Affine:
             own = np.stack([0 * scores, scores], 3) if draw.rows else scores
             frame.values[draw.key] = checked_distribution(frame, draw).from_score(own)
         centre, *moved = widen(frame[self.node], (len(steps), len(points), 1))[..., 0]
-        slopes, spreads = np.split(np.reshape(moved, (-1, len(points))) - centre, [edges[len(terms)]])
+        rises = (np.reshape(moved, (-1, len(points))) - centre) / STEP
+        slopes, spreads = np.split(rises, [edges[len(terms)]])
         copies = np.repeat([d.full_shape[0] if d.rows else 1 for d in draws], [d.size for d in draws])
         return centre, slopes, np.sqrt(copies @ spreads**2)
 
@@ -202,6 +251,8 @@ class Affine:
             drawn = [add() if any(self.moves) else given.once("sum", self.node, add)]
         first, *rest = [*terms[: bool(self.carried)], *drawn] or [Panels.atom(0 * centre, 1 + 0 * centre)]
         first = first.affine(centre, 1 + 0 * centre)
+        if rest and first.atoms.any() and rest[0].atoms.any():
+            return _added([first, *rest], given.cutoff)
         return Sum(first, rest[0]) if rest else first
 
     def panels(self, given: Given) -> Panels:
@@ -212,7 +263,7 @@ class Affine:
 def _added(terms: Sequence[Panels], cutoff: float) -> Panels:
     def add(a: Panels, b: Panels) -> Panels:
         for one, other in ((a, b), (b, a)):
-            if one.low.shape[1] == 1 and (one.low == one.high).all():  # a single value only shifts the other
+            if one.is_atom:  # a single value only shifts the other
                 return other.affine(one.low[:, 0], 1 + 0 * one.total).times(one.total)
         return fitted(Sum(a, b), cutoff)
 
@@ -292,7 +343,11 @@ def _mapped(node: Node, source: Node, part: Part, given: Given) -> list[Panels]:
         value = numeric(Frame(given.points[own], given.bound | {source: value})[node])
         return widen(value, (*batch, *node.shape)).reshape(*z.T.shape, node.size)[..., element].T
 
-    results = (mapped(own, functools.partial(function, k), given.cutoff) for k, own in enumerate(part(given)))
+    tables = part(given)
+    results = [mapped(own, functools.partial(function, k), given.cutoff) for k, own in enumerate(tables)]
+    given.flattened |= any(
+        new.atoms.any() and not old.is_atom for old, new in zip(tables, results, strict=True)
+    )
     return [own if own.atoms.any() else fitted(own, given.cutoff) for own in results]
 
 
@@ -312,5 +367,17 @@ def _product(node: Node, factors: Sequence[Affine], given: Given) -> list[Panels
 
 def _extreme(highest: bool, entrants: Sequence[Affine], given: Given) -> list[Panels]:
     tables = [own if highest else own.mirrored for own in (entrant.panels(given) for entrant in entrants)]
-    result = functools.reduce(lambda a, b: fitted(Highest(a, b), given.cutoff), tables)
+    result = functools.reduce(functools.partial(_highest, given.cutoff), tables)
     return [result if highest else result.mirrored]
+
+
+def _highest(cutoff: float, first: Panels, second: Panels) -> Panels:
+    (a, a_atoms), (b, b_atoms), every = first.split(cutoff), second.split(cutoff), np.arange(len(first.low))
+    parts = [fitted(Highest(a, b), cutoff)]
+    for atom, other in (*((atom, b) for atom in a_atoms), *((atom, a) for atom in b_atoms)):
+        parts.append(fitted(other, cutoff, atom.centre).times(atom.total))
+        parts.append(atom.times(other.tail(atom.low, every, False)[:, 0]))
+    pairs = itertools.product(a_atoms, b_atoms)
+    return Panels.joined(
+        parts + [Panels.atom(np.maximum(p.centre, q.centre), p.total * q.total) for p, q in pairs]
+    )

@@ -35,6 +35,10 @@ class Normals:
     def total(self) -> Array:
         return self.mass.sum(0)
 
+    @property
+    def size(self) -> Array:
+        return np.abs(self.mean[0]) + self.sd[0]
+
     def scanned(self, cutoff: float) -> tuple[float, ...]:
         """A range that holds those of all states, and that like ones share."""
         low, high = self.reach(cutoff)
@@ -42,10 +46,13 @@ class Normals:
         return unit * math.floor(low.min() / unit), unit * math.ceil(high.max() / unit)
 
     def between(self, cuts: Array) -> Array:
-        """piece × state: the mass below, between and above the cuts. Either tail keeps its relative accuracy."""
+        """piece × state: the mass below, between and above the cuts, which may run by state too.
+
+        Either tail keeps its relative accuracy.
+        """
         from scipy.special import ndtr
 
-        scores = (cuts[:, None, None] - self.mean) / self.sd
+        scores = ((cuts[:, None] if cuts.ndim == 2 else cuts[:, None, None]) - self.mean) / self.sd
         above, tails = np.zeros((2, len(cuts) + 2, *self.mass.shape))
         above[1:-1], above[-1], tails[1:-1] = (
             ~np.signbit(scores),

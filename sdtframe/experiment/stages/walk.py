@@ -5,11 +5,14 @@ pieces, on each of which the chain stops, or goes on with fixed discrete values.
 
 If z is normal given the stage before, Gauss–Legendre nodes on the pieces that go on make the next z a mixture of
 normals: the recursion of Armitage, McPherson and Rowe (1969). Nothing jumps within a piece, so the error falls
-geometrically with the nodes, and has a bound. Any other z is tabulated on panels, and its error is estimated.
+geometrically with the nodes, and has a bound. Any other z is tabulated on panels, or if it is normal
+only once the carried number is known, integrated by nystrom.py. Their errors are estimated. An atom of z, as where a
+stage adds no noise, is followed apart from the rest, as a discrete value is.
 """
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
 import math
@@ -21,27 +24,32 @@ import numpy as np
 
 from sdtframe.experiment.stages import pieces
 from sdtframe.experiment.stages.fitting import fitted
-from sdtframe.experiment.stages.increments import SEVERAL, Affine, Given, Reader
+from sdtframe.experiment.stages.increments import SEVERAL, STEP, Affine, Given, Reader
 from sdtframe.experiment.stages.mixtures import Normals, legendre, nodes_needed
-from sdtframe.experiment.stages.outcomes import Unlisted, too_many
-from sdtframe.experiment.stages.panels import Meter, Mixture, Panels, meter
+from sdtframe.experiment.stages.nystrom import LongTailed
+from sdtframe.experiment.stages.outcomes import Unlisted
+from sdtframe.experiment.stages.panels import ROUNDING, Meter, Mixture, Noiseless, Panels, meter
 from sdtframe.experiment.stages.pieces import Form
+from sdtframe.experiment.stages.steering import Branch, Steering, branches
 from sdtframe.graph import arithmetic, enumeration, logic, stages
-from sdtframe.graph.frame import Frame, widen
+from sdtframe.graph.frame import NO_STATE, Frame, widen
 from sdtframe.graph.frontier import Known, frontier, reached
 from sdtframe.graph.node import Node, draws_of, walk
 from sdtframe.graph.stages import Chain
+from sdtframe.graph.ties import tolerance_in
 from sdtframe.numerics.arrays import Array, numeric
 from sdtframe.numerics.caching import cached_property
+from sdtframe.numerics.rounding import LAST_PLACES
 from sdtframe.runtime.jobs import Lasting
 
 _MOST_NODES = 1500  # on one piece
 _ROUNDING = 1e-13  # allowed to each pass, in a proof
-_MOST_OUTCOMES = 64  # of a discrete draw
 _DEEPEST_CUTOFF = 69.0  # on panels: nothing is left of their accuracy there
 
+Arrivals = Iterator[tuple[Branch, Any]]  # the discrete values, and the part of the next z that has them
 Values = tuple[tuple[float, ...], ...]  # of some nodes, each flattened
-Place = tuple[int, Values]  # a stage, and the discrete values that its comparisons and next values read
+# A stage; the discrete values that its comparisons and next values read; and about the size of z.
+Place = tuple[int, Values, float]
 
 
 @dataclass(frozen=True)
@@ -58,8 +66,13 @@ class _Piece:
         """The cut between the two changes nothing."""
         if self.high != other.low or self.discrete != other.discrete:
             return False
-        pairs = zip((*self.offset, *self.slope), (*other.offset, *other.slope), strict=True)
-        return all(math.isclose(a, b, rel_tol=1e-12, abs_tol=1e-13 * abs(self.high)) for a, b in pairs)
+        return all(
+            math.isclose(slope, own, rel_tol=ROUNDING)
+            and math.isclose(offset, start, rel_tol=ROUNDING, abs_tol=ROUNDING * abs(slope * self.high))
+            for offset, slope, start, own in zip(
+                self.offset, self.slope, other.offset, other.slope, strict=True
+            )
+        )
 
 
 @dataclass(frozen=True)
@@ -69,7 +82,9 @@ class Ending:
     place: Place
     law: Any  # Normals, or a Mixture of what is tabulated
     cutoff: float
-    scanned: tuple[float, ...]  # where its cuts were looked for, unless all were solved
+    scanned: tuple[
+        float, ...
+    ]  # where its cuts were looked for, unless all were solved; of an atom, its place
     cuts: Array
     _masses: dict[bytes, Array] = dataclasses.field(default_factory=dict)
 
@@ -93,6 +108,8 @@ class Work:
     whole: bool = False  # it follows every branch however improbable, and keeps `separation`
     dropped: bool = False  # it did not
     error: float = 0.0  # of normals: a bound on that of the mean of a function that is at most 1 in size
+    # The size of z in standard deviations of a step, summed over the passes: rounding z by a share moves so much mass.
+    condition: float = 0.0
     # By stage: the largest squared distance between the means in the first state and the last, in standard deviations.
     separation: dict[int, float] = dataclasses.field(default_factory=dict)
 
@@ -131,11 +148,29 @@ def _one_exit(chain: Chain, live: Sequence[int]) -> tuple[Node, list[Node]]:
     return condition, values
 
 
+def _step(z: Node, reader: Reader, steers: bool, tabulated: bool) -> tuple[Affine, bool]:
+    """z by its parts, and whether the carried number is then taken as known, which must leave z normal."""
+
+    def given_carried() -> Affine | None:
+        with contextlib.suppress(Unlisted):
+            return None if tabulated or (step := Affine(z, Reader(()))).others else step
+        return None
+
+    if steers and (step := given_carried()):
+        return step, True
+    try:
+        return Affine(reader.regrouped(z), reader), False
+    except Unlisted:
+        if step := given_carried():
+            return step, True
+        raise
+
+
 class Walk(Lasting):
     """Building one raises Unlisted unless the chain is of this kind."""
 
-    def __init__(self, end: Node, live: Sequence[int]) -> None:
-        """`live` holds the places of the carried values that matter."""
+    def __init__(self, end: Node, live: Sequence[int], tabulated: bool = False) -> None:
+        """`live` holds the places of the carried values that matter. Only if it is `tabulated` may z have atoms."""
         chain = self.chain = end.args[0].detail.chain
         self.coordinates = end.coordinates
         self.stop, self.values = _one_exit(chain, live)
@@ -154,22 +189,32 @@ class Walk(Lasting):
         self.moving = [node for node in carried if before.get(node)]
         self.fixed = [node for node in carried if node in before and not before[node]]
         reader, known = Reader(self.moving), {chain.stage, *self.fixed, *self.discrete_draws}
-        if reader.sources([draw.args[0] for draw in self.discrete_draws]):
-            raise Unlisted("a discrete draw of its stages follows a continuous number")
+        # A discrete draw that follows this stage's noise must read it through z, and so comes after it.
+        follows = {d: reader.sources([own.args[0] for own in d.draws]) for d in self.discrete_draws}
+        late = [draw for draw, own in follows.items() if own - {None}]
+        self.early = [draw for draw in self.discrete_draws if draw not in late]
         if any("rng" in node.traits for node in walk(roots, through_variables=True)):
             raise Unlisted("its sampling calls a random plugin")
-        self.z, given = self._pivot(reader.passes(roots), known)
+        self.z, given = self._pivot(reader.passes([*roots, *(draw.args[0] for draw in late)]), known)
         self.read, self.forms = frontier(roots, known, beyond=[self.z]), pieces.forms(roots, given)
         self.turning = [(n, pieces.is_straight(n, self.forms)) for n in pieces.turning(self.forms, given)]
         self.is_straight = all(straight for _, straight in self.turning)
-        self.step, self.remembers = Affine(reader.regrouped(self.z), reader), None in reader.sources([self.z])
+        self.remembers = None in reader.sources([self.z])
         random = [self.starts[node] for node in self.moving if self.starts[node].draws]
         if len(random) > 1 or any(self.starts[node] not in Known(()) for node in self.fixed):
             raise Unlisted(SEVERAL)
         if any(enumeration.is_discrete(d) or d.args[0].draws for start in random for d in start.draws):
             raise Unlisted("its stages start from draws that are discrete, or that follow others")
         self.start = Affine(random[0], Reader(())) if random else None
-        self.is_normal = not (self.step.others or (self.start and self.start.others))
+        fixed, steers = [chain.stage, *self.fixed], any(follows[draw] for draw in self.early)
+        if not self.z.draws.isdisjoint(late):
+            raise Unlisted(SEVERAL)
+        tabulated = tabulated or bool(late or (self.start and self.start.others))
+        self.step, self.is_steered = _step(self.z, reader, steers, tabulated)
+        self.is_normal = not (tabulated or self.step.others or self.is_steered)
+        steers |= self.is_steered
+        self.before = Steering(self.early, [self.z] * self.is_steered, self.moving, fixed) if steers else None
+        self.after = Steering(late, [], [self.z], [*fixed, *self.early]) if late else None
 
     def _continuous(self, carried: Sequence[Node], moving: set[Node]) -> dict[Node, Form]:
         """The forms within a stage, once it is settled which carried values are continuous."""
@@ -181,7 +226,9 @@ class Walk(Lasting):
                 break
             moving |= more
         laws = reached([draw.args[0] for draw in self.discrete_draws], self.discrete_draws.__contains__)
-        return {node: Form.FIXED for node in laws if node in carried} | found
+        return {
+            node: Form.AFFINE if node in moving else Form.FIXED for node in laws if node in carried
+        } | found
 
     def _pivot(self, passes: Sequence[Node], known: set[Node]) -> tuple[Node, dict[Node, Form]]:
         """The first in which what is carried on is piecewise affine, whatever the state; and the forms to start from."""
@@ -206,6 +253,11 @@ class Walk(Lasting):
         found = pieces.forms(roots, given)
         plain = all(found[root] in (Form.FIXED, Form.AFFINE) for root in roots)
         return plain and not any(column in draw.coordinates for draw in self.discrete_draws)
+
+    def error(self, work: Work, turning: Sequence[tuple[Node, bool]]) -> float:
+        """Of a probability. It counts the rounding of z, and what the comparisons with it forgive."""
+        forgiven = (tolerance_in(node) or 0 for node, _ in (*self.turning, *turning))
+        return work.error + work.condition * max([LAST_PLACES, *forgiven])
 
     @cached_property
     def memory(self) -> dict[Any, Any]:
@@ -236,10 +288,10 @@ class Walk(Lasting):
             }
         return found
 
-    def frame(self, place: Place, z: Array, points: Array | None = None) -> Frame:
+    def frame(self, place: Place, z: Array, points: Any = NO_STATE) -> Frame:
         """With the values that the chain would end with. `z` is laid out for the frame."""
         bound = _bound(self.read, place[1]) | {self.chain.stage: numeric(place[0]), self.z: z}
-        frame = Frame(bound=bound) if points is None else Frame(points, bound)
+        frame = Frame(points, bound)
         frame.values |= {part.key: widen(frame[node], part.shape) for part, node in self.ends.items()}
         return frame
 
@@ -250,15 +302,17 @@ class Walk(Lasting):
 
         Nothing is known of the comparisons beyond a range that is `scanned`, and no mass that matters lies there.
         """
+        if len(scanned) == 1:
+            return cuts, np.zeros(1, int), np.full((2, 1), scanned[0])
         cuts = np.union1d(cuts, [scanned[0], scanned[-1]]) if scanned else cuts
         for node, straight in turning:
-            at: Callable[[Array], Frame] = lambda z: self.frame(place, z[:, None, None])  # noqa: E731
-            cuts = pieces.with_cuts(cuts, node, at, None if straight else scanned)
+            at: Callable[[Array], Frame] = lambda z: self.frame(place, z[:, None, None], pieces.states_for(z))  # noqa: E731
+            cuts = pieces.with_cuts(cuts, node, at, None if straight else scanned, place[2])
         first, last = np.searchsorted(cuts, [scanned[0], scanned[-1]]) + 1 if scanned else (0, len(cuts) + 1)
-        return cuts, np.arange(first, last), pieces.inner_points(cuts)[:, first:last]
+        return cuts, np.arange(first, last), pieces.inner_points(cuts, place[2])[:, first:last]
 
-    def _pieces(self, place: Place, scanned: tuple[float, ...]) -> tuple[Array, bool, list[_Piece]]:
-        """The cuts, whether any piece stops, and those that go on."""
+    def _pieces(self, place: Place, scanned: tuple[float, ...]) -> tuple[Array, bool, list[_Piece], float]:
+        """The cuts; whether any piece stops; those that go on; and the `_shift`."""
         key = place, scanned
         if key in self.memory:
             return self.memory[key]
@@ -280,23 +334,32 @@ class Walk(Lasting):
         going: list[_Piece] = []
         for k in np.flatnonzero(~stops):
             own = tuple(_rounded(values[k]) for values in discrete)
-            offsets, slopes = (_rounded(line[:, k]) for line in lines)
+            offsets, slopes = (tuple(line[:, k].tolist()) for line in lines)
             piece = _Piece(edges[kept[k]], edges[kept[k] + 1], own, offsets, slopes)
             if going and going[-1].goes_on_as(piece):
                 piece = dataclasses.replace(piece, low=going.pop().low)
             going.append(piece)
-        self.memory[key] = cuts, bool(stops.any()), going
+        self.memory[key] = cuts, bool(stops.any()), going, self._shift(place)
         return self.memory[key]
+
+    def _shift(self, place: Place) -> float:
+        """The most that is added to z in a carried value, whose rounding is then that of so large a z."""
+        shifted = [node for node in self.values if self.forms[node] == Form.AFFINE and node != self.z]
+        frame = self.frame(place, np.reshape([0, STEP], (2, 1, 1)))
+        lines = (widen(frame[node], (2, 1, 1, *node.shape)) for node in shifted)
+        return max((np.abs(STEP * a / (b - a))[a != b].max(initial=0) for a, b in lines), default=0.0)
 
     def _first(self, given: Given, work: Work) -> tuple[Any, _Piece]:
         frame, ones = Frame(given.points), np.ones((1, len(given.points)))
-        law: Any = Normals(ones, 0 * ones, ones) if self.is_normal else Panels.atom(0 * ones[0], ones[0])
-        if self.start and self.is_normal:
+        normal = self.is_normal or self.is_steered
+        law: Any = Normals(ones, 0 * ones, ones) if normal else Panels.atom(0 * ones[0], ones[0])
+        if self.start and normal:
             mean, _, sd, _ = self.start.coefficients(given)
             law = Normals(ones, mean[None], _spread(sd)[None])
             work.note(0, mean, sd)
+            work.condition += float((np.abs(mean) / sd).max())
         elif self.start:
-            law = self.start.law(given)
+            law = self.start.law(given).continuous(given.cutoff)
         starts = [self.starts[node] for node in self.moving]
         offset = [0.0 if own.draws else widen(numeric(frame[own]), (ones.size, 1))[:, 0] for own in starts]
         discrete, slope = (
@@ -305,43 +368,21 @@ class Walk(Lasting):
         )
         return law, _Piece(-math.inf, math.inf, discrete, tuple(offset), tuple(slope))
 
-    def _branches(
-        self, points: Array, bound: dict[Node, Array], done: int = 0
-    ) -> Iterator[tuple[Any, Array]]:
-        """Each outcome of the discrete draws, with its probability by state."""
-        if done == len(self.discrete_draws):
-            yield bound, np.ones(())
-            return
-        draw, frame = self.discrete_draws[done], Frame(points, bound)
-        if (outcomes := enumeration.outcomes_of(frame, draw, _MOST_OUTCOMES)) is None:
-            raise too_many()
-        for value in outcomes:
-            if (
-                chance := widen(enumeration.chance(frame.child({draw: value}), draw), (len(points), 1))
-            ).any():
-                for own, rest in self._branches(points, bound | {draw: value}, done + 1):
-                    yield own, chance[:, 0] * rest
-
     def _endings(self, points: Array, cutoff: float, work: Work) -> Iterator[Ending]:
         given = Given(points, cutoff)
-        going = [self._first(given, work)]
+        going, unit = [self._first(given, work)], 0.0
+        step = self._normals if self.is_normal else self._steered if self.is_steered else self._tabulated
         for stage in itertools.count(1):
-            arriving: dict[Values, list[Any]] = {}
-            for before, piece in going:
+            arriving: dict[tuple[Values, tuple[float, ...]], list[Any]] = {}
+            for given.before, piece in going:
                 given.lines = dict(zip(self.moving, zip(piece.offset, piece.slope, strict=True), strict=True))
-                given.before = before if self.is_normal else self._held(before, piece, cutoff)
-                start = _bound(self.fixed, piece.discrete) | {self.chain.stage: numeric(stage)}
-                for given.bound, chance in self._branches(points, start):
-                    after = (
-                        self._normals(given, piece, chance, work)
-                        if self.is_normal
-                        else self._tabulated(given, chance, work)
-                    )
+                given.bound = _bound(self.fixed, piece.discrete) | {self.chain.stage: numeric(stage)}
+                for bound, after in step(given, piece, work):
                     if work.whole and not after.total.any():
                         raise Unlisted("some of its paths are too improbable to follow")
                     if work.whole or after.total.max() > math.exp(-cutoff):
-                        read = self._read(given.bound)
-                        arriving.setdefault(read, []).append(after)
+                        atom = _rounded(_place(after)) if isinstance(after, Panels) else ()
+                        arriving.setdefault((self._read(bound), atom), []).append(after)
                     else:
                         work.dropped = True
             if not arriving or stage > work.most_stages:
@@ -349,48 +390,85 @@ class Walk(Lasting):
             if work.seconds(work.states) > work.most_seconds:
                 raise Unlisted("its stages are too many to integrate over")
             going = []
-            for values, parts in arriving.items():
-                law = type(parts[0]).joined(parts)
-                scanned = () if self.is_straight else law.scanned(cutoff)
-                cuts, stops, onward = self._pieces((stage, values), scanned)
-                going += [(law, piece) for piece in onward]
+            for (values, atom), parts in arriving.items():
+                law = onward_law = type(parts[0]).joined(parts)
+                if self.is_steered:
+                    law = LongTailed(law, cutoff)
+                    work.condition += law.condition
+                scanned = tuple(_place(parts[0])) if atom else () if self.is_straight else law.scanned(cutoff)
+                unit = unit or (0.0 if atom else pieces.unit_for(law.size))
+                cuts, stops, onward, shift = self._pieces(place := (stage, values, unit or 1.0), scanned)
+                work.condition += shift / place[2]
+                going += [(onward_law, piece) for piece in onward]
                 if stops:
-                    yield Ending((stage, values), law, cutoff, scanned, cuts)
+                    yield Ending(place, law, cutoff, scanned, cuts)
 
     def _read(self, bound: dict[Node, Array]) -> Values:
         if (key := tuple(value.tobytes() for value in bound.values())) not in self.memory:
             self.memory[key] = _flat(Frame(bound=bound), self.read)
         return self.memory[key]
 
-    def _normals(self, given: Given, piece: _Piece, chance: Array, work: Work) -> Normals:
-        centre, slope, sd, _ = self.step.coefficients(given)
-        after = _carried_on(given.before, piece, centre, slope, _spread(sd), given.cutoff, work)
-        after.mass[:] *= chance
-        work.note(int(given.bound[self.chain.stage]), centre, sd)
-        work.passes, work.densities = (
-            work.passes + 1,
-            work.densities + len(after.mass) * len(given.before.mass),
-        )
-        return after
+    def _normals(self, given: Given, piece: _Piece, work: Work) -> Arrivals:
+        for bound, chance in branches(given.points, given.bound, self.early):
+            given.bound = bound
+            centre, slope, sd, _ = self.step.coefficients(given)
+            after = _carried_on(given.before, piece, centre, slope, _spread(sd), given.cutoff, work)
+            after.mass[:] *= chance
+            work.note(int(given.bound[self.chain.stage]), centre, sd)
+            work.passes += 1
+            work.densities += len(after.mass) * len(given.before.mass)
+            yield bound, after
 
-    def _held(self, law: Any, piece: _Piece, cutoff: float) -> Panels:
-        """The part of the last z that goes on by one piece."""
-        if self.remembers and any(piece.slope):
-            return fitted(law, cutoff, piece.low, piece.high)
-        mass = law.between(
-            np.array([piece.low, piece.high]).clip(law.span[0].min() - 1, law.span[1].max() + 1)
-        )[1]
-        return Panels.atom(0 * mass, mass)
+    def _steered(self, given: Given, piece: _Piece, work: Work) -> Arrivals:
+        assert self.before
+        work.passes += 1
+        return iter(self.before.normals(given, self.step, piece.low, piece.high))
 
-    def _tabulated(self, given: Given, chance: Array, work: Work) -> Mixture:
-        law = self.step.law(given).continuous(given.cutoff)
-        work.passes += 2
-        return Mixture([(law, chance * (np.ones_like(law.total) if self.remembers else given.before.total))])
+    def _held(self, given: Given, piece: _Piece) -> Iterator[tuple[Branch, Panels, Array]]:
+        """Each outcome of the early draws, the part of the last z that goes on with it by one piece, and a weight."""
+        law = given.before
+        if not any(piece.slope) or not (self.remembers or self.before):
+            ends = np.array([piece.low, piece.high]).clip(law.span[0].min() - 1, law.span[1].max() + 1)
+            law = Panels.atom(0 * law.total, law.between(ends)[1])
+        elif not self.before:
+            law = fitted(law, given.cutoff, piece.low, piece.high)
+        if self.before:
+            parts = self.before.tables(given, given.lines, law, piece.low, piece.high)
+            return ((bound, own, np.ones(())) for bound, own in parts if own.total.any())
+        return ((bound, law, chance) for bound, chance in branches(given.points, given.bound, self.early))
+
+    def _tabulated(self, given: Given, piece: _Piece, work: Work) -> Arrivals:
+        """An atom comes as Panels, and all else as a Mixture."""
+        for branch, before, chance in self._held(given, piece):
+            given.bound, given.before = branch, before
+            law, atoms = self.step.law(given), list[Panels]()
+            if isinstance(law, Panels) and not given.flattened:
+                law, atoms = law.split(given.cutoff)
+            work.passes += 2
+            work.condition += law.continuous(given.cutoff).condition
+            weight = chance * (np.ones_like(law.total) if self.remembers else given.before.total)
+            for part in (law, *atoms):
+                if not self.after:
+                    outcomes: Sequence[tuple[Branch, Any]] = [(given.bound, part)]
+                else:
+                    outcomes = (
+                        self.after.tables(given, {self.z: (0.0, 1.0)}, part) if part.total.any() else []
+                    )
+                for bound, own in outcomes:
+                    yield bound, Mixture([(own, weight)]) if part is law else own.times(weight)
+
+
+def _place(atom: Panels) -> Array:
+    """As an array of one number."""
+    places = atom.low[atom.total > 0, 0]
+    if len(set(_rounded(places))) > 1:
+        raise Noiseless
+    return places[:1]
 
 
 def _spread(sd: Array) -> Array:
     if not (sd > 0).all():
-        raise Unlisted("in some state a stage adds no noise to what it carries")
+        raise Noiseless
     return sd
 
 
@@ -399,6 +477,7 @@ def _carried_on(
 ) -> Normals:
     """The next z, which is centre + slope × z + sd × noise, on the samples whose z falls in `piece`."""
     if not slope.any():
+        work.condition += float((np.abs(centre) / sd).max())
         return Normals(before.between(np.array([piece.low, piece.high]))[1:2], centre[None], sd[None])
     low, high = before.reach(cutoff)
     low, high = np.maximum(low, piece.low), np.minimum(high, piece.high)
@@ -410,5 +489,6 @@ def _carried_on(
         raise Unlisted("in some state the noise of a stage is too small beside the range of what it carries")
     nodes, weights = legendre(count if count < 64 else -(-count // 32) * 32)
     z = low + width * nodes
+    work.condition += float(((np.abs(centre) + np.abs(slope) * (np.abs(low) + width)) / sd).max())
     work.error += before.error(width, deviations, len(nodes)) + 2 * len(before.mass) * math.exp(-cutoff)
     return Normals(before.density(z) * (width * weights), centre + slope * z, np.broadcast_to(sd, z.shape))

@@ -52,10 +52,10 @@ class WalkedRisk(EnclosedRisk):
             raise NoEnclosure("its loss reads more of the stages than comparisons of what they carry")
         if not self.walk.is_normal:
             raise NoEnclosure(
-                "what its stages carry is not normal, and the error of its tables is only estimated"
+                "what its stages carry is not affine in normal draws, so the error is only estimated"
             )
         if not (self.walk.is_straight and all(straight for _, straight in turning)):
-            raise NoEnclosure("a comparison in its stages is solved by a scan")
+            raise NoEnclosure("a comparison in its stages is not straight in what they carry")
         self.turning, self.low, self.high = turning, whole.low.min(0), whole.high.max(0)
         read = sorted(self.walk.coordinates)
         self.listed = None if (whole.low != whole.high)[:, read].any() else distinct_laws(whole.low, read)[0]
@@ -90,7 +90,7 @@ class WalkedRisk(EnclosedRisk):
         table, chances, work = self._run(self.listed)
         if work.dropped:  # such a branch may end where the loss is larger than any in the table
             table, chances, work = self._run(self.listed, Work(_MOST_SECONDS, whole=True))
-        return (table @ chances).T, work.error * np.abs(table).max(1)
+        return (table @ chances).T, self.walk.error(work, self.turning) * np.abs(table).max(1)
 
     @cached_property
     def _interpolant(self) -> Interpolant:
@@ -111,7 +111,9 @@ class WalkedRisk(EnclosedRisk):
         points[:, column] = low + (high - low) * (1 + chebyshev.nodes(degree)) / 2
         table, chances, work = self._run(points, Work(_MOST_SECONDS, whole=True))
         interpolant = Interpolant(table[None], [_Unknown(0, (), low, high, degree, chances)], 10 * ERROR)
-        interpolant.error += chebyshev.lebesgue(degree) * work.error * np.abs(table).max(1)
+        interpolant.error += (
+            chebyshev.lebesgue(degree) * self.walk.error(work, self.turning) * np.abs(table).max(1)
+        )
         return interpolant
 
     def __call__(self, boxes: Boxes, measure: str, accuracy: Array) -> Enclosure:
