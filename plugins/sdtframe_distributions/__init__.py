@@ -5,6 +5,7 @@ import sdtframe
 from . import enclosed_statistics as enclosed_statistics
 from . import enclosures as enclosures  # declares them
 from . import statistics as statistics  # declares their laws
+from . import tails as tails
 from .continuous import Exponential, Lognormal, MultivariateNormal, Normal, Uniform, Weibull
 from .discrete import Bernoulli, Binomial, Hypergeometric, NegativeBinomial, Poisson
 from .distances import cdf, density, hellinger, total_variation

@@ -57,6 +57,25 @@ def _argmax(v: Any) -> Any:
 
 sdtframe.declare(vectors.argmin, enclosure=lambda v: _argmax(-v))
 
+
+for _function in (vectors.sort, vectors.reverse, vectors.transpose, vectors.repeat):
+    sdtframe.declare(_function, growth=lambda length, v, *count: v)
+for _function in (vectors.cumsum, vectors.diff, vectors.diag, vectors.trace):
+    sdtframe.declare(_function, growth=lambda length, v: v * np.array([-length, length]))
+for _function in (vectors.argmax, vectors.argmin, vectors.softmax, vectors.length):
+    sdtframe.declare(_function, growth=lambda length, v: np.array([0, length]))
+for _function in (vectors.dot, vectors.outer):
+    sdtframe.declare(_function, growth=lambda length, a, b: a * (b * np.array([1, length])))
+sdtframe.declare(vectors.prod, growth=lambda length, v: (1 + abs(v)) ** length * np.array([-1, 1]))
+sdtframe.declare(
+    vectors.norm, growth=lambda length, v, order=2: abs(v) * np.array([1, length ** (1 / order)])
+)
+sdtframe.declare(vectors.concat, growth=lambda length, *parts: sum(map(abs, parts)) * np.array([-1, 1]))
+sdtframe.declare(scalars.floor, growth=lambda length, x: np.floor(x))
+sdtframe.declare(scalars.ceil, growth=lambda length, x: np.ceil(x))
+sdtframe.declare(scalars.rounded, growth=lambda length, x, digits=0: x * np.array([0, 2]))
+sdtframe.declare(scalars.mod, growth=lambda length, x, divisor: divisor * np.array([0, 1]))
+
 _STEPPED = {"floor", "ceil", "round", "mod", "sign", "argmax", "argmin"}
 for _name, (_function, _) in (scalars.FUNCTIONS | vectors.FUNCTIONS).items():
     sdtframe.declare(_function, continuous=_name not in _STEPPED)

@@ -99,5 +99,9 @@ for _name in ("log", "log2", "log10", "log1p", "sqrt"):
     sdtframe.declare(_ALL[_name], concave=True, increasing=True)
 for _name in ("log", "log2", "log10", "log1p"):
     sdtframe.declare(_ALL[_name], log_after=float(_name == "log1p"))
+for _name in ("logit", "normal_quantile"):
+    sdtframe.declare(_ALL[_name], log_of=lambda x: x * (1 - x))
+sdtframe.declare(_ALL["lgamma"], log_of=np.positive)
+sdtframe.declare(_ALL["tan"], divides_by=np.cos)
 for _name in ("exp", "logistic", "normal_cdf"):
     sdtframe.declare(_ALL[_name], increasing=True, log_concave=True, log_convex=_name == "exp")

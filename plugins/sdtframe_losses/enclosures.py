@@ -112,3 +112,10 @@ class _Log(_Binary):
 @encloses(Brier)
 class _Brier(_Binary):
     __call__ = Brier.__call__
+
+
+sdtframe.declare(Log, log_of=lambda answer: answer * (1 - answer))
+sdtframe.declare(
+    WeightedQuadratic,
+    growth=lambda length, answer, outcome, weights: length * abs(weights) * (answer - outcome) ** 2,
+)

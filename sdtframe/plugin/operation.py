@@ -28,6 +28,12 @@ class Operation:
     log_convex: bool = False  # it is positive, and its logarithm is convex
     log_concave: bool = False
     log_after: float | None = None  # it is a logarithm, of its argument plus this
+    # Of a function of one number: what it divides by, as the tangent does by the cosine,
+    divides_by: Callable[[Any], Any] | None = None
+    # and what is 0 where it is infinite as slowly as a logarithm. A loss declares that of its answer.
+    log_of: Callable[[Any], Any] | None = None
+    # Of a function or a loss on whole vectors: (length, …) → a bound, where one number stands for each vector.
+    growth: Callable[..., Any] | None = None
     # Of a function or a predictor: its value, written for Expressions and for Columns with nothing missing.
     formula: Callable[..., Any] | None = None
 
@@ -43,6 +49,10 @@ class Operation:
     gaussian: bool = False  # a draw is its location plus a linear map of its normal scores
     # (v, **the other parameters): the log of ∫ |density| where the location has the imaginary part v
     log_norm_off_axis: Callable[..., Any] | None = None
+    # (y, **parameters) → a bound below the quantile at exp(−y) and one above that at 1 − exp(−y), for a continuous one
+    # whose enclosure has no formula for them. As y grows, each must have the leading term of its quantile,
+    # or of the logarithm where that is exponential in y.
+    tails: Callable[..., Any] | None = None
     sufficient: dict[str, tuple[str, ...]] | None = None  # by unknown parameter, the reductions that suffice
     atom: Callable[..., Any] | None = None  # (distribution, x) → P(X = x), for a continuous one with a cdf
 

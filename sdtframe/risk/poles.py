@@ -12,6 +12,8 @@ No sum over nodes or draws shows that, since the samples concerned may be very r
 
 A sum of squares never changes its sign. If it reads k continuous numbers and is 0 in some sample, the samples within
 r of that one have a probability of order rᵏ. So there the loss must grow like 1 / rᵏ: James and Stein's does for k = 2.
+
+A loss that outgrows the fall of a density has its pole at infinity. `tails.runaway` establishes those.
 """
 
 from __future__ import annotations
@@ -26,13 +28,15 @@ from sdtframe.graph import arithmetic, enumeration, reductions, vectors
 from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.frame import Frame, core_shape, widen
 from sdtframe.graph.node import Block, Node, draws_of, walk
-from sdtframe.graph.quotients import denominators, divisors, is_increasing
+from sdtframe.graph.quotients import divisors, is_increasing
 from sdtframe.graph.signs import never_negative
+from sdtframe.graph.singular import declared_zero
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.arrays import Array, chunks, numeric
 from sdtframe.numerics.minimise import minimise
 from sdtframe.numerics.roots import bisect
 from sdtframe.risk.engine import MEASURES, Estimate, Request, distinct_laws
+from sdtframe.risk.tails import runaway, runaway_draws
 
 _PATHS = 32  # straight lines through the normal scores of the draws, along which a change of sign is sought
 _ROWS = 12  # distinct rows of a sample, where their order does not matter
@@ -52,12 +56,13 @@ class Poles:
     def __init__(self, reference: Array) -> None:
         self.reference = reference
         self._found: dict[tuple[str, int], list[tuple[Node, type[_Paths]]]] = {}
+        self._runaways: dict[tuple[str, int], list[Node]] = {}
 
     def beside(
         self, integrands: Sequence[Integrand], request: Request, estimate: Callable[[Request], list[Estimate]]
     ) -> list[Estimate]:
         """The estimates for a request, whose integrands stand for `integrands`. Only finite ones are asked for."""
-        if not any(map(self._denominators, integrands)):
+        if not any(map(self._matter, integrands)):
             return estimate(request)
         rows = [request.rows(index) for index in range(len(integrands))]
         known = [self.infinities(own, request.points[at]) for own, at in zip(integrands, rows, strict=True)]
@@ -68,16 +73,32 @@ class Poles:
 
     def infinities(self, integrand: Integrand, points: Array) -> Array:
         """By state: ±∞, NaN for an expectation that has both, and 0 where no pole was found."""
-        if not self._denominators(integrand):
+        if not self._matter(integrand):
             return np.zeros(len(points))
         states, inverse = distinct_laws(points, sorted(integrand.coordinates))
-        found = np.zeros(len(states))
+        draws = self._runaway_draws(integrand)
+        found = (
+            np.array([runaway(integrand, draws, state) for state in states])
+            if draws
+            else np.zeros(len(states))
+        )
         for denominator, kind in self._denominators(integrand):
             for paths in kind.attempts:
                 rows = np.flatnonzero(found == 0)
                 for part in chunks(len(rows), _NUMBERS_AT_ONCE / _numbers(integrand)):
                     found[rows[part]] = kind(integrand, denominator, states[rows[part]], paths).infinities()
         return found[inverse]
+
+    def _matter(self, integrand: Integrand) -> bool:
+        return bool(self._denominators(integrand) or self._runaway_draws(integrand))
+
+    def _runaway_draws(self, integrand: Integrand) -> list[Node]:
+        if (key := (integrand.key, id(integrand.task))) not in self._runaways:
+            draws = runaway_draws(integrand)
+            states = distinct_laws(self.reference, sorted(integrand.coordinates))[0] if draws else []
+            few = states[:: max(1, len(states) // 2)]
+            self._runaways[key] = [d for d in draws if any(runaway(integrand, [d], state) for state in few)]
+        return self._runaways[key]
 
     def _denominators(self, integrand: Integrand) -> list[tuple[Node, type[_Paths]]]:
         if (key := (integrand.key, id(integrand.task))) not in self._found:
@@ -129,7 +150,8 @@ def _filled(finite: Estimate | None, known: Array) -> Estimate:
 def _candidates(integrand: Integrand) -> list[Node]:
     """The denominators that move with a continuous draw, and whose quotient meets only algebraic operations."""
     roots = [integrand.answer, *integrand.task.inputs]
-    found = [integrand.answer if _is_answer(own) else own for own in denominators(roots)]
+    below = (own for node in walk(roots, through_variables=True) for own in _divisors(node))
+    found = [integrand.answer if _is_answer(own) else own for own in dict.fromkeys(below)]
     found = [own for own in found if own.draws and "placeholder" not in own.roles]
     found = [own for own in found if not never_negative(own) or _may_touch_zero(own)]
     if not found or integrand.draws_members:
@@ -148,6 +170,10 @@ def _candidates(integrand: Integrand) -> list[Node]:
     ]
 
 
+def _divisors(node: Node) -> list[Node]:
+    return [own] if (own := declared_zero(node, "divides_by")) else divisors(node)
+
+
 def _is_answer(node: Node) -> bool:
     return node.variable is not None and (node.variable.role, node.variable.name) == ("placeholder", "answer")
 
@@ -160,7 +186,7 @@ def _stays_algebraic(integrand: Integrand, denominator: Node) -> bool:
         if "placeholder" in node.roles and node.variable:
             reached = integrand.answer in large if _is_answer(node) else bool(large.intersection(others))
         else:
-            own = (integrand.answer if _is_answer(part) else part for part in divisors(node))
+            own = (integrand.answer if _is_answer(part) else part for part in _divisors(node))
             reached = denominator in own or bool(large.intersection(node.args))
         if node.kind == "loss" and node.detail.offer is not None and not node.detail.kind.power_law:
             return False
@@ -178,6 +204,7 @@ def _is_algebraic(node: Node) -> bool:
         or arithmetic.is_matrix_product(node)
         or reductions.method_of(node)
         or is_increasing(node)
+        or declared_zero(node, "divides_by")
         or vectors.is_list(node)
         or vectors.is_selection(node)
     )
@@ -290,6 +317,9 @@ class _Paths:
             bound[self.denominator] = np.where(np.arange(flat.shape[-1]) == element, tiny, flat).reshape(
                 whole.shape
             )
+            for node in walk([self.integrand.answer, *self.integrand.task.inputs], through_variables=True):
+                if declared_zero(node, "divides_by") == self.denominator:
+                    bound[node] = self._frame(bound)[node] * whole / bound[self.denominator]
         regret = self.integrand.task.regret(self._frame(bound), self.integrand.answer)
         return np.broadcast_to(regret, (*places.shape, 1))[..., 0]
 

@@ -11,6 +11,7 @@ from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.enclosure import NoEnclosure
 from sdtframe.risk.counts.engine import CountsEngine
 from sdtframe.risk.enclosure.base import EnclosedRisk
+from sdtframe.risk.enclosure.far_tails import with_far_tails
 from sdtframe.risk.enclosure.integrated import IntegratedRisk
 from sdtframe.risk.enclosure.located import located_risk
 from sdtframe.risk.enclosure.samplewise import SamplewiseRisk
@@ -78,7 +79,7 @@ def enclosed_risk(plans: Sequence[Plan], whole: Boxes, level: float | None) -> E
         if level is not None:
             raise NoEnclosure("a quantile of the loss over continuous draws has no enclosure")
         located = located_risk(integrand, whole) or (plan.asked and located_risk(plan.asked, whole))
-        return located or IntegratedRisk(integrand, whole)
+        return with_far_tails(located or IntegratedRisk(integrand, whole), whole)
     raise NoEnclosure(f"its engine, which {plan.reason}, gives no bounds")
 
 

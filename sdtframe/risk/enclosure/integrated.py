@@ -32,7 +32,7 @@ from sdtframe.numerics.enclosure.taylor import either, exponents, times
 from sdtframe.plugin.enclosed import EnclosedDistribution
 from sdtframe.risk.enclosure.base import EnclosedRisk
 
-# The first cells, in normal scores. Beyond 37 lies a probability of 1e-299, which a proof leaves out.
+# The first cells, in normal scores. Beyond 37 lies a probability of 1e-299, which `far_tails` accounts for.
 _HALF = np.array([0.6, 1.2, 1.8, 2.4, 3, 3.7, 4.5, 5.5, 7, 10, 16, 26, 37])
 _EDGES = np.concatenate([-_HALF[::-1], [0], _HALF])
 _FEW_EDGES = np.flatnonzero(np.isin(np.abs(_EDGES), [0, 2.4, 7, 37]))

@@ -1,0 +1,40 @@
+"""Bounds on the quantiles at exp(−y) and 1 − exp(−y), for the distributions that have no formula for them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from sdtframe import declare
+
+from .distances import cdf, hellinger, total_variation
+from .statistics import GammaRatio, SumOfSquares
+from .tabulated import Beta, ChiSquare, Gamma, StudentT
+
+
+def _gamma(y: Any, shape: Any, rate: Any) -> tuple[Any, Any]:
+    """Below, the cdf is at most xᵃ / Γ(a + 1), and Γ(a + 1) is at least (a / e)ᵃ. Above, it is Chernoff's bound."""
+    return shape * np.exp(-1 - y / shape) / rate, (shape + np.sqrt(2 * shape * y) + y) / rate
+
+
+def _ratio(y: Any, a: Any, b: Any, scale: Any) -> tuple[Any, Any]:
+    """A ratio beyond these needs one of the two gammas beyond its own bound for y + 1."""
+    above, below = _gamma(y + 1, a, 1), _gamma(y + 1, b, 1)
+    return scale * above[0] / below[1], scale * above[1] / below[0]
+
+
+def _student(y: Any, df: Any) -> tuple[Any, Any]:
+    """The probability beyond x is at most (√df / x) to the power df."""
+    most = np.sqrt(df) * np.exp(y / df)
+    return -most, most
+
+
+declare(Gamma, tails=_gamma)
+declare(ChiSquare, tails=lambda y, df: _gamma(y, df / 2, 0.5))
+declare(SumOfSquares, tails=lambda y, df, sd: [sd**2 * end for end in _gamma(y, df / 2, 0.5)])
+declare(GammaRatio, tails=_ratio)
+declare(StudentT, tails=_student)
+declare(Beta, tails=lambda y, a, b: (a / (a + b) * np.exp(-1 - (y + 1) / a), 1.0))
+for _share in (cdf, hellinger, total_variation):
+    declare(_share, growth=lambda length, *arguments, **named: np.array([0, 1]))
