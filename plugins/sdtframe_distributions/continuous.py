@@ -13,7 +13,7 @@ Array = NDArray[Any]
 
 
 def phi(z: Array) -> Array:
-    return np.exp(-0.5 * z * z) / np.sqrt(2 * np.pi)
+    return np.exp(-0.5 * (z * z)) / np.sqrt(2 * np.pi)
 
 
 class ByScore(sdtframe.Distribution):

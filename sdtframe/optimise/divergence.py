@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from sdtframe.graph import algebra, arithmetic
-from sdtframe.graph.node import Node, leaves_of, walk
+from sdtframe.graph.node import Node, walk
 from sdtframe.graph.quotients import denominators, divisors
 from sdtframe.graph.singular import declared_zero
 from sdtframe.numerics.arrays import Array
@@ -75,13 +75,15 @@ def is_unbounded(space: Space, risk: RiskFunction, goal: Goal, effort: Effort, s
     meant = {"answer": integrand.answer, "outcome": getattr(integrand.task, "target", None)}
 
     def spelt_out(node: Node) -> Node:
-        names = {leaf: meant.get(leaf.detail.name) for leaf in leaves_of([node], "placeholder")}
-        return algebra.rewrite(node, names.get) if names else node
+        if "placeholder" not in node.roles:
+            return node
+        return meant.get(node.variable.name) or node if node.variable else algebra.rebuilt(node, spelt_out)
 
     def along(ways: Array) -> Array:
+        if not len(ways):
+            return np.zeros(ways.shape[:2])
         points = ways.reshape(-1, ways.shape[2])
-        values = risk.values([goal], np.zeros(len(points), int), points, effort)[0] if len(ways) else points
-        return values.reshape(ways.shape[:2])
+        return risk.values([goal], np.zeros(len(points), int), points, effort)[0].reshape(ways.shape[:2])
 
     nodes = [*space.problem.loss_nodes(), goal.rule.answer]
     values = along(approaches(space, nodes, ordinary))

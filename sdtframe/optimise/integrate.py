@@ -16,6 +16,7 @@ from sdtframe.numerics.arrays import Array, product, weigh
 from sdtframe.numerics.bound import Bound
 from sdtframe.optimise import divergence
 from sdtframe.optimise.breakpoints import breakpoints
+from sdtframe.optimise.narrow_regions import CutPrior, missed
 from sdtframe.optimise.paired import noise_of, standard_error
 from sdtframe.optimise.race import doubtful
 from sdtframe.optimise.zoom import may_jump
@@ -34,6 +35,8 @@ _MOST_NODES = 300_000
 _APART = 1.5  # standard errors between the first nodes, so that no peak falls between them
 _GRADED = 4  # the factor by which a box may be longer than that allows, or than its neighbour
 _BOXES_FOR_JUMPS = 128  # to begin with, where the risk may have jumps that cannot be listed
+_ATTEMPTS = 3  # each with cuts around the narrow regions that the last one missed
+_SAMPLED_CELLS = 3  # along each axis, in which sampled states are checked for such regions
 _NEAR_END = 2.0 ** -np.arange(7, 50)
 _SHARES = np.concatenate([[0], _NEAR_END[::-1], np.linspace(0, 1, 65)[1:-1], 1 - _NEAR_END, [1]])
 _BESIDE_FACE = 0.01  # where a box is probed, as a share of the way from a face to the nearest node
@@ -58,23 +61,33 @@ def integrate(
     integrand = _Integrand(risk, goals, dataclasses.replace(effort, tails=True, replicates=True))
     each = max(risk.seconds(rule, integrand.effort) for goal in goals for rule in goal.rules)
     budget = min(_MOST_NODES, _SECONDS / each, 3e7 / integrand.width)
+    nodes = [*prior.space.problem.loss_nodes(), *(rule.answer for rule in integrand.rules.values())]
     if prior.by_quadrature:
+        prior = CutPrior(prior)
         if (cuts := _jumps(prior.space, risk, goals, effort)) is not None:
-            prior.cuts = cuts
+            prior.edges = dict.fromkeys(prior.space.free.tolist(), cuts)
         else:  # small boxes, in which a jump shows as an error that halving then closes in on
             space, order = prior.space, _EXACT_ORDER[len(prior.space.free)]
             even = (
                 _APART * order * _BOXES_FOR_JUMPS ** (1 / len(space.free)) * np.diff(resolution.lines(space))
             )
             lengths = np.maximum(even / space.width[:, None], 0 if lengths is None else lengths)
-        points, weights, total, error = _cubature(integrand, prior, lengths, budget)
+        # A cell of the audit is wider than the widest gap between Gauss's nodes.
+        cells = 2 * (_NOISY_ORDER if integrand.noisy else _EXACT_ORDER)[len(prior.space.free)] // 3
+        for _ in range(_ATTEMPTS):
+            points, weights, total, error = _cubature(integrand, prior, lengths, budget)
+            if not (unseen := missed(prior, nodes, points, cells)).edges:
+                break
+            prior.edges |= {k: np.union1d(prior.edges.get(k, own), own) for k, own in unseen.edges.items()}
+            if math.prod(len(own) + 1 for own in prior.edges.values()) * cells ** len(unseen.edges) > budget:
+                break
         dominated = np.zeros(len(goals), bool)
     else:
         count = int(np.clip(budget / 4, 256, 20_000))
         points, weights, total, error, dominated = _monte_carlo(integrand, prior, count)
+        unseen = missed(prior, nodes, points, _SAMPLED_CELLS)
     if not weights.sum() > 0:
         raise no_weight(name)
-    nodes = [*prior.space.problem.loss_nodes(), *(rule.answer for rule in integrand.rules.values())]
     ordinary = points[np.searchsorted(weights.cumsum(), np.array([0.23, 0.51, 0.82]) * weights.sum())]
     infinite = np.zeros(len(goals), bool)
     if len(ways := divergence.approaches(prior.space, nodes, ordinary)):
@@ -90,7 +103,7 @@ def integrate(
         settled = not uncertainty > _CERTIFIED * abs(value)
         se = math.hypot(standard_error(noise), 0 if settled else uncertainty)
         trusted = risk.evaluator.problem.task.bounded or not doubt > 0.05 * abs(value)
-        trusted &= not (len(ways) and dominated[index])
+        trusted &= not (unseen.possible or (len(ways) and dominated[index]))
         sampled = integrand.noisy or not prior.by_quadrature
         bound = Bound(float(value), "simulated" if sampled else "estimated", se=se)
         summaries.append(Summary(bound, noise, trusted))

@@ -10,6 +10,7 @@ import contextlib
 import copy
 import functools
 import math
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -90,7 +91,10 @@ class _Tail:
                 self[a] if sign > 0 else -self[a] for a, sign in zip(args, node.detail[1], strict=True)
             )
         if function is arithmetic.multiply_factors:
-            factors = (self[a] ** power for a, power in zip(args, node.detail[1], strict=True))
+            factors = (
+                self[a] ** (power * times)
+                for (a, power), times in Counter(zip(args, node.detail[1], strict=True)).items()
+            )
             return functools.reduce(np.multiply, factors)
         if function is arithmetic.power:
             return self[args[0]] ** self._argument(args[1])
@@ -276,9 +280,9 @@ class _Limit(_Tail):
             return self._quantile(args[0], Leading.of(_TYPICAL))
         if node in self.moving:
             return self.moving[node]
-        if node.kind == "number" and node.roles <= {"state"} and not node.draws:
-            if self.moving.keys().isdisjoint(walk([node])):
-                return Leading.of(numeric(self.frame[node]))
+        fixed = node.kind == "number" and node.roles <= {"state"} and not node.draws
+        if fixed and self.moving.keys().isdisjoint(walk([node])):
+            return Leading.of(numeric(self.frame[node]))
         if function in _LARGER_SIDE:
             larger, smaller = args[:: 1 - 2 * _LARGER_SIDE[function]]
             margin = self[larger] - self[smaller]

@@ -35,6 +35,7 @@ def test_models(name, method):
     [
         "predictor a = max(1 / x, 0)",
         "predictor a = (x - 400)^-2",
+        "predictor a = tan(x / 40)",
         "predictor a = 1 / sqrt(abs(x - 30))",
         "predictor a = exp(1 / (x + 20))",
         "predictor a = 1 / (x + 20)\nloss = exp(answer - outcome) - (answer - outcome) - 1",
@@ -53,6 +54,7 @@ def test_infinite(value_of, rest):
         ("predictor a = min(max(1 / x, -5), 5)", lambda x: (np.clip(1 / x, -5, 5) - 0.5) ** 2),
         ("predictor a = if abs(x) > 0.2 then 1 / x else 0", lambda x: ((abs(x) > 0.2) / x - 0.5) ** 2),
         ("predictor a = exp(-1 / x^2)", lambda x: (np.exp(-1 / x**2) - 0.5) ** 2),
+        ("predictor a = clip(tan(x / 40), -1, 1)", lambda x: (np.tan(x / 40) - 0.5) ** 2),
         ("predictor a = sin(x) / x", lambda x: (np.sin(x) / x - 0.5) ** 2),
         ("predictor a = (x^2 - 1) / (x - 1)", lambda x: (x + 0.5) ** 2),
         ("predictor a = 1 / x\nloss = min(abs(answer - outcome), 3)", lambda x: min(abs(1 / x - 0.5), 3)),
@@ -100,7 +102,7 @@ def test_a_quantile_of_a_ratio_is_finite(value_of):
 
 
 def test_an_integral_that_does_not_converge_is_not_trusted(verdict_of):
-    verdict = verdict_of(f"criterion minimax\n{ONE_DRAW}predictor a = tan(x)", method="exact")
+    verdict = verdict_of(f"criterion minimax\n{ONE_DRAW}predictor a = sin(1 / x^2)", method="exact")
     assert (verdict["method"].item(), verdict["trusted"].item()) == ("exact", False)
 
 
@@ -139,6 +141,11 @@ def test_a_sum_of_squares_that_reaches_zero(value_of, size, answer, infinite):
         ("estimate p\nloss squared(weight = 1 / p)", 0.1),
         ("estimate p\nloss squared(weight = 1 / p^2)", np.inf),
         ("state q in [-1.1, 2]\nestimate p / q", np.inf),
+        ("estimate log(p)\nloss absolute", np.inf),
+        ("estimate normal_quantile(p / 2)\nloss absolute", np.inf),
+        ("estimate p\nloss = abs(log((answer + 1) / outcome))", np.inf),
+        ("estimate max(log(p), -30)\nloss absolute", 30),
+        ("estimate p * log(p)\nloss absolute", 1),
     ],
 )
 def test_a_pole_among_the_states(value_of, rest, right):

@@ -30,9 +30,13 @@ class Rate:
     def is_zero(self) -> Any:
         return np.equal(self.level, -np.inf)
 
+    def __or__(self, other: Rate) -> Rate:
+        """At least either."""
+        return Rate(*map(np.maximum, vars(self).values(), vars(other).values()))
+
     def __add__(self, other: Rate) -> Rate:
-        power, gauss = np.maximum(self.power, other.power), np.maximum(self.gauss, other.gauss)
-        return Rate(np.logaddexp(self.level, other.level), power, gauss)
+        either = self | other
+        return Rate(np.logaddexp(self.level, other.level), either.power, either.gauss)
 
     def __mul__(self, other: Rate) -> Rate:
         whole = Rate(self.level + other.level, self.power + other.power, self.gauss + other.gauss)
@@ -84,13 +88,17 @@ def _end(end: Any, rate: Rate) -> tuple[Any, Rate]:
 
 @dataclass(eq=False)
 class Growth(TailNumber):
-    """low − fall ≤ x ≤ high + rise, and 1 / |x| ≤ inverse, wherever x is defined."""
+    """low − fall ≤ x ≤ high + rise, and 1 / |x| ≤ inverse, wherever x is defined.
+
+    For a probability, or minus one, also 1 / (1 − |x|) ≤ odds.
+    """
 
     low: Any
     high: Any
     fall: Rate = _ZERO
     rise: Rate = _ZERO
     inverse: Rate = _ANY
+    odds: Rate = _ANY
 
     def __post_init__(self) -> None:
         (depth, self.fall), (self.high, self.rise) = _end(-self.low, self.fall), _end(self.high, self.rise)
@@ -110,7 +118,7 @@ class Growth(TailNumber):
     @property
     def most(self) -> Rate:
         """Of |x|."""
-        return _fixed(np.maximum(-self.low, self.high)) + self.fall + self.rise
+        return _fixed(np.maximum(-self.low, self.high)) + (self.fall | self.rise)
 
     @property
     def ends(self) -> tuple[Any, Any]:
@@ -134,7 +142,7 @@ class Growth(TailNumber):
     def either(self, other: Growth) -> Growth:
         """One of the two."""
         ends = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
-        return Growth(*ends, self.fall + other.fall, self.rise + other.rise, self.inverse + other.inverse)
+        return Growth(*ends, self.fall | other.fall, self.rise | other.rise, self.inverse | other.inverse)
 
     def up_to(self, other: Growth) -> Growth:
         """Anything from this number to the other."""
@@ -143,9 +151,12 @@ class Growth(TailNumber):
         )
 
     def negative(self) -> Growth:
-        return Growth(-self.high, -self.low, self.rise, self.fall, self.inverse)
+        return Growth(-self.high, -self.low, self.rise, self.fall, self.inverse, self.odds)
 
     def add(self, other: Growth) -> Growth:
+        for one, rest in ((self, other), (other, self)):
+            if rest.odds is not _ANY and all(np.all(end == 1) for end in one.ends):
+                return replace(one + replace(rest, odds=_ANY), inverse=rest.odds)
         alike = self.never_negative & other.never_negative | self.never_positive & other.never_positive
         rates = (
             self.fall + other.fall,
@@ -169,16 +180,18 @@ class Growth(TailNumber):
 
     def maximum(self, other: Growth) -> Growth:
         """It is at least either; the lower bound comes from the one that falls less."""
+        if np.all(self.ends[0] >= other.ends[1]):
+            return self
         own = (self.fall.level < other.fall.level) | (self.fall.is_zero & (self.low > other.low))
         inverse = self.inverse.where(self.never_negative, _ANY).lesser(
             other.inverse.where(other.never_negative, _ANY)
         )
         ends = np.where(own, self.low, other.low), np.maximum(self.high, other.high)
-        return Growth(*ends, self.fall.where(own, other.fall), self.rise + other.rise, inverse)
+        return Growth(*ends, self.fall.where(own, other.fall), self.rise | other.rise, inverse)
 
     def absolute(self) -> Growth:
         low = np.maximum(np.maximum(self.low * self.fall.is_zero, -self.high * self.rise.is_zero), 0)
-        return Growth(low, np.maximum(-self.low, self.high), _ZERO, self.fall + self.rise, self.inverse)
+        return Growth(low, np.maximum(-self.low, self.high), _ZERO, self.fall | self.rise, self.inverse)
 
     def raised(self, power: float) -> Growth:
         if power in (0, 1):
@@ -209,7 +222,10 @@ class Growth(TailNumber):
         return depth**2 / 2 + 0.8 * depth + 0.7
 
     def ndtr(self) -> Growth:
-        return np.exp(-self._surprise()).up_to(Growth.of(1))
+        return Growth(0.0, 1.0, _ZERO, _ZERO, *(own._surprise().exp().most for own in (self, -self)))
+
+    def expit(self) -> Growth:
+        return Growth(0.0, 1.0, _ZERO, _ZERO, *((1 + own.exp()).most for own in (-self, self)))
 
     def log_ndtr(self) -> Growth:
         return -self.negative().ndtr().up_to(self._surprise())

@@ -123,6 +123,9 @@ class Leading(TailNumber):
 
         return np.exp(-(self * self) / 2) if self.limit == -math.inf else Leading.of(ndtr(self.limit))
 
+    def expit(self) -> Leading:
+        return 1 / (1 + self.negative().exp())
+
     def log_ndtr(self) -> Leading:
         return -self.negative().ndtr() if self.limit == math.inf else self.ndtr().log()
 

@@ -44,7 +44,6 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "log2": lambda x: np.log(x) / math.log(2),
     "log10": lambda x: np.log(x) / math.log(10),
     "tanh": lambda x: 2 / (1 + np.exp(-2 * x)) - 1,
-    "expit": lambda x: 1 / (1 + np.exp(-x)),
     "logit": lambda x: np.log(x) - np.log(1 - x),
     "xlogy": lambda x, y: x * np.log(y),
     "xlog1py": lambda x, y: x * np.log1p(y),
