@@ -16,7 +16,7 @@ from sdtframe.numerics.arrays import Array, product, weigh
 from sdtframe.numerics.bound import Bound
 from sdtframe.optimise import divergence
 from sdtframe.optimise.breakpoints import breakpoints
-from sdtframe.optimise.narrow_regions import CutPrior, missed
+from sdtframe.optimise.narrow_regions import CutPrior, Missed, missed
 from sdtframe.optimise.paired import noise_of, standard_error
 from sdtframe.optimise.race import doubtful
 from sdtframe.optimise.zoom import may_jump
@@ -37,6 +37,7 @@ _GRADED = 4  # the factor by which a box may be longer than that allows, or than
 _BOXES_FOR_JUMPS = 128  # to begin with, where the risk may have jumps that cannot be listed
 _ATTEMPTS = 3  # each with cuts around the narrow regions that the last one missed
 _SAMPLED_CELLS = 3  # along each axis, in which sampled states are checked for such regions
+_MOST_WITNESSES = 32  # states of those regions, at which the risk is then measured
 _NEAR_END = 2.0 ** -np.arange(7, 50)
 _SHARES = np.concatenate([[0], _NEAR_END[::-1], np.linspace(0, 1, 65)[1:-1], 1 - _NEAR_END, [1]])
 _BESIDE_FACE = 0.01  # where a box is probed, as a share of the way from a face to the nearest node
@@ -81,11 +82,14 @@ def integrate(
             prior.edges |= {k: np.union1d(prior.edges.get(k, own), own) for k, own in unseen.edges.items()}
             if math.prod(len(own) + 1 for own in prior.edges.values()) * cells ** len(unseen.edges) > budget:
                 break
-        dominated = np.zeros(len(goals), bool)
+        dominated, partial = np.zeros(len(goals), bool), np.full(len(goals), unseen.possible)
     else:
         count = int(np.clip(budget / 4, 256, 20_000))
         points, weights, total, error, dominated = _monte_carlo(integrand, prior, count)
         unseen = missed(prior, nodes, points, _SAMPLED_CELLS)
+        partial = (
+            _unsampled(integrand, prior, unseen, points, total[:, 0] / weights.sum()) > error / weights.sum()
+        )
     if not weights.sum() > 0:
         raise no_weight(name)
     ordinary = points[np.searchsorted(weights.cumsum(), np.array([0.23, 0.51, 0.82]) * weights.sum())]
@@ -103,11 +107,21 @@ def integrate(
         settled = not uncertainty > _CERTIFIED * abs(value)
         se = math.hypot(standard_error(noise), 0 if settled else uncertainty)
         trusted = risk.evaluator.problem.task.bounded or not doubt > 0.05 * abs(value)
-        trusted &= not (unseen.possible or (len(ways) and dominated[index]))
+        trusted &= not (partial[index] or (len(ways) and dominated[index]))
         sampled = integrand.noisy or not prior.by_quadrature
         bound = Bound(float(value), "simulated" if sampled else "estimated", se=se)
         summaries.append(Summary(bound, noise, trusted))
     return Integral(points, weights / weights.sum(), summaries)
+
+
+def _unsampled(integrand: _Integrand, prior: PriorMap, unseen: Missed, points: Array, mean: Array) -> Array:
+    """By goal: roughly how far the regions that no sampled state fell in would move the mean."""
+    if not len(unseen.points):
+        return np.zeros(len(mean))
+    few = slice(None, None, math.ceil(len(unseen.points) / _MOST_WITNESSES))
+    rarity = np.fmin(prior.density(unseen.points[few]) / np.median(prior.density(points)), 1)
+    shares = unseen.volumes[few] * rarity * (unseen.volumes.sum() / unseen.volumes[few].sum())
+    return shares @ np.abs(integrand(unseen.points[few])[..., 0] - mean)
 
 
 def _jumps(space: Space, risk: RiskFunction, goals: Sequence[Goal], effort: Effort) -> Array | None:

@@ -50,12 +50,22 @@ class Missed:
         default_factory=dict
     )  # by coordinate, of the regions that a state has shown
     possible: bool = False  # some region has been shown, or has not been ruled out
+    # States in those regions, and the share of the volume that each stands for.
+    points: Array = field(default_factory=lambda: np.zeros(0))
+    volumes: Array = field(default_factory=lambda: np.zeros(0))
 
 
 def missed(prior: PriorMap, roots: list[Node], nodes: Array, cells: int) -> Missed:
     """`roots` are all that the state acts through, and `cells` the number along each axis."""
     features = _features(prior.space, roots)
-    columns = sorted(frozenset().union(*(node.coordinates for node in features)))
+    read = frozenset().union(*(node.coordinates for node in features))
+    for node in [*prior.space.problem.constraints] * len(prior.space.problem.constraints):
+        read |= node.coordinates if node.coordinates & read else frozenset()
+    columns = sorted(read)
+    if any(
+        unknown.columns.start <= k < unknown.columns.stop for unknown in prior.space.regions for k in read
+    ):
+        return Missed()
     counts = [len(prior.space.values.get(k, range(cells if k in prior.space.free else 1))) for k in columns]
     if not (features and len(nodes)) or math.prod(counts) > _MOST_BOXES:
         return Missed()
@@ -151,7 +161,7 @@ class _Audit:
     def run(self) -> Missed:
         (parts, least, most), free = self._cells(), self.free
         size, shown = np.zeros(least.shape[1]), np.zeros(len(parts), bool)
-        done, doubted = parts[:0], False
+        done, states, volumes = parts[:0], [parts.low[:0]], [np.zeros(0)]
         for rounds in range(_MOST_ROUNDS):
             values, holds, fails = self._enclosed(parts)
             finite = np.isfinite(values.magnitude)  # a pole is for `divergence` to judge
@@ -159,31 +169,36 @@ class _Audit:
             room = (_OVERSHOOT * (most - least) + _FAINT * size)[parts.owner]
             low, high = least[parts.owner] - room, most[parts.owner] + room
             beyond = finite & ((values.low < low) | (values.high > high)) & (room >= 0)
-            if not (kept := beyond.any(1) & ~fails).any():
-                return self._missed(done[shown[done.owner]], False)
+            kept = beyond.any(1) & ~fails
+            if not (rounds or kept.any()):
+                return Missed()
             points = parts.low + _INSIDE * (parts.high - parts.low)
             weighs = kept & self.space.satisfied(points, self.constraints)
             if weighs.any():
                 weighs[weighs] = ~(self.prior.density(points[weighs]) <= 0)
             own = self._values(points)
-            shown[parts.owner[weighs & (beyond & ((own < low) | (own > high))).any(1)]] = True
-            volume = ((parts.high - parts.low) / (self.space.upper - self.space.lower))[:, free].prod(1)
-            open_ = (
-                kept & (volume > _THINNEST) & ~(beyond & ((values.high < low) | (values.low > high))).any(1)
-            )
-            if not open_.any() or 4 * open_.sum() > _MOST_BOXES or rounds == _MOST_ROUNDS - 1:
-                done, doubted = done + parts[kept], bool((open_ & holds & weighs).any())
+            shows = weighs & (beyond & ((own < low) | (own > high))).any(1)
+            shown[parts.owner[shows]] = True
+            volume = ((parts.high - parts.low)[:, free] / (self.space.upper - self.space.lower)[free]).prod(1)
+            wholly = (beyond & ((values.high < low) | (values.low > high))).any(1)
+            open_ = kept & ~wholly & (volume > _THINNEST)
+            doubted = bool((open_ & holds & weighs).any())
+            open_ &= 4 * open_.sum() <= _MOST_BOXES and rounds < _MOST_ROUNDS - 1
+            done += parts[kept & ~open_]
+            states.append(points[shows & ~open_])
+            volumes.append(volume[shows & ~open_])
+            if not open_.any():
                 break
-            blame = (np.minimum(values.model.spread[:-1], 1e150) * beyond / (size + 1e-300)).sum(-1)[:, open_]
-            done, parts = done + parts[kept & ~open_], parts[open_].cut(free, blame, 2)
-        return self._missed(done[shown[done.owner]], doubted)
+            blame = (np.minimum(values.model.spread[:-1], 1e150) * beyond / (size + 1e-150)).sum(-1)
+            parts = parts[open_].cut(free, blame[:, open_], 2)
+        done = done[shown[done.owner]]
+        edges = {k: _ends(done.low[:, k], done.high[:, k]) for k in free if len(done)}
+        return Missed(edges, doubted or bool(edges), np.vstack(states), np.concatenate(volumes))
 
-    def _missed(self, parts: Parts, doubted: bool) -> Missed:
-        """Along each axis, the ends of the runs that the boxes cover."""
-        edges = {}
-        for column in self.free if len(parts) else ():
-            order = np.argsort(parts.low[:, column])
-            low, high = parts.low[order, column], np.maximum.accumulate(parts.high[order, column])
-            gaps = low[1:] > high[:-1]
-            edges[column] = np.concatenate([low[np.append(True, gaps)], high[np.append(gaps, True)]])
-        return Missed(edges, doubted or bool(edges))
+
+def _ends(low: Array, high: Array) -> Array:
+    """Of the runs that some intervals cover."""
+    order = np.argsort(low)
+    low, high = low[order], np.maximum.accumulate(high[order])
+    gaps = low[1:] > high[:-1]
+    return np.concatenate([low[np.append(True, gaps)], high[np.append(gaps, True)]])

@@ -111,3 +111,17 @@ def test_a_small_region_is_integrated(verdict_of, rest, right):
 def test_a_region_that_is_not_found_is_not_passed_over(verdict_of):
     verdict = verdict_of(SQUARE + GUESS.format("1 + 1e9 * exp(-((a - b - 0.1234) / 1e-8)^2)"))
     assert not verdict["trusted"].item()
+
+
+@pytest.mark.parametrize(("height", "trusted"), [(1e6, False), (2, True)])
+def test_sampled_states_are_trusted_unless_what_they_miss_matters(verdict_of, height, trusted):
+    weight = f"v[2] + (if (v[0] - 0.31)^2 + (v[1] - 0.62)^2 < 1e-6 then {height} else 1)"
+    verdict = verdict_of(f"state v[5] in [0, 1]\ncriterion bayes\n{GUESS.format(weight)}")
+    assert verdict["trusted"].item() == trusted
+
+
+def test_a_region_that_a_constraint_rules_out_is_not_missed(verdict_of):
+    verdict = verdict_of(
+        f"{SQUARE}require a + b < 0.6\n" + GUESS.format("if abs(a - 0.65) < 0.001 then 9 else 1")
+    )
+    assert (verdict["value"].item(), verdict["trusted"].item()) == (pytest.approx(1), True)
