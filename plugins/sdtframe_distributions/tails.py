@@ -8,6 +8,7 @@ import numpy as np
 
 from sdtframe import declare
 
+from .discrete import NegativeBinomial, Poisson
 from .distances import cdf, hellinger, total_variation
 from .statistics import GammaRatio, SumOfSquares
 from .tabulated import Beta, ChiSquare, Gamma, StudentT
@@ -34,6 +35,8 @@ declare(Gamma, tails=_gamma)
 declare(ChiSquare, tails=lambda y, df: _gamma(y, df / 2, 0.5))
 declare(SumOfSquares, tails=lambda y, df, sd: [sd**2 * end for end in _gamma(y, df / 2, 0.5)])
 declare(GammaRatio, tails=_ratio)
+declare(Poisson, tails=lambda y, rate: (0.0, np.sign(rate) * y / np.log(y)))
+declare(NegativeBinomial, tails=lambda y, r, p: (0.0, np.sign(r) * y / -np.log1p(-p)))
 declare(StudentT, tails=_student)
 declare(Beta, tails=lambda y, a, b: (a / (a + b) * np.exp(-1 - (y + 1) / a), 1.0))
 for _share in (cdf, hellinger, total_variation):

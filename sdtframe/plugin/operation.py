@@ -51,7 +51,7 @@ class Operation:
     log_norm_off_axis: Callable[..., Any] | None = None
     # (y, **parameters) → a bound below the quantile at exp(−y) and one above that at 1 − exp(−y), for a continuous one
     # whose enclosure has no formula for them. As y grows, each must have the leading term of its quantile,
-    # or of the logarithm where that is exponential in y.
+    # or of the logarithm where that is exponential in y. Of counts, only that term is read.
     tails: Callable[..., Any] | None = None
     sufficient: dict[str, tuple[str, ...]] | None = None  # by unknown parameter, the reductions that suffice
     atom: Callable[..., Any] | None = None  # (distribution, x) → P(X = x), for a continuous one with a cdf

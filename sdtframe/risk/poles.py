@@ -95,8 +95,7 @@ class Poles:
     def _runaway_draws(self, integrand: Integrand) -> list[Node]:
         if (key := (integrand.key, id(integrand.task))) not in self._runaways:
             draws = runaway_draws(integrand)
-            states = distinct_laws(self.reference, sorted(integrand.coordinates))[0] if draws else []
-            few = states[:: max(1, len(states) // 2)]
+            few = self.reference[:: max(1, len(self.reference) // 2)]
             self._runaways[key] = [d for d in draws if any(runaway(integrand, [d], state) for state in few)]
         return self._runaways[key]
 

@@ -242,7 +242,7 @@ class _Bounded(_Tail):
             )
         elif not isinstance(task, Choose):
             parts.append(self[self.integrand.answer])
-        return 2 * sum(abs(Growth.of(part)) for part in parts)
+        return Growth.of(2 * sum(abs(Growth.of(part)) for part in parts))
 
 
 def far_tails(integrand: Integrand, frame: Frame) -> Array:
@@ -303,6 +303,8 @@ class _Limit(_Tail):
         task = self.integrand.task
         try:
             with np.errstate(all="ignore"):
+                if isinstance(task, Choose):  # which action is taken is not followed
+                    return Leading.of(sum(abs(self[loss]) for loss in task.losses))
                 if isinstance(task, Guess | Statistic):
                     loss = self._loss(task) if isinstance(task, Guess) else self[self.integrand.answer]
                     return Leading.of(loss) + (0 if task.cost is None else self[task.cost])
@@ -323,12 +325,16 @@ def _may_be_exponential(node: Node) -> bool:
 
 
 def runaway_draws(integrand: Integrand) -> list[Node]:
-    """The continuous draws of the answer, unless the loss is only algebraic in them: its tails then show their course."""
+    """The draws of the answer that may have no end, unless the loss is only algebraic in them: its tails then show their course."""
     nodes = walk([integrand.answer, *integrand.task.inputs], through_variables=True)
     if not any(map(_may_be_exponential, nodes)) or any(map(is_adaptive, integrand.variables)):
         return []
     own = integrand.answer.draws.difference(draws_of(integrand.task.inputs))
-    return [d for d in draws_of(integrand.variables) if d in own and not enumeration.is_discrete(d)]
+    return [
+        d
+        for d in draws_of(integrand.variables)
+        if d in own and (rules_of(kind_of(d)).tails or not enumeration.is_discrete(d))
+    ]
 
 
 def runaway(integrand: Integrand, draws: list[Node], state: Array) -> float:
@@ -337,7 +343,7 @@ def runaway(integrand: Integrand, draws: list[Node], state: Array) -> float:
     for draw in draws:
         for side in (1, -1):
             loss = _Limit(integrand, state, {draw: Leading(side, power=1.0)}).loss()
-            if loss.side and loss.order > (2, math.prod(draw.full_shape) / 2 + _ROUNDING, math.inf):
+            if loss.side and loss.order > (2, 0, math.prod(draw.full_shape) / 2 + _ROUNDING, math.inf):
                 total += loss.limit
     return total
 

@@ -19,6 +19,7 @@ LINEX = "loss = exp(answer - outcome) - (answer - outcome) - 1\n"
     [
         "sample { x ~ lognormal(m, 0.02) }\npredictor a = x",
         "sample 3 { x ~ lognormal(m, 0.02) }\npredictor a = mean(x)",
+        "sample { x ~ poisson(0.01) }\npredictor a = x^2 / 1000",
         "sample { x ~ student_t(3000) }\npredictor a = x / 10",
         "sample { x ~ normal(m, 1) }\npredictor a = if x < -50 then x^2 else 0",
     ],
@@ -32,6 +33,7 @@ def test_a_loss_that_outgrows_the_density(cube_of, rest):
     [
         (f"sample {{ x ~ normal(m, 1) }}\npredictor a = x / 2\n{LINEX}", math.exp(1 / 8) - 1),
         (f"sample {{ x ~ exponential(4) }}\npredictor a = x\n{LINEX}", 4 / 3 - 1 / 4 - 1),
+        (f"sample {{ x ~ poisson(1) }}\npredictor a = x\n{LINEX}", math.exp(math.e - 1) - 2),
         ("sample { x ~ lognormal(m, 0.5) }\npredictor a = x^2", math.exp(2)),
         ("sample 3 { x ~ exponential(2) }\npredictor a = 1 / mean(x)", 18),
     ],

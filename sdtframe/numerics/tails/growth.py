@@ -204,8 +204,8 @@ class Growth(TailNumber):
             return size
         return size._where(self.never_negative, (-size)._where(self.never_positive, size.either(-size)))
 
-    def power(self, power: Any) -> Growth:
-        size = super().power(power)
+    def to_the(self, power: Any) -> Growth:
+        size = super().to_the(power)
         return size._where(self.never_negative, size.either(-size))
 
     def exp(self) -> Growth:

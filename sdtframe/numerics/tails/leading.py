@@ -11,12 +11,12 @@ import numpy as np
 from sdtframe.numerics.tails.number import TailNumber
 
 _CANCELS = 1e-9  # two coefficients this close may be equal
-_CONSTANT = (0.0, 0.0, 0.0, 0.0)
+_CONSTANT = (0.0,) * 5
 
 
 @dataclass(eq=False)
 class Leading(TailNumber):
-    """side × exp(rate × t^degree) × t^power × (log t)^logs × exp(level).
+    """side × exp(rate × t^degree × (log t)^bend) × t^power × (log t)^logs × exp(level).
 
     With a rate, the factors after it say nothing, and an infinite degree is beyond every power.
     With a side of 0, the number is at most of that order. With a level of −∞ it is 0.
@@ -28,6 +28,7 @@ class Leading(TailNumber):
     logs: float = 0.0
     rate: float = 0.0
     degree: float = 0.0
+    bend: float = 0.0
 
     def __post_init__(self) -> None:
         if self.rate:
@@ -52,6 +53,7 @@ class Leading(TailNumber):
         """Larger for what outgrows another."""
         return (
             math.copysign(self.degree, self.rate),
+            self.bend * math.copysign(1, self.rate),
             float(f"{self.rate:.9g}"),
             round(self.power, 9),
             self.logs,
@@ -89,31 +91,33 @@ class Leading(TailNumber):
     def multiply(self, other: Leading) -> Leading:
         if self.is_zero or other.is_zero:
             return Leading.of(0)
-        degree = max(self.degree, other.degree)
-        rate = sum(own.rate for own in (self, other) if own.degree == degree)
-        if degree and abs(rate) < _CANCELS * abs(self.rate):
+        degree, bend = max((own.degree, own.bend) for own in (self, other))
+        rate = sum(own.rate for own in (self, other) if (own.degree, own.bend) == (degree, bend))
+        if degree and abs(rate) < _CANCELS * min(abs(self.rate), abs(other.rate)):
             self._refuse()
         factors = self.level + other.level, self.power + other.power, self.logs + other.logs
-        return Leading(self.side * other.side, *factors, rate, degree)
+        return Leading(self.side * other.side, *factors, rate, degree, bend)
 
     def raised(self, power: float) -> Leading:
         if not power or (power < 0 and not self.side) or (self.side < 0 and power % 1):
             self._refuse()
         factors = self.level * power, self.power * power, self.logs * power, self.rate * power
-        return Leading(self.side**power, *factors, self.degree)
+        return Leading(self.side**power, *factors, self.degree, self.bend)
 
     def exp(self) -> Leading:
         if math.isfinite(self.limit):
             return Leading(1, self.limit)
-        if not self.side or self.logs or self.order <= _CONSTANT:
+        if not self.side or not (self.power or self.rate) or self.order <= _CONSTANT:
             self._refuse()
-        return Leading(1, rate=self.side * math.exp(self.level), degree=self.power or math.inf)
+        return Leading(
+            1, rate=self.side * math.exp(self.level), degree=self.power or math.inf, bend=self.logs
+        )
 
     def log(self) -> Leading:
         if self.side <= 0 or self.degree == math.inf or (self.logs and not self.power):
             self._refuse()
         if self.rate:
-            return replace(Leading.of(self.rate), power=self.degree)
+            return replace(Leading.of(self.rate), power=self.degree, logs=self.bend)
         if self.power:
             return replace(Leading.of(self.power), logs=1.0)
         return Leading.of(self.level) if abs(self.level) > _CANCELS else Leading(0)

@@ -20,9 +20,9 @@ def _clip(x: Any, low: Any, high: Any) -> Any:
 
 def _power(x: Any, power: Any) -> Any:
     if isinstance(power, TailNumber):
-        return power.of(x).power(power)
+        return power.of(x).to_the(power)
     if np.size(power) > 1:
-        return x.power(x.of(power))
+        return x.to_the(x.of(power))
     return x.raised(float(np.asarray(power).item()))
 
 
@@ -71,7 +71,7 @@ class TailNumber(Enclosed, NDArrayOperatorsMixin):
             raise NoEnclosure(f"{name} has no rule for the far tails")
         return method(*map(self.of, args))
 
-    def power(self, power: Any) -> Any:
+    def to_the(self, power: Any) -> Any:
         """For a power that varies."""
         return np.exp(power * np.log(self))
 
