@@ -17,6 +17,7 @@ from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.enclosure import Enclosure, Variables, stack, within
 from sdtframe.numerics.enclosure.taylor import Taylor, apportioned
 from sdtframe.plugin.operation import encloses
+from sdtframe.risk.enclosure.far_tails import with_far_tails
 from sdtframe.risk.enclosure.integrated import IntegratedRisk
 from sdtframe.risk.enclosure.located import located_risk
 
@@ -31,7 +32,7 @@ def _expected(node: Node, boxes: Boxes, accuracy: Array) -> Enclosure:
     branches = outer.branches.of(np.arange(len(boxes)))
     inner = boxes.in_terms_of(Variables(free, 1, branches))
     integrand = Integrand("a row", Statistic(None), row)
-    risk = located_risk(integrand, inner) or IntegratedRisk(integrand, inner)
+    risk = with_far_tails(located_risk(integrand, inner) or IntegratedRisk(integrand, inner), inner)
     order = max(outer.order, _ORDER * bool(risk.integrals))
     inner = boxes.in_terms_of(Variables(free + risk.integrals, order, branches, outer.meter))
     found = risk(inner, "risk", accuracy)
