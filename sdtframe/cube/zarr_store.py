@@ -56,11 +56,22 @@ def _folder_names(names: list[str]) -> dict[str, str]:
 
 def write(cube: xr.Dataset, folder: Path) -> None:
     from numcodecs import Zstd  # type: ignore[import-untyped]
+    from zarr.core.sync import sync
 
     if renamed := _folder_names(list(map(str, cube.variables))):
         cube = cube.rename(renamed).assign_attrs(renamed=json.dumps(renamed))
     encoding = dict.fromkeys(cube.variables, {"compressors": (Zstd(level=1, checksum=True),)})
-    cube.to_zarr(folder, zarr_format=2, encoding=encoding, consolidated=True, write_empty_chunks=True)
+    try:
+        cube.to_zarr(folder, zarr_format=2, encoding=encoding, consolidated=True, write_empty_chunks=True)
+    except OSError:
+        sync(_other_writes())  # or they would make the folder again once it has been removed
+        raise
+
+
+async def _other_writes() -> None:
+    import asyncio
+
+    await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
 
 
 def read(path: AnyPath) -> xr.Dataset:
