@@ -54,6 +54,10 @@ class Share:
         return cls(rows, earlier, low, high, part) if part < whole else cls(rows, earlier, 0, 1, whole)
 
     @property
+    def nodes(self) -> Array:
+        return self.low + (self.high - self.low) * (1 + chebyshev.nodes(self.degree)) / 2
+
+    @property
     def likely(self) -> tuple[int | None, float]:
         """The last count that matters, and the chance of those after it."""
         return None, 0
@@ -89,8 +93,7 @@ def _means(table: Array, share: Share) -> Array:
     """Replaces the last axis, which counts one kind of row, by the means at the Chebyshev nodes."""
     from scipy.special import gammaln
 
-    n, k = share.rows, np.arange(share.rows + 1)
-    u = share.low + (share.high - share.low) * (1 + chebyshev.nodes(share.degree)) / 2
+    n, k, u = share.rows, np.arange(share.rows + 1), share.nodes
     if not share.earlier:
         flat = table.reshape(-1, table.shape[-1])
         means = np.hstack([_banded_means(flat, share, u[part]) for part in chunks(len(u), _NODES_AT_ONCE)])
@@ -162,11 +165,16 @@ class _Blocks:
 
 
 class Interpolant:
-    """`tables` run table × feature × the count of each share. Coefficients below `negligible` of a feature join the error."""
+    """`tables` run table × feature × the count of each share. Coefficients below `negligible` of a feature join the error.
 
-    def __init__(self, tables: Array, shares: Sequence[Share], negligible: float) -> None:
+    If they hold the means already, `extremes` gives the least and the most of each feature.
+    """
+
+    def __init__(
+        self, tables: Array, shares: Sequence[Share], negligible: float, extremes: Array | None = None
+    ) -> None:
         self.shares, table = shares, tables.reshape(-1, *tables.shape[2:])
-        flat = table.reshape(len(table), -1)
+        flat = table.reshape(len(table), -1) if extremes is None else extremes
         self.low, self.high = flat.min(1).astype(float), flat.max(1).astype(float)
         size = np.maximum(-self.low, self.high)
         independent = all(

@@ -14,7 +14,6 @@ import numpy as np
 
 from sdtframe.experiment.finite import Cells, Factor
 from sdtframe.experiment.joint import cell_frame
-from sdtframe.experiment.stages import merging
 from sdtframe.experiment.stages.ends import Ends
 from sdtframe.experiment.stages.paths import Powers, products
 from sdtframe.graph.frame import Frame, widen
@@ -42,23 +41,31 @@ class _Bilinear(Lasting):
     matrices: list[Any]
     varying: Array
     constant: Array
+    extremes: Array  # feature × 2
     fails: bool  # on some end, which may be impossible
+
+    def _products(self, *halves: Array) -> list[Array]:
+        pairs = zip(halves, self.powers, strict=True)
+        return [widen(products(half, powers), (powers.shape[1], half.shape[1])) for half, powers in pairs]
+
+    def crossed(self, first: Array, second: Array) -> Array:
+        """feature × each setting of the first half's chances × each of the second's."""
+        a, b = self._products(first, second)
+        result = np.tile(self.constant[:, None, None], (1, a.shape[1], b.shape[1]))
+        for feature, matrix in zip(self.varying, self.matrices, strict=True):
+            result[feature] = (matrix @ a).T @ b
+        return result
 
     def expected(self, chances: Array) -> Array:
         """state × feature."""
         halves = np.split(chances, [len(self.powers[0])])
-        (first, left), (second, right) = distinct = [distinct_rows(half.T) for half in halves]
-        a, b = (
-            widen(products(half[:, own], powers), (powers.shape[1], len(own)))
-            for half, (own, _), powers in zip(halves, distinct, self.powers, strict=True)
-        )
-        result = np.tile(self.constant, (len(left), 1))
+        (first, left), (second, right) = (distinct_rows(half.T) for half in halves)
+        distinct = halves[0][:, first], halves[1][:, second]
+        if len(first) * len(second) <= 8 * len(left):  # as on a grid
+            return self.crossed(*distinct)[:, left, right].T
+        (a, b), result = self._products(*distinct), np.tile(self.constant, (len(left), 1))
         for feature, matrix in zip(self.varying, self.matrices, strict=True):
-            partial = matrix @ a
-            if len(first) * len(second) <= 8 * len(left):  # as on a grid
-                result[:, feature] = (partial.T @ b)[left, right]
-            else:
-                result[:, feature] = np.einsum("js,js->s", partial.take(left, 1), b.take(right, 1))
+            result[:, feature] = np.einsum("js,js->s", (matrix @ a).take(left, 1), b.take(right, 1))
         return result
 
 
@@ -122,27 +129,10 @@ class StageSums(CountsEngine):
         return measures(total, np.zeros(()))
 
     @cached_property
-    def halves(self) -> list[tuple[Array, Array]]:
-        """For each half of the chances: its distinct powers, and which of them each history has."""
-        powers = self.ends.histories.powers
-        halves = np.split(powers, [len(powers) // 4 * 2 or 2])
-        found = (merging.classes(half, powers.shape[1]) for half in halves)
-        return [(half[:, first], own) for half, (first, own) in zip(halves, found, strict=True)]
-
-    @cached_property
-    def _entries(self) -> tuple[Array, Array, Array, Array]:
-        """Each history is one entry of M. Row by row: its end, weight and column; and where each row starts."""
-        ends, ((_, column), (_, row)) = self.ends, self.halves
-        end = np.empty(len(ends.order), int)
+    def _end_of_entry(self) -> Array:
+        ends, end = self.ends, np.empty(len(self.ends.order), int)
         end[ends.order] = np.repeat(np.arange(len(ends)), np.diff(ends.starts, append=len(end)))
-        order, opens = merging.sorted_runs([row], row.shape)
-        starts = np.append(np.flatnonzero(opens), len(row))
-        return (
-            end[order],
-            ends.histories.weight[order],
-            column[order].astype(np.int32),
-            starts.astype(np.int32),
-        )
+        return end[ends.histories.entries[0]]
 
     def _prepare(self, integrand: Integrand) -> _Bilinear:
         from scipy.sparse import csr_array
@@ -151,13 +141,18 @@ class StageSums(CountsEngine):
         self.survey([integrand])
         frame = integrand.task.enter(cell_frame(self.factors, cells))
         table = tabulate(frame, cells, integrand, self.centre(integrand))
-        (left, _), (right, _) = self.halves
-        end, weight, *places = self._entries
+        (left, _), (right, _) = self.ends.histories.halves
+        end, (_, weight, *places) = self._end_of_entry, self.ends.histories.entries
         matrices = [
             csr_array((weight * feature[end], *places), (right.shape[1], left.shape[1]))
             for feature in (() if table.table is None else table.table)
         ]
-        return _Bilinear((left, right), matrices, table.varying, table.constant, bool(table.failing))
+        extremes = np.tile(table.constant[:, None], 2)
+        if table.table is not None:
+            extremes[table.varying] = np.column_stack([table.table.min(1), table.table.max(1)])
+        return _Bilinear(
+            (left, right), matrices, table.varying, table.constant, extremes, bool(table.failing)
+        )
 
     def bilinear(self, integrand: Integrand) -> _Bilinear:
         if integrand.key not in self._bilinear:

@@ -21,6 +21,7 @@ from sdtframe.graph.frontier import Known, reached
 from sdtframe.graph.node import Node
 from sdtframe.graph.stages import Chain
 from sdtframe.numerics.arrays import Array, numeric
+from sdtframe.numerics.caching import cached_property
 
 _MOST_SETTINGS = 64
 _MOST_POINTS = 2**24  # of the lattice
@@ -95,32 +96,38 @@ class _Lattice:
         self.sizes = [int(reach) * count + 1 for reach in known.max(0)[1:]]
         self.digits = known[:, 1:].astype(int)
         self.weights = np.linalg.lstsq(known, rows)[0].round(12)
+        reach = np.array([count, *self.sizes]) @ np.abs(self.weights)
+        self._whole = np.int32 if reach.max(initial=0) < 2**30 else np.int64  # the first is twice as quick
 
     @property
     def moves(self) -> Array:
         """How far each row moves an address."""
         return self.digits @ np.cumprod([1, *self.sizes[::-1]])[-2::-1].astype(int)
 
-    def sums(self, address: Array, stage: int, start: Array) -> Array:
-        """column × address, for as many columns as have a `start`."""
-        sums, rest = np.empty((len(start), len(address))), address.astype(np.int32)
-        digits = [rest]
+    def sums(self, address: Array, stage: Array | int, start: Array, out: Array, first: int = 0) -> Array:
+        """Fills column × address, for the columns from `first` on, which begin at `start`."""
+        digits = [address.astype(self._whole)]
         for size in self.sizes[:0:-1]:
             above = digits[0] // size
-            digits[:1] = above, digits[0] - above * size
-        for own, first, (each, *weights) in zip(sums, start, self.weights.T.tolist(), strict=False):
-            whole = all(weight % 1 == 0 for weight in weights)  # and then so is every term
-            terms = [
-                d if w == 1 else d * (int(w) if whole else w)
-                for d, w in zip(digits, weights, strict=False)
-                if w
-            ]
-            own[:] = sum(terms[1:], terms[0]) if terms else 0
-            if offset := first + each * stage:
-                own += offset
-            if not whole or each % 1:
-                np.rint(own, out=own)
-        return sums
+            digits[0] -= above * size
+            digits.insert(0, above)
+        for own, begun, (each, terms, whole) in zip(out, start.tolist(), self._forms[first:], strict=False):
+            parts = [digits[k] if weight == 1 else digits[k] * weight for k, weight in terms]
+            if each or begun or not parts:
+                parts.append(self._whole(each) * stage + int(begun) if whole else each * stage + begun)
+            total = sum(parts[1:], parts[0])
+            own[:] = total if whole else np.rint(total)
+        return out
+
+    @cached_property
+    def _forms(self) -> list[tuple[float, list[tuple[int, float]], bool]]:
+        """For each column: its growth a row, the digits that it reads with their weights, and whether all are whole."""
+        forms = []
+        for column in self.weights.T:
+            whole = not (column % 1).any()
+            each, *weights = (column.astype(int) if whole else column).tolist()
+            forms.append((each, [(k, weight) for k, weight in enumerate(weights) if weight], whole))
+        return forms
 
 
 def count_paths(
@@ -145,38 +152,58 @@ def count_paths(
     shifts, factors = lattice.moves[picks], moves.chance.weight[picks] * (place < sizes)
 
     edges = np.cumsum([0, *(node.size for node in carried)]).tolist()
+    places = [
+        (slice(*ends), (-1, 1, 1, *node.shape))
+        for node, *ends in zip(carried, edges, edges[1:], strict=False)
+    ]
 
     def columns(sums: Array) -> list[Array]:
-        places = zip(carried, edges, edges[1:], strict=False)
-        return [sums[first:last].T.reshape(-1, 1, 1, *node.shape) for node, first, last in places]
+        return [sums[rows].T.reshape(shape) for rows, shape in places]
 
+    def stopping(stage: Array, values: Sequence[Array] = ()) -> Array:
+        after = dict(zip((way.values[k] for k in live), values, strict=False))
+        return stages.decided(Frame(bound=after | {chain.stage: stage}), way.condition)
+
+    by_stage = None  # where the chain ends, if no data has a say
+    if way.condition in Known([chain.stage]):
+        by_stage = widen(stopping(np.arange(1.0, count + 1)[:, None, None]), (count, 1, 1)).ravel()
+    steps = [
+        (shift, None if (factor == 1).all() else factor)
+        for shift, factor in zip(shifts, factors, strict=True)
+    ]
     paths, met = np.zeros(math.prod(lattice.sizes)), np.zeros(math.prod(lattice.sizes), bool)
-    address, weight, sums, histories = np.zeros(1, int), np.ones(1), start[:, None], 0
+    address, weight, values, histories = np.zeros(1, int), np.ones(1), columns(start[:, None]), 0
     ended: list[tuple[Array, Array, Array]] = []
     for stage in range(1, count + 1):
-        frame = Frame(bound=dict(zip(carried, columns(sums), strict=True)) | {chain.stage: numeric(stage)})
+        frame = Frame(bound=dict(zip(carried, values, strict=True)) | {chain.stage: numeric(stage)})
         setting = np.zeros(1, int)
-        for node, options in comparisons.items():
-            if (value := frame[node]).dtype != bool and np.isnan(value).any():
+        for place, (node, options) in enumerate(comparisons.items()):
+            if (value := frame[node].ravel()).dtype != bool and np.isnan(value).any():
                 return None
-            setting = np.add(setting * options, value.ravel(), dtype=int, casting="unsafe")
-        for shift, factor in zip(shifts, factors, strict=True):
+            setting = setting * options + value.astype(int) if place else value.astype(int)
+        for shift, factor in steps:
             target = address + shift.take(setting, mode="clip")
-            np.add.at(paths, target, weight if (factor == 1).all() else weight * factor.take(setting))
+            np.add.at(paths, target, weight if factor is None else weight * factor.take(setting))
             met[target] = True
         low, high = address[0], address[-1] + shifts.max() + 1
-        address = np.flatnonzero(met[low:high]) + low
-        weight, sums = paths.take(address, mode="clip"), lattice.sums(address, stage, start)
+        address = met[low:high].nonzero()[0]
+        address += low
+        weight = paths.take(address, mode="clip")
         paths[address], met[low:high] = 0, False
         if (histories := histories + len(address)) > _MOST_HISTORIES or weight.max() > LARGEST_WEIGHT:
             return None
-        after = dict(zip((way.values[k] for k in live), columns(sums), strict=True))
-        if (stops := stages.decided(Frame(bound=after | {chain.stage: numeric(stage)}), way.condition)).any():
+        if by_stage is not None and by_stage[stage - 1]:
+            ended.append((address, weight, np.full(len(address), stage, np.int32)))
+            break
+        values = columns(lattice.sums(address, stage, start, np.empty((len(start), len(address)))))
+        if by_stage is None and (stops := stopping(numeric(stage), values)).any():
             stops = widen(stops, (len(address), 1, 1)).ravel()
-            every = lattice.sums(address[stops], stage, np.append(start, 0 * moves.chance.powers[:, 0]))
-            ended.append((every, weight[stops], np.full(every.shape[1], float(stage))))
+            ended.append((address[stops], weight[stops], np.full(stops.sum(), stage, np.int32)))
             if stops.all():
                 break
-            address, weight, sums = address[~stops], weight[~stops], sums[:, ~stops]
-    sums, weight, last = (np.concatenate(own, -1) for own in zip(*ended, strict=True))
-    return [*columns(sums), last[:, None, None]], Powers(weight, sums[len(start) :].astype(np.intp))
+            address, weight, values = address[~stops], weight[~stops], [own[~stops] for own in values]
+    address, weight, last = map(np.concatenate, zip(*ended, strict=True))
+    sums, powers = np.empty((len(start), len(last))), np.empty((len(moves.chance.powers), len(last)), np.intp)
+    lattice.sums(address, last, start, sums)
+    lattice.sums(address, last, np.zeros(len(powers)), powers, len(start))
+    return [*columns(sums), numeric(last)[:, None, None]], Powers(weight, powers)

@@ -16,7 +16,9 @@ from typing import Any
 
 import numpy as np
 
+from sdtframe.experiment.stages import merging
 from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.caching import cached_property
 
 _POWER_BITS = 16
 _PER_WORD = 64 // _POWER_BITS
@@ -86,12 +88,30 @@ class Powers:
     def probabilities(self, chances: Any) -> Any:
         return self.weight[:, None] * products(chances, self.powers)
 
+    @cached_property
+    def halves(self) -> list[tuple[Array, Array]]:
+        """For each half of the chances: its distinct powers, and which of them each history has."""
+        halves = np.split(self.powers, [len(self.powers) // 4 * 2 or 2])
+        found = (merging.classes(half, self.widest) for half in halves)
+        return [(half[:, first], own) for half, (first, own) in zip(halves, found, strict=True)]
+
+    @cached_property
+    def entries(self) -> tuple[Array, Array, Array, Array]:
+        """Of a sparse matrix between the halves, row by row: each history, its weight and column; and where each row starts."""
+        (_, column), (_, row) = self.halves
+        order, opens = merging.sorted_runs([row], row.shape)
+        starts = np.append(np.flatnonzero(opens), len(row))
+        return order, self.weight[order], column[order].astype(np.int32), starts.astype(np.int32)
+
 
 def products(chances: Any, powers: Array) -> Any:
     """Π chance^power, as column of `powers` × state."""
     result = np.ones((powers.shape[1], 1))
     for label, own in enumerate(powers):
-        result = result * (chances[label][None] ** np.arange(own.max() + 1)[:, None])[own]
+        factor = (chances[label][None] ** np.arange(own.max() + 1)[:, None])[own]
+        if label:
+            factor *= result
+        result = factor
     return result
 
 

@@ -37,9 +37,10 @@ def enclosed_series(series: Array, owner: Array, arguments: Sequence[Enclosure])
     for x, degree, order in zip(arguments, degrees, orders, strict=True):
         radius = np.clip(np.abs(x.high - x.low) / 2, 1e-13, 1)
         centre = np.clip((x.low + x.high) / 2, radius - 1, 1 - radius)
-        own, (*lower, last) = x.model.terms, x.model.monomials
+        model = x.model.pruned()
+        own, (*lower, last) = model.terms, model.monomials
         radius = np.where(own[-1] < 0, -radius, radius) if len(lower) == 1 else radius
-        steps.append(x.model.shifted(-centre).scaled(1 / radius))
+        steps.append(model.shifted(-centre).scaled(1 / radius))
         is_variable = len(lower) == 1 and last in BASE ** np.arange(variables.count) and last not in direct
         spans = is_variable and (np.abs(own[0] - centre) + np.abs(own[1] - radius)).max() < 1e-12
         direct.append(last if spans else None)

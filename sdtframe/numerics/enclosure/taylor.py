@@ -7,6 +7,7 @@ Its last part is rounding, which no cut reduces.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -182,6 +183,16 @@ class Taylor:
         result = result.shifted(coefficients[0])
         return Taylor(
             self.order, result.monomials, result.terms, result.error + apportioned(remainder, self.spread)
+        )
+
+    def pruned(self) -> Taylor:
+        """Without the terms that are 0 throughout, as in one element of a stack."""
+        kept = self.terms.reshape(len(self.terms), -1).any(1)
+        kept[0] = True
+        if kept.all():
+            return self
+        return Taylor(
+            self.order, tuple(itertools.compress(self.monomials, kept)), self.terms[kept], self.error
         )
 
     def truncated(self, order: int) -> Taylor:

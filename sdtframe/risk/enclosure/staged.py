@@ -3,29 +3,29 @@
 Where every chance is that of a success or a failure, an end's probability is a multiple of Π u^s (1 − u)^f. Let
 each kind of trial go on until it has been made N times, the most that any path makes. That changes no expectation,
 and the mean of a feature given the N trials' successes is a table over binomial counts, within the feature's range.
+So the bounds for interpolating such a table hold, and only the values at the nodes are computed.
 """
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from sdtframe.experiment.interpolant import Share
+from sdtframe.experiment.interpolant import Interpolant, Share
 from sdtframe.experiment.stages.ends import Ends
 from sdtframe.experiment.stages.paths import Steps
 from sdtframe.graph.boxes import Boxes
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Node
 from sdtframe.model.tasks import Integrand
-from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.arrays import Array, product
+from sdtframe.numerics.caching import cached_property
 from sdtframe.numerics.enclosure import Enclosure
 from sdtframe.risk.enclosure.base import EnclosedRisk
 from sdtframe.risk.enclosure.samplewise import SamplewiseRisk
-from sdtframe.risk.enclosure.tabulated import InterpolatedRisk, SummedRisk, TabulatedRisk
+from sdtframe.risk.enclosure.tabulated import NEGLIGIBLE, InterpolatedRisk, SummedRisk, TabulatedRisk
 from sdtframe.risk.stage_sums import StageSums
 
 _MOST_NUMBERS = 2**24
@@ -51,22 +51,9 @@ class TermsRisk(EnclosedRisk):
         return sum(total[1:], total[0])
 
 
-def _given_counts(powers: Array, trials: Sequence[int]) -> Array:
-    """product × counts: the chance of one order of its successes and failures, given the counts of all trials."""
-    from scipy.special import gammaln
-
-    table = np.ones((powers.shape[1], 1))
-    for first, second, n in zip(powers[::2], powers[1::2], trials, strict=True):
-        # With k successes it is k!/(k − s)! × (n − k)!/(n − k − f)! × (n − s − f)!/n!.
-        k, logs = np.arange(n + 1), gammaln(np.arange(n + 1) + 1.0)
-        used, place = np.unique([first, second], return_inverse=True)
-        falling = np.where(k >= used[:, None], logs - logs[k - used[:, None]], -np.inf)
-        own = falling[place[0]]
-        own += falling[:, ::-1][place[1]]
-        own += (logs[n - first - second] - logs[n])[:, None]
-        np.exp(own, out=own)
-        table = own if table.shape[1] == 1 else (table[:, :, None] * own[:, None]).reshape(len(table), -1)
-    return table
+class _AtNodes(Share):
+    def means(self, table: Array) -> Array:
+        return table
 
 
 class TrialsRisk(InterpolatedRisk):
@@ -74,23 +61,27 @@ class TrialsRisk(InterpolatedRisk):
 
     def __init__(self, integrand: Integrand, engine: StageSums, whole: Boxes) -> None:
         TabulatedRisk.__init__(self, [integrand], engine)
-        self.trials = [(half[::2] + half[1::2]).max(1, initial=1).tolist() for half, _ in engine.halves]
-        chances = engine.ends.chances.enclosed(whole)[::2]
-        ranges = zip(itertools.chain(*self.trials), chances.low.min(1), chances.high.max(1), strict=True)
-        self.shares = [Share.within(n, (), low, high) for n, low, high in ranges]
-        left, right = (math.prod(n + 1.0 for n in own) for own in self.trials)
-        held = max(
-            left * right, left * engine.halves[0][0].shape[1], max(left, right) * engine.halves[1][0].shape[1]
+        halves, chances = (
+            [half for half, _ in engine.ends.histories.halves],
+            engine.ends.chances.enclosed(whole)[::2],
         )
+        trials = [n for half in halves for n in (half[::2] + half[1::2]).max(1, initial=1).tolist()]
+        ranges = zip(trials, chances.low.min(1), chances.high.max(1), strict=True)
+        self.shares = [_AtNodes.within(n, (), low, high) for n, low, high in ranges]
+        self.by_half = self.shares[: len(halves[0]) // 2], self.shares[len(halves[0]) // 2 :]
+        left, right = (math.prod(share.degree + 1.0 for share in own) for own in self.by_half)
+        held = max(left * right, left * halves[0].shape[1], max(left, right) * halves[1].shape[1])
         self.setup += 5 * held + len(engine.ends.order) * left / 10 if held <= _MOST_NUMBERS else math.inf
 
-    def tables(self, places: Any, shape: Sequence[int]) -> Array:
-        form = self.engine.bilinear(self.integrand)
-        a, b = map(_given_counts, form.powers, self.trials)
-        table = np.tile(form.constant[:, None, None], (1, a.shape[1], b.shape[1]))
-        for feature, matrix in zip(form.varying, form.matrices, strict=True):
-            table[feature] = (matrix @ a).T @ b
-        return table.reshape(1, len(table), *shape)
+    @cached_property
+    def _interpolant(self) -> Interpolant:
+        form, nodes = (
+            self.engine.bilinear(self.integrand),
+            (product([s.nodes for s in own]).T for own in self.by_half),
+        )
+        values = form.crossed(*(np.stack([u, 1 - u], 1).reshape(-1, u.shape[1]) for u in nodes))
+        values = values.reshape(1, len(values), *(share.degree + 1 for share in self.shares))
+        return Interpolant(values, self.shares, NEGLIGIBLE[self.integrand.answer.kind], form.extremes)
 
     def expected(self, boxes: Boxes) -> Enclosure:
         chances = self.engine.ends.chances.enclosed(boxes)

@@ -28,7 +28,7 @@ _LISTING_WORK = 150  # for each count, of finding a vector of counts among all
 _TERMS_A_BOX = 7  # of a series, along each share
 _MOST_CELLS = 2**27  # of a table that is held whole
 # Of a table's largest entry. A squared error is a small difference of its features, and a chance is not.
-_NEGLIGIBLE = {"number": 1e-12, "action": 1e-10}
+NEGLIGIBLE = {"number": 1e-12, "action": 1e-10}
 _SHARP = 1e-9  # of a series' own size
 
 
@@ -168,7 +168,7 @@ class InterpolatedRisk(TabulatedRisk):
     @cached_property
     def _interpolant(self) -> Interpolant:
         table = self.tables([own.places for own in self.splits], [share.rows + 1 for share in self.shares])
-        return Interpolant(table, self.shares, _NEGLIGIBLE[self.integrand.answer.kind])
+        return Interpolant(table, self.shares, NEGLIGIBLE[self.integrand.answer.kind])
 
     def work_per_box(self, terms: int) -> float:
         own = self._interpolant
