@@ -20,6 +20,7 @@ for _function in (vectors.length, vectors.prod, vectors.diff, vectors.reverse, v
 for _function in (vectors.diag, vectors.transpose):
     sdtframe.declare(_function, enclosure=_function)
 
+sdtframe.declare(scalars.clip, broken_line=True)
 sdtframe.declare(vectors.repeat, enclosure=lambda x, count: x[..., None] * np.ones(count))
 sdtframe.declare(vectors.sort, enclosure=lambda v: np.sort(v, -1))
 sdtframe.declare(vectors.dot, enclosure=lambda a, b: (a * b).sum(-1))

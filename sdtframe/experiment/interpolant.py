@@ -27,7 +27,9 @@ MOST_NESTED_ROWS = (
 ERROR = 1e-13  # of each interpolation, and allowed for its rounding, relative to the table
 ELLIPSES = np.geomspace(1e-4, 12, 120)  # log ρ
 _NODES_AT_ONCE, _CUTOFF = 48, 40.0  # counts less probable than exp(−cutoff) are far within that error
+_NUMBERS_AT_ONCE = 2**17
 _FEWEST_TO_PART = 3  # shares; with fewer, one series for all features is quicker
+_LOG_ROUNDING = 1e-12
 _BLOCKS, _FEWEST_ROWS = 2500, 40  # with fewer rows, most counts are likely in any box
 
 
@@ -105,14 +107,22 @@ def _means(table: Array, share: Share) -> Array:
     rest = np.maximum(k[:, None] - k, 0)
     ways = np.exp(log_factorial[:, None] - log_factorial - log_factorial[rest] - k[:, None] * math.log(2) / 2)
     ways *= k <= k[:, None]
-    rows, means = table.reshape(-1, len(left), n + 1), np.empty((table.size // (n + 1), len(u)))
+    rows = table.reshape(-1, len(left), n + 1)
+    means = np.empty((*rows.shape[:2], len(u)))
     for mirrored in (False, True):  # so that the odds are at most 1
         nodes = (u > 0.5) == mirrored
         logs = np.outer(k, -np.abs(np.log(u[nodes]) - np.log1p(-u[nodes])))
         odds = np.exp(logs, out=np.zeros(logs.shape), where=logs > -700)
-        own = np.take_along_axis(rows, rest[left][None], 2) if mirrored else rows
-        sums = ((own * ways[left]).reshape(-1, n + 1) @ odds).reshape(len(rows), len(left), -1)
-        means[:, nodes] = (sums / (ways @ odds)[left]).reshape(len(means), -1)
+        totals = ways @ odds
+        for part in chunks(len(left), _NUMBERS_AT_ONCE / len(rows) / (n + 1)):
+            own, counts = left[part], slice(left[part].max() + 1)
+            values = (
+                np.take_along_axis(rows[:, part], rest[None, own, counts], 2)
+                if mirrored
+                else rows[:, part, counts]
+            )
+            sums = (values * ways[own, counts]).reshape(-1, counts.stop) @ odds[counts]
+            means[:, part, nodes] = sums.reshape(len(rows), len(own), -1) / totals[own]
     return means.reshape(*table.shape[:-1], len(u))
 
 
@@ -139,12 +149,16 @@ class _Blocks:
 
     def _most_chance(self, share: Enclosure, rows: int, starts: Array) -> Array:
         """box × block, by Chernoff's bound."""
-        from scipy.special import rel_entr
+        from scipy.special import entr
+
+        def divergence(count: Array, chance: Array) -> Array:
+            logs = np.log(np.maximum(np.column_stack([chance, 1 - chance]), 1e-300))
+            return -logs @ [count, 1 - count] - (entr(count) + entr(1 - count)) - _LOG_ROUNDING
 
         first, last = starts / rows, (np.append(starts[1:], rows + 1) - 1) / rows
-        chance = np.clip((first + last) / 2, share.low[:, None], share.high[:, None])
-        count = np.clip(chance, first, last)
-        return np.exp(-np.minimum(rows * (rel_entr(count, chance) + rel_entr(1 - count, 1 - chance)), 40))
+        above = divergence(first, share.high) * (first > share.high[:, None])
+        below = divergence(last, share.low) * (last < share.low[:, None])
+        return np.exp(-np.clip(rows * (above + below), 0, 40))
 
     def __call__(self, shares: Sequence[Enclosure], owner: Array) -> tuple[Array, Array]:
         """box × feature."""
@@ -193,10 +207,11 @@ class Interpolant:
         for done, share in enumerate(reversed(shares)):
             series = chebyshev.series_through(share.means(series))
             # The axes that are series already add up; of those that are counts still, the worst decides.
-            sizes = np.abs(series).reshape(
+            sizes = np.abs(series[..., ::-1]).reshape(
                 len(series), math.prod(series.shape[1 : 1 + done]), -1, share.degree + 1
             )
-            tails = sizes.sum(1)[..., ::-1].cumsum(-1)[..., ::-1].max(1)
+            sizes = sizes.sum(1) if done else sizes[:, 0]
+            tails = sizes.cumsum(-1, out=sizes).max(1)[:, ::-1]
             kept = max(1, int((tails > negligible * size[:, None]).any(0).sum()))
             self.error += tails[:, kept] if kept <= share.degree else 0
             self.error += ROUNDING * tails[:, :kept] @ np.arange(kept)  # of the Chebyshev polynomials

@@ -52,17 +52,17 @@ def reached(
     parts: Callable[[Node], Iterable[Node]] = lambda node: node.parts,
 ) -> list[Node]:
     """Each node once, parts before the whole, without looking into those at which it `stops`."""
-    seen: dict[Node, None] = {}
+    seen: dict[str, Node] = {}  # by key, since hashing a node is a call
 
-    def visit(node: Node) -> None:
-        if node not in seen:
-            for part in () if stops(node) else parts(node):
-                visit(part)
-            seen[node] = None
+    def visit(nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            if node.key not in seen:
+                if not stops(node):
+                    visit(parts(node))
+                seen.setdefault(node.key, node)
 
-    for target in targets:
-        visit(target)
-    return list(seen)
+    visit(targets)
+    return list(seen.values())
 
 
 def substituted(targets: Iterable[Node], changes: Mapping[Node, Node | Callable[[Node], Node]]) -> list[Node]:

@@ -40,18 +40,22 @@ def sum_last(value: Array, axes: int) -> Array:
     return np.einsum(value, [..., *range(axes)], [...])
 
 
+def _digest(words: Array) -> Array:
+    words += np.arange(len(words), dtype=np.uint64)[:, None] * _MIX
+    for shift in (32, 29):
+        words ^= words >> np.uint64(shift)
+        words *= _MIX
+    words ^= words >> np.uint64(32)
+    return words.sum(0)
+
+
 def distinct_rows(matrix: Array) -> tuple[Array, Array]:
     """(first, inverse) with matrix[first][inverse] == matrix, in order of first appearance."""
     if matrix.shape[1] == 0 or len(matrix) <= 1:
         return np.zeros(min(1, len(matrix)), int), np.zeros(len(matrix), int)
     # Sorting one 64-bit digest a row is many times faster than np.unique(axis=0).
     words = np.add(matrix.T, 0.0, dtype=float, order="C").view(np.uint64)
-    words += np.arange(len(words), dtype=np.uint64)[:, None] * _MIX
-    for shift in (32, 29):
-        words ^= words >> np.uint64(shift)
-        words *= _MIX
-    words ^= words >> np.uint64(32)
-    digest = words.sum(0)
+    digest = words[0] if len(words) == 1 else _digest(words)
     order = digest.argsort()
     digest, opens = digest[order], np.ones(len(order), bool)
     np.not_equal(digest[1:], digest[:-1], out=opens[1:])

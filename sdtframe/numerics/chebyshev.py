@@ -66,18 +66,18 @@ def to_powers(degree: int) -> Array:
 
 
 def restricted(centre: Array, radius: Array, degree: int, order: int) -> tuple[Array, Array]:
-    """Each Tᵢ(centre + radius × t) as a series in t up to `order` (interval × i × j), and its error for |t| ≤ 1.
+    """Each Tᵢ(centre + radius × t) at the `nodes` in t (i × interval × node), and for |t| ≤ 1 the error of the series
+    of that `order` through them (interval × i).
 
     The intervals lie within [−1, 1]. Interpolation errs by 2^order times less than Taylor's series would.
     """
     c, r, k = centre[:, None], np.abs(radius[:, None]), order + 1
     at_nodes = values(c + radius[:, None] * nodes(order), degree)
-    terms = (at_nodes.reshape(-1, k) @ fit(order)).reshape(at_nodes.shape).swapaxes(0, 1)
     at_end, majorant = _derivative_bounds(degree, k)
     edge = np.maximum(1 - (np.abs(c) + r) ** 2, 1e-9)
     within = np.sqrt(edge ** -np.arange(k) @ majorant) * (r / np.sqrt(edge)) ** k
     error = np.minimum(at_end * r**k, np.where(edge > 1e-9, within, np.inf)) / 2**order
-    return terms, np.minimum(error, 1 + lebesgue(order))
+    return at_nodes, np.minimum(error, 1 + lebesgue(order))
 
 
 @functools.lru_cache(64)

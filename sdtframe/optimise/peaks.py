@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sdtframe.numerics.arrays import Array, distinct_rows
+from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.bound import Bound, closed
 
 
@@ -33,11 +33,16 @@ class Peaks:
 
     def before(self, others: Peaks) -> Peaks:
         """These states and the others, for an exact goal."""
-        points, value = np.vstack([self.points, others.points]), np.append(self.value, others.value)
+        points, value = (
+            np.concatenate([self.points, others.points]),
+            np.concatenate([self.value, others.value]),
+        )
         return Peaks.ranked(points, value)
 
     @classmethod
     def ranked(cls, points: Array, value: Array) -> Peaks:
-        rows = np.argsort(-value, kind="stable")
-        rows = rows[np.sort(distinct_rows(points[rows])[0])] if len(rows) > 1 else rows
+        first: dict[bytes, int] = {}
+        for row in (-value).argsort(kind="stable").tolist():
+            first.setdefault((points[row] + 0.0).tobytes(), row)
+        rows = [*first.values()]
         return cls(points[rows], value[rows], np.zeros(len(rows)))

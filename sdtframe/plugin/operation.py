@@ -21,6 +21,7 @@ class Operation:
     # Of a function of one number, written for Enclosures. It stands in for the enclosure.
     derivative: Callable[[Any], Any] | None = None
     continuous: bool = False  # it has no jumps, so no search need look for any
+    broken_line: bool = False  # it is continuous, and affine but for where two of its arguments are equal
     # Of a function of one number, wherever it is defined. They establish that a written loss is convex.
     convex: bool = False
     concave: bool = False

@@ -69,6 +69,20 @@ def on_counts(rng):
     return f"sample {{ x ~ poisson({first}); {other} }}; estimate a; predictor r = {answer}"
 
 
+def on_broken_lines(rng):
+    scale, offset = 10.0 ** rng.integers(-9, 6), rng.choice([0, 0, 5])
+    low, high = np.sort(rng.normal(offset, 2, 2).round(2)) * scale
+    forms = [
+        "clip(y, {0}, {1})",
+        "abs(y - {0}) - max(y, {1})",
+        "if y > {1} then {0} else y",
+        "y * (y > {0}) + {1}",
+    ]
+    law = f"normal({scale} * ({offset} + a), {scale} * {rng.choice(['b', '(if s then 1 + 5 * b else 1)'])})"
+    sample = f"sample 40 {{ hidden s ~ bernoulli({rng.choice(['0.1', 'a / 4'])}); y ~ {law} }}"
+    return f"{sample}; estimate {scale} * a; predictor r = mean({rng.choice(forms).format(low, high)})"
+
+
 def under_exponential_loss(rng):
     rates, weights = rng.choice([-4, -0.05, 0.5, 3], 2), rng.uniform(0.2, 2, 3).round(2)
     terms = [
@@ -90,7 +104,7 @@ class Reached(BaseException):
 
 def check(seed):
     rng = np.random.default_rng(seed)
-    text = [on_normals, on_nested_rows, on_counts, under_exponential_loss][seed % 4](rng)
+    text = [on_normals, on_nested_rows, on_counts, under_exponential_loss, on_broken_lines][seed % 5](rng)
 
     def stop(searcher, goals, effort, *rest):
         raise Reached(EnclosedGoals(searcher.space, searcher.risk, goals, effort, searcher.grid.points[:1]))
@@ -108,7 +122,7 @@ def check(seed):
     assert found.high[-1] - found.low[-1] < 1e-5 * true[-1], text
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(15))
 def test_the_series_holds_what_the_engine_computes(seed):
     check(seed)
 

@@ -83,6 +83,7 @@ MODELS = [
     "sample { x ~ normal(a * b, 0.5) }; estimate b; predictor r = if abs(x) > 1 then x else clip(x, 0, 0.4)^2",
     "sample { x[2] ~ mvnormal([a, b], [[1, 0.6], [0.6, 2]]) }; estimate a; predictor r = if x[0] + x[1] > 2 then max(x) else 0",
     "sample 20 { hidden s ~ normal(a * b, 1); y = s when s > 0 }; estimate a; predictor r = mean(y, default = 0)",
+    "sample 20 { y ~ normal(a, b) }; estimate a; predictor r = mean(clip(y, -1, 1.5))",
     "sample 400 { y ~ poisson(a * b) }; estimate a; predictor r = mean(min(y, 3))",
     "sample 9 { y ~ normal(a, b) }; estimate a; predictor r = 0.7 * mean(y)",
     "sample 5 { y[2] ~ bernoulli(a) }; estimate [a, b]; loss weighted_quadratic([1, 3]); predictor r = mean(y)",

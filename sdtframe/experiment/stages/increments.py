@@ -73,10 +73,11 @@ class Reader:
         """
 
         def stops(node: Node) -> bool:
-            return node == beyond or (isinstance(node.detail, Draw) and is_discrete(node))
+            return node.key == passed or (isinstance(node.detail, Draw) and is_discrete(node))
 
-        every = (node for node in reached(nodes, stops) if not stops(node))
-        drawn = (node for node in every if node in self.moving or isinstance(node.detail, Draw))
+        passed = beyond and beyond.key
+        ends = (node for node in reached(nodes, stops) if node.variable or isinstance(node.detail, Draw))
+        drawn = (node for node in ends if (not node.variable or node in self.moving) and not stops(node))
         return {None if node in self.moving else node for node in drawn}
 
     def passes(self, nodes: Sequence[Node]) -> list[Node]:

@@ -14,7 +14,7 @@ import numpy as np
 from sdtframe.experiment.stages.panels import ROUNDING
 from sdtframe.graph import actions, arithmetic, logic
 from sdtframe.graph.boxes import Boxes
-from sdtframe.graph.calls import declared_steps
+from sdtframe.graph.calls import Call, declared_steps
 from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.frame import NO_STATE, Frame, widen
 from sdtframe.graph.frontier import reached
@@ -22,6 +22,7 @@ from sdtframe.graph.linearity import affine_arguments
 from sdtframe.graph.node import Draw, Node
 from sdtframe.numerics.arrays import Array, numeric
 from sdtframe.numerics.enclosure import Enclosure, NoEnclosure, Variables, ranges
+from sdtframe.plugin.operation import rules_of
 
 _SCAN, _SECTIONS, _ROUNDS = 4096, 64, 7  # of a margin that is not straight: 4096 × 64⁷ exhausts a float
 _MOST_RANGES = 256  # that may hold a zero, at once
@@ -43,6 +44,12 @@ def is_normal(draw: Node) -> bool:
 
 def jumps(node: Node) -> bool:
     return arithmetic.is_comparison(node) or actions.is_best(node) or bool(declared_steps(node))
+
+
+def _bends(node: Node) -> bool:
+    if isinstance(node.detail, Call):
+        return rules_of(node.detail.offer.function).broken_line
+    return arithmetic.function_of(node) in _KINKED
 
 
 def forms(targets: Sequence[Node], given: Mapping[Node, Form]) -> dict[Node, Form]:
@@ -72,7 +79,7 @@ def _form(node: Node, found: Mapping[Node, Form]) -> Form:
         )
     if jumps(node):
         return Form.STEPS
-    if function in _KINKED:
+    if _bends(node):
         return max(highest, Form.BROKEN)
     moving = [form > Form.STEPS for form in own]
     if function is logic.select and moving[0]:
@@ -84,7 +91,7 @@ def _form(node: Node, found: Mapping[Node, Form]) -> Form:
 
 def turning(found: Mapping[Node, Form], given: Mapping[Node, Form]) -> list[Node]:
     """The operations that jump or bend where a margin between their arguments is 0."""
-    turns = (node for node in found if jumps(node) or arithmetic.function_of(node) in _KINKED)
+    turns = (node for node in found if jumps(node) or _bends(node))
     return [node for node in turns if node not in given and any(found[arg] > Form.STEPS for arg in node.args)]
 
 

@@ -37,6 +37,7 @@ from sdtframe.numerics.quadrature import NotConverged
 from sdtframe.numerics.rounding import whole
 from sdtframe.plugin.distribution import Distribution, Pick
 
+_FLOOR = 1e-9  # of the mean
 _CANCELLED = 1e-3  # a variance below this share of the second moment is computed again, about the mean
 _NODES = (1, 600, 60_000)  # in a quadrature, by the number of nested integrals
 _MOST_EVALUATIONS = 4e8  # of the row's function, in all states
@@ -76,15 +77,21 @@ def _chance_mean_and_variance(function: Node, points: Array) -> Array:
     """
 
     def about(centre: Array) -> Array:
+        # A row that is constant but for rounding has only noise about its mean, and no integral of that settles.
+        floor = (_FLOOR * centre) ** 2
+
         def powers(frame: Frame) -> Array:
             there = numeric(1 if function.present is None else frame[function.present])
             value = np.where(frame.possible & (there != 0), there * (numeric(frame[function]) - centre), 0)
             if not np.isfinite(value).all():
                 raise NotConverged(np.ones((), bool))
-            return np.stack(np.broadcast_arrays(np.nan_to_num(there), value, value * value), -1)
+            return np.stack(
+                np.broadcast_arrays(np.nan_to_num(there), value + centre, value * value + floor), -1
+            )
 
         sums = enumeration.expect_over(Frame(points), draws_of([function]), powers, vector=True)
-        chance, *moments = np.moveaxis(widen(sums, (len(points), 1, 3)), -1, 0)
+        chance, first, second = np.moveaxis(widen(sums, (len(points), 1, 3)), -1, 0)
+        moments = first - centre, np.maximum(second - floor, 0)
         return np.array([whole(chance), *(own / np.where(chance > 0, chance, 1) for own in moments)])
 
     chance, mean, second = about(np.zeros(()))

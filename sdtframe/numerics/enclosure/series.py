@@ -78,7 +78,7 @@ def _restricted(
     Gives also each box's place among the pairs, and what was cut off (box × feature).
     """
     first, interval = distinct_rows(np.column_stack([centre, radius]))
-    terms, tails = chebyshev.restricted(centre[first], radius[first], series.shape[2] - 1, order)
+    at_nodes, tails = chebyshev.restricted(centre[first], radius[first], series.shape[2] - 1, order)
     pairs, place = np.unique(place * len(first) + interval, return_inverse=True)
     prefix, interval = np.divmod(pairs, len(first))
     result = np.empty((len(pairs), series.shape[1], series.shape[3], order + 1))
@@ -87,15 +87,18 @@ def _restricted(
         missed = np.empty(result.shape[:2])
         for start, stop in zip(starts, [*starts[1:], len(pairs)], strict=True):
             own, rows = series[prefix[start]], interval[start:stop]
-            np.matmul(own.swapaxes(1, 2), terms[rows, None], out=result[start:stop])
-            missed[start:stop] = tails[rows] @ np.abs(own).sum(2).T
+            # One wide product reads the series once, where one for each interval would read it again and again.
+            wide = own.swapaxes(1, 2) @ at_nodes.take(rows, 1).reshape(own.shape[1], -1)
+            result[start:stop] = wide.reshape(*wide.shape[:2], len(rows), -1).transpose(2, 0, 1, 3)
+            missed[start:stop] = tails[rows] @ (np.abs(own) @ np.ones(own.shape[2])).T
     else:
-        for part in chunks(len(pairs), _NUMBERS_AT_ONCE / series[0].size):
-            np.matmul(series[prefix[part]].swapaxes(2, 3), terms[interval[part], None], out=result[part])
+        for part in chunks(len(pairs), _NUMBERS_AT_ONCE / (series[0].size + at_nodes[:, 0].size)):
+            own = at_nodes.take(interval[part], 1).swapaxes(0, 1)
+            np.matmul(series[prefix[part]].swapaxes(2, 3), own[:, None], out=result[part])
         sizes = np.abs(series).reshape(-1, series.shape[3]) @ np.ones(series.shape[3])
         missed = np.einsum("pfi,pi->pf", sizes.reshape(series.shape[:3])[prefix], tails[interval])
-    meter.add(terms.size + series[0].size * (len(starts) / 4 + len(pairs) * (order + 1) / 120), 0)
-    return result, place, missed[place]
+    meter.add(at_nodes.size + series[0].size * (len(starts) / 4 + len(pairs) * (order + 1) / 120), 0)
+    return chebyshev.series_through(result), place, missed[place]
 
 
 @functools.lru_cache(256)

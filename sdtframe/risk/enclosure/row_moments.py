@@ -17,6 +17,7 @@ from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.enclosure import Enclosure, Variables, stack, within
 from sdtframe.numerics.enclosure.taylor import Taylor, apportioned
 from sdtframe.plugin.operation import encloses
+from sdtframe.risk.enclosure.broken_lines import line_moments
 from sdtframe.risk.enclosure.far_tails import with_far_tails
 from sdtframe.risk.enclosure.integrated import IntegratedRisk
 from sdtframe.risk.enclosure.located import located_risk
@@ -49,8 +50,19 @@ def _expected(node: Node, boxes: Boxes, accuracy: Array) -> Enclosure:
 def _moments(frame: Frame, node: Node) -> Any:
     boxes: Boxes = frame.points
     if node.key not in boxes.known:
-        boxes.known[node.key] = _integrated(node.detail.function, boxes)
+        found = _in_closed_form(node.detail.function, boxes)
+        boxes.known[node.key] = _integrated(node.detail.function, boxes) if found is None else found
     return boxes.known[node.key]
+
+
+def _in_closed_form(function: Node, boxes: Boxes) -> Any:
+    """None if there is none, or if it loses digits, as where the cuts are far closer than the spread."""
+    if (both := line_moments(function, boxes)) is None:
+        return None
+    both = boxes.variables.enclose(both).spanning((2, len(boxes), 1))
+    mean, variance = both[0], within(both[1] - both[0] ** 2, 0, np.inf)
+    sharp = (variance.model.error[-1] <= _ACCURACY / 10 * variance.high) & (variance.high < np.inf)
+    return stack([np.ones(()), mean, variance], -1) if sharp.all() else None
 
 
 def _integrated(function: Node, boxes: Boxes) -> Any:

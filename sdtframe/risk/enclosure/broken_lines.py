@@ -1,0 +1,74 @@
+"""The first two moments of a broken line in a normal draw, as a clipped or winsorised row is, in closed form.
+
+Below a cut c, with z = (c − μ) / σ, the draw has the partial moments Φ(z), μ Φ(z) − σ φ(z) and
+(μ² + σ²) Φ(z) − σ φ(z) (c + μ). The line is its last piece, plus a change of line below each cut.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from sdtframe.experiment.stages import pieces
+from sdtframe.experiment.stages.pieces import Form
+from sdtframe.graph import distributions, enumeration
+from sdtframe.graph.boxes import Boxes
+from sdtframe.graph.frame import Frame, widen
+from sdtframe.graph.frontier import Known
+from sdtframe.graph.node import Node, draws_of
+from sdtframe.numerics.arrays import Array, numeric
+from sdtframe.numerics.enclosure import ranges
+
+
+def line_moments(function: Node, boxes: Boxes) -> Any:
+    """2 × box × 1; None unless it is such a line, whose draw's parameters may follow discrete draws."""
+    *parents, draw = draws_of([function])
+    single = not any(own.core or own.present for own in (function, draw, *parents))
+    if not (single and pieces.is_normal(draw) and all(map(enumeration.is_discrete, parents))):
+        return None
+    found = pieces.forms([function], given := {draw: Form.AFFINE})
+    if (
+        function not in Known([draw])
+        or Form.OTHER in found.values()
+        or not (turning := pieces.turning(found, given))
+    ):
+        return None
+
+    def given_parents(frame: Frame) -> Any:
+        law = distributions.parameters(frame, draw.args[0])
+        unit = pieces.unit_for(ranges(law["sd"])[1].max(keepdims=True))
+        return _moments(*_pieces(function, draw, tuple(turning), unit), **law)
+
+    return enumeration.enclosed_sum(Frame(boxes), parents, given_parents)
+
+
+@functools.lru_cache(16)
+def _pieces(function: Node, draw: Node, turning: tuple[Node, ...], unit: float) -> tuple[Array, Array]:
+    """The cuts; and the line and its square × the coefficients of 1, y and y² × piece."""
+
+    def at(y: Array) -> Frame:
+        return Frame(bound={draw: y[:, None, None]})
+
+    cuts = np.zeros(1)
+    for node in turning:
+        cuts = pieces.with_cuts(cuts, node, at, None, unit)
+    points = pieces.inner_points(cuts, unit)
+    values = widen(numeric(at(points.ravel())[function]), (points.size, 1, 1)).reshape(points.shape)
+    slope = (values[1] - values[0]) / (points[1] - points[0])
+    offset = values[0] - slope * points[0]
+    powers = np.array([[offset, slope, 0 * slope], [offset**2, 2 * offset * slope, slope**2]])
+    return cuts[:, None, None], powers[..., None, None]
+
+
+def _moments(cuts: Array, powers: Array, mean: Any, sd: Any) -> Any:
+    from scipy.special import ndtr
+
+    z, square = (cuts - mean) / sd, mean * mean + sd * sd
+    below, edge = ndtr(z), sd * np.exp(-0.5 * (z * z)) / math.sqrt(2 * math.pi)
+    changes, last = -np.diff(powers, axis=2), powers[:, :, -1]
+    total = changes[:, 0] * below + changes[:, 1] * (mean * below - edge)
+    total = total + changes[:, 2] * (square * below - edge * (cuts + mean))
+    return np.sum(total, 1) + (last[:, 0] + last[:, 1] * mean + last[:, 2] * square)
