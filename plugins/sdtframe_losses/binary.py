@@ -71,7 +71,7 @@ class Misclassification(_Binary):
 class Log(_Binary):
     """Minus the log of the probability that the answer gave to the outcome; infinite if that was 0."""
 
-    convex, over_classes = True, LogOverClasses
+    convex, linear, over_classes = True, True, LogOverClasses
 
     def __call__(self, answer: Array, outcome: Array) -> Array:
         from scipy.special import xlog1py, xlogy

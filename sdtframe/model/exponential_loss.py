@@ -26,7 +26,7 @@ from sdtframe.numerics.enclosure import within
 from sdtframe.numerics.rounding import TOLERANCE
 from sdtframe.plugin.operation import rules_of
 
-_LOST = 1e-8  # a regret below this share of its largest part has too few digits left
+LOST = 1e-8  # a regret below this share of its largest part has too few digits left
 _MOST_GROWTH = 8  # of an exponent over the outcomes; a steeper table would swamp the bounds of a proof
 _MOST_TERMS = 16
 
@@ -113,11 +113,11 @@ class ExponentialGuess(Guess):
         for (weight, scale, at_mean, bias), own in zip(parts, others, strict=True):
             regret = regret + weight * (scale * within(own - at_mean, 0, np.inf) + within(bias, 0, np.inf))
             largest = 0 if frame.encloses else largest + weight * scale * own
-        regret = regret if frame.encloses else np.where(regret < _LOST * largest, np.nan, regret)
+        regret = regret if frame.encloses else np.where(regret < LOST * largest, np.nan, regret)
         return self._paid_from(frame, regret, expected)
 
 
-def with_features(task: Task, reference: Array) -> ExponentialGuess | None:
+def exponential_guess(task: Task, reference: Array) -> ExponentialGuess | None:
     """The same task, if it estimates one number under such a loss, whose best answer is that number."""
     if type(task) is not Guess or task.loss.detail.offer or task.population is not None or task.target.core:
         return None

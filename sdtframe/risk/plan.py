@@ -14,7 +14,8 @@ from sdtframe.experiment.statistics import convolving_seconds
 from sdtframe.graph import enumeration
 from sdtframe.graph.node import Node, draws_of
 from sdtframe.graph.stages import is_adaptive
-from sdtframe.model.exponential_loss import with_features
+from sdtframe.model.exponential_loss import exponential_guess
+from sdtframe.model.linear_loss import LinearGuess
 from sdtframe.model.problem import Problem
 from sdtframe.model.tasks import Integrand, Task
 from sdtframe.risk import statistics
@@ -40,6 +41,8 @@ _SEARCHED_STATES = 1000
 _CANDIDATES = 30  # searches that tuning takes, roughly
 _LONG_SECONDS = 1.0  # a sum that takes longer leaves out the values that add nothing to it
 _FEW_KINDS = 8  # of row; up to so many, a proof interpolates in place of listing
+# With fewer rows a proof may as well go sample by sample, and with more a regret is too small beside its table.
+_TABULATED_ROWS = range(30, 5001)
 _QUICK_SECONDS = 0.2  # a plan that takes no longer is not worth improving
 
 
@@ -66,7 +69,7 @@ class Planner:
         self._plans: dict[tuple[str, int], Plan] = {}  # by the key of the integrand, and its task
         self._engines: dict[object, Engine] = {}
         self._factors: dict[object, list[Factor] | None] = {}
-        self._featured: dict[Task, Task | None] = {}
+        self._featured: dict[tuple[Task, bool], Task | None] = {}
         self.stages = StagePlans(problem, self._states, _MOST_SECONDS.get(method, 0))
         self._moments = Moments(problem, self._states)
 
@@ -126,17 +129,21 @@ class Planner:
         return plan
 
     def _through_features(self, plan: Plan) -> Plan:
-        """A slow sum under a written loss is tabulated once for all states, if the form of the loss allows it."""
-        integrand = plan.integrand
-        plain = type(plan.engine) is CountsEngine and not (
-            integrand.task.has_features or self.problem.needs_quantiles
-        )
-        if not plain or self._seconds(plan) <= _QUICK_SECONDS:
+        """A long sum is tabulated once for all states, if the form of the loss allows it."""
+        integrand, engine, task = plan.integrand, plan.engine, plan.integrand.task
+        if type(engine) is not CountsEngine or task.has_features or self.problem.needs_quantiles:
             return plan
-        if integrand.task not in self._featured:
-            self._featured[integrand.task] = with_features(integrand.task, self.problem.reference)
-        equal = dataclasses.replace(integrand, task=self._featured[integrand.task] or integrand.task)
-        return dataclasses.replace(plan, integrand=equal) if equal.separable else plan
+        slow = self._seconds(plan) > _QUICK_SECONDS
+        if (key := (task, slow)) not in self._featured:
+            exponential = exponential_guess(task, self.problem.reference) if slow else None
+            self._featured[key] = exponential or LinearGuess.of(task)
+        equal = dataclasses.replace(integrand, task=self._featured[key] or task)
+        suits = slow or sum(factor.rows for factor in engine.factors) in _TABULATED_ROWS
+        return (
+            dataclasses.replace(plan, integrand=equal)
+            if equal.separable and suits and engine.looks_finite(equal)
+            else plan
+        )
 
     def engines(self) -> list[Engine]:
         return list({id(plan.engine): plan.engine for plan in self._plans.values()}.values())

@@ -83,6 +83,13 @@ def on_broken_lines(rng):
     return f"{sample}; estimate {scale} * a; predictor r = mean({rng.choice(forms).format(low, high)})"
 
 
+def under_log_loss(rng):
+    sample = f"sample {rng.integers(20, 90)} {{ y ~ bernoulli(a) }}; sample {rng.integers(10, 40)} {{ z ~ bernoulli(b) }}"
+    member = f"x ~ bernoulli({rng.choice(['0.3', 'b'])}); y ~ bernoulli(if x then {rng.choice(['b', 'a * b'])} else a)"
+    answer = "if new.x then (sum(z) + 1) / (count(z) + 2) else 0.01 + 0.98 * mean(y)"
+    return f"{sample}; population {{ {member} }}; predict y given x; loss log; predictor r = {answer}"
+
+
 def under_exponential_loss(rng):
     rates, weights = rng.choice([-4, -0.05, 0.5, 3], 2), rng.uniform(0.2, 2, 3).round(2)
     terms = [
@@ -104,7 +111,9 @@ class Reached(BaseException):
 
 def check(seed):
     rng = np.random.default_rng(seed)
-    text = [on_normals, on_nested_rows, on_counts, under_exponential_loss, on_broken_lines][seed % 5](rng)
+    text = [on_normals, on_nested_rows, on_counts, under_exponential_loss, on_broken_lines, under_log_loss][
+        seed % 6
+    ](rng)
 
     def stop(searcher, goals, effort, *rest):
         raise Reached(EnclosedGoals(searcher.space, searcher.risk, goals, effort, searcher.grid.points[:1]))
@@ -122,7 +131,7 @@ def check(seed):
     assert found.high[-1] - found.low[-1] < 1e-5 * true[-1], text
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(18))
 def test_the_series_holds_what_the_engine_computes(seed):
     check(seed)
 

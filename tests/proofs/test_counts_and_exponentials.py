@@ -1,11 +1,11 @@
-"""Poisson counts and LINEX losses are tabulated once for all states. The references are plain sums."""
+"""Poisson counts, LINEX and log losses are tabulated once for all states. The references are plain sums."""
 
 import numpy as np
 import pytest
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 import sdtframe
-from sdtframe.model.exponential_loss import with_features
+from sdtframe.model.exponential_loss import exponential_guess
 
 NONRESPONSE = """
 state response in [0.6, 1] grid 3
@@ -27,7 +27,7 @@ LOSSES = {
 @pytest.mark.parametrize(("loss", "offset"), [*zip(LOSSES, (0, 0, 1000), strict=True)])
 def test_an_exponential_loss_agrees_with_the_plain_sum(loss, offset):
     model = sdtframe.parse(NONRESPONSE.format(loss=loss, offset=offset))
-    assert with_features(model.first.task, model.first.reference)
+    assert exponential_guess(model.first.task, model.first.reference)
     cube, seen, ones = sdtframe.evaluate(model), np.arange(181)[:, None], np.arange(181)
     answer = np.minimum((ones + 1) / (seen + 2), 1)
     expected = np.array(
@@ -53,7 +53,7 @@ def test_an_exponential_loss_agrees_with_the_plain_sum(loss, offset):
 )
 def test_other_losses_are_left_as_written(loss):
     problem = sdtframe.parse(NONRESPONSE.format(loss=loss, offset=0)).first
-    assert with_features(problem.task, problem.reference) is None
+    assert exponential_guess(problem.task, problem.reference) is None
 
 
 def test_a_choice_between_two_large_counts_is_proved():
@@ -71,3 +71,21 @@ def test_an_answer_that_is_huge_on_improbable_counts_is_still_proved():
     verdict = sdtframe.reduce(sdtframe.evaluate(sdtframe.parse(text)))
     assert verdict["evidence"].item() == "proved"
     assert verdict["value"].item() == pytest.approx(np.exp(6) - np.exp(4), rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    "answer", ["(sum(y) + 0.5) / (count(y) + 1)", "(sum(y) + 0.5) / (count(y) + 1) * (sum(y) != 7)"]
+)
+def test_log_loss_agrees_with_the_plain_sum(answer):
+    text = f"""state response in [0.6, 1] grid 3; state p in [0, 1] grid 5
+    sample 60 {{ hidden seen ~ bernoulli(response); y ~ bernoulli(p) when seen }}
+    population {{ y ~ bernoulli(p) }}; predict y; loss log; predictor r = {answer}"""
+    cube, seen, ones = sdtframe.evaluate(sdtframe.parse(text)), np.arange(61)[:, None], np.arange(61)
+    table = np.minimum((ones + 0.5) / (seen + 1), 0.999) * ((ones != 7) | ("7" not in answer))
+    for r, p, found in zip(
+        cube["response"].values, cube["p"].values, cube["regret"].values.ravel(), strict=True
+    ):
+        chances = stats.binom.pmf(seen, 60, r) * stats.binom.pmf(ones, seen, p)
+        divergence = special.rel_entr(p, table) + special.rel_entr(1 - p, 1 - table)
+        assert found == pytest.approx(chances[chances > 0] @ divergence[chances > 0], rel=1e-9)
+    assert "7" in answer or sdtframe.reduce(cube)["evidence"].item() == "proved"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
 import math
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sdtframe.errors import SdtError
 from sdtframe.experiment.finite import Cells, Factor, Lattice
 from sdtframe.experiment.joint import Laws, Tile, cell_frame, touched_tiles
 from sdtframe.graph.frame import Frame, widen
@@ -287,9 +289,7 @@ class CountsEngine:
             if any("opaque" in s.answer.traits or "plugin rows" in s.answer.traits for s in integrands)
             else 1000
         )
-        cells = [lattice.survey(int(budget ** (1 / len(self.lattices)))) for lattice in self.lattices]
-        if math.prod(map(len, cells)) > 2**16:
-            cells = [lattice.survey(0) for lattice in self.lattices]
+        cells = self._from_all_over(budget)
         frame = integrands[0].task.enter(cell_frame(self.factors, cells))
         for integrand in in_turn(frame, integrands, private_nodes(integrands)):
             centre, largest = np.zeros(()), 1.0
@@ -302,6 +302,25 @@ class CountsEngine:
                 largest = float(np.abs(answers - centre)[np.isfinite(answers)].max(initial=1))
             failing = failing_samples(frame, cells, integrand)[1]
             self._note(integrand, numeric(centre), largest, failing)
+
+    def _from_all_over(self, count: int) -> list[Cells]:
+        cells = [lattice.survey(int(count ** (1 / len(self.lattices)))) for lattice in self.lattices]
+        return (
+            [lattice.survey(0) for lattice in self.lattices] if math.prod(map(len, cells)) > 2**16 else cells
+        )
+
+    def looks_finite(self, integrand: Integrand) -> bool:
+        """Its features are, on the extreme samples: an infinite one counts however improbable. No plugin is called."""
+        if integrand.answer.traits & {"opaque", "plugin rows"}:
+            return False
+        frame, task = (
+            integrand.task.enter(cell_frame(self.factors, self._from_all_over(1000))),
+            integrand.task,
+        )
+        with np.errstate(all="ignore"), contextlib.suppress(SdtError):
+            centre = frame.filled(integrand.answer).min()
+            return all(np.isfinite(own).all() for own in task.features(frame, integrand.answer, centre))
+        return False
 
     def _note(self, integrand: Integrand, centre: Array, largest: float, failing: list[list[Cells]]) -> None:
         costs = cell_seconds(self.factors, integrand), self.seconds(integrand, Effort())
