@@ -11,6 +11,7 @@ import sdtframe
 from sdtframe import Distribution
 
 from .classes import BrierOverClasses, LogOverClasses, WrongClass
+from .distance import Squared
 
 Array = NDArray[Any]
 
@@ -103,3 +104,8 @@ class Brier(_Binary):
 
     def regret(self, answer: Array, outcome: Distribution, lowest: Any = None) -> Array:
         return (answer - outcome.mean()) ** 2
+
+    features = staticmethod(Squared.features)
+
+    def regret_from(self, expected: list[Array], centre: Array, outcome: Distribution) -> Array:
+        return Squared().regret_from(expected, centre, outcome)

@@ -14,7 +14,7 @@ Array = NDArray[Any]
 
 
 class OverClasses(sdtframe.LossFunction):
-    joint = True
+    joint = linear = True
     proper: ClassVar[bool] = True  # the true probabilities are the best answer, so learners give theirs
 
     def __init__(self, classes: Any, **costs: Any) -> None:
@@ -28,7 +28,11 @@ class OverClasses(sdtframe.LossFunction):
         """The loss if the outcome is each class in turn."""
         raise NotImplementedError
 
-    def _chances(self, outcome: Distribution) -> Array:
+    def entropy(self, chances: Any) -> Any:
+        """The lowest expected loss, in a form that proofs can enclose."""
+        raise NotImplementedError
+
+    def chances(self, outcome: Distribution) -> Array:
         each = [outcome.expect(lambda y, label=label: 1.0 * (y == label)) for label in self.classes]  # type: ignore[misc]
         return np.stack(np.broadcast_arrays(*each), -1)
 
@@ -36,15 +40,15 @@ class OverClasses(sdtframe.LossFunction):
         return np.where(np.asarray(outcome)[..., None] == self.classes, self.by_class(answer), 0).sum(-1)
 
     def check(self, outcome: Distribution) -> None:
-        if not np.all(np.abs(self._chances(outcome).sum(-1) - 1) <= 1e-8):
+        if not np.all(np.abs(self.chances(outcome).sum(-1) - 1) <= 1e-8):
             raise sdtframe.SdtError("the outcome takes a value that is not among the classes")
 
     def expected(self, answer: Array, outcome: Distribution) -> Array:
-        chances = self._chances(outcome)
+        chances = self.chances(outcome)
         return (chances * np.where(chances > 0, self.by_class(answer), 0)).sum(-1)
 
     def best(self, outcome: Distribution) -> Array:
-        chances = self._chances(outcome)
+        chances = self.chances(outcome)
         return chances if self.proper else np.eye(len(self.classes))[chances.argmax(-1)]
 
 
@@ -54,11 +58,19 @@ class WrongClass(OverClasses):
     def by_class(self, answer: Array) -> Array:
         return 1 - answer
 
+    def entropy(self, chances: Any) -> Any:
+        return 1 - chances.max(-1)
+
 
 class LogOverClasses(OverClasses):
     def by_class(self, answer: Array) -> Array:
         with np.errstate(divide="ignore"):
             return -np.log(np.maximum(answer, 0))
+
+    def entropy(self, chances: Any) -> Any:
+        from scipy.special import entr
+
+        return entr(chances).sum(-1)
 
 
 class BrierOverClasses(OverClasses):
@@ -69,3 +81,6 @@ class BrierOverClasses(OverClasses):
     def by_class(self, answer: Array) -> Array:
         total = (answer**2).sum(-1, keepdims=True) - 2 * answer + 1
         return total / 2 if len(self.classes) == 2 else total
+
+    def entropy(self, chances: Any) -> Any:
+        return (1 - (chances * chances).sum(-1)) / (2 if len(self.classes) == 2 else 1)

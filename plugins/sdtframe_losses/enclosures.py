@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import sdtframe
 from sdtframe import Distribution, EnclosedLoss, encloses, within
 
 from .binary import Brier, Log, Misclassification
+from .classes import BrierOverClasses, LogOverClasses, OverClasses, WrongClass
 from .distance import Absolute, Pinball, Squared, WeightedQuadratic
 
 
@@ -108,10 +110,38 @@ class _Misclassification(_Binary):
 class _Log(_Binary):
     __call__ = Log.__call__
 
+    def lowest(self, outcome: Distribution) -> Any:
+        from scipy.special import entr
+
+        chance = within(outcome.mean(), 0, 1)
+        return entr(chance) + entr(1 - chance)
+
 
 @encloses(Brier)
 class _Brier(_Binary):
     __call__ = Brier.__call__
+
+    def regret_from(self, expected: list[Any], centre: Any, outcome: Distribution) -> Any:
+        return _Squared().regret_from(expected, centre, outcome)
+
+
+class _OverClasses(EnclosedLoss):
+    """A proof's answers are plain numbers, unless they read the state or a continuous draw."""
+
+    def __init__(self, kind: type[OverClasses], classes: Any) -> None:
+        self.plain = kind(classes)
+
+    def expected(self, answer: Any, outcome: Distribution) -> Any:
+        if isinstance(answer, sdtframe.Enclosure):
+            raise sdtframe.NoEnclosure("a loss over classes has no rule for ranges of answers")
+        return (self.plain.chances(outcome) * self.plain.by_class(answer)).sum(-1)
+
+    def lowest(self, outcome: Distribution) -> Any:
+        return self.plain.entropy(within(self.plain.chances(outcome), 0, 1))
+
+
+for _kind in (WrongClass, LogOverClasses, BrierOverClasses):
+    sdtframe.declare(_kind, enclosure=functools.partial(_OverClasses, _kind))
 
 
 sdtframe.declare(Log, log_of=lambda answer: answer * (1 - answer))

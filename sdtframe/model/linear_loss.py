@@ -1,4 +1,4 @@
-"""A loss that is linear in the outcome, as log loss is. Its risk needs only the mean losses at outcomes of 0 and 1."""
+"""A loss that is linear in the outcome's probabilities, as log loss is. Its risk needs only the mean loss at each outcome."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Node
+from sdtframe.model.classes import Classify
 from sdtframe.model.exponential_loss import LOST
 from sdtframe.model.tasks import Guess, Task
 from sdtframe.numerics.arrays import Array, weigh
@@ -17,23 +18,36 @@ from sdtframe.numerics.enclosure import within
 class LinearGuess(Guess):
     def __init__(self, plain: Guess) -> None:
         vars(self).update(vars(plain))
-        self.has_features = True
+        self.plain, self.has_features = plain, True
+        self.outcomes = plain.classes if isinstance(plain, Classify) else np.arange(2.0)
 
     @classmethod
     def of(cls, task: Task) -> LinearGuess | None:
-        suits = type(task) is Guess and task.kind.linear and not (task.loss.leaves or task.target.core)
-        return cls(task) if suits and isinstance(task, Guess) else None
+        if not isinstance(task, Guess) or type(task) not in (Guess, Classify):
+            return None
+        return cls(task) if task.kind.linear and not (task.loss.leaves or task.target.core) else None
+
+    def _answer(self, frame: Frame, answer: Node) -> Array:
+        return self.plain._answer(frame, answer)
+
+    def unusable(self, frame: Frame, answer: Node) -> Array:
+        return self.plain.unusable(frame, answer)
 
     def log_range(self, reach: float) -> float:
         return 10  # the logarithm of a float is within 745 of 0
 
     def features(self, frame: Frame, answer: Node, centre: Array) -> list[Array]:
         loss, value = frame[self.loss], self._answer(frame, answer)
-        return self._with_cost(frame, [loss(value, np.asarray(outcome)) for outcome in (0.0, 1.0)])
+        return self._with_cost(frame, [loss(value, np.asarray(outcome)) for outcome in self.outcomes])
+
+    def _chances(self, frame: Frame) -> list[Array]:
+        outcome = self.outcome(frame)
+        if isinstance(self.plain, Classify):
+            return [outcome.expect(lambda y, own=own: 1.0 * (y == own)) for own in self.outcomes]  # type: ignore[misc]
+        return [1 - (chance := within(outcome.mean(), 0, 1)), chance]
 
     def regret_from(self, frame: Frame, expected: list[Array], centre: Array) -> Array:
-        (at_zero, at_one), lowest = self._own(expected), self.lowest(frame)
-        chance = within(self.outcome(frame).mean(), 0, 1)
-        regret: Any = weigh(1 - chance, at_zero) + weigh(chance, at_one) - lowest
+        lowest = self.lowest(frame)
+        regret: Any = sum(map(weigh, self._chances(frame), self._own(expected))) - lowest
         regret = regret if frame.encloses else np.where(regret < LOST * lowest, np.nan, regret)
         return self._paid_from(frame, self._average(frame, regret), expected)

@@ -27,7 +27,9 @@ class LossFunction:
     answers: ClassVar[tuple[float, float]] = (-np.inf, np.inf)  # any other answer is a failure
     bounded: ClassVar[bool] = False  # simulation need not look for heavy tails
     classifies: ClassVar[bool] = False  # an answer is the probability of saying 1
-    linear: ClassVar[bool] = False  # in an outcome from 0 to 1, and at most logarithmic in the answer
+    linear: ClassVar[bool] = (
+        False  # in an outcome from 0 to 1 or in those of classes, and at most logarithmic in the answer
+    )
     # Its form in the answer, for every outcome. That gives its Bayes act, which the best possible rule needs.
     quadratic: ClassVar[bool] = False  # a parabola, so the act is a weighted posterior mean
     convex: ClassVar[bool] = False  # the act is the one dip of the posterior loss

@@ -41,7 +41,7 @@ _STEP = 2.0**100  # exact for an affine function, and so long that A costs the s
 _MOST_SLOPES = 200
 _MOST_TABULATED = 40  # slopes; the table has a row for each pair of them
 _NUMBERS_AT_ONCE = 2**21
-_QUICK_SECONDS = 0.5
+_QUICK_SECONDS = 0.02  # a larger table is quick enough to sum, but its proof is not
 
 
 def reads_two_moments(task: Task) -> bool:

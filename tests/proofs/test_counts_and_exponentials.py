@@ -89,3 +89,22 @@ def test_log_loss_agrees_with_the_plain_sum(answer):
         divergence = special.rel_entr(p, table) + special.rel_entr(1 - p, 1 - table)
         assert found == pytest.approx(chances[chances > 0] @ divergence[chances > 0], rel=1e-9)
     assert "7" in answer or sdtframe.reduce(cube)["evidence"].item() == "proved"
+
+
+@pytest.mark.parametrize("loss", ["log", "brier", "misclassification"])
+def test_a_loss_over_classes_agrees_with_the_plain_sum(loss):
+    text = f"""state p[3] in simplex(); sample 30 {{ y ~ categorical(p) }}; predict y; loss {loss}
+    predictor r = [sum(y == 0) + 1, sum(y == 1) + 0.5, sum(y == 2) + 0.5] / 32"""
+    cube = sdtframe.evaluate(sdtframe.parse(text))
+    counts = np.array([[a, b, 30 - a - b] for a in range(31) for b in range(31 - a)])
+    answer, states = (counts + [1, 0.5, 0.5]) / 32, cube["p"].values[:, None]
+    regrets = {
+        "log": special.rel_entr(states, answer).sum(-1),
+        "brier": ((states - answer) ** 2).sum(-1),
+        "misclassification": states.max(-1) - (states * answer).sum(-1),
+    }
+    chances = np.exp(
+        special.gammaln(31) + (special.xlogy(counts, states) - special.gammaln(counts + 1)).sum(-1)
+    )
+    np.testing.assert_allclose(cube["regret"].values.ravel(), (chances * regrets[loss]).sum(1), 1e-9, 1e-16)
+    assert sdtframe.reduce(cube)["evidence"].item() == "proved"

@@ -70,6 +70,11 @@ MODELS = [
     *(f"sample {{ y ~ {law} }}; estimate a; predictor r = tanh(y)" for law in CONTINUOUS),
     *(f"sample {{ y ~ {law} }}; estimate a; predictor r = y > 0.6" for law in CONTINUOUS),
     *(f"{BINARY}; loss {loss}; predictor r = (sum(y) + 1) / 8" for loss in LOSSES),
+    *(
+        f"sample {n} {{ y ~ categorical([a / 2, b / 6, 1 - a / 2 - b / 6]) }}; predict y; loss {loss};"
+        f"predictor r = [sum(y == 0) + 1, sum(y == 1) + 1, sum(y == 2) + 1] / {n + 3}"
+        for n, loss in ((4, "log"), (30, "log"), (30, "brier"), (30, "misclassification"))
+    ),
     "sample 200 { y ~ bernoulli(a) }; estimate a / b; loss absolute; predictor r = mean(y)",
     "sample 200 { y ~ bernoulli(a) }; sample 90 { z ~ bernoulli(b / 3) }; estimate a * b; predictor r = mean(y) > mean(z)",
     "sample 300 { y ~ bernoulli(a) }; estimate a; loss = abs(answer - outcome) > b / 40; predictor r = mean(y); criterion minimax",

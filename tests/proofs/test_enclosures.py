@@ -28,6 +28,7 @@ CASES = {
     **{name: lambda x, y, name=name: ufunc(name)(x + 0.1 * x * y) for name in UNARY.split()},
     **{name: lambda x, y, name=name: ufunc(name)(x, y - 0.3 * x) for name in BINARY.split()},
     **{f"power {k}": lambda x, y, k=k: (x - y) ** k for k in (0, 1, 2, 3, 8, -1, -2, -3, 0.5, 2.5, -0.5)},
+    "entr": lambda x, y: special.entr(np.abs(x + 0.1 * x * y)),
     "where": lambda x, y: np.where(x > y, np.exp(x), 1 / y),
     "clip": lambda x, y: np.clip(x * y, -0.3, 0.5),
     "invert": lambda x, y: 1.0 * ~(x > y),

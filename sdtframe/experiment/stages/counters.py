@@ -106,7 +106,7 @@ class _Lattice:
 
     def sums(self, address: Array, stage: Array | int, start: Array, out: Array, first: int = 0) -> Array:
         """Fills column × address, for the columns from `first` on, which begin at `start`."""
-        digits = [address.astype(self._whole)]
+        digits: list[Array] = [address.astype(self._whole)]
         for size in self.sizes[:0:-1]:
             above = digits[0] // size
             digits[0] -= above * size
@@ -177,10 +177,10 @@ def count_paths(
     for stage in range(1, count + 1):
         frame = Frame(bound=dict(zip(carried, values, strict=True)) | {chain.stage: numeric(stage)})
         setting = np.zeros(1, int)
-        for place, (node, options) in enumerate(comparisons.items()):
+        for done, (node, options) in enumerate(comparisons.items()):
             if (value := frame[node].ravel()).dtype != bool and np.isnan(value).any():
                 return None
-            setting = setting * options + value.astype(int) if place else value.astype(int)
+            setting = setting * options + value.astype(int) if done else value.astype(int)
         for shift, factor in steps:
             target = address + shift.take(setting, mode="clip")
             np.add.at(paths, target, weight if factor is None else weight * factor.take(setting))

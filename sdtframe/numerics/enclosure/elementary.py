@@ -192,6 +192,22 @@ def _increasing(
     return enclosure
 
 
+@rule("entr")
+def _entropy(x: Enclosure) -> Enclosure:
+    """−x log x. Near 0 its series is of no use, and it is its chord plus what a concave function can add to that."""
+    from scipy.special import entr
+
+    x = within(x, 0, np.inf)
+    ends, values = np.array([x.low, x.high]), entr([x.low, x.high])
+    slope = np.nan_to_num((values[1] - values[0]) / (x.high - x.low), posinf=0, neginf=0)
+    top = np.clip(np.exp(-slope - 1), *ends)
+    rounding = 4 * ROUNDING * (np.abs(slope) * x.high + np.abs(values).max(0) + entr(top).clip(0))
+    least, most = (values - slope * ends).min(0) - rounding, entr(top) - slope * top + rounding
+    chord, series = x * slope + x.variables.between(least, most, x.model.spread), -x * _log(x)
+    found = select(series.model.slack < chord.model.slack, series, chord)
+    return within(found, values.min(0), entr(np.clip(1 / math.e, *ends)))
+
+
 RULES.update(
     positive=lambda x: x,
     sqrt=lambda x: _power(x, 0.5),

@@ -187,7 +187,7 @@ class Taylor:
 
     def pruned(self) -> Taylor:
         """Without the terms that are 0 throughout, as in one element of a stack."""
-        kept = self.terms.reshape(len(self.terms), -1).any(1)
+        kept = np.asarray(self.terms.reshape(len(self.terms), -1).any(1))
         kept[0] = True
         if kept.all():
             return self
