@@ -5,7 +5,6 @@ At a complex mean z its probabilities sum in size to exp(|z| − Re z), which bo
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,24 +21,13 @@ from sdtframe.numerics.enclosure import Enclosure, within
 from sdtframe.plugin.enclosed import NEGLIGIBLE
 from sdtframe.plugin.operation import rules_of
 
-_CUTOFF = 60.0  # counts less probable than exp(−cutoff) at the highest mean join the error
-
-
-def _reach(mean: Array | float, cutoff: float) -> Array:
-    """Bernstein's bound, as for a binomial."""
-    return cutoff / 3 + np.sqrt(cutoff**2 / 9 + 2 * cutoff * mean)
-
 
 @dataclass(frozen=True)
 class Rate(Share):
     """The mean of a count that is listed up to `rows`."""
 
-    @property
-    def likely(self) -> tuple[int, float]:
-        return min(self.rows, math.ceil(self.high + _reach(self.high, _CUTOFF))), math.exp(-_CUTOFF)
-
     def window(self, u: Array, cutoff: float) -> tuple[Array, Array]:
-        return u, _reach(u, cutoff)
+        return u, cutoff / 3 + np.sqrt(cutoff**2 / 9 + 2 * cutoff * u)  # Bernstein's bound
 
     def ratios(self, k: Array, u: Array) -> tuple[Array, Array]:
         return 1 / (k + 1), u
@@ -82,4 +70,4 @@ class Arrivals:
         # The bound is convex, and falls with the real part, so a left corner of the box around an ellipse has the most.
         corner = (low + high) / 2 + (high - low) / 2 * (1j * np.sinh(ELLIPSES) - np.cosh(ELLIPSES))
         degree = chebyshev.degree_for(np.abs(corner) - corner.real, ELLIPSES, ERROR)
-        return [Rate(len(self.counts) - 1, (), low, high, degree)]
+        return [Rate(len(self.counts) - 1, (), low, high, degree, spanned=(low, high))]

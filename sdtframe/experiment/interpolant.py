@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ MOST_NESTED_ROWS = (
 ERROR = 1e-13  # of each interpolation, and allowed for its rounding, relative to the table
 ELLIPSES = np.geomspace(1e-4, 12, 120)  # log ρ
 _NODES_AT_ONCE, _CUTOFF = 48, 40.0  # counts less probable than exp(−cutoff) are far within that error
+_UNLIKELY = 60.0  # counts beyond this cutoff join the error, and so do not set the scale of the rest
 _NUMBERS_AT_ONCE = 2**17
 _FEWEST_TO_PART = 3  # shares; with fewer, one series for all features is quicker
 _LOG_ROUNDING = 1e-12
@@ -42,6 +43,8 @@ class Share:
     low: float
     high: float
     degree: int
+    # The least and the most that it is in any state, if its counts are of all the rows.
+    spanned: tuple[float, ...] = field(default=(), kw_only=True)
 
     @classmethod
     def within(cls, rows: int, earlier: tuple[int, ...], low: float, high: float) -> Share:
@@ -53,16 +56,17 @@ class Share:
             rows * np.log(np.abs(corners) + np.abs(1 - corners)).max(0), ELLIPSES, ERROR
         )
         whole = min(rows, chebyshev.degree_for(rows * np.log(np.cosh(ELLIPSES)), ELLIPSES, ERROR))
-        return cls(rows, earlier, low, high, part) if part < whole else cls(rows, earlier, 0, 1, whole)
+        spanned = () if earlier else (low, high)
+        return cls(rows, earlier, *((low, high, part) if part < whole else (0, 1, whole)), spanned=spanned)
 
     @property
     def nodes(self) -> Array:
         return self.low + (self.high - self.low) * (1 + chebyshev.nodes(self.degree)) / 2
 
-    @property
-    def likely(self) -> tuple[int | None, float]:
-        """The last count that matters, and the chance of those after it."""
-        return None, 0
+    def likely(self) -> slice:
+        """The counts that are not too improbable to matter, in any state."""
+        mean, reach = self.window(np.array(self.spanned), _UNLIKELY)
+        return slice(max(0, int(mean[0] - reach[0])), math.ceil(mean[1] + reach[1]) + 1)
 
     def window(self, u: Array, cutoff: float) -> tuple[Array, Array]:
         """The mean count, and how far from it lie those more probable than exp(−cutoff)."""
@@ -197,11 +201,13 @@ class Interpolant:
         self.blocks = (
             _Blocks(tables, shares) if independent and (len(shares) > 1 or shares[0].rows > _BLOCKS) else None
         )
-        self.error = size * sum(share.likely[1] for share in shares)
-        if self.error.any():
-            lasts = (share.likely[0] for share in shares)
-            table = table[:, *(slice(None if last is None else last + 1) for last in lasts)]
-            size = np.abs(table).reshape(len(table), -1).max(1).astype(float)
+        self.error: Array = np.zeros(len(table))
+        if extremes is None and size.max() > 1 and all(share.spanned for share in shares):
+            likely = np.abs(table[:, *(share.likely() for share in shares)])
+            usual = likely.max(tuple(range(1, table.ndim)), keepdims=True)
+            if (usual.ravel() < size / 2).any():
+                self.error += 2 * len(shares) * math.exp(-_UNLIKELY) * size
+                table, size = np.clip(table, -usual, usual), usual.ravel()
         self.error += 2 * ERROR * size * len(shares)
         series = table.astype(float, copy=False)
         for done, share in enumerate(reversed(shares)):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
@@ -33,6 +32,7 @@ class Task:
     population: Members | None = None
     bounded = False  # the loss cannot have heavy tails
     has_features = False
+    steep = False  # its features may grow faster than the square of the answer
     requirement = "a finite number"
     cost: Node | None = None  # every rule pays it and the benchmark does not, so it is part of the regret
     tabulated: tuple[
@@ -88,10 +88,6 @@ class Task:
     def features(self, frame: Frame, answer: Node, centre: Array) -> list[Array]:
         """Functions of the answer alone, each laid out like it, that give the regret in every state."""
         raise NotImplementedError
-
-    def log_range(self, reach: float) -> float:
-        """The logarithm of how much the features can vary among answers within `reach` of their centre."""
-        return 2 * math.log(reach)
 
     def regret_from(self, frame: Frame, expected: list[Array], centre: Array) -> Array:
         raise NotImplementedError

@@ -16,6 +16,7 @@ from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Node
 from sdtframe.graph.parts import Parts
 from sdtframe.model.focus import squared
+from sdtframe.model.separable.base import SeparatedGuess
 from sdtframe.numerics.arrays import Array, product
 from sdtframe.numerics.enclosure import Enclosure, NoEnclosure, Variables, above, within
 from sdtframe.numerics.enclosure.piecewise import certain
@@ -27,6 +28,7 @@ from sdtframe.risk.enclosure.samplewise import SamplewiseRisk
 from sdtframe.risk.enclosure.tabulated import WORK_PER_SECOND
 from sdtframe.risk.engine import Effort
 from sdtframe.risk.function import Goal, RiskFunction
+from sdtframe.risk.plan import Plan
 from sdtframe.states.space import Space
 
 _ORDERS = {0: 1, 1: 6, 2: 5, 3: 4, 4: 3}  # of the polynomials, by the number of their variables; then 2
@@ -40,10 +42,17 @@ class EnclosedGoals:
     """One goal, or several that differ only in their tables. `points` holds a feasible state for each.
 
     The parameters that a rival oracle tunes are further columns: against its lowest risk, the maximum is over them too.
+    `plainly` forgoes the features that the planner found for a loss.
     """
 
     def __init__(
-        self, space: Space, risk: RiskFunction, goals: Sequence[Goal], effort: Effort, points: Array
+        self,
+        space: Space,
+        risk: RiskFunction,
+        goals: Sequence[Goal],
+        effort: Effort,
+        points: Array,
+        plainly: bool = False,
     ) -> None:
         self.space, self.risk, self.goals, self.effort, goal = space, risk, goals, effort, goals[0]
         self.mean = None if goal.rivals else goal.rule.centre  # if the goal is a variance
@@ -60,6 +69,9 @@ class EnclosedGoals:
         if self.mean:
             integrands = [[replace(self.mean, answer=squared(self.mean.answer))], [self.mean]]
         self._plans = [list(map(risk.evaluator.plan, own)) for own in integrands]
+        self.is_separated = any(isinstance(plans[0].integrand.task, SeparatedGuess) for plans in self._plans)
+        if plainly:
+            self._plans = [list(map(_with_plain_loss, plans)) for plans in self._plans]
         read = {k for plans in self._plans for plan in plans for k in plan.integrand.coordinates}
         self.constraints, read = _linked(space, read | set(getattr(goal.objective.within, "coordinates", ())))
         ends = np.array([*(self.tuned.intervals.values() if self.tuned else ())]).reshape(-1, 2)
@@ -183,6 +195,15 @@ class EnclosedGoals:
         if (rows := np.flatnonzero(self.space.feasible(points))).size:
             values[rows] = self.risk.values(self.goals, owner[rows], points[rows], self.effort)[0]
         return values, points
+
+
+def _with_plain_loss(plan: Plan) -> Plan:
+    task = plan.integrand.task
+    return (
+        replace(plan, integrand=replace(plan.integrand, task=task.plain))
+        if isinstance(task, SeparatedGuess)
+        else plan
+    )
 
 
 def _linked(space: Space, read: set[int]) -> tuple[list[Node], set[int]]:

@@ -91,6 +91,7 @@ class ExactSearch:
             left.difference_update(indices)
             spent += proofs[0].work * (place >= _LEADERS)
             for k, proof in zip(indices, proofs, strict=True):
+                self.peaks[k].points[0] = proof.point
                 self.peaks[k].value[0], self.peaks[k].lower, self.peaks[k].upper = (
                     proof.value,
                     proof.lower,

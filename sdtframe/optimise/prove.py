@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -67,6 +68,7 @@ def prove(
     found: Sequence[Proof],
     gap: float,
     improve: Callable[[list[Proof], Array], list[Proof]] = lambda proofs, closed: proofs,
+    plainly: bool = False,
 ) -> list[Proof]:
     """For one of `groups`, from the best states so far. Raises NoEnclosure if something has no rule, or is too large.
 
@@ -74,7 +76,7 @@ def prove(
     """
     value, point = np.array([own.value for own in found]), np.array([own.point for own in found])
     enclosed, noise = (
-        EnclosedGoals(space, risk, goals, effort, point),
+        EnclosedGoals(space, risk, goals, effort, point, plainly),
         _noise(risk, goals[0], point[:1], effort),
     )
     most = _affordable(enclosed, bool((np.abs(value) <= noise).all()))
@@ -94,7 +96,16 @@ def prove(
     least = _least(enclosed, search, noise, usable) if usable.any() else value
     lower = np.where(usable, value * (1 - _ROUNDING * np.sign(value)) if summed else least, -np.inf)
     ends = zip(value.tolist(), point, lower.tolist(), np.where(usable, upper, np.inf).tolist(), strict=True)
-    return [Proof(*own, search.meter.work) for own in ends]
+    proofs = [Proof(*own, search.meter.work) for own in ends]
+    # One series for a steep table may be too rough, where a sum over the samples is only slow.
+    for k in (
+        np.flatnonzero(~close).tolist()
+        if effort.proof == "exhaustive" and enclosed.is_separated and not plainly
+        else ()
+    ):
+        with contextlib.suppress(NoEnclosure):
+            (proofs[k],) = prove(space, risk, [goals[k]], effort, [proofs[k]], gap, plainly=True)
+    return proofs
 
 
 def _affordable(enclosed: EnclosedGoals, at_zero: bool) -> float:

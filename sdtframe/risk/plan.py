@@ -14,9 +14,10 @@ from sdtframe.experiment.statistics import convolving_seconds
 from sdtframe.graph import enumeration
 from sdtframe.graph.node import Node, draws_of
 from sdtframe.graph.stages import is_adaptive
-from sdtframe.model.exponential_loss import exponential_guess
-from sdtframe.model.linear_loss import LinearGuess
 from sdtframe.model.problem import Problem
+from sdtframe.model.separable.exponential import exponential_guess
+from sdtframe.model.separable.linear import LinearGuess
+from sdtframe.model.separable.square import SquareGuess
 from sdtframe.model.tasks import Integrand, Task
 from sdtframe.risk import statistics
 from sdtframe.risk.counts import cost, tails
@@ -83,12 +84,20 @@ class Planner:
             return plan
         return dataclasses.replace(plan, integrand=dataclasses.replace(plan.integrand, subject=subject))
 
+    def _exactly(self, integrand: Integrand) -> tuple[Plan | None, str]:
+        """An exact plan, or why there is none."""
+        exact = self._exact(integrand)
+        plan, reason = (
+            (None, exact) if isinstance(exact, str) else (Plan(integrand, exact, exact.description), "")
+        )
+        return self._through_statistics(integrand, plan), reason
+
     def _choose(self, integrand: Integrand) -> Plan:
-        exact = "the method is 'simulate'" if self.method == "simulate" else self._exact(integrand)
-        plan = None if isinstance(exact, str) else Plan(integrand, exact, exact.description)
-        if self.method != "simulate" and (plan := self._through_statistics(integrand, plan)):
-            return self._through_features(plan)
-        assert isinstance(exact, str)
+        if self.method == "simulate":
+            return Plan(integrand, self._simulation(integrand), "the method is 'simulate'")
+        plan, exact = self._exactly(integrand)
+        if plan := self._through_features(integrand, plan):
+            return plan
         if self.method == "exact":
             raise integrand.answer.span.error(
                 f"the {integrand.subject} cannot be evaluated exactly: {exact}",
@@ -128,20 +137,30 @@ class Planner:
                 plan = own if self._seconds(own) < room else plan
         return plan
 
-    def _through_features(self, plan: Plan) -> Plan:
-        """A long sum is tabulated once for all states, if the form of the loss allows it."""
-        integrand, engine, task = plan.integrand, plan.engine, plan.integrand.task
-        if type(engine) is not CountsEngine or task.has_features or self.problem.needs_quantiles:
+    def _separated(self, integrand: Integrand, slow: bool) -> Integrand | None:
+        """With features from the form of its loss. Those of a written one lose digits, and must save much."""
+        task = integrand.task
+        if self.problem.needs_quantiles:
+            return None
+        if (task, slow) not in self._featured:
+            written = (
+                (SquareGuess.of(task) or exponential_guess(task, self.problem.reference)) if slow else None
+            )
+            self._featured[task, slow] = written or LinearGuess.of(task)
+        equal = dataclasses.replace(integrand, task=self._featured[task, slow] or task)
+        return equal if equal.separable else None
+
+    def _through_features(self, integrand: Integrand, plan: Plan | None) -> Plan | None:
+        """`plan`, unless it is a long sum or is missing, and the loss can be tabulated once for all states."""
+        if integrand.task.has_features or (plan is not None and type(plan.engine) is not CountsEngine):
             return plan
-        slow = self._seconds(plan) > _QUICK_SECONDS
-        if (key := (task, slow)) not in self._featured:
-            exponential = exponential_guess(task, self.problem.reference) if slow else None
-            self._featured[key] = exponential or LinearGuess.of(task)
-        equal = dataclasses.replace(integrand, task=self._featured[key] or task)
-        suits = slow or sum(factor.rows for factor in engine.factors) in _TABULATED_ROWS
+        slow, own = self._seconds(plan) > _QUICK_SECONDS, None
+        rows = sum(factor.rows for factor in getattr(plan and plan.engine, "factors", ()))
+        if (slow or rows in _TABULATED_ROWS) and (equal := self._separated(integrand, slow)):
+            own = self._exactly(equal)[0]
         return (
-            dataclasses.replace(plan, integrand=equal)
-            if equal.separable and suits and engine.looks_finite(equal)
+            own
+            if own and type(own.engine) is CountsEngine and own.engine.looks_finite(own.integrand)
             else plan
         )
 

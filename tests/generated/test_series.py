@@ -79,8 +79,18 @@ def on_broken_lines(rng):
         "y * (y > {0}) + {1}",
     ]
     law = f"normal({scale} * ({offset} + a), {scale} * {rng.choice(['b', '(if s then 1 + 5 * b else 1)'])})"
+    if not rng.integers(3):
+        law = f"mixture([1 - a / 4, a / 4], [{law}, normal({scale * offset}, {scale} * (2 + b))])"
     sample = f"sample 40 {{ hidden s ~ bernoulli({rng.choice(['0.1', 'a / 4'])}); y ~ {law} }}"
     return f"{sample}; estimate {scale} * a; predictor r = mean({rng.choice(forms).format(low, high)})"
+
+
+def under_a_written_square(rng):
+    loss = rng.choice(
+        ["(answer / outcome - 1)^2", "(log(answer) - log(outcome))^2", "(outcome - answer)^2 * b / outcome"]
+    )
+    sample = f"sample {rng.integers(120, 170)} {{ y ~ bernoulli(a) }}; sample 140 {{ z ~ bernoulli(b) }}"
+    return f"{sample}; estimate (a + 0.2) / (b + 0.2); loss = {loss}; predictor r = (sum(y) + 30) / (sum(z) + {rng.integers(20, 40)})"
 
 
 def under_log_loss(rng):
@@ -111,9 +121,15 @@ class Reached(BaseException):
 
 def check(seed):
     rng = np.random.default_rng(seed)
-    text = [on_normals, on_nested_rows, on_counts, under_exponential_loss, on_broken_lines, under_log_loss][
-        seed % 6
-    ](rng)
+    text = [
+        on_normals,
+        on_nested_rows,
+        on_counts,
+        under_exponential_loss,
+        on_broken_lines,
+        under_log_loss,
+        under_a_written_square,
+    ][seed % 7](rng)
 
     def stop(searcher, goals, effort, *rest):
         raise Reached(EnclosedGoals(searcher.space, searcher.risk, goals, effort, searcher.grid.points[:1]))
@@ -131,7 +147,7 @@ def check(seed):
     assert found.high[-1] - found.low[-1] < 1e-5 * true[-1], text
 
 
-@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize("seed", range(21))
 def test_the_series_holds_what_the_engine_computes(seed):
     check(seed)
 

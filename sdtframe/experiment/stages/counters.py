@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -112,7 +113,7 @@ class _Lattice:
             digits[0] -= above * size
             digits.insert(0, above)
         for own, begun, (each, terms, whole) in zip(out, start.tolist(), self._forms[first:], strict=False):
-            parts = [digits[k] if weight == 1 else digits[k] * weight for k, weight in terms]
+            parts: list[Any] = [digits[k] if weight == 1 else digits[k] * weight for k, weight in terms]
             if each or begun or not parts:
                 parts.append(self._whole(each) * stage + int(begun) if whole else each * stage + begun)
             total = sum(parts[1:], parts[0])

@@ -60,7 +60,7 @@ class _OrderedScore(EnclosedDistribution):
         self.plain = order.OrderedScore(rank, count, above)
 
     def from_score(self, score: Any) -> Any:
-        return monotone(self.plain.from_score, score)
+        return score if self.plain.count == 1 else monotone(self.plain.from_score, score)
 
     def density(self, x: Any) -> Any:
         from scipy.special import betaln, log_ndtr

@@ -64,6 +64,7 @@ class _Row:
     """A function of one row, which may be missing."""
 
     function: Node
+    written: Node  # the same, with a draw of its own in each branch
 
     @property
     def token(self) -> str:
@@ -154,7 +155,7 @@ def _is_affordable(function: Node, setting: Setting) -> bool:
 
 def _moments_of(function: Node, setting: Setting) -> list[Expression] | None:
     """The chance that a function of single draws is not missing, and then its mean and its variance."""
-    if not _is_affordable(function := _one_score(function), setting):
+    if not _is_affordable(function := _one_score(written := function), setting):
         return None
     try:
         with np.errstate(all="ignore"):
@@ -164,7 +165,7 @@ def _moments_of(function: Node, setting: Setting) -> list[Expression] | None:
     except ModelError:  # some reference states may be ruled out
         pass
     read = leaves_of([node for node in walk([function], through_variables=True) if node.variable], "state")
-    vector = arithmetic.fold(Node(_moments, tuple(read), function.span, _Row(function), (3,)))
+    vector = arithmetic.fold(Node(_moments, tuple(read), function.span, _Row(function, written), (3,)))
     return list(map(algebra.of, algebra.elements_of(vector)))
 
 

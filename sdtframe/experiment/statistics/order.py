@@ -38,6 +38,8 @@ class OrderedScore(Distribution):
     def from_score(self, score: Array) -> Array:
         from scipy.special import expit, log_ndtr, ndtr
 
+        if self.count == 1 and np.all(self.above == -np.inf):
+            return score + np.zeros(self.above.shape)
         if self.rank == 1:
             logs = log_ndtr(-score) / self.count
             share, rest = -np.expm1(logs), np.exp(logs)

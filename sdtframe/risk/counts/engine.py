@@ -128,7 +128,9 @@ class CountsEngine:
             if not integrand.separable
             else {}
         )
-        cutoff = _ROUGH_CUTOFF if effort.rough else _CUTOFF
+        # States with one sampling distribution are made neighbours, and so share its probabilities.
+        order = distinct_laws(points, self.coordinates)[1].argsort(kind="stable")
+        points, cutoff = points[order], _ROUGH_CUTOFF if effort.rough else _CUTOFF
         holds_gil = "opaque" in integrand.answer.traits and not answers
         jobs = [
             Job(
@@ -139,7 +141,7 @@ class CountsEngine:
             )
             for part in chunks(len(points), max(4 * _JOB_SECONDS / each, len(points) / 1000))
         ]
-        return np.concatenate(run(jobs))
+        return np.concatenate(run(jobs))[order.argsort()]
 
     def _from_features(self, request: Request, run: Run) -> list[Array]:
         """Tabulates every answer that does not read the state; NaN where that does not give the value."""
@@ -300,6 +302,10 @@ class CountsEngine:
                     np.take_along_axis(answers, sizes.argmin(0)[None], 0)[0], posinf=0, neginf=0
                 )
                 largest = float(np.abs(answers - centre)[np.isfinite(answers)].max(initial=1))
+            for own in (
+                integrand.task.features(frame, integrand.answer, centre) if integrand.task.steep else ()
+            ):
+                largest = float(np.abs(own)[np.isfinite(own)].max(initial=largest))
             failing = failing_samples(frame, cells, integrand)[1]
             self._note(integrand, numeric(centre), largest, failing)
 
@@ -324,8 +330,7 @@ class CountsEngine:
 
     def _note(self, integrand: Integrand, centre: Array, largest: float, failing: list[list[Cells]]) -> None:
         costs = cell_seconds(self.factors, integrand), self.seconds(integrand, Effort())
-        cutoff = min(660, integrand.task.log_range(largest))
-        self._surveys[integrand.key] = _Survey(centre, cutoff, failing, *costs)
+        self._surveys[integrand.key] = _Survey(centre, min(660, 2 * math.log(largest)), failing, *costs)
 
     def adopt(self, integrand: Integrand, centre: Array, largest: float, table: Array) -> None:
         """Keeps feature × cells that were tabulated elsewhere, on the only tile, of answers that never fail."""

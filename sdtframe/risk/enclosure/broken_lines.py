@@ -14,35 +14,49 @@ import numpy as np
 
 from sdtframe.experiment.stages import pieces
 from sdtframe.experiment.stages.pieces import Form
-from sdtframe.graph import distributions, enumeration
+from sdtframe.graph import algebra, arithmetic, distributions, enumeration, logic
 from sdtframe.graph.boxes import Boxes
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.frontier import Known
-from sdtframe.graph.node import Node, draws_of
+from sdtframe.graph.node import Draw, Node, draws_of
 from sdtframe.numerics.arrays import Array, numeric
-from sdtframe.numerics.enclosure import ranges
+from sdtframe.numerics.enclosure import NoEnclosure, ranges
 
 
 def line_moments(function: Node, boxes: Boxes) -> Any:
-    """2 × box × 1; None unless it is such a line, whose draw's parameters may follow discrete draws."""
-    *parents, draw = draws_of([function])
-    single = not any(own.core or own.present for own in (function, draw, *parents))
-    if not (single and pieces.is_normal(draw) and all(map(enumeration.is_discrete, parents))):
-        return None
-    found = pieces.forms([function], given := {draw: Form.AFFINE})
-    if (
-        function not in Known([draw])
-        or Form.OTHER in found.values()
-        or not (turning := pieces.turning(found, given))
-    ):
-        return None
+    """2 × box × 1. Raises NoEnclosure unless it is such a line, once the row's discrete draws are given."""
+    discrete = list(filter(enumeration.is_discrete, draws_of([function])))
 
-    def given_parents(frame: Frame) -> Any:
+    def given_discrete(frame: Frame) -> Any:
+        if any(frame[draw].size > 1 for draw in discrete):
+            raise NoEnclosure("its discrete draws have many values")
+        line, draw, turning = _line(function, tuple((draw, frame[draw].item()) for draw in discrete))
         law = distributions.parameters(frame, draw.args[0])
         unit = pieces.unit_for(ranges(law["sd"])[1].max(keepdims=True))
-        return _moments(*_pieces(function, draw, tuple(turning), unit), **law)
+        return _moments(*_pieces(line, draw, turning, unit), **law)
 
-    return enumeration.enclosed_sum(Frame(boxes), parents, given_parents)
+    return enumeration.enclosed_sum(Frame(boxes), discrete, given_discrete)
+
+
+@functools.lru_cache(16)
+def _line(function: Node, given: tuple[tuple[Node, float], ...]) -> tuple[Node, Node, tuple[Node, ...]]:
+    """The function at those values, the one draw that it then reads, and the operations in which it turns."""
+    values = dict(given)
+
+    def settled(node: Node) -> Node | None:
+        if arithmetic.function_of(node) is logic.select and node.args[0].is_constant and not node.core:
+            return node.args[1 if node.args[0].value else 2]
+        return arithmetic.constant(values[node], node.span) if node in values else None
+
+    line = algebra.rewrite(function, settled)
+    draws = [node for node in algebra.above_draws(line) if isinstance(node.detail, Draw)]
+    if len(draws) == 1 and pieces.is_normal(draws[0]) and line in Known(draws):
+        found = pieces.forms([line], known := {draws[0]: Form.AFFINE})
+        if Form.OTHER not in found.values() and not any(
+            node.core or node.present for node in (function, *found)
+        ):
+            return line, draws[0], tuple(pieces.turning(found, known))
+    raise NoEnclosure("it is no broken line in a normal draw")
 
 
 @functools.lru_cache(16)

@@ -14,7 +14,7 @@ from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Block, Node
 from sdtframe.model.tasks import Integrand, Statistic
 from sdtframe.numerics.arrays import Array
-from sdtframe.numerics.enclosure import Enclosure, Variables, stack, within
+from sdtframe.numerics.enclosure import Enclosure, NoEnclosure, Variables, stack, within
 from sdtframe.numerics.enclosure.taylor import Taylor, apportioned
 from sdtframe.plugin.operation import encloses
 from sdtframe.risk.enclosure.broken_lines import line_moments
@@ -50,14 +50,16 @@ def _expected(node: Node, boxes: Boxes, accuracy: Array) -> Enclosure:
 def _moments(frame: Frame, node: Node) -> Any:
     boxes: Boxes = frame.points
     if node.key not in boxes.known:
-        found = _in_closed_form(node.detail.function, boxes)
+        found = _in_closed_form(node.detail.written, boxes)
         boxes.known[node.key] = _integrated(node.detail.function, boxes) if found is None else found
     return boxes.known[node.key]
 
 
 def _in_closed_form(function: Node, boxes: Boxes) -> Any:
     """None if there is none, or if it loses digits, as where the cuts are far closer than the spread."""
-    if (both := line_moments(function, boxes)) is None:
+    try:
+        both = line_moments(function, boxes)
+    except NoEnclosure:
         return None
     both = boxes.variables.enclose(both).spanning((2, len(boxes), 1))
     mean, variance = both[0], within(both[1] - both[0] ** 2, 0, np.inf)

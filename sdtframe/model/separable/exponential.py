@@ -20,13 +20,13 @@ from sdtframe.graph import arithmetic
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Node
 from sdtframe.graph.shifts import ignores_shifts
+from sdtframe.model.separable.base import SeparatedGuess, written_estimate
 from sdtframe.model.tasks import Guess, Task
 from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.enclosure import within
 from sdtframe.numerics.rounding import TOLERANCE
 from sdtframe.plugin.operation import rules_of
 
-LOST = 1e-8  # a regret below this share of its largest part has too few digits left
 _MOST_GROWTH = 8  # of an exponent over the outcomes; a steeper table would swamp the bounds of a proof
 _MOST_TERMS = 16
 
@@ -83,15 +83,12 @@ def _phi(u: Any) -> Any:
     return np.expm1(u) - u
 
 
-class ExponentialGuess(Guess):
+class ExponentialGuess(SeparatedGuess):
     """The loss is `least` + `square` × error² + Σ weight × φ(rate × error), with no weight below 0."""
 
     def __init__(self, written: Guess, least: float, square: float, weights: dict[float, float]) -> None:
-        vars(self).update(vars(written))
-        self.least, self.square, self.weights, self.has_features = least, square, weights, True
-
-    def log_range(self, reach: float) -> float:
-        return super().log_range(reach) + 2 * reach * max(map(abs, self.weights), default=0)
+        super().__init__(written)
+        self.least, self.square, self.weights = least, square, weights
 
     def lowest(self, frame: Frame) -> Array:
         return np.asarray(self.least)
@@ -113,19 +110,18 @@ class ExponentialGuess(Guess):
         for (weight, scale, at_mean, bias), own in zip(parts, others, strict=True):
             regret = regret + weight * (scale * within(own - at_mean, 0, np.inf) + within(bias, 0, np.inf))
             largest = 0 if frame.encloses else largest + weight * scale * own
-        regret = regret if frame.encloses else np.where(regret < LOST * largest, np.nan, regret)
-        return self._paid_from(frame, regret, expected)
+        return self._finished(frame, regret, largest, expected)
 
 
 def exponential_guess(task: Task, reference: Array) -> ExponentialGuess | None:
-    """The same task, if it estimates one number under such a loss, whose best answer is that number."""
-    if type(task) is not Guess or task.loss.detail.offer or task.population is not None or task.target.core:
+    """The same task, if it has such a loss, whose best answer is the outcome."""
+    if (plain := written_estimate(task)) is None:
         return None
-    body, *leaves = task.loss.args
+    body, *leaves = plain.loss.args
     with np.errstate(all="ignore"):
-        if task.target.draws or not ignores_shifts(body, leaves) or not (terms := _terms(body, *leaves)):
+        if not ignores_shifts(body, leaves) or not (terms := _terms(body, *leaves)):
             return None
-        reach = np.ptp(Frame(reference)[task.target])
+        reach = np.ptp(Frame(reference)[plain.target])
     constant, slope, square = (terms.pop((k, 0.0), 0.0) for k in range(3))
     weights = {b: c for (k, b), c in terms.items() if not k and c > 0 and abs(b) * reach <= _MOST_GROWTH}
     slopes, levels = [slope, *(b * c for b, c in weights.items())], [constant, *weights.values()]
@@ -134,4 +130,4 @@ def exponential_guess(task: Task, reference: Array) -> ExponentialGuess | None:
     if not abs(sum(slopes)) <= TOLERANCE * max(map(abs, slopes)) < math.inf:
         return None
     least = sum(levels) * (abs(sum(levels)) > TOLERANCE * max(map(abs, levels)))
-    return ExponentialGuess(task, least, square, weights)
+    return ExponentialGuess(plain, least, square, weights)

@@ -9,16 +9,15 @@ import numpy as np
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Node
 from sdtframe.model.classes import Classify
-from sdtframe.model.exponential_loss import LOST
+from sdtframe.model.separable.base import SeparatedGuess
 from sdtframe.model.tasks import Guess, Task
 from sdtframe.numerics.arrays import Array, weigh
 from sdtframe.numerics.enclosure import within
 
 
-class LinearGuess(Guess):
+class LinearGuess(SeparatedGuess):
     def __init__(self, plain: Guess) -> None:
-        vars(self).update(vars(plain))
-        self.plain, self.has_features = plain, True
+        super().__init__(plain)
         self.outcomes = plain.classes if isinstance(plain, Classify) else np.arange(2.0)
 
     @classmethod
@@ -33,9 +32,6 @@ class LinearGuess(Guess):
     def unusable(self, frame: Frame, answer: Node) -> Array:
         return self.plain.unusable(frame, answer)
 
-    def log_range(self, reach: float) -> float:
-        return 10  # the logarithm of a float is within 745 of 0
-
     def features(self, frame: Frame, answer: Node, centre: Array) -> list[Array]:
         loss, value = frame[self.loss], self._answer(frame, answer)
         return self._with_cost(frame, [loss(value, np.asarray(outcome)) for outcome in self.outcomes])
@@ -49,5 +45,4 @@ class LinearGuess(Guess):
     def regret_from(self, frame: Frame, expected: list[Array], centre: Array) -> Array:
         lowest = self.lowest(frame)
         regret: Any = sum(map(weigh, self._chances(frame), self._own(expected))) - lowest
-        regret = regret if frame.encloses else np.where(regret < LOST * lowest, np.nan, regret)
-        return self._paid_from(frame, self._average(frame, regret), expected)
+        return self._finished(frame, regret, lowest, expected)

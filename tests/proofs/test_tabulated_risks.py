@@ -5,7 +5,8 @@ import pytest
 from scipy import optimize, special, stats
 
 import sdtframe
-from sdtframe.model.exponential_loss import exponential_guess
+from sdtframe.model.separable.exponential import exponential_guess
+from sdtframe.risk import plan
 
 NONRESPONSE = """
 state response in [0.6, 1] grid 3
@@ -108,3 +109,35 @@ def test_a_loss_over_classes_agrees_with_the_plain_sum(loss):
     )
     np.testing.assert_allclose(cube["regret"].values.ravel(), (chances * regrets[loss]).sum(1), 1e-9, 1e-16)
     assert sdtframe.reduce(cube)["evidence"].item() == "proved"
+
+
+@pytest.mark.parametrize(
+    ("loss", "plain"),
+    [
+        ("(answer / outcome - 1)^2", lambda a, o: (a / o - 1) ** 2),
+        ("(log(answer) - log(outcome))^2 * outcome", lambda a, o: np.log(a / o) ** 2 * o),
+    ],
+)
+def test_a_written_square_agrees_with_the_plain_sum(loss, plain):
+    text = f"""state p in [0.1, 0.9] grid 3; state q in [0.1, 0.9] grid 4; estimate p / q; loss = {loss}
+    sample 150 {{ x ~ bernoulli(p) }}; sample 150 {{ y ~ bernoulli(q) }}; predictor r = (sum(x) + 0.5) / (sum(y) + 0.5)"""
+    cube, k = sdtframe.evaluate(sdtframe.parse(text)), np.arange(151)
+    expected = [
+        stats.binom.pmf(k, 150, p) @ plain((k[:, None] + 0.5) / (k + 0.5), p / q) @ stats.binom.pmf(k, 150, q)
+        for p, q in zip(cube["p"].values, cube["q"].values, strict=True)
+    ]
+    np.testing.assert_allclose(cube["regret"].values.ravel(), expected, rtol=1e-9)
+
+
+def test_a_proof_that_is_asked_for_goes_on_where_the_table_is_too_steep(monkeypatch):
+    monkeypatch.setattr(plan, "_QUICK_SECONDS", 0)
+    text = """state p in [0.6, 0.9]; sample 40 { y ~ bernoulli(p) }; estimate 1 / p
+    loss = (answer / outcome - 1)^2; predictor r = 40 / (sum(y) + 0.001)"""
+    usual, asked = (
+        sdtframe.reduce(sdtframe.evaluate(sdtframe.parse(text), prove=own)) for own in (False, True)
+    )
+    k = np.arange(41)
+    assert (usual["evidence"].item(), asked["evidence"].item()) == ("found", "proved")
+    assert asked["value"].item() == pytest.approx(
+        stats.binom.pmf(k, 40, 0.6) @ (24 / (k + 0.001) - 1) ** 2, rel=1e-7
+    )
