@@ -36,6 +36,8 @@ def is_tabulated(plan: Plan) -> bool:
     engine = plan.engine
     if isinstance(engine, StageSums) and engine.terms(plan.integrand):
         return True
+    if isinstance(engine, StageIntegrals):
+        return engine.walk.is_normal and engine.steps(plan.integrand) is not None
     return isinstance(engine, CountsEngine) and engine.own(plan.integrand).separable
 
 
