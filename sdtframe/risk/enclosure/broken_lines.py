@@ -31,11 +31,17 @@ def line_moments(function: Node, boxes: Boxes) -> Any:
         if any(frame[draw].size > 1 for draw in discrete):
             raise NoEnclosure("its discrete draws have many values")
         line, draw, turning = _line(function, tuple((draw, frame[draw].item()) for draw in discrete))
-        law = distributions.parameters(frame, draw.args[0])
+        law = {name: _plain(own) for name, own in distributions.parameters(frame, draw.args[0]).items()}
         unit = pieces.unit_for(ranges(law["sd"])[1].max(keepdims=True))
         return _moments(*_pieces(line, draw, turning, unit), **law)
 
     return enumeration.enclosed_sum(Frame(boxes), discrete, given_discrete)
+
+
+def _plain(value: Any) -> Any:
+    """An enclosure that does not vary, as a branch of an `if` may not, is quicker as an array."""
+    low, high = ranges(value)
+    return low if (low == high).all() else value
 
 
 @functools.lru_cache(16)
