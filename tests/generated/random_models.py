@@ -334,6 +334,8 @@ class Writer:
             model.where = self.condition()
         if not (model.constraint or model.tuned) and self.chance(0.25):
             measure = self.pick("risk", "regret", *["seen"] * 2 * bool(model.report))
+            if (measure, model.report, model.criterion) == ("seen", "variance", "oracle"):
+                measure = "risk"  # an oracle tuned in each state has no variance to constrain
             model.constraint = (measure, self.pick(1, 1, -1), self.between(0, 0.5), self.condition())
         self.statements()
 
