@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import math
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from sdtframe.numerics.arrays import Array, product, weigh
 from sdtframe.numerics.bound import Bound
 from sdtframe.optimise import divergence
 from sdtframe.optimise.breakpoints import breakpoints
-from sdtframe.optimise.narrow_regions import CutPrior, Missed, missed
+from sdtframe.optimise.narrow_regions import Missed, missed
 from sdtframe.optimise.paired import noise_of, standard_error
 from sdtframe.optimise.race import doubtful
 from sdtframe.optimise.zoom import may_jump
@@ -64,9 +65,9 @@ def integrate(
     budget = min(_MOST_NODES, _SECONDS / each, 3e7 / integrand.width)
     nodes = [*prior.space.problem.loss_nodes(), *(rule.answer for rule in integrand.rules.values())]
     if prior.by_quadrature:
-        prior = CutPrior(prior)
+        prior = copy.copy(prior)  # its cuts suit these goals only
         if (cuts := _jumps(prior.space, risk, goals, effort)) is not None:
-            prior.edges = dict.fromkeys(prior.space.free.tolist(), cuts)
+            prior.cuts = dict.fromkeys(prior.space.free.tolist(), cuts)
         else:  # small boxes, in which a jump shows as an error that halving then closes in on
             space, order = prior.space, _EXACT_ORDER[len(prior.space.free)]
             even = (
@@ -79,8 +80,10 @@ def integrate(
             points, weights, total, error = _cubature(integrand, prior, lengths, budget)
             if not (unseen := missed(prior, nodes, points, cells)).edges:
                 break
-            prior.edges |= {k: np.union1d(prior.edges.get(k, own), own) for k, own in unseen.edges.items()}
-            if math.prod(len(own) + 1 for own in prior.edges.values()) * cells ** len(unseen.edges) > budget:
+            prior.cuts = prior.cuts | {
+                k: np.union1d(prior.cuts.get(k, own), own) for k, own in unseen.edges.items()
+            }
+            if math.prod(len(own) + 1 for own in prior.cuts.values()) * cells ** len(unseen.edges) > budget:
                 break
         dominated, partial = np.zeros(len(goals), bool), np.full(len(goals), unseen.possible)
     else:

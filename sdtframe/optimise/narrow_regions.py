@@ -16,7 +16,7 @@ import numpy as np
 
 from sdtframe.graph import arithmetic, vectors
 from sdtframe.graph.frame import Frame, widen
-from sdtframe.graph.node import Node, walk
+from sdtframe.graph.node import Node, coordinates_of, walk
 from sdtframe.graph.parts import Parts
 from sdtframe.numerics.arrays import Array, product
 from sdtframe.numerics.enclosure import NoEnclosure, Variables
@@ -32,23 +32,10 @@ _MOST_BOXES, _MOST_ROUNDS, _MOST_NUMBERS = 2048, 24, 256
 _INSIDE = 0.4142  # where a box is tried: no round number, at which an equality may hold
 
 
-class CutPrior(PriorMap):
-    """Its lines are also cut at `edges`, by coordinate, so that each stretch between them gets nodes of its own."""
-
-    def __init__(self, prior: PriorMap) -> None:
-        vars(self).update(vars(prior))
-        self.edges: dict[int, Array] = {}
-
-    def _intervals(self, points: Array, column: int, placed: set[int]) -> tuple[Array, Array, Array]:
-        self.cuts = self.edges.get(column, np.zeros(0))
-        return super()._intervals(points, column, placed)
-
-
 @dataclass
 class Missed:
-    edges: dict[int, Array] = field(
-        default_factory=dict
-    )  # by coordinate, of the regions that a state has shown
+    # By coordinate, of the regions that a state has shown.
+    edges: dict[int, Array] = field(default_factory=dict)
     possible: bool = False  # some region has been shown, or has not been ruled out
     # States in those regions, and the share of the volume that each stands for.
     points: Array = field(default_factory=lambda: np.zeros(0))
@@ -58,7 +45,7 @@ class Missed:
 def missed(prior: PriorMap, roots: list[Node], nodes: Array, cells: int) -> Missed:
     """`roots` are all that the state acts through, and `cells` the number along each axis."""
     features = _features(prior.space, roots)
-    read = frozenset().union(*(node.coordinates for node in features))
+    read = set(coordinates_of(features))
     for node in [*prior.space.problem.constraints] * len(prior.space.problem.constraints):
         read |= node.coordinates if node.coordinates & read else frozenset()
     columns = sorted(read)

@@ -38,7 +38,7 @@ class PriorMap:
             for u in space.unknowns
             if u.name in prior
         }
-        self.cuts = np.zeros(0)  # where the integrand jumps, if the state has one interval
+        self.cuts: dict[int, Array] = {}  # by coordinate; each stretch between them gets nodes of its own
         self.cut_at_zero: set[int] = set()  # coordinates
         self.owner = [unknown for unknown in space.unknowns for _ in unknown.lower]
         self.margins = list(dict.fromkeys(margin for piece in space.pieces for margin in piece))
@@ -208,7 +208,12 @@ class PriorMap:
         for margin in own[:8]:  # a margin may dip below 0 between two probes
             probes = np.hstack([probes, minimise(partial(depth, margin), starts, low, high).point])
         rows, cuts = _changes(np.sort(probes), lambda rows, x: labels(at(rows, x)))
-        fixed = [low, high, *self.cuts, *[0.0] * bool(column in self.cut_at_zero and low < 0 < high)]
+        fixed = [
+            low,
+            high,
+            *self.cuts.get(column, ()),
+            *[0.0] * bool(column in self.cut_at_zero and low < 0 < high),
+        ]
         rows, cuts = (
             np.append(rows, np.repeat(everyone, len(fixed))),
             np.append(cuts, np.tile(fixed, len(lines))),
