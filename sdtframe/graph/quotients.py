@@ -8,11 +8,14 @@ import numpy as np
 
 from sdtframe.graph import arithmetic
 from sdtframe.graph.node import Node, walk
+from sdtframe.graph.singular import declared_zero
 from sdtframe.plugin.operation import rules_of
 
 
 def divisors(node: Node) -> list[Node]:
     """What this one operation divides by, taken apart into factors: for a / (2 * x^2), the 2 and the x."""
+    if declared := declared_zero(node, "divides_by"):
+        return [declared]
     function = arithmetic.function_of(node)
     if function is arithmetic.multiply_factors:
         below = [arg for arg, power in zip(node.args, node.detail[1], strict=True) if power < 0]

@@ -39,8 +39,7 @@ _RAYS = 16  # from each ordinary state, for each denominator
 
 def approaches(space: Space, nodes: list[Node], ordinary: Array) -> Array:
     """way × distance × coordinate: feasible states ever closer to a zero of a denominator in `nodes`."""
-    tangents = (declared_zero(node, "divides_by") for node in walk(nodes, through_variables=True))
-    return _ways(space, [*denominators(nodes), *filter(None, tangents)], ordinary)
+    return _ways(space, denominators(nodes), ordinary)
 
 
 def _ways(space: Space, zeros: list[Node], ordinary: Array) -> Array:

@@ -28,7 +28,7 @@ from sdtframe.graph import arithmetic, enumeration, reductions, vectors
 from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.frame import Frame, core_shape, widen
 from sdtframe.graph.node import Block, Node, draws_of, walk
-from sdtframe.graph.quotients import divisors, is_increasing
+from sdtframe.graph.quotients import denominators, divisors, is_increasing
 from sdtframe.graph.signs import never_negative
 from sdtframe.graph.singular import declared_zero
 from sdtframe.model.tasks import Integrand
@@ -149,8 +149,7 @@ def _filled(finite: Estimate | None, known: Array) -> Estimate:
 def _candidates(integrand: Integrand) -> list[Node]:
     """The denominators that move with a continuous draw, and whose quotient meets only algebraic operations."""
     roots = [integrand.answer, *integrand.task.inputs]
-    below = (own for node in walk(roots, through_variables=True) for own in _divisors(node))
-    found = [integrand.answer if _is_answer(own) else own for own in dict.fromkeys(below)]
+    found = [integrand.answer if _is_answer(own) else own for own in denominators(roots)]
     found = [own for own in found if own.draws and "placeholder" not in own.roles]
     found = [own for own in found if not never_negative(own) or _may_touch_zero(own)]
     if not found or integrand.draws_members:
@@ -169,10 +168,6 @@ def _candidates(integrand: Integrand) -> list[Node]:
     ]
 
 
-def _divisors(node: Node) -> list[Node]:
-    return [own] if (own := declared_zero(node, "divides_by")) else divisors(node)
-
-
 def _is_answer(node: Node) -> bool:
     return node.variable is not None and (node.variable.role, node.variable.name) == ("placeholder", "answer")
 
@@ -185,7 +180,7 @@ def _stays_algebraic(integrand: Integrand, denominator: Node) -> bool:
         if "placeholder" in node.roles and node.variable:
             reached = integrand.answer in large if _is_answer(node) else bool(large.intersection(others))
         else:
-            own = (integrand.answer if _is_answer(part) else part for part in _divisors(node))
+            own = (integrand.answer if _is_answer(part) else part for part in divisors(node))
             reached = denominator in own or bool(large.intersection(node.args))
         if node.kind == "loss" and node.detail.offer is not None and not node.detail.kind.power_law:
             return False
