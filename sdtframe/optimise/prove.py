@@ -98,13 +98,10 @@ def prove(
     ends = zip(value.tolist(), point, lower.tolist(), np.where(usable, upper, np.inf).tolist(), strict=True)
     proofs = [Proof(*own, search.meter.work) for own in ends]
     # One series for a steep table may be too rough, where a sum over the samples is only slow.
-    for k in (
-        np.flatnonzero(~close).tolist()
-        if effort.proof == "exhaustive" and enclosed.is_separated and not plainly
-        else ()
-    ):
-        with contextlib.suppress(NoEnclosure):
-            (proofs[k],) = prove(space, risk, [goals[k]], effort, [proofs[k]], gap, plainly=True)
+    if effort.proof == "exhaustive" and enclosed.is_separated and not plainly:
+        for k in np.flatnonzero(~close).tolist():
+            with contextlib.suppress(NoEnclosure):
+                (proofs[k],) = prove(space, risk, [goals[k]], effort, [proofs[k]], gap, plainly=True)
     return proofs
 
 

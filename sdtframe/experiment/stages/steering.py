@@ -28,6 +28,7 @@ from sdtframe.numerics.arrays import Array
 
 _MOST_OUTCOMES = 64  # of a discrete draw
 _WHOLE = 1e-8  # how far the probabilities of all outcomes may be from summing to 1
+_MOVING_TURN = "what steers the draws of its stages jumps or bends at a place that moves"
 
 Branch = dict[Node, Array]  # the stage and the discrete values
 Lines = dict[Node, tuple[Any, float]]  # each number that steers is offset + slope × z
@@ -44,7 +45,7 @@ class Steering:
         found = pieces.forms([*roots, *(draw.args[0] for draw in draws)], given)
         self.turning = [(node, pieces.is_straight(node, found)) for node in pieces.turning(found, given)]
         if not all(node in known for node, _ in self.turning):
-            raise Unlisted("what steers the draws of its stages jumps or bends at a place that moves")
+            raise Unlisted(_MOVING_TURN)
 
     def _edges(self, given: Given, lines: Lines, law: Law, low: float, high: float) -> Array:
         """From `low` to `high`. Between them, all that is steered is smooth in z."""
@@ -56,7 +57,7 @@ class Steering:
             )
 
         if self.turning and any(np.ptp(offset) for offset, _ in lines.values()):
-            raise Unlisted("what steers the draws of its stages jumps or bends at a place that moves")
+            raise Unlisted(_MOVING_TURN)
         cuts, unit = np.zeros(0), pieces.unit_for(law.size)
         for node, straight in self.turning:
             cuts = pieces.with_cuts(cuts, node, at, None if straight else law.scanned(given.cutoff), unit)

@@ -302,10 +302,9 @@ class CountsEngine:
                     np.take_along_axis(answers, sizes.argmin(0)[None], 0)[0], posinf=0, neginf=0
                 )
                 largest = float(np.abs(answers - centre)[np.isfinite(answers)].max(initial=1))
-            for own in (
-                integrand.task.features(frame, integrand.answer, centre) if integrand.task.steep else ()
-            ):
-                largest = float(np.abs(own)[np.isfinite(own)].max(initial=largest))
+            if integrand.task.steep:
+                for own in integrand.task.features(frame, integrand.answer, centre):
+                    largest = float(np.abs(own)[np.isfinite(own)].max(initial=largest))
             failing = failing_samples(frame, cells, integrand)[1]
             self._note(integrand, numeric(centre), largest, failing)
 

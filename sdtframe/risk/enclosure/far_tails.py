@@ -8,17 +8,16 @@ from sdtframe.graph.boxes import Boxes
 from sdtframe.graph.frame import Frame
 from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.enclosure import Enclosure, NoEnclosure
+from sdtframe.plugin.enclosed import NEGLIGIBLE
 from sdtframe.risk.enclosure.base import EnclosedRisk
 from sdtframe.risk.tails import far_tails
-
-_NEGLIGIBLE = 1e-200
 
 
 def with_far_tails(risk: EnclosedRisk, whole: Boxes) -> EnclosedRisk:
     """Mostly one bound over all the states shows that they add nothing."""
     if not risk.integrates:
         return risk
-    if (far_tails(risk.integrand, Frame(whole)) < _NEGLIGIBLE).all():
+    if (far_tails(risk.integrand, Frame(whole)) < NEGLIGIBLE).all():
         return risk
     # Narrower boxes can mend a bound that a wide one spoils, but not one that fails in single states.
     shares = np.random.default_rng(0).random((16, 1, whole.low.shape[1]))
