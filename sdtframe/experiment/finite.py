@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sdtframe.experiment.stages.ends import Ends
-from sdtframe.experiment.stages.listing import list_ends
+from sdtframe.experiment.stages.listing import Listings, list_ends
 from sdtframe.graph.atoms import Atoms, list_atoms
 from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.frame import Frame, widen
@@ -88,7 +88,7 @@ def factorise(variables: Sequence[Node], reference: Array, as_trials: bool = Fal
 
 
 def factorise_in_turn(
-    variables: Sequence[Node], reference: Array, as_trials: bool = False
+    variables: Sequence[Node], reference: Array, as_trials: bool = False, kept: Listings | None = None
 ) -> list[Factor] | str:
     """The same where blocks follow earlier ones: all that are connected make one factor. Else, why there is none."""
     factors, others = [], []
@@ -96,7 +96,7 @@ def factorise_in_turn(
         if not any(is_adaptive(v) or follows_a_draw(v) for v in group):
             others += group
             continue
-        if isinstance(ends := list_ends(group, reference), str):
+        if isinstance(ends := list_ends(group, reference, {} if kept is None else kept), str):
             return ends
         factors.append(Factor(ends, Block(group[0].detail.block.name, None), tuple(coordinates_of(group))))
     rest = factorise(others, reference, as_trials)

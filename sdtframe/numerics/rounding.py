@@ -83,9 +83,10 @@ def exceeds(a: Any, b: Any) -> Any:
         return above(a, b, tolerance.get())
     watch(a, b)
     # Near a tie either operand gives the scale, so only the smaller array is shifted.
+    less, more = 1 - tolerance.get(), 1 + tolerance.get()
     if a.size <= b.size:
-        return a * (1 - tolerance.get() * np.sign(a)) > b
-    return a > b * (1 + tolerance.get() * np.sign(b))
+        return np.minimum(a * less, a * more) > b
+    return a > np.maximum(b * less, b * more)
 
 
 def clipped(x: Any, low: Any, high: Any) -> Any:

@@ -125,29 +125,8 @@ class Evaluator:
                 shares.setdefault(self._company(integrands[index], request, index), []).append(index)
         results: dict[int, Estimate] = {}
 
-        def share(indices: list[int]) -> Sequence[Estimate | PredictorFailure]:
-            engine, part = plans[indices[0]].engine, request.only(indices)
-            try:
-                if levels is not None:
-                    return engine.quantiles(part, levels, self.run)
-                asked = [integrands[index] for index in indices]
-                return self.poles.beside(asked, part, lambda finite: engine.estimate(finite, self.run))
-            except Failed as failed:
-                if self.failures is None or label_of(failed.args[0].subject) is None:
-                    raise
-                if len(indices) == 1:
-                    return [failed.for_user(self.problem)]
-            except BatchFailure as failure:
-                if self.failures is None or (label := label_of(integrands[indices[0]].subject)) is None:
-                    raise
-                if len(indices) == 1:
-                    failure.predictor, failure.design = label, self.problem.design
-                    failure.state, failure.sample = {}, {}
-                    return [failure]
-            # A failure ends the jobs that it shares with others. Halving parts them, however many fail.
-            return [*share(indices[: len(indices) // 2]), *share(indices[len(indices) // 2 :])]
-
         try:
+            share = functools.partial(self._share, integrands, request, levels)
             every = self.run.together([functools.partial(share, indices) for indices in shares.values()])
             for indices, found in zip(shares.values(), every, strict=True):
                 for index, own in zip(indices, found, strict=True):
@@ -166,6 +145,31 @@ class Evaluator:
             results.get(index) or Estimate.exact(np.zeros((len(request.rows(index)), *shape)))
             for index in range(len(integrands))
         ]
+
+    def _share(
+        self, integrands: Sequence[Integrand], request: Request, levels: Array | None, indices: list[int]
+    ) -> Sequence[Estimate | PredictorFailure]:
+        asked = [integrands[index] for index in indices]
+        engine, part = self.engine(asked[0]), request.only(indices)
+        try:
+            if levels is not None:
+                return engine.quantiles(part, levels, self.run)
+            return self.poles.beside(asked, part, lambda finite: engine.estimate(finite, self.run))
+        except Failed as failed:
+            if self.failures is None or label_of(failed.args[0].subject) is None:
+                raise
+            if len(indices) == 1:
+                return [failed.for_user(self.problem)]
+        except BatchFailure as failure:
+            if self.failures is None or (label := label_of(asked[0].subject)) is None:
+                raise
+            if len(indices) == 1:
+                failure.predictor, failure.design = label, self.problem.design
+                failure.state, failure.sample = {}, {}
+                return [failure]
+        # A failure ends the jobs that it shares with others. Halving parts them, however many fail.
+        halves = indices[: len(indices) // 2], indices[len(indices) // 2 :]
+        return [own for half in halves for own in self._share(integrands, request, levels, half)]
 
     def has_failed(self, integrand: Integrand) -> bool:
         return bool(self.failures) and label_of(integrand.subject) in (self.failures or ())

@@ -59,6 +59,7 @@ class Members:
             return
         problem = dataclasses.replace(outer.problem, unknowns=unknowns, rules=[rule])
         self.evaluator, self.opened = Evaluator(problem, outer.method, outer.run), problem.integrand(rule)
+        self.evaluator.planner.stages.listings = outer.planner.stages.listings
         self.usable &= not rule.answer.traits & {"opaque", "plugin rows", "rng"}
         self.parameters = list(nodes.values())
 

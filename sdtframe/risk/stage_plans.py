@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sdtframe.experiment.finite import factorise_in_turn
+from sdtframe.experiment.stages.listing import Listings
 from sdtframe.experiment.stages.walk import Work
 from sdtframe.graph.enumeration import is_discrete
 from sdtframe.graph.node import Node, draws_of
@@ -26,14 +27,14 @@ class StagePlans:
     def __init__(self, problem: Problem, states: float, seconds: float) -> None:
         self.problem, self.states, self.seconds = problem, states, seconds
         self._engines: dict[View, StageSums | StageIntegrals | str] = {}
-        self._walks: dict[
-            Any, StageIntegrals | str
-        ] = {}  # by the chain's end, and the carried values that matter
+        self._walks: dict[Any, StageIntegrals | str] = {}  # by the end, and the carried values that matter
+        self.listings: Listings = {}
 
     def share_with(self, other: StagePlans) -> None:
         """Another measure of the same sample needs the same recursions, and mostly the same tables."""
         if self.states == other.states and np.array_equal(self.problem.reference, other.problem.reference):
             self._engines, self._walks = other._engines, other._walks
+        self.listings = other.listings
 
     def engine(self, integrand: Integrand, view: View) -> Engine | str:
         """Or why there is none. `view` holds the variables that the integrand reads."""
@@ -53,7 +54,9 @@ class StagePlans:
 
     def _build(self, view: View) -> StageSums | StageIntegrals | str:
         reference = self.problem.reference
-        if not isinstance(factors := factorise_in_turn(view, reference, as_trials=True), str):
+        if not isinstance(
+            factors := factorise_in_turn(view, reference, as_trials=True, kept=self.listings), str
+        ):
             return StageSums(factors)
         end = next((draw for draw in reversed(draws_of(view)) if chain_of(draw)), None)
         if end is None or any(variable.args[0].args != (end,) for variable in view):

@@ -94,8 +94,7 @@ class Executor:
             self._stack.callback(self.checkpoint.close)
         self._stack.enter_context(one_thread)
         self._stack.enter_context(array_settings())
-        # Once it has freed a block this large, glibc stops handing every temporary back to the system.
-        np.empty(31 * 2**20, np.uint8)
+        _keep_freed_memory()
         self._stack.enter_context(warnings.catch_warnings())
         # Plugins meet empty samples; failures are found by value.
         warnings.simplefilter("ignore", RuntimeWarning)
@@ -366,6 +365,12 @@ class Executor:
         finally:
             if holds_turn:
                 self._turn.acquire()
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Once it has freed a block this large, glibc stops handing every temporary back to the system."""
+    np.empty(31 * 2**20, np.uint8)
 
 
 def _drained(done: queue.SimpleQueue[Any]) -> list[Any]:

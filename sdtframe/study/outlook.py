@@ -35,7 +35,7 @@ class Outlook:
         self._dearest: tuple[float, Study, list[Rule]] | None = None  # of the simulations
 
     def add(self, study: Study) -> None:
-        rules, objectives = study.rules, [*study.objectives, *study.parts.objectives]
+        rules, objectives = study.rules, [*study.objectives, *study.focused]
         simulated = [rule for rule in rules if not study.risk.is_exact(rule)]
         searches = bool(study.problem.subject_to) or any(own.summary != "mean" for own in objectives)
         steps = {

@@ -29,26 +29,25 @@ class Study(Survey):
         super().__init__(space, grid, evaluator, effort, announce)
         objectives = goals.objectives(self.problem, self.problem.criteria)
         self.objectives = [objective for objective in objectives if not is_focused(objective)]
-        self.parts = Parts(self, list(filter(is_focused, objectives)))
+        self.focused = list(filter(is_focused, objectives))
 
     def run(self, precision: float | None) -> None:
-        failed = len(self.failures)
-        self._run(precision)
+        # No field holds the parts, which hold this study: a cycle would keep its tables after the run.
+        failed, parts = len(self.failures), Parts(self, self.focused)
+        self._run(parts, precision)
         # What was measured against a rival is measured again without it.
-        while len(self.failures) > failed and any(
-            o.against for o in (*self.objectives, *self.parts.objectives)
-        ):
+        while len(self.failures) > failed and any(o.against for o in (*self.objectives, *self.focused)):
             failed, self.summaries = len(self.failures), {}
-            self._run(precision)
+            self._run(parts, precision)
         self.searcher = Searcher(self.space, self.grid, self.risk)  # without its scans, which may be large
 
-    def _run(self, precision: float | None) -> None:
+    def _run(self, parts: Parts, precision: float | None) -> None:
         for index, rule in enumerate(self.rules):
             if rule.intervals and not rule.is_oracle:
                 self.announce(f"tuning {rule.label}")
-                self.rules[index] = Tuner(self, self.parts, rule).tuned()
+                self.rules[index] = Tuner(self, parts, rule).tuned()
         super().run(precision)
-        self.summaries |= self.parts.summaries(precision)
+        self.summaries |= parts.summaries(precision)
 
     def found_states(self) -> Array:
         points = [

@@ -10,10 +10,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from sdtframe.experiment.stages.lattice import Codes, Lattice, Merger, Reading
 from sdtframe.experiment.stages.paths import LARGEST_WEIGHT, Powers
 from sdtframe.graph import arithmetic, logic, stages
 from sdtframe.graph.calls import Call
@@ -21,13 +21,13 @@ from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.frontier import Known, reached
 from sdtframe.graph.node import Node
 from sdtframe.graph.stages import Chain
-from sdtframe.numerics.arrays import Array, numeric
-from sdtframe.numerics.caching import cached_property
+from sdtframe.numerics.arrays import Array
 
 _MOST_SETTINGS = 64
 _MOST_POINTS = 2**24  # of the lattice
 _MOST_POINTS_WITH_POWERS = 2**17  # where it keeps apart histories that carry equal values
 _MOST_HISTORIES = 60_000_000
+_STAGES_BETWEEN_SWEEPS = 8  # for twins, which cost a little time and change no sum
 
 
 def _options(node: Node) -> int:
@@ -83,54 +83,6 @@ class Moves:
     chance: Powers
 
 
-class _Lattice:
-    """Sums of the `rows` of a table. A few of its columns, with the number of rows summed, tell the others."""
-
-    def __init__(self, rows: Array, count: int) -> None:
-        self.basis, known = list[int](), np.ones((len(rows), 1))
-        for k, column in enumerate(rows.T):
-            if (
-                np.linalg.matrix_rank(wider := np.column_stack([known, column - column.min()]))
-                > known.shape[1]
-            ):
-                self.basis, known = [*self.basis, k], wider
-        self.sizes = [int(reach) * count + 1 for reach in known.max(0)[1:]]
-        self.digits = known[:, 1:].astype(int)
-        self.weights = np.linalg.lstsq(known, rows)[0].round(12)
-        reach = np.array([count, *self.sizes]) @ np.abs(self.weights)
-        self._whole = np.int32 if reach.max(initial=0) < 2**30 else np.int64  # the first is twice as quick
-
-    @property
-    def moves(self) -> Array:
-        """How far each row moves an address."""
-        return self.digits @ np.cumprod([1, *self.sizes[::-1]])[-2::-1].astype(int)
-
-    def sums(self, address: Array, stage: Array | int, start: Array, out: Array, first: int = 0) -> Array:
-        """Fills column × address, for the columns from `first` on, which begin at `start`."""
-        digits: list[Array] = [address.astype(self._whole)]
-        for size in self.sizes[:0:-1]:
-            above = digits[0] // size
-            digits[0] -= above * size
-            digits.insert(0, above)
-        for own, begun, (each, terms, whole) in zip(out, start.tolist(), self._forms[first:], strict=False):
-            parts: list[Any] = [digits[k] if weight == 1 else digits[k] * weight for k, weight in terms]
-            if each or begun or not parts:
-                parts.append(self._whole(each) * stage + int(begun) if whole else each * stage + begun)
-            total = sum(parts[1:], parts[0])
-            own[:] = total if whole else np.rint(total)
-        return out
-
-    @cached_property
-    def _forms(self) -> list[tuple[float, list[tuple[int, float]], bool]]:
-        """For each column: its growth a row, the digits that it reads with their weights, and whether all are whole."""
-        forms = []
-        for column in self.weights.T:
-            whole = not (column % 1).any()
-            each, *weights = (column.astype(int) if whole else column).tolist()
-            forms.append((each, [(k, weight) for k, weight in enumerate(weights) if weight], whole))
-        return forms
-
-
 def count_paths(
     chain: Chain, live: Sequence[int], comparisons: dict[Node, int], moves: Moves, count: int
 ) -> tuple[list[Array], Powers] | None:
@@ -142,69 +94,61 @@ def count_paths(
     whole = np.append(start, moves.steps)
     if not ((whole % 1 == 0) & (np.abs(whole) < _MOST_POINTS)).all():
         return None
-    lattice = _Lattice(np.hstack([moves.steps, moves.chance.powers.T]), count)
-    with_powers = max(lattice.basis, default=-1) >= len(start)
-    if math.prod(lattice.sizes) > (_MOST_POINTS_WITH_POWERS if with_powers else _MOST_POINTS):
+    # The columns are the carried values, the stages done, the stage that comes next, and the powers.
+    done, rows = len(start), np.hstack([moves.steps, np.ones((len(moves.steps), 2)), moves.chance.powers.T])
+    lattice = Lattice(rows, np.r_[start, 0, 1, np.zeros(len(moves.chance.powers))], count)
+    if lattice.points > (_MOST_POINTS_WITH_POWERS if max(lattice.basis, default=0) > done else _MOST_POINTS):
         return None
+    edges = np.cumsum([0, *(node.size for node in carried), 1, 1]).tolist()
+    *places, this, coming = map(range, edges, edges[1:])
+    before = dict(zip(carried, places, strict=True)) | {chain.stage: coming}
+    after = dict(zip((way.values[k] for k in live), places, strict=True)) | {chain.stage: this}
+    codes = Codes(len(rows))
+    address = codes.counter(0, lattice.moves, lattice.points)
+    steers = Reading(lattice, codes, before, [*comparisons])
+    if by_stage := way.condition in Known([chain.stage]):  # no data has a say in where the chain ends
+        every = Frame(bound={chain.stage: np.arange(1.0, count + 1)[:, None, None]})
+        last_stage = 1 + widen(stages.decided(every, way.condition), (count, 1, 1)).argmax()
+    stops = None if by_stage else Reading(lattice, codes, after, [way.condition])
+
     # move × setting. A setting with fewer moves than others repeats its last, with no weight.
     sizes, order = np.bincount(moves.setting), np.argsort(moves.setting, kind="stable")
     place = np.arange(sizes.max())[:, None]
     picks = order[sizes.cumsum() - sizes + np.minimum(place, sizes - 1)]
-    shifts, factors = lattice.moves[picks], moves.chance.weight[picks] * (place < sizes)
-
-    edges = np.cumsum([0, *(node.size for node in carried)]).tolist()
-    places = [
-        (slice(*ends), (-1, 1, 1, *node.shape))
-        for node, *ends in zip(carried, edges, edges[1:], strict=False)
-    ]
-
-    def columns(sums: Array) -> list[Array]:
-        return [sums[rows].T.reshape(shape) for rows, shape in places]
-
-    def stopping(stage: Array, values: Sequence[Array] = ()) -> Array:
-        after = dict(zip((way.values[k] for k in live), values, strict=False))
-        return stages.decided(Frame(bound=after | {chain.stage: stage}), way.condition)
-
-    by_stage = None  # where the chain ends, if no data has a say
-    if way.condition in Known([chain.stage]):
-        by_stage = widen(stopping(np.arange(1.0, count + 1)[:, None, None]), (count, 1, 1)).ravel()
-    steps = [
-        (shift, None if (factor == 1).all() else factor)
-        for shift, factor in zip(shifts, factors, strict=True)
-    ]
-    paths, met = np.zeros(math.prod(lattice.sizes)), np.zeros(math.prod(lattice.sizes), bool)
-    address, weight, values, histories = np.zeros(1, int), np.ones(1), columns(start[:, None]), 0
+    shifts, chances = codes.steps.take(picks, 1), moves.chance.weight[picks] * (place < sizes)
+    plain = (chances == 1).all()
+    merger, now, weight, histories = Merger(lattice.points, address), codes.start, np.ones(1), 0
     ended: list[tuple[Array, Array, Array]] = []
     for stage in range(1, count + 1):
-        frame = Frame(bound=dict(zip(carried, values, strict=True)) | {chain.stage: numeric(stage)})
-        setting = np.zeros(1, int)
-        for done, (node, options) in enumerate(comparisons.items()):
-            if (value := frame[node].ravel()).dtype != bool and np.isnan(value).any():
-                return None
-            setting = setting * options + value.astype(int) if done else value.astype(int)
-        for shift, factor in steps:
-            target = address + shift.take(setting, mode="clip")
-            np.add.at(paths, target, weight if factor is None else weight * factor.take(setting))
-            met[target] = True
-        low, high = address[0], address[-1] + shifts.max() + 1
-        address = met[low:high].nonzero()[0]
-        address += low
-        weight = paths.take(address, mode="clip")
-        paths[address], met[low:high] = 0, False
-        if (histories := histories + len(address)) > _MOST_HISTORIES or weight.max() > LARGEST_WEIGHT:
+        if (setting := _settings(steers.frame(now), comparisons, len(weight))) is None:
             return None
-        if by_stage is not None and by_stage[stage - 1]:
-            ended.append((address, weight, np.full(len(address), stage, np.int32)))
+        moved = shifts.take(setting, 2, mode="clip")
+        moved += now[:, None]
+        weights = np.broadcast_to(weight, moved.shape[1:]) if plain else weight * chances.take(setting, 1)
+        now, weight = merger.joined(moved, weights)
+        if (count - stage) % _STAGES_BETWEEN_SWEEPS == 0:
+            now, weight = merger.distinct(now, weight)
+        if (histories := histories + len(weight)) > _MOST_HISTORIES or weight.max() > LARGEST_WEIGHT:
+            return None
+        over = stages.decided(stops.frame(now), way.condition).ravel() if stops else stage == last_stage
+        if over.all():
+            ended.append((address(now), weight, np.full(len(weight), stage, np.int32)))
             break
-        values = columns(lattice.sums(address, stage, start, np.empty((len(start), len(address)))))
-        if by_stage is None and (stops := stopping(numeric(stage), values)).any():
-            stops = widen(stops, (len(address), 1, 1)).ravel()
-            ended.append((address[stops], weight[stops], np.full(stops.sum(), stage, np.int32)))
-            if stops.all():
-                break
-            address, weight, values = address[~stops], weight[~stops], [own[~stops] for own in values]
-    address, weight, last = map(np.concatenate, zip(*ended, strict=True))
-    sums, powers = np.empty((len(start), len(last))), np.empty((len(moves.chance.powers), len(last)), np.intp)
-    lattice.sums(address, last, start, sums)
-    lattice.sums(address, last, np.zeros(len(powers)), powers, len(start))
-    return [*columns(sums), numeric(last)[:, None, None]], Powers(weight, powers)
+        if stops and over.any():
+            ended.append((address(now[:, over]), weight[over], np.full(over.sum(), stage, np.int32)))
+            now, weight = now[:, ~over], weight[~over]
+    at, weight, last = map(np.concatenate, zip(*ended, strict=True))
+    sums = lattice.columns(at, last, slice(done + 1), float)
+    shapes = zip([*carried, chain.stage], [*places, this], strict=True)
+    ends = [sums[own.start : own.stop].T.reshape(-1, 1, 1, *node.shape) for node, own in shapes]
+    return ends, Powers(weight, lattice.columns(at, last, slice(done + 2, None), np.intp))
+
+
+def _settings(frame: Frame, comparisons: dict[Node, int], histories: int) -> Array | None:
+    """The values of the comparisons in each history, as one number; None if any is undefined."""
+    setting = np.zeros((), int)
+    for earlier, (node, options) in enumerate(comparisons.items()):
+        if (value := frame[node].ravel()).dtype != bool and np.isnan(value).any():
+            return None
+        setting = setting * options + value.astype(int) if earlier else value.astype(int)
+    return widen(setting, (histories,))

@@ -6,7 +6,6 @@ and those that then hold equal values are merged. So the work follows the number
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -326,7 +325,7 @@ def _is_unordered(draw: Node, every: Sequence[Node], targets: Sequence[Node]) ->
 Listed = tuple[_Histories, Chances, Powers | Steps]
 
 # The predictors and reports of one design mostly need the same carried values, whichever of them they read.
-_DONE: weakref.WeakKeyDictionary[Chain, dict[Any, Listed | str]] = weakref.WeakKeyDictionary()
+Listings = dict[Any, Listed | str]
 
 
 def _counted(chain: Chain, parts: dict[int, Node], reference: Array) -> Listed | None:
@@ -362,14 +361,14 @@ def _counted(chain: Chain, parts: dict[int, Node], reference: Array) -> Listed |
     return _Histories(len(powers.weight), dict(zip(parts.values(), ends, strict=True))), one.chances, powers
 
 
-def _listed(variables: Sequence[Node], reference: Array) -> Listed | str:
+def _listed(variables: Sequence[Node], reference: Array, kept: Listings) -> Listed | str:
     parts = {end: stages.parts_read(end, variables) for end in draws_of(variables) if chain_of(end)}
     targets, done, alone = list(variables), {}, None
     for end, read in list(parts.items()):
         if all(variable.args[0] in read.values() for variable in variables):
             chain, every = end.args[0].detail.chain, stages.parts_of(end)
             parts[end] = {k: every[k] for k in (*chain.needed(read), len(chain.carried))}
-            targets, done = list(parts[end].values()), _DONE.setdefault(chain, {})
+            targets, done = list(parts[end].values()), kept
             alone = chain, parts[end]
     if (key := (tuple(targets), reference.tobytes())) not in done:
         try:
@@ -379,10 +378,10 @@ def _listed(variables: Sequence[Node], reference: Array) -> Listed | str:
     return done[key]
 
 
-def list_ends(variables: Sequence[Node], reference: Array) -> Ends | str:
+def list_ends(variables: Sequence[Node], reference: Array, kept: Listings) -> Ends | str:
     """The values that some connected variables can take together; or why they cannot be listed."""
     with np.errstate(all="ignore"):
-        if isinstance(listed := _listed(variables, reference), str):
+        if isinstance(listed := _listed(variables, reference, kept), str):
             return listed
         now, chances, histories = listed
         shown = [*variables, *(v.present for v in variables if v.present is not None)]

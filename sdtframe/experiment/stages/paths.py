@@ -11,15 +11,18 @@ and only the ends need be kept.
 
 from __future__ import annotations
 
+import math
+import operator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from sdtframe.experiment.stages import merging
-from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.arrays import Array, Enclosed, chunks
 from sdtframe.numerics.caching import cached_property
 
+_IN_CACHE = 2**15  # numbers
 _POWER_BITS = 16
 _PER_WORD = 64 // _POWER_BITS
 _MOST_CHANCES = 32  # with powers of their own
@@ -106,12 +109,13 @@ class Powers:
 
 def products(chances: Any, powers: Array) -> Any:
     """Π chance^power, as column of `powers` × state."""
-    result = np.ones((powers.shape[1], 1))
-    for label, own in enumerate(powers):
-        factor = (chances[label][None] ** np.arange(own.max() + 1)[:, None])[own]
-        if label:
-            factor *= result
-        result = factor
+    tables = [chances[label][None] ** np.arange(own.max() + 1)[:, None] for label, own in enumerate(powers)]
+    if not tables or isinstance(chances, Enclosed):
+        return math.prod(map(operator.getitem, tables, powers), start=np.ones((powers.shape[1], 1)))
+    result = tables[0].take(powers[0], 0, mode="clip")
+    for part in chunks(len(result), _IN_CACHE / max(1, result.shape[1])):
+        for table, own in zip(tables[1:], powers[1:], strict=True):
+            result[part] *= table.take(own[part], 0, mode="clip")
     return result
 
 
