@@ -336,12 +336,12 @@ def _plain(value: Any) -> Any:
 
 def fingerprint(cube: xr.Dataset) -> str:
     """Changes when a cube is cut or its numbers are edited."""
-    digest = hashlib.blake2b(repr(cube["regret"].shape).encode(), digest_size=8)
+    digest = hashlib.blake2b(repr(cube.variables["regret"].shape).encode(), digest_size=8)
     with computed_here(cube):
         for name in MEASURES:
-            digest.update(
-                np.ascontiguousarray(cube.variables[name][:: 1 + cube[name].size // 100_000].values).data
-            )
+            cells = cube.variables[name]
+            cells = cells[:: 1 + cells.size // 100_000] if cells.size >= 100_000 else cells
+            digest.update(np.ascontiguousarray(cells.values).data)
     return digest.hexdigest()
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from sdtframe.cube.cuts import by_predictor, of_predictors
 from sdtframe.cube.eligibility import constraint_fields, constraints_of
-from sdtframe.cube.lazy import computed_here
+from sdtframe.cube.lazy import at_rows, computed_here
 from sdtframe.cube.summaries import competitors, reports_of
 from sdtframe.errors import SdtError, describe, suggest
 from sdtframe.model.fallback import RATE
@@ -111,7 +111,7 @@ def finish_verdict(cube: xr.Dataset, result: xr.Dataset, label: str, title: str)
     # A criterion that gives no standard error leaves a simulated one unknown, which is not the same as 0.
     se = field(result, "se", 0.0) if "se" in result else np.where(method == "simulated", np.nan, 0.0)
     noise = (
-        result["noise"].transpose(*dims, "replicate").values
+        result.variables["noise"].transpose(*dims, "replicate").values
         if "noise" in result
         else np.zeros((*value.shape, REPLICATES))
     )
@@ -161,8 +161,8 @@ def finish_verdict(cube: xr.Dataset, result: xr.Dataset, label: str, title: str)
         with computed_here(cube):
             variables[f"highest_{RATE}"] = own[RATE].variable.max("state").load()
     kept = {
-        name: c.variable
-        for name, c in cube.coords.items()
+        name: c
+        for name, c in cube.coords.variables.items()
         if (set(c.dims) <= set(dims) or str(name).removesuffix("_element") in reports)
         and name not in result.coords
     }
@@ -193,10 +193,11 @@ def _at_states(cube: xr.Dataset, names: list[str], state: xr.Variable) -> dict[s
             data=cube.indexes["state"].get_indexer(cast(Any, state.values.ravel())).reshape(state.shape)
         )
     with computed_here(cube):
-        picked = {name: cube.variables[name].isel(state=rows).load() for name in names}
+        picked = {name: at_rows(cube.variables[name], rows) for name in names}
     lacking = rows.values.min() < 0
-    masked = (own.where(rows >= 0) if lacking or own.dtype != float else own for own in picked.values())
-    return {name: own.transpose(*state.dims, ...) for name, own in zip(names, masked, strict=True)}
+    return {
+        name: own.where(rows >= 0) if lacking or own.dtype != float else own for name, own in picked.items()
+    }
 
 
 def _evidence(weakness: Array, simulated: Array, bounds_agree: Array) -> Array:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sdtframe.cube.lazy import at_rows
 from sdtframe.cube.objectives import objective_key, weights_key
 from sdtframe.errors import SdtError, suggest
 from sdtframe.model.focus import element_of, split_measure
@@ -107,7 +108,7 @@ def worst(
     """
     value, se = (part.transpose("state", ...) for part in cells(cube, measure, against, level))
     sign = -1 if lowest else 1
-    signed = (sign * value).fillna(-np.inf)
+    signed = value.copy(deep=False, data=np.fmax(sign * value.data, -np.inf))  # which is also what NaN gives
     if within is not None:
         signed = signed.where((within.variable == np.asarray(cell)).all(str(within.dims[1])), -np.inf)
     if where is not None:
@@ -116,11 +117,11 @@ def worst(
     top = np.asarray(signed.data.max(0))
     exists = top > -np.inf
     dims = value.dims[1:]
-    errors = se.isel(state=type(value)(dims, at)).transpose(*dims).values
+    errors = at_rows(se, type(value)(dims, at)).values
     fields = _fields(
         np.where(exists, sign * top, np.nan),
         np.where(exists, errors, np.nan),
-        np.where(exists, cube["state"].values[at], -1),
+        np.where(exists, (states := cube.variables["state"].values)[at], -1),
     )
     fields["searched"] = ~exists
     objective = Objective(
@@ -132,8 +133,8 @@ def worst(
         where=None if where is None else where.name,
     )
     if (stored := stored_summary(cube, objective_key(objective, competitors(cube), cell), dims)) is not None:
-        searched = np.isin(stored["state"], cube["state"].values)
-        simulated = cube["method"].variable.transpose(*dims).values == "simulated"
+        searched = np.isin(stored["state"], states)
+        simulated = cube.variables["method"].transpose(*dims).values == "simulated"
         replaced = searched & (simulated | (stored["se"] > 0))
         if (
             where is not None or measure not in MEASURES
@@ -204,7 +205,7 @@ def _fields(value: Any, se: Any, state: Any) -> dict[str, Any]:
 
 
 def stored_summary(cube: xr.Dataset, key: str, dims: tuple[Any, ...]) -> dict[str, Any] | None:
-    keys = cube["objective"].values.tolist() if "objective" in cube.dims else []
+    keys = cube.variables["objective"].values.tolist() if "objective" in cube.dims else []
     if key not in keys:
         return None
 

@@ -132,7 +132,7 @@ class StageSums(CountsEngine):
     def _end_of_entry(self) -> Array:
         ends, end = self.ends, np.empty(len(self.ends.order), int)
         end[ends.order] = np.repeat(np.arange(len(ends)), np.diff(ends.starts, append=len(end)))
-        return end[ends.histories.entries[0]]
+        return end.take(ends.histories.entries[0])
 
     def _prepare(self, integrand: Integrand) -> _Bilinear:
         from scipy.sparse import csr_array
@@ -144,7 +144,7 @@ class StageSums(CountsEngine):
         (left, _), (right, _) = self.ends.histories.halves
         end, (_, weight, *places) = self._end_of_entry, self.ends.histories.entries
         matrices = [
-            csr_array((weight * feature[end], *places), (right.shape[1], left.shape[1]))
+            csr_array((weight * feature.take(end), *places), (right.shape[1], left.shape[1]))
             for feature in (() if table.table is None else table.table)
         ]
         extremes = np.tile(table.constant[:, None], 2)

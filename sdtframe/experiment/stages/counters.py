@@ -124,11 +124,13 @@ def count_paths(
             return None
         moved = shifts.take(setting, 2, mode="clip")
         moved += now[:, None]
-        weights = np.broadcast_to(weight, moved.shape[1:]) if plain else weight * chances.take(setting, 1)
+        weights = [weight] * len(chances) if plain else weight * chances.take(setting, 1)
         now, weight = merger.joined(moved, weights)
         if (count - stage) % _STAGES_BETWEEN_SWEEPS == 0:
             now, weight = merger.distinct(now, weight)
-        if (histories := histories + len(weight)) > _MOST_HISTORIES or weight.max() > LARGEST_WEIGHT:
+            if not weight.max() <= LARGEST_WEIGHT:
+                return None
+        if (histories := histories + len(weight)) > _MOST_HISTORIES:
             return None
         over = stages.decided(stops.frame(now), way.condition).ravel() if stops else stage == last_stage
         if over.all():
@@ -138,6 +140,8 @@ def count_paths(
             ended.append((address(now[:, over]), weight[over], np.full(over.sum(), stage, np.int32)))
             now, weight = now[:, ~over], weight[~over]
     at, weight, last = map(np.concatenate, zip(*ended, strict=True))
+    if not weight.max() <= LARGEST_WEIGHT:
+        return None
     sums = lattice.columns(at, last, slice(done + 1), float)
     shapes = zip([*carried, chain.stage], [*places, this], strict=True)
     ends = [sums[own.start : own.stop].T.reshape(-1, 1, 1, *node.shape) for node, own in shapes]

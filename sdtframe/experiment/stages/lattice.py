@@ -4,16 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from sdtframe.graph import arithmetic
+from sdtframe.graph import arithmetic, logic
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.frontier import reached
 from sdtframe.graph.node import Node
+from sdtframe.graph.ties import tolerance_in
 from sdtframe.numerics.arrays import Array, chunks, numeric
+from sdtframe.numerics.rounding import exceeds, forgiving
 
 _LARGEST_TABLE = 2**16
+_ON_RANKS = {
+    logic.greater: np.greater,
+    logic.at_least: np.greater_equal,
+    logic.less: np.less,
+    logic.at_most: np.less_equal,
+    logic.equal: np.equal,
+    logic.unequal: np.not_equal,
+}
 _WORD_BITS = 63
 _IN_CACHE = 2**13  # points
 
@@ -86,15 +97,19 @@ class Merger:
         self._written, self._address = np.zeros(points, np.int32), address
         self._first = 1  # any lower position was written at an earlier stage
 
-    def joined(self, codes: Array, weights: Array) -> tuple[Array, Array]:
+    def joined(self, codes: Array, weights: Sequence[Array] | Array) -> tuple[Array, Array]:
         """Of word × move × history. The first move's codes keep their places, twins too, and the others join them."""
-        addresses, count, others = self._address(codes), codes.shape[2], weights[1:].ravel()
+        addresses, count = self._address(codes), codes.shape[2]
+        others = weights[1] if len(weights) == 2 else np.ravel(weights[1:])
         self._written[addresses[0]] = np.arange(self._first, self._first + count, dtype=np.int32)
-        place = self._written.take(addresses[1:].ravel(), mode="clip").astype(np.intp)
-        place -= self._first
+        place = np.subtract(
+            self._written.take(addresses[1:].ravel(), mode="clip"), self._first, dtype=np.intp
+        )
         self._first += count
         (new,) = (place < 0).nonzero()
-        more, added = self.distinct(codes.reshape(len(codes), -1).take(new + count, 1), others.take(new))
+        more, added = codes.reshape(len(codes), -1).take(new + count, 1), others.take(new)
+        if len(weights) > 2:
+            more, added = self.distinct(more, added)
         totals = np.concatenate([weights[0], added, [0]])
         place[new] = -1
         np.add.at(totals, place, others)
@@ -109,23 +124,56 @@ class Merger:
         return codes.take(kept, 1, mode="clip"), np.bincount(-collector, weight).take(kept, mode="clip")
 
 
+@dataclass(frozen=True)
+class _Table:
+    values: Array
+    index: Callable[[Array], Array]
+
+    def at(self, codes: Array) -> Array:
+        return self.values.take(self.index(codes), 0, mode="clip")
+
+
 class Reading:
     """Evaluates `targets` at points of a lattice. `places` gives the columns of each node that they read.
 
     Arithmetic on a few of these, such as one arm's mean, is worked out once for all their values and looked up.
+    Where two such tables are compared, their ranks are.
     """
 
     def __init__(
         self, lattice: Lattice, codes: Codes, places: Mapping[Node, range], targets: Sequence[Node]
     ) -> None:
         self._lattice, self._codes, self._places = lattice, codes, places
-        self._tables: dict[Node, tuple[Array, Callable[[Array], Array]]] = {}
+        self._tables: dict[Node, _Table] = {}
         read = reached(targets, lambda node: self._tabulate(node) or node in places)
         self._plain = {
             node: [(self._index([k]), lattice.low[k]) for k in places[node]]
             for node in read
             if node in places and node not in self._tables
         }
+        self._ranked = {node: ranks for node in targets if (ranks := self._ranks(node))}
+        still_read = reached(
+            targets, lambda node: node in self._ranked or node in self._tables or node in places
+        )
+        self._tables = {node: table for node, table in self._tables.items() if node in still_read}
+
+    def _ranks(self, node: Node) -> list[_Table] | None:
+        """Of the two sides of a comparison, if they are all defined and its ties are transitive."""
+        sides = [self._tables[arg] for arg in node.args if arg in self._tables]
+        if node in self._tables or arithmetic.function_of(node) not in _ON_RANKS or len(sides) < 2:
+            return None
+        values, place = np.unique(
+            np.concatenate([side.values for side in sides]).ravel(), return_inverse=True
+        )
+        opens = np.append(True, forgiving(tolerance_in(node), exceeds, values[1:], values[:-1]))
+        rank = opens.cumsum(dtype=np.int32)
+        if (
+            np.isnan(values).any()
+            or forgiving(tolerance_in(node), exceeds, values, values[opens][rank - 1]).any()
+        ):
+            return None
+        ranks = np.split(rank[place].reshape(-1, 1, 1), [len(sides[0].values)])
+        return [_Table(own, side.index) for own, side in zip(ranks, sides, strict=True)]
 
     def _index(self, columns: list[int]) -> Callable[[Array], Array]:
         """Of a point, among all the values that some columns can take together."""
@@ -147,11 +195,13 @@ class Reading:
             return False
         axes = (axis[..., None, None] for axis in np.ix_(*map(np.arange, low, high + 1)))
         values = widen(Frame(bound=dict(zip(read, axes, strict=True)))[node], (*sizes.astype(int), 1, 1))
-        self._tables[node] = values.reshape(-1, 1, 1), self._index(columns)
+        self._tables[node] = _Table(values.reshape(-1, 1, 1), self._index(columns))
         return True
 
     def frame(self, codes: Array) -> Frame:
-        bound = {node: table.take(at(codes), 0, mode="clip") for node, (table, at) in self._tables.items()}
+        bound = {node: table.at(codes) for node, table in self._tables.items()}
+        for node, (left, right) in self._ranked.items():
+            bound[node] = _ON_RANKS[arithmetic.function_of(node)](left.at(codes), right.at(codes))
         for node, counters in self._plain.items():
             values = numeric([at(codes) + low for at, low in counters])
             bound[node] = values.T.reshape(-1, 1, 1, *node.shape)

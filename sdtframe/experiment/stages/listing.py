@@ -68,7 +68,9 @@ class _Histories:
         return _columns(frame, nodes)
 
     def __getitem__(self, rows: Array) -> _Histories:
-        columns = {key: value if len(value) == 1 else value[rows] for key, value in self.columns.items()}
+        columns = {
+            key: value if len(value) == 1 else value.take(rows, 0) for key, value in self.columns.items()
+        }
         return _Histories(len(rows), columns, self.kinds)
 
 

@@ -18,7 +18,7 @@ def _ranks(column: Array) -> tuple[Array, int]:
     distinct, place = np.unique(column, return_inverse=True)
     scale = np.minimum(np.abs(distinct[1:]), np.abs(distinct[:-1]))
     rank = np.cumsum([0, *~(np.diff(distinct) <= TOLERANCE * scale)])
-    return rank[place].reshape(column.shape).astype(float), int(rank[-1]) + 1
+    return rank[place].reshape(column.shape), int(rank[-1]) + 1
 
 
 def _codes(column: Array) -> tuple[Array, int]:
@@ -26,24 +26,26 @@ def _codes(column: Array) -> tuple[Array, int]:
     if column.dtype == bool:
         return column, 2
     low, high = column.min(), column.max()
-    if high - low < 2**20 and (column.dtype.kind == "i" or (np.rint(column) == column).all()):
-        return column - low if low else column, int(high - low) + 1
+    if high - low < 2**20 and max(-low, high) < _EXACT:
+        whole = column.astype(np.int64, copy=False)
+        if whole is column or (whole == column).all():
+            return whole - int(low) if low else whole, int(high - low) + 1
     return _ranks(column)
 
 
 def _renumbered(key: Array) -> tuple[Array, int]:
     distinct, place = np.unique(key, return_inverse=True)
-    return place.reshape(key.shape).astype(float), len(distinct)
+    return place.reshape(key.shape), len(distinct)
 
 
 def _packed(columns: Iterable[Array]) -> tuple[Array, int]:
     """One whole number that tells them all, and how many there may be."""
-    key, span = np.zeros(()), 1
+    key, span = np.zeros((), np.int64), 1
     for column in sorted((column for column in columns if column.size > 1), key=np.size):
         codes, more = _codes(column)
         if span * more > _EXACT:
             key, span = _renumbered(key)
-        key, span = key * more + codes, span * more
+        key, span = key * more + codes if span > 1 else codes, span * more
     return key, span
 
 
@@ -81,6 +83,6 @@ def classes(columns: Iterable[Array], count: int) -> tuple[Array, Array]:
     key, span = _packed(columns)
     if span > 4 * count:
         key, span = _renumbered(key)
-    key, some = np.broadcast_to(key, count).astype(int), np.full(span, -1)
+    key, some = np.broadcast_to(key, count).astype(int, copy=False), np.full(span, -1)
     some[key] = np.arange(count)
     return some[some >= 0], (np.cumsum(some >= 0) - 1).take(key)

@@ -102,9 +102,10 @@ class Powers:
     def entries(self) -> tuple[Array, Array, Array, Array]:
         """Of a sparse matrix between the halves, row by row: each history, its weight and column; and where each row starts."""
         (_, column), (_, row) = self.halves
-        order, opens = merging.sorted_runs([row], row.shape)
-        starts = np.append(np.flatnonzero(opens), len(row))
-        return order, self.weight[order], column[order].astype(np.int32), starts.astype(np.int32)
+        counts = np.bincount(row)
+        order = row.astype(np.min_scalar_type(len(counts))).argsort(kind="stable")  # by radix, if small
+        starts = np.append(0, counts.cumsum()).astype(np.int32)
+        return order, self.weight.take(order), column.astype(np.int32).take(order), starts
 
 
 def products(chances: Any, powers: Array) -> Any:
