@@ -82,7 +82,9 @@ class Parts:
                     from_zero, share**2 * np.where(to_one, 3 - 2 * share, 1), share * (2 - share)
                 )
                 share = np.where(from_zero | to_one, eased, share)
-                between = np.where(by_ratio, low * (high / low) ** share, low + (high - low) * share)
+                between = low + (high - low) * share
+                if by_ratio.any():
+                    between = np.where(by_ratio, low * (high / low) ** share, between)
                 end[:, column] = np.where(k == parts, high, np.clip(between, low, high))
         return own
 

@@ -53,6 +53,8 @@ def distinct_rows(matrix: Array) -> tuple[Array, Array]:
     """(first, inverse) with matrix[first][inverse] == matrix, in order of first appearance."""
     if matrix.shape[1] == 0 or len(matrix) <= 1:
         return np.zeros(min(1, len(matrix)), int), np.zeros(len(matrix), int)
+    if (matrix[1:, 0] > matrix[:-1, 0]).all():  # as on the grid of one unknown
+        return np.arange(len(matrix)), np.arange(len(matrix))
     # Sorting one 64-bit digest a row is many times faster than np.unique(axis=0).
     words = np.add(matrix.T, 0.0, dtype=float, order="C").view(np.uint64)
     digest = words[0] if len(words) == 1 else _digest(words)

@@ -60,6 +60,7 @@ class Operation:
 
 
 _DECLARED: dict[Any, Operation] = {}
+_UNDECLARED = Operation()
 
 
 def declare(operation: Any, **rules: Any) -> None:
@@ -73,7 +74,7 @@ def declare(operation: Any, **rules: Any) -> None:
 
 
 def rules_of(operation: Any) -> Operation:
-    return _DECLARED.get(operation, Operation()) if operation.__hash__ else Operation()
+    return _DECLARED.get(operation, _UNDECLARED) if operation.__hash__ else _UNDECLARED
 
 
 def encloses(*operations: Any) -> Callable[[T], T]:

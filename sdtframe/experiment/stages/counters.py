@@ -21,13 +21,13 @@ from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.frontier import Known, reached
 from sdtframe.graph.node import Node
 from sdtframe.graph.stages import Chain
-from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.arrays import Array, numeric
 
 _MOST_SETTINGS = 64
 _MOST_POINTS = 2**24  # of the lattice
 _MOST_POINTS_WITH_POWERS = 2**17  # where it keeps apart histories that carry equal values
 _MOST_HISTORIES = 60_000_000
-_STAGES_BETWEEN_SWEEPS = 8  # for twins, which cost a little time and change no sum
+_GROWTH_BETWEEN_SWEEPS = 1.4  # for twins, which change no sum, but would multiply
 
 
 def _options(node: Node) -> int:
@@ -117,7 +117,8 @@ def count_paths(
     picks = order[sizes.cumsum() - sizes + np.minimum(place, sizes - 1)]
     shifts, chances = codes.steps.take(picks, 1), moves.chance.weight[picks] * (place < sizes)
     plain = (chances == 1).all()
-    merger, now, weight, histories = Merger(lattice.points, address), codes.start, np.ones(1), 0
+    merger, now, weight = Merger(lattice.points, address), codes.start, np.ones(1)
+    histories, swept = 0, 1
     ended: list[tuple[Array, Array, Array]] = []
     for stage in range(1, count + 1):
         if (setting := _settings(steers.frame(now), comparisons, len(weight))) is None:
@@ -126,8 +127,9 @@ def count_paths(
         moved += now[:, None]
         weights = [weight] * len(chances) if plain else weight * chances.take(setting, 1)
         now, weight = merger.joined(moved, weights)
-        if (count - stage) % _STAGES_BETWEEN_SWEEPS == 0:
+        if len(weight) > _GROWTH_BETWEEN_SWEEPS * swept or stage == count:
             now, weight = merger.distinct(now, weight)
+            swept = len(weight)
             if not weight.max() <= LARGEST_WEIGHT:
                 return None
         if (histories := histories + len(weight)) > _MOST_HISTORIES:
@@ -138,14 +140,15 @@ def count_paths(
             break
         if stops and over.any():
             ended.append((address(now[:, over]), weight[over], np.full(over.sum(), stage, np.int32)))
-            now, weight = now[:, ~over], weight[~over]
+            now, weight, swept = now[:, ~over], weight[~over], swept * (~over).sum() // len(over)
     at, weight, last = map(np.concatenate, zip(*ended, strict=True))
     if not weight.max() <= LARGEST_WEIGHT:
         return None
-    sums = lattice.columns(at, last, slice(done + 1), float)
+    columns = lattice.columns(at, last)
+    sums = numeric(columns[: done + 1])
     shapes = zip([*carried, chain.stage], [*places, this], strict=True)
     ends = [sums[own.start : own.stop].T.reshape(-1, 1, 1, *node.shape) for node, own in shapes]
-    return ends, Powers(weight, lattice.columns(at, last, slice(done + 2, None), np.intp))
+    return ends, Powers(weight, columns[done + 2 :].astype(np.intp))
 
 
 def _settings(frame: Frame, comparisons: dict[Node, int], histories: int) -> Array | None:

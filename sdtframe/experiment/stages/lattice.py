@@ -41,7 +41,7 @@ class Lattice:
         self.basis, known = list[int](), np.ones((len(rows), 1))
         for k, column in enumerate(rows.T):
             wider = np.column_stack([known, column - column.min()])
-            if np.linalg.matrix_rank(wider) > known.shape[1]:
+            if known.shape[1] < len(rows) and np.linalg.matrix_rank(wider) > known.shape[1]:
                 self.basis, known = [*self.basis, k], wider
         self._sizes = [int(reach) * count + 1 for reach in known.max(0)[1:]]
         self._digits, self._weights = known[:, 1:], np.linalg.lstsq(known, rows)[0]
@@ -52,10 +52,13 @@ class Lattice:
         """How far each row moves an address."""
         return self._digits @ _strides(self._sizes)
 
-    def columns(self, address: Array, summed: Array, wanted: slice, kind: type) -> Array:
+    def columns(self, address: Array, summed: Array) -> Array:
         """column × point."""
-        weights = np.vstack([self._weights, self.start]).T[wanted]
-        sums = np.empty((len(weights), len(address)), kind)
+        weights = np.vstack([self._weights, self.start]).T
+        sums = np.empty(
+            (len(weights), len(address)),
+            np.int64 if np.abs([self.low, self.high]).max() >= 2**31 else np.int32,
+        )
         for part in chunks(len(address), _IN_CACHE):
             rest, known = address[part].astype(np.int32), np.ones((len(weights.T), part.stop - part.start))
             for digit, size in zip(known[-2:0:-1], self._sizes[::-1], strict=True):
@@ -98,7 +101,9 @@ class Merger:
         self._first = 1  # any lower position was written at an earlier stage
 
     def joined(self, codes: Array, weights: Sequence[Array] | Array) -> tuple[Array, Array]:
-        """Of word × move × history. The first move's codes keep their places, twins too, and the others join them."""
+        """Of word × move × history. The first move's codes keep their places, and the others join them or follow.
+
+        So twins may remain."""
         addresses, count = self._address(codes), codes.shape[2]
         others = weights[1] if len(weights) == 2 else np.ravel(weights[1:])
         self._written[addresses[0]] = np.arange(self._first, self._first + count, dtype=np.int32)
@@ -107,13 +112,12 @@ class Merger:
         )
         self._first += count
         (new,) = (place < 0).nonzero()
-        more, added = codes.reshape(len(codes), -1).take(new + count, 1), others.take(new)
-        if len(weights) > 2:
-            more, added = self.distinct(more, added)
-        totals = np.concatenate([weights[0], added, [0]])
+        totals = np.concatenate([weights[0], others.take(new), [0]])
         place[new] = -1
         np.add.at(totals, place, others)
-        return np.concatenate([codes[:, 0], more], 1), totals[:-1]
+        return np.concatenate([codes[:, 0], codes[:, 1:].reshape(len(codes), -1).take(new, 1)], 1), totals[
+            :-1
+        ]
 
     def distinct(self, codes: Array, weight: Array) -> tuple[Array, Array]:
         """Of word × history. The one whose position stays at an address collects."""
@@ -172,7 +176,9 @@ class Reading:
             or forgiving(tolerance_in(node), exceeds, values, values[opens][rank - 1]).any()
         ):
             return None
-        ranks = np.split(rank[place].reshape(-1, 1, 1), [len(sides[0].values)])
+        ranks = np.split(
+            rank.astype(np.min_scalar_type(rank[-1]))[place].reshape(-1, 1, 1), [len(sides[0].values)]
+        )
         return [_Table(own, side.index) for own, side in zip(ranks, sides, strict=True)]
 
     def _index(self, columns: list[int]) -> Callable[[Array], Array]:

@@ -16,6 +16,7 @@ from sdtframe.numerics.caching import cached_property
 _NODES_PER_SD, _SPARE_NODES = 1.75, 7
 _ELLIPSES = np.geomspace(0.02, 8, 40)  # log ρ
 _NUMBERS_AT_ONCE = 2**15
+_STEEPEST_TILT = 80  # in logarithms: their rounding then stays below 3e-14
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Normals:
     mass: Array
     mean: Array
     sd: Array
+    # If all have one sd, and each mean is the sum of a component's part and a state's: those parts.
+    mean_parts: tuple[Array, Array] | None = None
 
     @classmethod
     def joined(cls, parts: Sequence[Normals]) -> Normals:
@@ -73,6 +76,21 @@ class Normals:
                 logs = np.minimum(logs + log_factor[part, None], 700)
             result[part] = np.einsum("pcs,cs->ps", np.exp(logs, out=logs), height)
         return result
+
+    def density_in_all(self, points: Array) -> Array:
+        """point × state, at points that the states share.
+
+        A state that shifts the means by e tilts exp(−(u − v)²) by exp(2 u e − e²) and exp(−2 v e), so the sum over
+        components is one product of matrices.
+        """
+        if self.mean_parts is not None:
+            (places, shifts), scale = self.mean_parts, 1 / (math.sqrt(2) * self.sd[0, 0])
+            middle, usual = (points[0] + points[-1]) / 2, (shifts.min() + shifts.max()) / 2
+            u, v, e = scale * (points - middle), scale * (places + usual - middle), scale * (shifts - usual)
+            if e.max() * (2 * np.abs(u).max() + 2 * np.abs(v).max() + e.max()) < _STEEPEST_TILT:
+                summed = np.exp(-np.square(u[:, None] - v)) @ (self.mass * np.exp(-2 * v[:, None] * e))
+                return summed * np.exp((2 * u[:, None] - e) * e) * (scale / math.sqrt(math.pi))
+        return self.density(np.broadcast_to(points[:, None], (len(points), self.mass.shape[1])))
 
     def reach(self, cutoff: float) -> tuple[Array, Array]:
         """By state: beyond these, each component has less than exp(−cutoff) of the whole mass."""

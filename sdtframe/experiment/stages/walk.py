@@ -43,6 +43,7 @@ from sdtframe.numerics.rounding import LAST_PLACES
 from sdtframe.runtime.jobs import Lasting
 
 _MOST_NODES = 1500  # on one piece
+_WIDER_IF_SHARED = 1.5  # states share their nodes, if the range of them all is no wider than this beside one
 _ROUNDING = 1e-13  # allowed to each pass, in a proof
 _DEEPEST_CUTOFF = 69.0  # on panels: nothing is left of their accuracy there
 
@@ -481,7 +482,16 @@ def _carried_on(
         return Normals(before.between(np.array([piece.low, piece.high]))[1:2], centre[None], sd[None])
     low, high = before.reach(cutoff)
     low, high = np.maximum(low, piece.low), np.minimum(high, piece.high)
-    width, low = np.where(high > low, high - low, 0), np.where(high > low, low, 0)
+    inside = high > low
+    width, hull = (
+        np.where(inside, high - low, 0),
+        (low.min(initial=np.inf, where=inside), high.max(initial=-np.inf, where=inside)),
+    )
+    alike = (sd == sd[0]).all() and (slope == slope[0]).all()
+    if shared := alike and inside.any() and hull[1] - hull[0] <= _WIDER_IF_SHARED * width.max():
+        low, width = hull[0], hull[1] - hull[0]
+    else:
+        low = np.where(inside, low, 0)
     # The integrand is a product of two normal curves in z: the density, and the chance of what comes next.
     sharpness = np.hypot(1 / before.sd.min(0), slope / sd)
     deviations = float((width * sharpness).max())
@@ -491,4 +501,6 @@ def _carried_on(
     z = low + width * nodes
     work.condition += float(((np.abs(centre) + np.abs(slope) * (np.abs(low) + width)) / sd).max())
     work.error += before.error(width, deviations, len(nodes)) + 2 * len(before.mass) * math.exp(-cutoff)
-    return Normals(before.density(z) * (width * weights), centre + slope * z, np.broadcast_to(sd, z.shape))
+    mass = (before.density_in_all(z[:, 0]) if shared else before.density(z)) * (width * weights)
+    parts = (slope[0] * z[:, 0], centre) if shared else None
+    return Normals(mass, centre + slope * z, np.broadcast_to(sd, mass.shape), parts)
