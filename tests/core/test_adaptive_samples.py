@@ -1,5 +1,8 @@
 """Stages, counts that follow the data, and costs, where they meet the rest of the language."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 from scipy import integrate, stats
@@ -353,9 +356,28 @@ COUNTING = [
 ]
 
 
-@pytest.mark.parametrize("lines", COUNTING)
-def test_counting_on_a_lattice_agrees_with_the_general_recursion(lines, cube_of, monkeypatch):
-    text = f"state p in {{0, 0.4}}; state q in {{0.3, 1}}; stages 9 {{ {lines}; estimate p; predictor a = t / stage"
+# Too many points for one table, so that the sides are tabulated apart. Ties are common, and some only to rounding.
+ARMS = (
+    "carry t = 0; carry m = {first}; carry w = 0; carry n = {first}; second = {rule}"
+    "; y ~ bernoulli(if second then q else p); next t = t + y * (1 - second); next m = m + 1 - second"
+    "; next w = w + y * second; next n = n + second{stop} }}"
+)
+TWO_ARMS = [
+    ARMS.format(first=first, rule=rule, stop=stop)
+    for first, rule, stop in [
+        (2, "(w + 1) / n > (t + 1) / m", ""),
+        (1, "0.1 * w + 0.2 * n <= 0.3 * t + 0.1 * m", "; stop when stage >= 17"),
+        (1, "w / 3 + 1 / n != t / 3 + 1 / m", "; stop when w / n >= 0.3 + t / m"),
+        (0, "(if n > 0 then w / n else 1) >= (if m > 0 then t / m else 1)", "; stop when w + t > 12"),
+        (1, "w / n < t / m or (w * t == n + m + stage and sqrt(w) > 1)", ""),
+    ]
+]
+
+
+@pytest.mark.parametrize(("count", "lines"), [(9, own) for own in COUNTING] + [(19, own) for own in TWO_ARMS])
+def test_counting_on_a_lattice_agrees_with_the_general_recursion(count, lines, cube_of, monkeypatch):
+    text = f"state p in {{0, 0.4}}; state q in {{0.3, 1}}; stages {count} {{ {lines}; estimate p"
+    text += "; predictor a = t / stage"
     counted, count_paths = [], counters.count_paths
     monkeypatch.setattr(
         counters, "count_paths", lambda *args: counted.append(count_paths(*args)) or counted[-1]
@@ -364,3 +386,19 @@ def test_counting_on_a_lattice_agrees_with_the_general_recursion(lines, cube_of,
     assert counted[0] is not None
     monkeypatch.setattr(counters, "steering", lambda *args: None)
     np.testing.assert_allclose(quick, cube_of(text, method="exact")["risk"], rtol=1e-12)
+
+
+def test_a_run_keeps_none_of_its_recursions(cube_of, monkeypatch):
+    kept, count_paths = [], counters.count_paths
+
+    def watched(*args):
+        ends, powers = count_paths(*args)
+        kept.append(weakref.ref(powers))
+        return ends, powers
+
+    monkeypatch.setattr(counters, "count_paths", watched)
+    cube_of(
+        f"state p in [0, 1]; state q in {{0.3}}; stages 5 {{ {TWO_ARMS[0]}; estimate p; predictor a = t / m"
+    )
+    gc.collect()
+    assert [own() for own in kept] == [None]

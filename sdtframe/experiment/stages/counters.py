@@ -106,10 +106,12 @@ def count_paths(
     codes = Codes(len(rows))
     address = codes.counter(0, lattice.moves, lattice.points)
     steers = Reading(lattice, codes, before, [*comparisons])
-    if by_stage := way.condition in Known([chain.stage]):  # no data has a say in where the chain ends
+    stops = None
+    if way.condition in Known([chain.stage]):  # no data has a say in where the chain ends
         every = Frame(bound={chain.stage: np.arange(1.0, count + 1)[:, None, None]})
-        last_stage = 1 + widen(stages.decided(every, way.condition), (count, 1, 1)).argmax()
-    stops = None if by_stage else Reading(lattice, codes, after, [way.condition])
+        count = 1 + int(widen(stages.decided(every, way.condition), (count, 1, 1)).argmax())
+    else:
+        stops = Reading(lattice, codes, after, [way.condition])
 
     # move × setting. A setting with fewer moves than others repeats its last, with no weight.
     sizes, order = np.bincount(moves.setting), np.argsort(moves.setting, kind="stable")
@@ -134,11 +136,11 @@ def count_paths(
                 return None
         if (histories := histories + len(weight)) > _MOST_HISTORIES:
             return None
-        over = stages.decided(stops.frame(now), way.condition).ravel() if stops else stage == last_stage
+        over = stages.decided(stops.frame(now), way.condition).ravel() if stops else np.array(stage == count)
         if over.all():
             ended.append((address(now), weight, np.full(len(weight), stage, np.int32)))
             break
-        if stops and over.any():
+        if over.any():
             ended.append((address(now[:, over]), weight[over], np.full(over.sum(), stage, np.int32)))
             now, weight, swept = now[:, ~over], weight[~over], swept * (~over).sum() // len(over)
     at, weight, last = map(np.concatenate, zip(*ended, strict=True))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class Normals:
     mean: Array
     sd: Array
     # If all have one sd, and each mean is the sum of a component's part and a state's: those parts.
-    mean_parts: tuple[Array, Array] | None = None
+    mean_parts: tuple[Array, Array] | None = field(default=None, kw_only=True)
 
     @classmethod
     def joined(cls, parts: Sequence[Normals]) -> Normals:

@@ -12,7 +12,6 @@ and only the ends need be kept.
 from __future__ import annotations
 
 import math
-import operator
 from dataclasses import dataclass
 from typing import Any
 
@@ -112,7 +111,9 @@ def products(chances: Any, powers: Array) -> Any:
     """Π chance^power, as column of `powers` × state."""
     tables = [chances[label][None] ** np.arange(own.max() + 1)[:, None] for label, own in enumerate(powers)]
     if not tables or isinstance(chances, Enclosed):
-        return math.prod(map(operator.getitem, tables, powers), start=np.ones((powers.shape[1], 1)))
+        return math.prod(
+            (t[own] for t, own in zip(tables, powers, strict=True)), start=np.ones((powers.shape[1], 1))
+        )
     result = tables[0].take(powers[0], 0, mode="clip")
     for part in chunks(len(result), _IN_CACHE / max(1, result.shape[1])):
         for table, own in zip(tables[1:], powers[1:], strict=True):

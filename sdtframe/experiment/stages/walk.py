@@ -503,4 +503,4 @@ def _carried_on(
     work.error += before.error(width, deviations, len(nodes)) + 2 * len(before.mass) * math.exp(-cutoff)
     mass = (before.density_in_all(z[:, 0]) if shared else before.density(z)) * (width * weights)
     parts = (slope[0] * z[:, 0], centre) if shared else None
-    return Normals(mass, centre + slope * z, np.broadcast_to(sd, mass.shape), parts)
+    return Normals(mass, centre + slope * z, np.broadcast_to(sd, mass.shape), mean_parts=parts)
