@@ -404,7 +404,7 @@ class Lattice(Lasting):
 
     def _from_all_over(self, most: int) -> Cells:
         if self.factor.block.count is None:
-            return Cells(np.unique(np.linspace(0, self.kinds - 1, max(2, most)).round().astype(int)))
+            return Cells(np.linspace(0, self.kinds - 1, min(self.kinds, max(2, most))).round().astype(int))
         if self.kinds == 2 and self.rows < most:
             return Cells(np.column_stack([np.arange(self.rows + 1.0), np.arange(self.rows, -1.0, -1)]))
         rng = np.random.default_rng(0)

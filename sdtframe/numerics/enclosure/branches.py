@@ -98,7 +98,8 @@ class Branches:
             self.switches[key] = range(self._count(), self._count() + margin.size // count)
 
         def by_box(array: Any) -> Any:
-            return np.moveaxis(np.broadcast_to(array, margin.shape), axis, 0).reshape(count, -1)
+            array = array if np.shape(array) == margin.shape else np.broadcast_to(array, margin.shape)
+            return (np.moveaxis(array, axis, 0) if axis else array).reshape(count, -1)
 
         assumed, open_ = self.outcome(key), by_box(~(holds | fails) & ripe)
         assert assumed is not None

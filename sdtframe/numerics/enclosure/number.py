@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any, NoReturn
 
 import numpy as np
@@ -66,7 +67,7 @@ class Variables:
         """What runs from `low` to `high` as that variable does from −1 to 1."""
         error = np.zeros((self.count + 1, *low.shape))
         error[-1] = ROUNDING * np.maximum(np.abs(low), np.abs(high)) * (low < high)
-        terms = np.stack([low / 2 + high / 2, high / 2 - low / 2])
+        terms = np.array([low / 2 + high / 2, high / 2 - low / 2])
         return Enclosure(self, Taylor(self.order, (0, BASE**index), terms, error), low, high)
 
     def between(self, low: Any, high: Any, blame: Array | None = None) -> Enclosure:
@@ -95,11 +96,12 @@ class Variables:
         """Narrows a range by a Taylor model, and drops the model wherever the range alone says more."""
         centre, reach = model.terms[0], model.reach
         self.meter.add(centre.size * (len(model.terms) + self.count + 3))
-        usable = np.isfinite(reach + centre)
-        low = np.fmax(np.fmax(low, -np.inf), np.where(usable, centre - reach, -np.inf))
-        high = np.fmin(np.fmin(high, np.inf), np.where(usable, centre + reach, np.inf))
-        if (poor := ~(usable & (model.slack - model.error[-1] <= high - low))).any():
-            model = either(poor, self.between(low, high, blame()).model, model)
+        least, most = centre - reach, centre + reach
+        if np.count_nonzero(usable := np.isfinite(most)) < usable.size:
+            least, most = np.where(usable, least, -np.inf), np.where(usable, most, np.inf)
+        low, high = np.fmax(low, least), np.fmin(high, most)
+        if np.count_nonzero(good := usable & (model.slack - model.error[-1] <= high - low)) < good.size:
+            model = either(good, model, self.between(low, high, blame()).model)
         return Enclosure(self, model, low, high)
 
 
@@ -116,7 +118,7 @@ class Enclosure(Enclosed, NDArrayOperatorsMixin):
         if ufunc is np.add and method == "reduceat" and not options:
             return self.summed(lambda own: np.add.reduceat(own, inputs[1], 1 + sum(inputs[2:])))
         # `a += b` makes a new enclosure, and so may not write into a plain array.
-        if method != "__call__" or not all(isinstance(out, Enclosure) for out in options.get("out", ())):
+        if method != "__call__" or (options and not all(isinstance(o, Enclosure) for o in options.get("out", ()))):
             raise NoEnclosure(f"{ufunc.__name__}.{method} has no rule for enclosures")
         return self.__array_function__(ufunc, (), inputs, {})
 
@@ -144,9 +146,7 @@ class Enclosure(Enclosed, NDArrayOperatorsMixin):
         return Enclosure(self.variables, self.model.rearranged(move), low, high)
 
     def __getitem__(self, index: Any) -> Enclosure:
-        return self.rearranged(
-            lambda own: own[(slice(None), *(index if isinstance(index, tuple) else [index]))]
-        )
+        return self.rearranged(itemgetter((slice(None), *(index if isinstance(index, tuple) else [index]))))
 
     def reshape(self, *shape: Any) -> Enclosure:
         new = self.low.reshape(*shape).shape
@@ -164,7 +164,7 @@ class Enclosure(Enclosed, NDArrayOperatorsMixin):
         weights, if any is negative."""
         own, sizes = self.model, add_sizes or add
         error = own.error.copy()
-        error[-1] += 4 * ROUNDING * own.by_degree.sum(0)
+        error[-1] += 4 * ROUNDING * own.size
         model = Taylor(own.order, own.monomials, add(own.terms), sizes(error))
         if add_sizes is None:
             low, high = add(self.low[None])[0], add(self.high[None])[0]
@@ -219,10 +219,10 @@ def within(value: Any, low: Any, high: Any) -> Any:
     """`value`, which only rounding or an impossible state could put outside the range."""
     if not isinstance(value, Enclosure):
         return np.clip(value, low, high)
-    if np.ndim(low) or np.ndim(high):
+    if not (isinstance(low, int | float) and isinstance(high, int | float)):
         value = value.spanning(np.broadcast_shapes(value.shape, np.shape(low), np.shape(high)))
-    ends = (np.minimum(np.maximum(end, low), high) for end in (value.low, value.high))
-    return Enclosure(value.variables, value.model, *ends)
+    least, most = np.maximum(value.low, low), np.maximum(value.high, low)
+    return Enclosure(value.variables, value.model, np.minimum(least, high), np.minimum(most, high))
 
 
 def variables_of(*values: Any) -> Variables:
@@ -272,7 +272,7 @@ def _multiply(a: Any, b: Any) -> Enclosure:
         return times(blame_of(a, b.low), b.magnitude) + times(blame_of(b, a.low), a.magnitude)
 
     return a.variables.tightest(
-        a.model.times(b.model), np.clip(low, 0, 1e308) if a is b else low, high, blame
+        a.model.times(b.model), low.clip(0, 1e308) if a is b else low, high, blame
     )
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +19,8 @@ from sdtframe.numerics.caching import cached_property
 
 ROUNDING = 2.0**-50  # of a sum and the scalings that lead to it, relative to its operands
 BASE = 16  # a monomial is the number whose digits in this base are its exponents
+
+_sum = np.add.reduce  # over the first axis; the method goes through Python, which tells on a few boxes
 
 Monomials = tuple[int, ...]  # ascending, from the constant 0
 
@@ -69,21 +72,20 @@ def along_first(matrix: Array, array: Array) -> Array:
 
 def padded(array: Array, ndim: int) -> Array:
     """With axes of length 1 after the first, so that the rest broadcast as `ndim` axes."""
-    extra = ndim + 1 - array.ndim
-    return array.reshape(len(array), *(1,) * extra, *array.shape[1:]) if extra > 0 else array
+    return array if array.ndim > ndim else array[(slice(None), *(None,) * (ndim + 1 - array.ndim))]
 
 
 def times(a: Any, b: Any) -> Array:
     """a × b, where 0 × ∞ is 0."""
     product = np.asarray(a * b)
-    return np.where(np.isnan(product), 0.0, product) if np.isnan(product.sum()) else product
+    return np.where(np.isnan(product), 0.0, product) if math.isnan(_sum(product, None)) else product
 
 
 def apportioned(total: Array, blame: Array) -> Array:
     """`total`, split among the variables as `blame` is. What nothing is to blame for is rounding."""
     blame = np.minimum(padded(blame, np.ndim(total)), 1e150)
     blame[-1] += 1e-300
-    return times(total * (1 + 2 * ROUNDING), blame / blame.sum(0))
+    return times(total * (1 + 2 * ROUNDING), blame / _sum(blame))
 
 
 class Taylor:
@@ -91,14 +93,16 @@ class Taylor:
 
     def __init__(self, order: int, monomials: Monomials, terms: Array, error: Array) -> None:
         self.order, self.monomials, self.terms, self.error = order, monomials, terms, error
+        self.count, self.shape = len(error) - 1, terms.shape[1:]
 
-    @property
-    def count(self) -> int:
-        return len(self.error) - 1
+    @cached_property
+    def size(self) -> Array:
+        """The sum of the sizes of the coefficients."""
+        return np.abs(self.terms[0]) + self._swing
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.terms.shape[1:]
+    @cached_property
+    def _swing(self) -> Array:
+        return _sum(np.abs(self.terms[1:]))
 
     @cached_property
     def by_degree(self) -> Array:
@@ -112,12 +116,12 @@ class Taylor:
 
     @cached_property
     def slack(self) -> Array:
-        return self.error.sum(0)
+        return _sum(self.error)
 
     @cached_property
     def reach(self) -> Array:
         """How far the value can be from the constant term."""
-        return self.by_degree[1:].sum(0) + self.slack
+        return self._swing + self.slack
 
     def rearranged(self, move: Callable[[Array], Array]) -> Taylor:
         """`move` picks or repeats entries, and leaves the first axis alone."""
@@ -137,39 +141,36 @@ class Taylor:
         return terms
 
     def scaled(self, factor: Array) -> Taylor:
-        terms, error = (padded(own, factor.ndim) for own in (self.terms, self.error))
+        terms, error = padded(self.terms, factor.ndim), padded(self.error, factor.ndim)
         return Taylor(self.order, self.monomials, terms * factor, times(error, np.abs(factor)))
 
     def shifted(self, offset: Array) -> Taylor:
-        whole = self.spanning(np.broadcast_shapes(self.shape, offset.shape))
+        fits = offset.shape in ((), self.shape)
+        whole = self if fits else self.spanning(np.broadcast(self.terms[0], offset).shape)
         terms, error = whole.terms.copy(), whole.error.copy()
         terms[0] += offset
         error[-1] += ROUNDING * (np.abs(whole.terms[0]) + np.abs(terms[0]))
         return Taylor(self.order, self.monomials, terms, error)
 
     def plus(self, other: Taylor, sign: int = 1) -> Taylor:
-        monomials, places = union(self.monomials, other.monomials)
+        monomials, (places, other_places) = union(self.monomials, other.monomials)
         ndim = max(len(self.shape), len(other.shape))
-        left, right = (
-            padded(own.on(monomials, at), ndim) for own, at in zip((self, other), places, strict=True)
-        )
+        left, right = padded(self.on(monomials, places), ndim), padded(other.on(monomials, other_places), ndim)
         error = padded(self.error, ndim) + padded(other.error, ndim)
-        error[-1] += ROUNDING * (np.abs(left).sum(0) + np.abs(right).sum(0))
+        error[-1] += ROUNDING * (self.size + other.size)
         return Taylor(self.order, monomials, left + right if sign > 0 else left - right, error)
 
     def times(self, other: Taylor) -> Taylor:
         plan = _product_plan(self.monomials, other.monomials, self.count, self.order)
         monomials, rows, columns, gather, dropped = plan
         ndim = max(len(self.shape), len(other.shape))
-        terms = along_first(gather, padded(self.terms, ndim)[rows] * padded(other.terms, ndim)[columns])
-        size, other_size = self.by_degree.sum(0), other.by_degree.sum(0)
+        terms = along_first(gather, padded(self.terms.take(rows, 0), ndim) * padded(other.terms.take(columns, 0), ndim))
+        size, other_size = self.size, other.size
         error = times(padded(self.error, ndim), other_size + other.slack) + times(
             padded(other.error, ndim), size
         )
         if dropped is not None:
-            beyond = (padded(self.by_degree, ndim) * padded(along_first(dropped, other.by_degree), ndim)).sum(
-                0
-            )
+            beyond = _sum(padded(self.by_degree, ndim) * padded(along_first(dropped, other.by_degree), ndim))
             blame = padded(self.spread, ndim) * other.reach + padded(other.spread, ndim) * self.reach
             error += apportioned(beyond, np.fmax(blame, 0))
         error[-1] += 4 * ROUNDING * size * other_size
