@@ -112,7 +112,9 @@ class StageIntegrals:
         for some in (points, *points[:, None]):
             with contextlib.suppress(ModelError):  # a reference state need not be feasible
                 if not walk.is_normal:  # what fails in some state does so early
-                    walk.endings(some, cutoff, Work(most_stages=2, tables=Meter(_TRIED_PANELS)))
+                    walk.endings(
+                        some, cutoff, dataclasses.replace(work, most_stages=2, tables=Meter(_TRIED_PANELS))
+                    )
                 some = (
                     some
                     if walk.is_normal

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import sdtframe
 
@@ -107,6 +107,41 @@ CASES = {
         STAGES,
         lambda a: 1 + a / (a + 1) + a / (a + 2) * a / (a + 1),
     ),
+    "lifetimes that are all censored": (
+        "3 { carry t = 0; x ~ exponential(a); next t = t + min(x, 0.1) }",
+        "predictor n = t >= 0.3",
+        lambda a: math.exp(-0.3 * a),
+    ),
+    "censored lifetimes by groups": (
+        "2 { carry t = 0; x[2] ~ exponential(a); next t = t + sum(clip(x, 0, 1)) }",
+        SQUARE,
+        lambda a: 8 * stats.gamma.cdf(a, 2) / a**2 + 12 * (math.expm1(-a) / a) ** 2,
+    ),
+    "the square of a capped draw": (
+        "2 { carry t = 0; x ~ uniform(0, 2 * a); next t = t + min(x, 1)^2 }",
+        "loss absolute; predictor n = t",
+        lambda a: 2 - 2 / (3 * a),
+    ),
+    "claims above a franchise": (
+        "2 { carry t = 0; x ~ exponential(a); next t = t + x * (x > 1) }",
+        "predictor n = t > 1.5",
+        lambda a: math.exp(-2 * a) + 2 * -math.expm1(-a) * math.exp(-1.5 * a),
+    ),
+    "a rate that follows the last wait": (
+        "2 { carry t = 1; x ~ exponential(a / t); next t = x }",
+        "predictor n = t > 3",
+        lambda a: 2 * a * 3**0.5 * special.k1(2 * a * 3**0.5),
+    ),
+    "a range that follows the last draw, whose density vanishes at its ends": (
+        "3 { carry t = 0; x ~ uniform(t, t + a); next t = x }",
+        "predictor n = t > 1.02",
+        lambda a: stats.irwinhall.sf(1.02 / a, 3),
+    ),
+    "a weight that follows the total, and changes sign": (
+        "2 { carry t = 0; x ~ uniform(0, a); next t = t + x * (1 - t) }",
+        SQUARE,
+        lambda a: 1 - 2 * (1 - a / 2) ** 2 + (1 - a + a**2 / 3) ** 2,
+    ),
     "heavy tails and a scanned comparison": (
         "2 { carry t = 0; x ~ student_t(1); next t = t + a * x }",
         "predictor n = t * t > 3",
@@ -138,7 +173,7 @@ def test_an_infinite_risk_is_not_trusted(draw, answer, verdict_of):
     assert verdict["value"].item() == math.inf or not verdict["trusted"].item()
 
 
-@pytest.mark.parametrize("value", ["t + x * t / (1 + t)", "t + min(x, 1)", "t + floor(x)", "t + x * (x > 1)"])
+@pytest.mark.parametrize("value", ["t + sin(x * t)", "t + min(x, a)", "t + floor(x)", "t + x^2 * (x > 1)"])
 def test_what_cannot_be_tabulated_is_simulated(value, cube_of):
     text = f"state a in {{1}}; stages 3 {{ carry t = 1; x ~ exponential(a); next t = {value} }}; estimate 0"
     with pytest.raises(sdtframe.SdtError, match="cannot be evaluated exactly"):

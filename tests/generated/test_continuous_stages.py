@@ -54,6 +54,8 @@ STEERED = [
         "g ~ bernoulli(logistic(t)); w ~ uniform(mu, 2); x = g * w",
         "(u() < 1 / (1 + exp(-t))) * (mu + (2 - mu) * u())",
     ),
+    ("w ~ normal(mu, s); x = clip(w, -0.7, 1.1)", "max(-0.7, min(mu + s * z(), 1.1))"),
+    ("w ~ exponential(1 + mu + abs(t)); x = w - 0.5", "e() / (1 + mu + abs(t)) - 0.5"),
 ]
 # A flag that a discrete draw sets, after the total has moved.
 OBSERVED = {"k + (u() < 1 / (1 + exp(mu - t)))": "h ~ bernoulli(logistic(t - mu)); next k = k + h"}
@@ -98,7 +100,7 @@ def test_integrals_agree_with_simulated_paths(seed):
 @pytest.mark.parametrize("seed", range(len(STEERED)))
 def test_steered_and_noiseless_stages_agree_with_simulated_paths(seed):
     rng, kind = random.Random(seed), seed % len(STEERED)
-    totals = TOTALS[:4] + ["max(t, x)", "min(t + 0.5, x)"] * (kind > 2)
+    totals = TOTALS[:4] + ["max(t, x)", "min(t + 0.5, x)"] * (2 < kind < 7)
     options = (
         [2, 3],
         [STEERED[kind]],

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from sdtframe.experiment.stages.outcomes import Unlisted
-from sdtframe.experiment.stages.panels import DEGREE, POWERS, ROUNDING, Law, Panels, meter, polynomial
+from sdtframe.experiment.stages.panels import DEGREE, POWERS, ROUGH, ROUNDING, Law, Panels, meter, polynomial
 from sdtframe.numerics.arrays import Array
 
 # A panel may err by _TOLERANCE × tail^_TAIL_POWER, where `tail` is the mass from there on outwards.
@@ -21,7 +22,9 @@ _FAINT = 1e-24  # mass down to which the ends of a range are graded, for a loss 
 _VANISHING = 0.005  # share of a panel's mass before its second node, where an even density has 0.017
 _SMALLEST_ATOM = 1e-6  # less mass than this on one value is what rounding leaves of a turning point
 INSET = 1e-11  # of a panel, whose very ends may lie on a jump
-_ROUGH = 6  # a kink in a higher derivative of the distribution function needs no edge of its own
+_HIGHEST_KINK = 6  # a kink in a higher derivative of the distribution function needs no edge of its own
+
+_UNDEFINED = "what its stages carry may be undefined or infinite"
 
 _NODES = -np.cos(np.pi * np.arange(DEGREE + 1) / DEGREE)
 _TO_CHEBYSHEV = np.linalg.inv(np.cos(np.outer(np.arccos(_NODES), POWERS))).T
@@ -45,7 +48,9 @@ def _by_state(states: int, own: Array, columns: Sequence[Array], fills: Sequence
 
 def _kinks_within(kinks: tuple[Array, ...], low: Array, high: Array) -> tuple[Array, Array]:
     """The rough ones, each once."""
-    own, column = np.nonzero((kinks[1] <= _ROUGH) & (kinks[0] >= low[:, None]) & (kinks[0] <= high[:, None]))
+    own, column = np.nonzero(
+        (kinks[1] <= _HIGHEST_KINK) & (kinks[0] >= low[:, None]) & (kinks[0] <= high[:, None])
+    )
     order = np.lexsort([kinks[0][own, column], own])
     own, places, orders = own[order], kinks[0][own, column][order], kinks[1][own, column][order]
     apart = np.diff(places, prepend=0) > 30 * ROUNDING * np.abs(places)
@@ -70,7 +75,7 @@ def _refined(fit: Fit, own: Array, low: Array, high: Array, states: int) -> list
         if good.all():
             return list(map(np.concatenate, zip(*done, strict=True)))
         if sum(len(part[0]) for part in done) + (~good).sum() > meter.get().most_panels * states:
-            raise Unlisted("in some state the distribution of what its stages carry is too rough")
+            raise Unlisted(ROUGH)
         # In halves; and where the mass leans to one end, as at a pole or before a long tail, nearer to that too.
         shares = np.sort(np.column_stack([0 * lean, 0.5 + 0 * lean, 0.5 + lean / 3, 1 + 0 * lean])[~good])
         edges = low[~good, None] * (1 - shares) + high[~good, None] * shares
@@ -138,6 +143,36 @@ def fitted(
     return _assembled(own, ends, series, kinks, first, cutoff)
 
 
+def tidied(parts: Sequence[Panels], cutoff: float) -> Panels:
+    """Their sum, as atoms and panels that do not overlap."""
+    smooth, atoms = Panels.joined(parts).split(cutoff)
+    return Panels.joined([fitted(smooth, cutoff), *atoms] if smooth.total.any() else atoms or [smooth])
+
+
+def stretched(
+    panels: Panels, function: Callable[[Array, Array], Array], cuts: Array, inner: Array, cutoff: float
+) -> Panels:
+    """As `mapped`, for a function that is affine between `cuts`. `inner` holds two points of each piece.
+
+    A level piece, as of a capped draw, becomes an atom.
+    """
+    (smooth, atoms), every = panels.split(cutoff), np.arange(len(panels.total))
+
+    def values(z: Array) -> Array:
+        if not np.isfinite(found := function(z, every)).all():
+            raise Unlisted(_UNDEFINED)
+        return found.T
+
+    parts = [Panels.atom(values(atom.low)[0], atom.total) for atom in atoms]
+    ranges = itertools.pairwise([-np.inf, *cuts, np.inf]) if smooth.total.any() else ()
+    for ends, points in zip(ranges, inner.T, strict=False):
+        if (own := fitted(smooth, cutoff, *ends)).total.any():
+            first, second = values(np.tile(points, (len(every), 1)))
+            slope = np.nan_to_num((second - first) / (points[1] - points[0]))  # two cuts may all but meet
+            parts.append(own.affine(first - slope * points[0], slope))
+    return tidied(parts or [smooth], cutoff)
+
+
 def weighted(panels: Panels, weight: Callable[[Array, Array], Array], cutoff: float) -> Panels:
     """Its density times a smooth chance, which takes points and the state of each row of them."""
     states, count = panels.low.shape
@@ -178,7 +213,7 @@ def mapped(panels: Panels, function: Callable[[Array, Array], Array], cutoff: fl
         share = _places(first, last)
         y = function(lows[panel, None] * (1 - share) + highs[panel, None] * share, panel // count)
         if not np.isfinite(y[:, 1:-1]).all():
-            raise Unlisted("what its stages carry may be undefined or infinite")
+            raise Unlisted(_UNDEFINED)
         finite = np.isfinite(y).all(1)
         y = np.where(np.isfinite(y), y, y[:, [DEGREE // 2]])
         below = polynomial(panels.flat[2][:, panel, None], share)
@@ -210,5 +245,5 @@ def mapped(panels: Panels, function: Callable[[Array, Array], Array], cutoff: fl
     panel, ends, series = _refined(fit, panel, np.zeros(len(panel)), np.ones(len(panel)), states)
     result = _assembled(panel // count, ends, series, panels.kinks, np.zeros(states), cutoff)
     places = np.hstack([function(panels.kinks[0], np.arange(states)), np.column_stack(result.span)])
-    orders = np.hstack([panels.kinks[1], np.full((states, 2), _ROUGH)])
+    orders = np.hstack([panels.kinks[1], np.full((states, 2), _HIGHEST_KINK)])
     return dataclasses.replace(result, kinks=_kinks_within((places, orders), *result.span))

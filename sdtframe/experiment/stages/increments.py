@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from sdtframe.experiment.stages import pieces
-from sdtframe.experiment.stages.fitting import fitted, mapped
+from sdtframe.experiment.stages.fitting import fitted, mapped, stretched, tidied
 from sdtframe.experiment.stages.outcomes import Unlisted
 from sdtframe.experiment.stages.panels import Drawn, Highest, Law, Panels, Sum
 from sdtframe.experiment.stages.pieces import Form
@@ -256,6 +256,14 @@ class Affine:
             return _added([first, *rest], given.cutoff)
         return Sum(first, rest[0]) if rest else first
 
+    @property
+    def lone_draw(self) -> Node | None:
+        """A draw whose distribution is all that it needs: its one other term, or any of its normals if it has none."""
+        if not self.others:
+            return self.normals[0] if self.normals else None
+        draw, *more = self.others
+        return draw if isinstance(draw.detail, Draw) and not (more or self.normals or draw.shape) else None
+
     def panels(self, given: Given) -> Panels:
         law = self.law(given)
         return law if isinstance(law, Panels) else fitted(law, given.cutoff)
@@ -266,7 +274,10 @@ def _added(terms: Sequence[Panels], cutoff: float) -> Panels:
         for one, other in ((a, b), (b, a)):
             if one.is_atom:  # a single value only shifts the other
                 return other.affine(one.low[:, 0], 1 + 0 * one.total).times(one.total)
-        return fitted(Sum(a, b), cutoff)
+        if not (a.atoms.any() and b.atoms.any()):
+            return fitted(Sum(a, b), cutoff)
+        smooth, atoms = a.split(cutoff)
+        return tidied([add(part, b) for part in (smooth, *atoms) if part.total.any()], cutoff)
 
     return functools.reduce(add, terms)
 
@@ -289,18 +300,25 @@ def _part(node: Node, reader: Reader) -> Part:
         return functools.partial(_drawn, node)
     function, moving = arithmetic.function_of(node), [arg for arg in node.args if reader.sources([arg])]
     inner = [own for own in reader.passes([node]) if own != node]
+    # Broken lines are taken by themselves, since the atoms that they leave are then known exactly.
+    lines = [own for k, own in enumerate(inner) if any(_turns_of_line(own, z) for z in inner[:k])]
+    inner = [own for own in inner if _turns_of_line(node, own)] or lines[::-1] or inner
     # A vector may be a function of one draw, element by element.
     drawn = [own for own in reader.sources([node]) if own is not None and own.core]
     for source in inner[:1] or (drawn if node.shape and reader.sources([node]) == set(drawn[:1]) else []):
         between = [own for own in reached([node], source.__eq__) if own != source and reader.sources([own])]
-        if any(map(pieces.jumps, between)):
+        turning = _turns_of_line(node, source)
+        if not turning and any(map(pieces.jumps, between)):
             raise Unlisted("what its stages carry jumps with a continuous draw")
         if inner:
-            return functools.partial(_mapped, node, source, functools.partial(_alone, Affine(source, reader)))
+            return functools.partial(
+                _mapped, node, source, turning, functools.partial(_alone, Affine(source, reader))
+            )
         if all(
-            own.shape == source.shape and (own.variable or arithmetic.function_of(own)) for own in between
+            own.shape == source.shape and (own.variable or arithmetic.function_of(own) or own in turning)
+            for own in between
         ):
-            return functools.partial(_mapped, node, source, _part(source, reader))
+            return functools.partial(_mapped, node, source, turning, _part(source, reader))
     if node.core or function not in (arithmetic.multiply_factors, arithmetic.highest, arithmetic.lowest):
         raise Unlisted(SEVERAL)
     reader.apart([reader.sources([arg]) for arg in moving])
@@ -327,29 +345,55 @@ def _drawn(draw: Node, given: Given) -> list[Panels]:
     return [laws[k] for k in place]
 
 
+def standard(normal: Node) -> Any:
+    return kind_of(normal)(mean=np.zeros(()), sd=np.ones(()))  # type: ignore[call-arg]
+
+
 def _score(draw: Node, given: Given) -> Panels:
-    """A standard normal."""
-    standard = kind_of(draw)(mean=np.zeros(()), sd=np.ones(()))  # type: ignore[call-arg]
-    return fitted(Drawn(lambda own: standard, len(given.points), given.cutoff), given.cutoff)
+    return fitted(Drawn(lambda own: standard(draw), len(given.points), given.cutoff), given.cutoff)
 
 
 def _alone(number: Affine, given: Given) -> list[Panels]:
     return [number.panels(given)]
 
 
-def _mapped(node: Node, source: Node, part: Part, given: Given) -> list[Panels]:
+def _mapped(node: Node, source: Node, turning: Sequence[Node], part: Part, given: Given) -> list[Panels]:
     def function(element: int, z: Array, own: Array) -> Array:
         batch = *z.T.shape, 1
         value = widen(z.T.reshape(*batch, *(1,) * len(node.shape)), node.shape)
         value = numeric(Frame(given.points[own], given.bound | {source: value})[node])
         return widen(value, (*batch, *node.shape)).reshape(*z.T.shape, node.size)[..., element].T
 
-    tables = part(given)
+    def stateless(z: Array) -> Frame:
+        return Frame(
+            bound=given.bound | {source: widen(z.reshape(-1, *(1,) * (2 + source.core)), source.shape)}
+        )
+
+    tables, cuts = part(given), np.zeros(0)
+    if turning:
+        unit = pieces.unit_for(tables[0].size + tables[0].atoms)
+        for turn in turning:
+            cuts = pieces.with_cuts(cuts, turn, stateless, None, unit)
+        inner = pieces.inner_points(cuts, unit)
+        return [
+            stretched(own, functools.partial(function, k), cuts, inner, given.cutoff)
+            for k, own in enumerate(tables)
+        ]
     results = [mapped(own, functools.partial(function, k), given.cutoff) for k, own in enumerate(tables)]
     given.flattened |= any(
-        new.atoms.any() and not old.is_atom for old, new in zip(tables, results, strict=True)
+        (new.atoms > old.atoms * (1 + 1e-9)).any() for old, new in zip(tables, results, strict=True)
     )
     return [own if own.atoms.any() else fitted(own, given.cutoff) for own in results]
+
+
+def _turns_of_line(node: Node, source: Node) -> list[Node]:
+    """Where `node` jumps or bends, if it is affine in `source` in between and no state moves those places; else none."""
+    given = dict.fromkeys(filter(is_discrete, node.draws), Form.FIXED) | {source: Form.AFFINE}
+    found = pieces.forms([node], given)
+    turning = pieces.turning(found, given)
+    moved = any(own.variable and own.variable.columns for own in reached(turning, given.__contains__))
+    plain = all(form < Form.OTHER and own.present is None for own, form in found.items())
+    return turning if plain and not moved else []
 
 
 def _product(node: Node, factors: Sequence[Affine], given: Given) -> list[Panels]:

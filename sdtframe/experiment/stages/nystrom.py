@@ -6,6 +6,7 @@ normals (Nyström's method). Panels are split until a Gauss and a Lobatto rule a
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -14,7 +15,7 @@ import numpy as np
 from sdtframe.experiment.stages.fitting import INSET
 from sdtframe.experiment.stages.mixtures import Normals, legendre
 from sdtframe.experiment.stages.outcomes import Unlisted
-from sdtframe.experiment.stages.panels import Law, meter
+from sdtframe.experiment.stages.panels import ROUGH, Law, meter
 from sdtframe.numerics.arrays import Array
 
 _NODES = 24
@@ -53,19 +54,20 @@ class LongTailed(Law):
         return np.reshape(list(rows), y.shape)
 
 
-def _lobatto(count: int) -> tuple[Array, Array]:
-    """Nodes and weights on [0, 1], as columns."""
-    last = np.polynomial.Legendre.basis(count - 1)
+@functools.cache
+def paired_rules(count: int) -> tuple[Array, Array]:
+    """Nodes and weights on [0, 1], as columns: Gauss's, and then Lobatto's of the same degree, with a minus sign."""
+    (gauss, weights), last = legendre(count), np.polynomial.Legendre.basis(count)
     nodes = np.concatenate([[-1], last.deriv().roots(), [1]])[:, None]
-    return ((nodes + 1) / 2).clip(INSET, 1 - INSET), 1 / (count * (count - 1) * last(nodes) ** 2)
+    others = 1 / (count * (count + 1) * last(nodes) ** 2)
+    return np.vstack([gauss, ((nodes + 1) / 2).clip(INSET, 1 - INSET)]), np.vstack([weights, -others])
 
 
 def integrated(before: Normals, edges: Array, kernel: Kernel, cutoff: float) -> list[Normals]:
     """The next z for each outcome, on the samples whose z lies within `edges`. Between those, `kernel` is smooth."""
     from scipy.special import ndtr
 
-    (gauss, weights), (lobatto, others) = legendre(_NODES), _lobatto(_NODES + 1)
-    nodes, signed = np.vstack([gauss, lobatto]), np.vstack([weights, -others])
+    nodes, signed = paired_rules(_NODES)
     first, last = (np.where(np.isfinite(end), end, 0) for end in before.reach(cutoff))
     # In a state where nothing falls between two edges, the panels keep a width, so that no node lies on a jump.
     low, high = edges[:-1, None], edges[1:, None]
@@ -99,5 +101,5 @@ def integrated(before: Normals, edges: Array, kernel: Kernel, cutoff: float) -> 
             len(done) + len(low) + sum(len(own[0].mass) for own in done) / _NODES
             > meter.get().most_panels / 3
         ):
-            raise Unlisted("in some state the distribution of what its stages carry is too rough")
+            raise Unlisted(ROUGH)
     return [Normals.joined(parts) for parts in zip(*done, strict=True)]

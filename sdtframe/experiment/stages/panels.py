@@ -26,6 +26,8 @@ ROUNDING = 4e-15  # of a place or a mass, relative to itself
 _DEVIATIONS = 18  # in the span of a normal
 _PAIRS_AT_ONCE, _COMPARISONS_AT_ONCE = 2048, 2**19
 
+ROUGH = "in some state the distribution of what its stages carry is too rough"
+
 POWERS = np.arange(DEGREE + 1)
 _FROM_THE_OTHER_END = np.array([[-math.comb(n, k) * (-1.0) ** k * (k > 0) for k in POWERS] for n in POWERS])
 

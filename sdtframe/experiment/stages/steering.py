@@ -15,7 +15,8 @@ import numpy as np
 from sdtframe.errors import ModelError
 from sdtframe.experiment.stages import nystrom, pieces
 from sdtframe.experiment.stages.fitting import fitted, weighted
-from sdtframe.experiment.stages.increments import Affine, Given
+from sdtframe.experiment.stages.following import Kernel, following
+from sdtframe.experiment.stages.increments import Affine, Given, standard
 from sdtframe.experiment.stages.mixtures import Normals
 from sdtframe.experiment.stages.outcomes import Unlisted, too_many
 from sdtframe.experiment.stages.panels import Law, Noiseless, Panels, meter
@@ -24,6 +25,7 @@ from sdtframe.graph import enumeration
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.frontier import Known
 from sdtframe.graph.node import Node
+from sdtframe.graph.variables import checked_distribution
 from sdtframe.numerics.arrays import Array
 
 _MOST_OUTCOMES = 64  # of a discrete draw
@@ -75,10 +77,7 @@ class Steering:
         """The part of z from `low` to `high` with which each outcome of the draws occurs."""
 
         def chance(bound: Branch, z: Array, own: Array) -> Array:
-            there = {
-                node: (offset[own] if np.ndim(offset) else offset, b) for node, (offset, b) in lines.items()
-            }
-            points, known = _as_states(given.points[own], there, z.T)
+            points, known = _as_states(given.points[own], _in_states(lines, own), z.T)
             return _chance(Frame(points, bound | known), self.draws).reshape(z.T.shape).T
 
         if isinstance(law, Panels) and law.is_atom:
@@ -118,6 +117,35 @@ class Steering:
             mass = before.between(np.array([low, high]))[1:2]
             laws = [dataclasses.replace(own, mass=own.mass * mass) for own in kernel(0 * mass)]
         return list(zip(outcomes, laws, strict=True))
+
+
+def followed(given: Given, step: Affine) -> Panels:
+    """The next z, from a `step` in which the carried numbers are known."""
+    before, draw = given.before, step.lone_draw
+    assert draw is not None
+
+    def known(z: Array, own: Array) -> Given:
+        numbers = _at(_in_states(given.lines, own), z)
+        return Given(
+            given.points[own], given.cutoff, given.bound | {n: v[:, None] for n, v in numbers.items()}
+        )
+
+    def kernel(z: Array, own: Array) -> Kernel:
+        centre, _, sd, weights = step.coefficients(there := known(z, own))
+        if not step.others:
+            return Kernel(centre[:, None], sd[:, None], standard(draw))
+        return Kernel(
+            centre[:, None], weights.T, checked_distribution(Frame(there.points, there.bound), draw)
+        )
+
+    with _far_out():
+        if before.is_atom:
+            return step.panels(known(before.centre, np.arange(len(before.total)))).times(before.total)
+        return following(before, kernel, given.cutoff)
+
+
+def _in_states(lines: Lines, own: Array) -> Lines:
+    return {node: (offset[own] if np.ndim(offset) else offset, b) for node, (offset, b) in lines.items()}
 
 
 def _at(lines: Lines, z: Array) -> Branch:

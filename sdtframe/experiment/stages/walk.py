@@ -22,7 +22,7 @@ from typing import Any
 
 import numpy as np
 
-from sdtframe.experiment.stages import pieces
+from sdtframe.experiment.stages import following, pieces
 from sdtframe.experiment.stages.fitting import fitted
 from sdtframe.experiment.stages.increments import SEVERAL, STEP, Affine, Given, Reader
 from sdtframe.experiment.stages.mixtures import Normals, legendre, nodes_needed
@@ -30,7 +30,7 @@ from sdtframe.experiment.stages.nystrom import LongTailed
 from sdtframe.experiment.stages.outcomes import Unlisted
 from sdtframe.experiment.stages.panels import ROUNDING, Meter, Mixture, Noiseless, Panels, meter
 from sdtframe.experiment.stages.pieces import Form
-from sdtframe.experiment.stages.steering import Branch, Steering, branches
+from sdtframe.experiment.stages.steering import Branch, Steering, branches, followed
 from sdtframe.graph import arithmetic, enumeration, logic, stages
 from sdtframe.graph.frame import NO_STATE, Frame, widen
 from sdtframe.graph.frontier import Known, frontier, reached
@@ -150,19 +150,19 @@ def _one_exit(chain: Chain, live: Sequence[int]) -> tuple[Node, list[Node]]:
 
 
 def _step(z: Node, reader: Reader, steers: bool, tabulated: bool) -> tuple[Affine, bool]:
-    """z by its parts, and whether the carried number is then taken as known, which must leave z normal."""
+    """z by its parts, and whether the carried number is then taken as known, which must leave z normal, or affine in one draw."""
 
     def given_carried() -> Affine | None:
         with contextlib.suppress(Unlisted):
-            return None if tabulated or (step := Affine(z, Reader(()))).others else step
+            return Affine(z, Reader(()))
         return None
 
-    if steers and (step := given_carried()):
+    if steers and not tabulated and (step := given_carried()) and not step.others:
         return step, True
     try:
         return Affine(reader.regrouped(z), reader), False
     except Unlisted:
-        if step := given_carried():
+        if (step := given_carried()) and (step.lone_draw or not (tabulated or step.others)):
             return step, True
         raise
 
@@ -211,10 +211,11 @@ class Walk(Lasting):
         if not self.z.draws.isdisjoint(late):
             raise Unlisted(SEVERAL)
         tabulated = tabulated or bool(late or (self.start and self.start.others))
-        self.step, self.is_steered = _step(self.z, reader, steers, tabulated)
-        self.is_normal = not (tabulated or self.step.others or self.is_steered)
-        steers |= self.is_steered
-        self.before = Steering(self.early, [self.z] * self.is_steered, self.moving, fixed) if steers else None
+        self.step, self.is_given = _step(self.z, reader, steers, tabulated)
+        tabulated |= bool(self.step.others)
+        self.is_normal, self.is_steered = not (tabulated or self.is_given), self.is_given and not tabulated
+        steers |= self.is_given
+        self.before = Steering(self.early, [self.z] * self.is_given, self.moving, fixed) if steers else None
         self.after = Steering(late, [], [self.z], [*fixed, *self.early]) if late else None
 
     def _continuous(self, carried: Sequence[Node], moving: set[Node]) -> dict[Node, Form]:
@@ -241,6 +242,11 @@ class Walk(Lasting):
             elif all(found[self.next[node]] < Form.OTHER for node in self.moving):
                 return z, given
         raise Unlisted(reason)
+
+    @property
+    def least_seconds(self) -> float:
+        """In one state, as far as can be told without a trial."""
+        return following.SECONDS * (self.chain.typical - 1) * (self.is_given and not self.is_steered)
 
     def is_affine_in(self, column: int) -> bool:
         """That coordinate of the state only shifts the means of the normal draws, in proportion."""
@@ -370,6 +376,8 @@ class Walk(Lasting):
         return law, _Piece(-math.inf, math.inf, discrete, tuple(offset), tuple(slope))
 
     def _endings(self, points: Array, cutoff: float, work: Work) -> Iterator[Ending]:
+        if self.least_seconds * work.states > work.most_seconds:
+            raise Unlisted("its stages are too many to integrate over")
         given = Given(points, cutoff)
         going, unit = [self._first(given, work)], 0.0
         step = self._normals if self.is_normal else self._steered if self.is_steered else self._tabulated
@@ -442,7 +450,7 @@ class Walk(Lasting):
         """An atom comes as Panels, and all else as a Mixture."""
         for branch, before, chance in self._held(given, piece):
             given.bound, given.before = branch, before
-            law, atoms = self.step.law(given), list[Panels]()
+            law, atoms = followed(given, self.step) if self.is_given else self.step.law(given), list[Panels]()
             if isinstance(law, Panels) and not given.flattened:
                 law, atoms = law.split(given.cutoff)
             work.passes += 2

@@ -118,7 +118,9 @@ class Enclosure(Enclosed, NDArrayOperatorsMixin):
         if ufunc is np.add and method == "reduceat" and not options:
             return self.summed(lambda own: np.add.reduceat(own, inputs[1], 1 + sum(inputs[2:])))
         # `a += b` makes a new enclosure, and so may not write into a plain array.
-        if method != "__call__" or (options and not all(isinstance(o, Enclosure) for o in options.get("out", ()))):
+        if method != "__call__" or (
+            options and not all(isinstance(o, Enclosure) for o in options.get("out", ()))
+        ):
             raise NoEnclosure(f"{ufunc.__name__}.{method} has no rule for enclosures")
         return self.__array_function__(ufunc, (), inputs, {})
 
@@ -271,9 +273,7 @@ def _multiply(a: Any, b: Any) -> Enclosure:
     def blame() -> Array:
         return times(blame_of(a, b.low), b.magnitude) + times(blame_of(b, a.low), a.magnitude)
 
-    return a.variables.tightest(
-        a.model.times(b.model), low.clip(0, 1e308) if a is b else low, high, blame
-    )
+    return a.variables.tightest(a.model.times(b.model), low.clip(0, 1e308) if a is b else low, high, blame)
 
 
 @rule("square")

@@ -155,7 +155,10 @@ class Taylor:
     def plus(self, other: Taylor, sign: int = 1) -> Taylor:
         monomials, (places, other_places) = union(self.monomials, other.monomials)
         ndim = max(len(self.shape), len(other.shape))
-        left, right = padded(self.on(monomials, places), ndim), padded(other.on(monomials, other_places), ndim)
+        left, right = (
+            padded(self.on(monomials, places), ndim),
+            padded(other.on(monomials, other_places), ndim),
+        )
         error = padded(self.error, ndim) + padded(other.error, ndim)
         error[-1] += ROUNDING * (self.size + other.size)
         return Taylor(self.order, monomials, left + right if sign > 0 else left - right, error)
@@ -164,7 +167,9 @@ class Taylor:
         plan = _product_plan(self.monomials, other.monomials, self.count, self.order)
         monomials, rows, columns, gather, dropped = plan
         ndim = max(len(self.shape), len(other.shape))
-        terms = along_first(gather, padded(self.terms.take(rows, 0), ndim) * padded(other.terms.take(columns, 0), ndim))
+        terms = along_first(
+            gather, padded(self.terms.take(rows, 0), ndim) * padded(other.terms.take(columns, 0), ndim)
+        )
         size, other_size = self.size, other.size
         error = times(padded(self.error, ndim), other_size + other.slack) + times(
             padded(other.error, ndim), size
