@@ -13,6 +13,8 @@ from .distances import cdf, hellinger, total_variation
 from .statistics import GammaRatio, SumOfSquares
 from .tabulated import Beta, ChiSquare, Gamma, StudentT
 
+_TINY = 1e-15  # keeps a bound defined where the count is always 0
+
 
 def _gamma(y: Any, shape: Any, rate: Any) -> tuple[Any, Any]:
     """Below, the cdf is at most xᵃ / Γ(a + 1), and Γ(a + 1) is at least (a / e)ᵃ. Above, it is Chernoff's bound."""
@@ -31,12 +33,26 @@ def _student(y: Any, df: Any) -> tuple[Any, Any]:
     return -most, most
 
 
+def _poisson(y: Any, rate: Any) -> tuple[Any, Any]:
+    """Chernoff's bound is (y + rate × (eᵗ − 1)) / t for any t. This takes one near the best; Bernstein's needs none."""
+    some = rate + _TINY
+    spread = np.sqrt(2 * y * some)
+    gain = spread + y / (1 + np.log1p(y / some))
+    return 0.0, np.sign(rate) * np.minimum((y + gain) / np.log1p(gain / some), rate + spread + y)
+
+
+def _negative_binomial(y: Any, r: Any, p: Any) -> tuple[Any, Any]:
+    """Chernoff's bound, at the t for which the moment generating function is (1 + gain)ʳ."""
+    gain = y / r + np.sqrt(2 * y / r)
+    return 0.0, np.sign(1 - p) * (y + r * np.log1p(gain)) / np.log1p(p / (1 - p + _TINY) / (1 + 1 / gain))
+
+
 declare(Gamma, tails=_gamma)
 declare(ChiSquare, tails=lambda y, df: _gamma(y, df / 2, 0.5))
 declare(SumOfSquares, tails=lambda y, df, sd: [sd**2 * end for end in _gamma(y, df / 2, 0.5)])
 declare(GammaRatio, tails=_ratio)
-declare(Poisson, tails=lambda y, rate: (0.0, np.sign(rate) * y / np.log(y)))
-declare(NegativeBinomial, tails=lambda y, r, p: (0.0, np.sign(r) * y / -np.log1p(-p)))
+declare(Poisson, tails=_poisson)
+declare(NegativeBinomial, tails=_negative_binomial)
 declare(StudentT, tails=_student)
 declare(Beta, tails=lambda y, a, b: (a / (a + b) * np.exp(-1 - (y + 1) / a), 1.0))
 for _share in (cdf, hellinger, total_variation):

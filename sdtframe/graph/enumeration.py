@@ -94,7 +94,11 @@ def enclosed_sum(frame: Frame, draws: Sequence[Node], function: Callable[[Frame]
 
 
 def expect_over(
-    frame: Frame, draws: Sequence[Node], function: Callable[[Frame], Array], vector: bool = False
+    frame: Frame,
+    draws: Sequence[Node],
+    function: Callable[[Frame], Array],
+    vector: bool = False,
+    reach: float = 0.0,
 ) -> Array:
     """E function(frame with `draws` bound). With `vector`, the result has one axis after the member."""
     if frame.encloses:
@@ -137,6 +141,7 @@ def expect_over(
                     vector=vector,
                     tolerance=1e-8 if outermost else 1e-9 if nested else 1e-10,
                     panels=8 if nested else 24,
+                    reach=reach,
                 )
             stacked = np.stack(np.broadcast_arrays(*scores), -1) if scores else np.zeros(0)
             value = distribution.from_score(stacked.reshape(stacked.shape[:-1] + draw.full_shape))

@@ -95,6 +95,11 @@ class Chain:
                 return more
 
     @property
+    def may_stop(self) -> bool:
+        """Before its count is reached."""
+        return len(self.exits) > 1 or self.exits[0].condition.args != (self.stage, self.count)
+
+    @property
     def width(self) -> int:
         return sum(node.size for node in self.carried) + 1
 
@@ -247,6 +252,11 @@ def parts_of(end: Node) -> list[Node]:
     shapes = [*(node.shape for node in end.args[0].detail.chain.carried), ()]
     firsts = np.cumsum([0, *map(math.prod, shapes)]).tolist()
     return [Node(_part, (end,), end.span, (k, firsts[k]), shape) for k, shape in enumerate(shapes)]
+
+
+def place_in_end(node: Node) -> int | None:
+    """If `node` is one of those that `ends` gives."""
+    return node.detail[0] if node.op is _part else None
 
 
 def chain_of(node: Node) -> Chain | None:

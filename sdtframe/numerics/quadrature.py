@@ -24,6 +24,7 @@ _TO_CHEBYSHEV = np.linalg.inv(np.cos(np.outer(_ANGLES, np.arange(_DEGREE + 1))))
 _WEIGHTS = np.array([1 / (1 - k * k) if k % 2 == 0 else 0 for k in range(_DEGREE + 1)]) @ _TO_CHEBYSHEV
 _RULES = np.vstack([_WEIGHTS, _TO_CHEBYSHEV[-3:]])
 
+BODY = 8.0  # the scores within this are always covered
 # Lopsided, so that no node falls on a round number where a rule may be undefined.
 _BODY = (-8.03, 8.11)
 _TAILS = (12.0, 18.0, 26.0, 37.0)
@@ -56,12 +57,18 @@ def doubting() -> Iterator[list[NotConverged]]:
 
 
 def normal_expectation(
-    function: Callable[[Array], Any], *, vector: bool = False, tolerance: float = 1e-10, panels: int = 16
+    function: Callable[[Array], Any],
+    *,
+    vector: bool = False,
+    tolerance: float = 1e-10,
+    panels: int = 16,
+    reach: float = 0.0,
 ) -> Array:
     """E function(Z) for a standard normal Z; infinite where the tails do not die out.
 
     `function` broadcasts: it gets scores with one leading axis more than its own result has.
     With `vector`, the last axis of the result holds several integrands that share their scores.
+    The scores within ±`reach` are covered even where the integrand seems to have died out before.
     """
 
     def outputs(scores: Array) -> Array:
@@ -70,7 +77,9 @@ def normal_expectation(
 
     # This call's comparisons are seen by the integral around this one, to whose nodes they belong.
     shape = outputs(np.asarray(0.137)).shape
-    integral = _Panels(outputs, shape, np.linspace(*_BODY, panels + 1))
+    far = np.minimum(_TAILS, reach) if reach > _BODY[1] else np.zeros(0)
+    edges = np.unique([*-far, *np.linspace(*_BODY, panels + 1), *far])
+    integral = _Panels(outputs, shape, edges)
     diverges = integral.extend_tails(tolerance)
     integral.refine(tolerance, ~diverges)
     integral.thresholds.report()
@@ -93,7 +102,7 @@ class _Panels:
     """Arrays run panel × integrand [× output]."""
 
     def __init__(self, function: Callable[[Array], Array], shape: tuple[int, ...], edges: Array) -> None:
-        self.function, self.shape = function, shape
+        self.function, self.shape, self.ends = function, shape, edges[[0, -1]]
         self.count = int(np.prod(shape[:-1]))
         self.thresholds = thresholds.Thresholds(_NODES, shape[:-1])
         self.fields = self._measure(edges[:-1, None], edges[1:, None])
@@ -146,8 +155,8 @@ class _Panels:
 
     def extend_tails(self, tolerance: float) -> Array:
         """Widens the range while its ends matter, and tells where they still do at the widest."""
-        ends = np.array(_BODY)
-        for reach in (*_TAILS, None):
+        ends = self.ends
+        for reach in (*(own for own in _TAILS if own > ends[1]), None):
             at_ends = np.abs(self._density(ends[:, None])[0]).max(0)
             heavy = (at_ends > tolerance * np.abs(self.value).sum(0)).any(-1)
             if reach is None or not heavy.any():

@@ -53,7 +53,7 @@ class Operation:
     poisson_mean: str | None = None  # a draw is a Poisson count, and this parameter is its mean
     # (y, **parameters) → a bound below the quantile at exp(−y) and one above that at 1 − exp(−y), for a continuous one
     # whose enclosure has no formula for them. As y grows, each must have the leading term of its quantile,
-    # or of the logarithm where that is exponential in y. Of counts, only that term is read.
+    # or of the logarithm where that is exponential in y. For counts the upper one must be Chernoff's, or above it.
     tails: Callable[..., Any] | None = None
     sufficient: dict[str, tuple[str, ...]] | None = None  # by unknown parameter, the reductions that suffice
     atom: Callable[..., Any] | None = None  # (distribution, x) → P(X = x), for a continuous one with a cdf

@@ -23,12 +23,13 @@ _SIMULATOR_SECONDS = 2e-4  # and at one call of a user's simulator
 
 @dataclass(frozen=True)
 class Effort:
-    """How hard to try. Exact engines look only at `rough`, and only a search looks at `proof`."""
+    """How hard to try. Exact engines look only at `rough` and `reach`, and only a search looks at `proof`."""
 
     draws: int = 2000
     seed: int = 0
     stream: int = 0  # streams are independent
     rough: bool = False  # a few digits will do
+    reach: float = 0.0  # the normal score out to which an integral must go, if that is further than it would
     tails: float = 0.0  # the share of samples that get a twin in the far tails of continuous draws
     replicates: bool = False
     proof: Literal["none", "affordable", "exhaustive"] = "affordable"
@@ -74,7 +75,9 @@ class Estimate:
     dominance: Array | None = None  # by state: above 1 if one draw makes up too much of the variance
     tail_share: Array | None = None  # the share of the value that comes from rare samples
     edge_share: Array | None = None  # the share that comes from the farthest tail that was sampled
-    unsettled: bool = False  # an integral did not converge, in some of the states
+    unsettled: bool = (
+        False  # in some of the states, an integral did not converge or its far tails are unbounded
+    )
 
     @classmethod
     def exact(cls, value: Array) -> Estimate:

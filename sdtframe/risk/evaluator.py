@@ -29,6 +29,7 @@ from sdtframe.risk.failures import Failed, label_of
 from sdtframe.risk.integration import IntegrationEngine
 from sdtframe.risk.plan import METHODS, Plan, Planner
 from sdtframe.risk.poles import Poles
+from sdtframe.risk.reach import FarTails
 from sdtframe.runtime.jobs import Runner
 
 __all__ = ["METHODS", "Evaluator"]
@@ -46,7 +47,8 @@ class Evaluator:
     ) -> None:
         self.problem, self.method, self.run, self.failures = problem, method, run, failures
         self.planner = Planner(problem, method)
-        self.poles = Poles(problem.reference)
+        self.tails = FarTails(problem)
+        self.poles = Poles(problem.reference, self.tails)
 
     def plan(self, integrand: Integrand) -> Plan:
         return self.planner.plan(integrand)
@@ -131,7 +133,9 @@ class Evaluator:
                 if levels is not None:
                     return engine.quantiles(part, levels, self.run)
                 asked = [integrands[index] for index in indices]
-                return self.poles.beside(asked, part, lambda finite: engine.estimate(finite, self.run))
+                meant = dict(zip(map(id, part.integrands), asked, strict=True))
+                finite = functools.partial(self.tails.estimate, engine, self.run, meant)
+                return self.poles.beside(asked, part, finite)
             except Failed as failed:
                 if self.failures is None or label_of(failed.args[0].subject) is None:
                     raise

@@ -114,6 +114,7 @@ class Members:
             type(engine) is CountsEngine
             and plan.integrand == self.example
             and self.example.separable
+            and not self.evaluator.tails.may_be_steep(opened)
             and engine.log_cells <= math.log(_MOST_CELLS)
             and all(len(lattice.boxes) == 1 for lattice in engine.lattices)
             and (opened.variables, opened.feature_shape)

@@ -13,8 +13,9 @@ from sdtframe.graph.node import draws_of, leaves_of
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics import thresholds
 from sdtframe.numerics.arrays import Array, chunks
-from sdtframe.numerics.quadrature import doubting
+from sdtframe.numerics.quadrature import BODY, doubting
 from sdtframe.numerics.quantiles import quantiles
+from sdtframe.numerics.tails.growth import FARTHEST
 from sdtframe.risk.engine import (
     Effort,
     Estimate,
@@ -41,6 +42,9 @@ class IntegrationEngine:
         nodes = _NODES[int(enumeration.integrals(draws))] * enumeration.branches(draws, self.reference)
         return nodes * (1.5e-7 + python_seconds(integrand.answer))
 
+    def reaches(self, integrand: Integrand) -> tuple[float, float]:
+        return BODY, FARTHEST
+
     def estimate(self, request: Request, run: Run) -> list[Estimate]:
         return self._each(request, None, run)
 
@@ -61,7 +65,7 @@ class IntegrationEngine:
             jobs += [
                 Job(
                     _integrate,
-                    (integrand, points[p], levels),
+                    (integrand, points[p], levels, request.effort.reach),
                     each * len(points[p]),
                     holds_gil,
                     portable=True,
@@ -76,7 +80,7 @@ class IntegrationEngine:
         return estimates
 
 
-def _integrate(integrand: Integrand, points: Array, levels: Array | None) -> tuple[Array, bool]:
+def _integrate(integrand: Integrand, points: Array, levels: Array | None, reach: float) -> tuple[Array, bool]:
     """The values by state, and whether an integral failed to converge."""
     task, draws = integrand.task, draws_of(integrand.variables)
     start = task.enter(Frame(points))
@@ -105,7 +109,7 @@ def _integrate(integrand: Integrand, points: Array, levels: Array | None) -> tup
         nonlocal singular
         try:
             with doubting() as doubts:
-                result = enumeration.expect_over(start, draws, function, vector=True)
+                result = enumeration.expect_over(start, draws, function, True, reach)
         except (Failed, ModelError):
             # Refinement homes in on a pole until it hits it; one point is no sample that can occur.
             with doubting():

@@ -13,7 +13,7 @@ No sum over nodes or draws shows that, since the samples concerned may be very r
 A sum of squares never changes its sign. If it reads k continuous numbers and is 0 in some sample, the samples within
 r of that one have a probability of order rᵏ. So there the loss must grow like 1 / rᵏ: James and Stein's does for k = 2.
 
-A loss that outgrows the fall of a density has its pole at infinity. `tails.runaway` establishes those.
+A loss that outgrows the fall of a density has its pole at infinity. `FarTails` establishes those.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ from sdtframe.numerics.arrays import Array, chunks, numeric
 from sdtframe.numerics.minimise import minimise
 from sdtframe.numerics.roots import bisect
 from sdtframe.risk.engine import MEASURES, Estimate, Request, distinct_laws
-from sdtframe.risk.tails import runaway, runaway_draws
+from sdtframe.risk.reach import FarTails
 
 _PATHS = 32  # straight lines through the normal scores of the draws, along which a change of sign is sought
 _ROWS = 12  # distinct rows of a sample, where their order does not matter
@@ -53,10 +53,9 @@ _NUMBERS_AT_ONCE = 2**12
 class Poles:
     """Those of one design. `reference` are states, feasible or not, that show which denominators matter."""
 
-    def __init__(self, reference: Array) -> None:
-        self.reference = reference
+    def __init__(self, reference: Array, tails: FarTails) -> None:
+        self.reference, self.tails = reference, tails
         self._found: dict[tuple[str, int], list[tuple[Node, type[_Paths]]]] = {}
-        self._runaways: dict[tuple[str, int], list[Node]] = {}
 
     def beside(
         self, integrands: Sequence[Integrand], request: Request, estimate: Callable[[Request], list[Estimate]]
@@ -76,12 +75,7 @@ class Poles:
         if not self._matter(integrand):
             return np.zeros(len(points))
         states, inverse = distinct_laws(points, sorted(integrand.coordinates))
-        draws = self._runaway_draws(integrand)
-        found = (
-            np.array([runaway(integrand, draws, state) for state in states])
-            if draws
-            else np.zeros(len(states))
-        )
+        found = self.tails.infinities(integrand, states)
         for denominator, kind in self._denominators(integrand):
             for paths in kind.attempts:
                 rows = np.flatnonzero(found == 0)
@@ -90,14 +84,7 @@ class Poles:
         return found[inverse]
 
     def _matter(self, integrand: Integrand) -> bool:
-        return bool(self._denominators(integrand) or self._runaway_draws(integrand))
-
-    def _runaway_draws(self, integrand: Integrand) -> list[Node]:
-        if (key := (integrand.key, id(integrand.task))) not in self._runaways:
-            draws = runaway_draws(integrand)
-            few = self.reference[:: max(1, len(self.reference) // 2)]
-            self._runaways[key] = [d for d in draws if any(runaway(integrand, [d], state) for state in few)]
-        return self._runaways[key]
+        return bool(self._denominators(integrand) or self.tails.may_run_away(integrand))
 
     def _denominators(self, integrand: Integrand) -> list[tuple[Node, type[_Paths]]]:
         if (key := (integrand.key, id(integrand.task))) not in self._found:

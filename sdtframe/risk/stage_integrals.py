@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -20,7 +21,7 @@ from sdtframe.experiment.stages.fitting import fitted
 from sdtframe.experiment.stages.outcomes import Unlisted
 from sdtframe.experiment.stages.panels import Meter, Noiseless, Panels
 from sdtframe.experiment.stages.pieces import Form
-from sdtframe.experiment.stages.walk import Ending, Place, Walk, Work
+from sdtframe.experiment.stages.walk import DEEPEST_CUTOFF, Ending, Place, Walk, Work
 from sdtframe.graph import stages
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.frontier import Known, substituted
@@ -28,6 +29,7 @@ from sdtframe.graph.node import Node
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.arrays import Array, chunks, numeric, weigh
 from sdtframe.numerics.quadrature import doubting, normal_expectation
+from sdtframe.numerics.tails.growth import FARTHEST
 from sdtframe.risk.engine import (
     Effort,
     Estimate,
@@ -42,6 +44,7 @@ from sdtframe.runtime.jobs import Job, Run
 
 # Mass below exp(−cutoff) is dropped: far less where the loss is not constant in the tails, and may grow there.
 CUTOFF, _CUTOFF_OF_ANY_LOSS = 40.0, 120.0
+_SPARE = 7.5  # of a cutoff, since a pass drops that much of each of its components
 _QUADRATURE_NODES = 700  # a guess, for one ending
 _TRIED_STATES, _TRIED_PANELS = 3, 300  # a run allows more panels, since its states may need some more
 _INSET = 1e-10  # of a panel, whose very ends may lie on a cut or a pole
@@ -126,6 +129,12 @@ class StageIntegrals:
             self._steps[integrand.key] = _steps(self.walk, integrand)
         return self._steps[integrand.key]
 
+    def reaches(self, integrand: Integrand) -> tuple[float, float]:
+        usual = CUTOFF if self.steps(integrand) is not None else _CUTOFF_OF_ANY_LOSS
+        if self.walk.is_normal:
+            return _reach(usual), FARTHEST
+        return _reach(min(usual, DEEPEST_CUTOFF)), _reach(DEEPEST_CUTOFF)
+
     def seconds(self, integrand: Integrand, effort: Effort) -> float:
         each = self.work.seconds(100) / 100
         if self.steps(integrand) is not None:
@@ -165,7 +174,7 @@ class StageIntegrals:
             jobs += [
                 Job(
                     _measure,
-                    (self.walk, own, points[p], levels),
+                    (self.walk, own, points[p], levels, request.effort.reach),
                     each * len(points[p]),
                     holds_gil,
                     portable=True,
@@ -182,12 +191,21 @@ class StageIntegrals:
         return [found[index] for index in range(len(request.integrands))]
 
 
+def _reach(cutoff: float) -> int:
+    return math.floor(math.sqrt(2 * (cutoff - _SPARE)))
+
+
 def _measure(
-    walk: Walk, integrands: Sequence[tuple[Integrand, Turning | None]], points: Array, levels: Array | None
+    walk: Walk,
+    integrands: Sequence[tuple[Integrand, Turning | None]],
+    points: Array,
+    levels: Array | None,
+    reach: float,
 ) -> tuple[Array, list[bool]]:
     """integrand × state × measure [× level], and for each integrand whether an integral failed to converge."""
     try:
-        endings, work = walk.endings(points, _CUTOFF_OF_ANY_LOSS if integrands[0][1] is None else CUTOFF)
+        usual = _CUTOFF_OF_ANY_LOSS if integrands[0][1] is None else CUTOFF
+        endings, work = walk.endings(points, max(usual, reach**2 / 2 + _SPARE))
         on_panels = integrands[0][1] is None and not walk.is_normal
         stopped = [own for ending in endings for own in _stopped(walk, ending)] if on_panels else []
     except Unlisted as reason:
@@ -271,7 +289,9 @@ def _integrated(walk: Walk, integrand: Integrand, ending: Ending, points: Array)
         weight = ratio.reshape(z.shape) * stages.decided(frame, walk.stop)
         return weigh(weight[..., None], _losses(frame, integrand, weight > 0))
 
-    return normal_expectation(weighted, vector=True, tolerance=1e-9)[:, 0]
+    ends = np.abs(np.array(ending.law.reach(ending.cutoff)) - centre) / spread
+    reach = ends.max(initial=0, where=np.isfinite(ends))
+    return normal_expectation(weighted, vector=True, tolerance=1e-9, reach=reach)[:, 0]
 
 
 def _stopped(walk: Walk, ending: Ending) -> list[tuple[Place, Panels]]:

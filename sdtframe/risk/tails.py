@@ -1,4 +1,4 @@
-"""The loss on samples so far out that no float holds their probability.
+"""The loss on samples so far out that no sum or integral reaches them.
 
 The graph is run on the numbers of `numerics/tails`, by the formulas that operations declare for enclosures.
 Growths bound what those samples add to a risk. Leading terms show where they make it infinite.
@@ -9,27 +9,28 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import itertools
 import math
 from collections import Counter
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Container, Iterator, Sequence
+from typing import Any, Self
 
 import numpy as np
 
+from sdtframe import limits
 from sdtframe.errors import SdtError
 from sdtframe.experiment.statistics.order import OrderedScore
-from sdtframe.graph import arithmetic, enumeration, logic, reductions, vectors
+from sdtframe.graph import arithmetic, enumeration, logic, reductions, stages, vectors
 from sdtframe.graph.calls import Call
 from sdtframe.graph.distributions import kind_of, summary_of
 from sdtframe.graph.enclosures import enclosed_distribution
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Draw, Node, draws_of, walk
-from sdtframe.graph.stages import is_adaptive
 from sdtframe.graph.varying import varies
 from sdtframe.model.tasks import Choose, Guess, Integrand, Statistic
 from sdtframe.numerics.arrays import Array, numeric
 from sdtframe.numerics.enclosure import NoEnclosure, Variables, ranges, within
-from sdtframe.numerics.tails.growth import UNBOUNDED, Growth
+from sdtframe.numerics.tails.growth import FARTHEST, UNBOUNDED, Growth, Rate
 from sdtframe.numerics.tails.leading import Leading
 from sdtframe.plugin.distribution import Certain
 from sdtframe.plugin.loss import PlainLoss
@@ -38,9 +39,12 @@ from sdtframe.plugin.operation import declare, rules_of
 _TYPICAL = 0.137  # a score; no round number, at which a rule may be undefined
 _ROUNDING = 1e-9
 _MOST_GUARDS = 6  # that are followed, one inside another: each doubles the work
+# Of a chain, that are followed one by one: for all states at once, and for leading terms in each state.
+_MOST_STAGES, _FEW_STAGES = 64, 16
 # A formula that needs more than elementwise functions fails in one of these ways.
 _NO_RULE = (NoEnclosure, ArithmeticError, SdtError, AttributeError, LookupError, TypeError, ValueError)
-_CONDITIONS = (*logic.COMPARISONS.values(), logic.both, logic.either, logic.negate, logic.truth)
+_CONNECTIVES = (logic.both, logic.either, logic.negate, logic.truth)
+_CONDITIONS = (*logic.COMPARISONS.values(), *_CONNECTIVES)
 _LARGER_SIDE = {logic.greater: 0, logic.at_least: 0, logic.less: 1, logic.at_most: 1}
 _OPERATORS: dict[Any, Callable[..., Any]] = {
     arithmetic.absolute: np.abs,
@@ -64,11 +68,31 @@ class _Tail:
     def __init__(self, integrand: Integrand, frame: Frame) -> None:
         self.integrand, self.frame = integrand, frame
         self.values: dict[Node, Any] = {}
+        self.outer = self  # outside every branch and stage
 
     def __getitem__(self, node: Node) -> Any:
         if node not in self.values:
             self.values[node] = self._compute(node)
         return self.values[node]
+
+    def _is_fixed(self, node: Node) -> bool:
+        """No sample changes it, so the frame has its value."""
+        return not node.draws and all(
+            leaf.detail.role == "state"
+            or leaf.key in self.frame.values
+            or (leaf.args and self._is_fixed(leaf.args[0]))
+            for leaf in node.leaves
+        )
+
+    def _in_stage(self, chain: stages.Chain, stage: Any, carried: Sequence[Any]) -> Self:
+        own = copy.copy(self)
+        own.values = {node: self[node] for node in chain.inputs} | dict(
+            zip(chain.carried, carried, strict=True)
+        )
+        if isinstance(stage, int):
+            own.frame = self.frame.child({chain.stage: numeric(stage)})
+        own.values[chain.stage] = self.number.of(stage)
+        return own
 
     def _argument(self, node: Node) -> Any:
         if node.kind == "distribution":
@@ -84,6 +108,8 @@ class _Tail:
             return self[self.integrand.answer if node.variable.name == "answer" else task.target]
         if node.variable:
             return self[args[0]]
+        if (place := stages.place_in_end(node)) is not None:
+            return self.outer[args[0]][place]
         if node.kind == "column" or vectors.is_selection(node):
             return copy.copy(self[args[0]])  # so that the product of two elements is no square
         if function is arithmetic.add_terms:
@@ -132,11 +158,17 @@ class _Tail:
 
 
 class _Bounded(_Tail):
-    """On boxes of states. What has no rule is unbounded, which a comparison or a cap further on may mend."""
+    """On states, or boxes of them. What has no rule is unbounded, which a comparison or a cap further on may mend."""
 
     number, guards = Growth, 0
 
-    def _compute(self, node: Node) -> Growth:
+    def __init__(self, integrand: Integrand, frame: Frame, reach: Any) -> None:
+        super().__init__(integrand, frame)
+        self.reach, self.assumed = reach, dict[Node, Growth]()
+
+    def _compute(self, node: Node) -> Any:
+        if stages.chain_of(node):
+            return [functools.reduce(Growth.either, own) for own in zip(*self._ends(node), strict=True)]
         for rule in (self._bound, self._by_ranges):
             with contextlib.suppress(*_NO_RULE):
                 return rule(node)
@@ -156,14 +188,17 @@ class _Bounded(_Tail):
             return Growth.of(node.detail.value)
         if function in _CONDITIONS or any(arg.kind == "action" for arg in args):
             return Growth(0.0, 1.0)
-        if node.kind == "number" and not node.draws and node.roles <= {"state"}:
+        if node.kind == "number" and self._is_fixed(node):
             return self._by_box(self.frame[node], node)
         if isinstance(node.detail, Draw):
             if enumeration.is_discrete(node):
-                return Growth.of(self._listed(args[0]))
-            return self._quantile(args[0], Growth.score())
+                return self._count(args[0])
+            return self._quantile(args[0], Growth.score(self.reach))
         if function is logic.select:
             return self._given(args[0], True)[args[1]].either(self._given(args[0], False)[args[2]])
+        if function is arithmetic.multiply_factors:
+            plain = super()._compute(node)
+            return plain.lesser(self._product(_factors(node))) if np.any(plain.most.gauss) else plain
         if vectors.is_list(node):
             return functools.reduce(Growth.either, (self[arg] for arg in args))
         if arithmetic.is_matrix_product(node):
@@ -180,24 +215,50 @@ class _Bounded(_Tail):
             return Growth.of(call.invoke(values, function=functools.partial(rule, length)))
         return super()._compute(node)
 
+    def _product(self, factors: Counter[Node]) -> Growth:
+        """A weight over a sum of weights is at most 1, however steep they are, as in a posterior mean."""
+        for total in (node for node, power in factors.items() if power == -1 and _terms(node)):
+            terms = _terms(total)
+            for k, (term, times) in enumerate(terms):
+                if times > 0 and any(factors[own] > 0 for own in _factors(term) if own.draws):
+                    others = sum(self[own] * (n - (j == k)) for j, (own, n) in enumerate(terms))
+                    if np.all(self[term].never_negative & Growth.of(others).never_negative):
+                        return self._product(_swapped(factors, total, term)) * Growth(0.0, 1.0)
+            # Beside another vector, an element of a sum would pass for that vector's own.
+            for above in (node for node, power in factors.items() if power == 1 and _terms(node)):
+                if reductions.method_of(above) and any(node.core for node in factors):
+                    continue
+                return Growth.of(
+                    sum(self._product(_swapped(factors, above, own)) * n for own, n in _terms(above))
+                )
+        return Growth.of(math.prod(self[node] ** power for node, power in factors.items()))
+
     def _by_box(self, value: Any, node: Node) -> Growth:
         low, high = (np.broadcast_to(end, np.shape(value)) for end in ranges(value))
         own = tuple(range(1, low.ndim)) if low.ndim > node.core else None
         return Growth(low.min(own), high.max(own))
 
-    def _listed(self, law: Node) -> Array:
-        if not law.coordinates and not law.draws:
-            return self.frame[law].support()[0]
-        if not law.draws:
-            return enclosed_distribution(self.frame, law).values()
-        return self._argument(law).values()
+    def _count(self, law: Node) -> Growth:
+        from scipy.special import log_ndtr
+
+        if rule := rules_of(kind_of(law)).tails:
+            # Chernoff's bound is concave in y, so beyond the reach it rises no faster than the square of the score.
+            most = Growth.of(rule(Growth(*[-log_ndtr(-self.reach)] * 2), **self._parameters(law))[1])
+            return Growth(0.0, 0.0, rise=most.most * Rate(0.0, 2.0))
+        if not self._is_fixed(law):
+            return Growth.of(self._argument(law).values())
+        if law.coordinates and self.frame.encloses:
+            return Growth.of(enclosed_distribution(self.frame, law).values())
+        return Growth.of(self.frame[law].support()[0])
 
     def _reduced(self, method: str, column: Node) -> Growth:
-        values, source = self[column], column.args[0]
-        count = Growth.of(np.array([0, 1]) * math.prod(source.full_shape))
+        values, source, rows = self[column], column.args[0], reductions.rows_reduced(column)
         if method in ("count", "sum"):
-            whole = source.present is None and source.rows is None
-            return (Growth.of(source.size) if whole else count) * (1 if method == "count" else values)
+            count = Growth.of(source.size if rows is None else rows.count)
+            if varies(rows):
+                count = self[next(leaf for leaf in source.leaves if leaf.rows == rows).args[1]]
+            count = count if source.present is None else Growth.of(0).up_to(count)
+            return count if method == "count" else count * values
         if method in ("var", "sd"):
             return Growth.of(0).up_to((2 * values**2) ** (1 if method == "var" else 0.5))
         return values.up_to(values)
@@ -217,20 +278,63 @@ class _Bounded(_Tail):
             larger: np.maximum(self[larger], self[smaller]),
             smaller: np.minimum(self[larger], self[smaller]),
         }
-        power = 1.0 if arithmetic.function_of(larger) is arithmetic.absolute else 0.0
-        if arithmetic.function_of(larger) is arithmetic.power and larger.args[1].is_constant:
-            power = larger.args[1].value
-        if power > 0:
+        if (power := _power_of(larger)) > 0:
             known[larger.args[0]] = inner = copy.copy(self[larger.args[0]])
             inner.inverse = inner.inverse.lesser(known[larger].inverse ** (1 / power))
+        if (power := _power_of(smaller)) > 0:
+            size = abs(known[smaller]) ** (1 / power)
+            known[smaller.args[0]] = np.clip(self[smaller.args[0]], -size, size)
         branch = copy.copy(self)
-        branch.guards += 1
+        branch.guards, branch.assumed = self.guards + 1, self.assumed | known
         branch.values = {
             node: own for node, own in self.values.items() if node.depth <= condition.depth
-        } | known
+        } | branch.assumed
         return branch
 
-    def size(self) -> Growth:
+    def _ends(self, end: Node) -> Iterator[list[Growth]]:
+        """For each exit of each stage, the carried values and the stage."""
+        chain: stages.Chain = end.args[0].detail.chain
+        carried, (fewest, most) = [self[node] for node in chain.start], self[chain.count].ends
+        if np.min(fewest) < 1:
+            yield [*carried, Growth.of(0)]
+        last = int(min(np.max(most), _MOST_STAGES))
+        every: list[Any] = [*range(1, last + 1)]
+        if np.max(most) > last:
+            every.append(Growth.of(last + 1).up_to(self[chain.count]))
+        for stage in every:
+            if not isinstance(stage, int):  # the later stages begin with whatever can go on from anywhere
+                *_, anything = self._exits(chain, Growth.of(1).up_to(stage), [UNBOUNDED] * len(carried))
+                carried = list(map(Growth.either, carried, anything))
+            *ends, carried = self._exits(chain, stage, carried)
+            # Of a long chain, the last stage that is followed still shows a growth that the later ones hide.
+            if chain.may_stop or not isinstance(stage, int) or stage >= min(np.min(fewest), last):
+                yield from ([*own, Growth.of(stage)] for own in ends)
+
+    def _exits(self, chain: stages.Chain, stage: Any, carried: list[Growth]) -> Iterator[list[Growth]]:
+        """The carried values at each exit of a stage, and then those that go on."""
+        own = self._in_stage(chain, stage, carried)
+        for way in chain.exits:
+            yield [own[node] for node in way.values]
+            own = own._given(way.condition, False)
+        yield [own[node] for node in way.values]
+
+    def sizes(self) -> list[Rate]:
+        """One for each way in which the last chain of stages can end: a mean over the stages needs their number."""
+        end = next((draw for draw in reversed(draws_behind(self.integrand)) if stages.chain_of(draw)), None)
+        if end is None:
+            return [self._size()]
+        # Most losses are bounded whatever is carried, which spares following the stages.
+        chain, before = end.args[0].detail.chain, self.values
+        self.values = {end: [*[UNBOUNDED] * len(chain.carried), Growth.of(0).up_to(self[chain.count])]}
+        if np.isfinite((size := self._size()).level).all():
+            return [size]
+        self.values, sizes = before, []
+        for own in list(self._ends(end)):
+            self.values = before | {end: own}
+            sizes.append(self._size())
+        return sizes
+
+    def _size(self) -> Rate:
         """At least that of the loss, and of the regret."""
         task = self.integrand.task
         parts = [self[node] for node in (task.cost, *getattr(task, "losses", ())) if node is not None]
@@ -242,51 +346,122 @@ class _Bounded(_Tail):
             )
         elif not isinstance(task, Choose):
             parts.append(self[self.integrand.answer])
-        return Growth.of(2 * sum(abs(Growth.of(part)) for part in parts))
+        return functools.reduce(Rate.__add__, (Growth.of(part).most for part in parts)) * Rate(math.log(2))
+
+
+def _factors(node: Node, power: int = 1) -> Counter[Node]:
+    if node.variable and len(node.args) == 1 and not isinstance(node.args[0].detail, Draw):
+        return _factors(node.args[0], power)
+    if arithmetic.function_of(node) is not arithmetic.multiply_factors:
+        return Counter({node: power})
+    found = Counter[Node]()
+    for arg, own in zip(node.args, node.detail[1], strict=True):
+        found.update(_factors(arg, own * power))
+    return found
+
+
+def _swapped(factors: Counter[Node], old: Node, new: Node) -> Counter[Node]:
+    rest = Counter({node: power for node, power in factors.items() if node != old})
+    rest.update(_factors(new, factors[old]))
+    return rest
+
+
+def _terms(node: Node) -> list[tuple[Node, int]]:
+    """Of a sum of numbers that read the sample: each, and how often it is added."""
+    if node.draws and arithmetic.function_of(node) is arithmetic.add_terms:
+        return list(zip(node.args, node.detail[1], strict=True))
+    if node.draws and (source := reductions.reduced(node, "sum")) is not None and not varies(source.rows):
+        return [(source, math.prod(source.full_shape) // math.prod(node.full_shape))]
+    return []
+
+
+def _power_of(node: Node) -> float:
+    """The size of `node` is that of its first argument to this power; 0 if it is no such thing."""
+    if arithmetic.function_of(node) is arithmetic.power and node.args[1].is_constant and not node.shape:
+        return node.args[1].value
+    return 1.0 * (arithmetic.function_of(node) is arithmetic.absolute)
+
+
+def draws_behind(integrand: Integrand) -> list[Node]:
+    task = integrand.task
+    return draws_of([integrand.answer, *task.inputs, getattr(task, "target", integrand.answer)])
+
+
+def scores_in(integrand: Integrand) -> int:
+    """How many numbers one sample draws."""
+
+    def scores(draw: Node) -> int:
+        if chain := stages.chain_of(draw):
+            count = chain.count.value if chain.count.is_constant else limits.STAGES
+            return count * sum(map(scores, chain.draws))
+        return draw.size * limits.ROWS if varies(draw.rows) else math.prod(draw.full_shape)
+
+    return sum(map(scores, draws_behind(integrand)))
+
+
+def growth_of_loss(integrand: Integrand, frame: Frame, reach: Any) -> list[Rate]:
+    """On each sample, one of these is at least its size. Their fields broadcast against `reach` and the states."""
+    try:
+        return _Bounded(integrand, frame, reach).sizes()
+    except _NO_RULE:
+        return [Rate(np.inf)]
 
 
 def far_tails(integrand: Integrand, frame: Frame) -> Array:
     """By box: the most that the samples with a normal score beyond ±37 add to the risk, or take from it."""
-    draws = draws_of(
-        [integrand.answer, *integrand.task.inputs, getattr(integrand.task, "target", integrand.answer)]
-    )
-    try:
-        with np.errstate(all="ignore"):
-            size = _Bounded(integrand, frame).size()
-            most = size.most.beyond(sum(math.prod(draw.full_shape) for draw in draws))
-    except _NO_RULE:
-        most = np.inf
-    return np.broadcast_to(most, len(frame.points))
+    with np.errstate(all="ignore"):
+        sizes, scores = growth_of_loss(integrand, frame, FARTHEST), scores_in(integrand)
+        return np.broadcast_to(sum(own.beyond(scores, FARTHEST) for own in sizes), len(frame.points))
 
 
 class _Limit(_Tail):
-    """In one state, as the nodes in `moving` go their ways and each other draw keeps a typical score."""
+    """In one state, as the nodes in `moving` go their ways and each other draw keeps a typical score.
+
+    The draws of a chain move only in the stages that are `chosen`.
+    """
 
     number = Leading
 
-    def __init__(self, integrand: Integrand, state: Array, moving: dict[Node, Leading]) -> None:
+    def __init__(
+        self, integrand: Integrand, state: Array, moving: dict[Node, Leading], chosen: Container[int] = ()
+    ) -> None:
         super().__init__(integrand, Frame(state[None]))
-        self.moving = moving
+        self.moving, self.chosen, self.scores = moving, chosen, 0
 
-    def _compute(self, node: Node) -> Leading:
+    def _end(self, chain: stages.Chain) -> list[Leading]:
+        carried = [self[node] for node in chain.start]
+        for stage in range(1, _stages_followed(chain) + 1):
+            own = self._in_stage(chain, stage, carried)
+            own.moving = self.moving if stage in self.chosen else {}
+            for way in chain.exits:
+                carried = [own[node] for node in way.values]
+                if own[way.condition].sign().side:
+                    return [*carried, Leading.of(stage)]
+        raise NoEnclosure("this has no rule for the far tails")
+
+    def _compute(self, node: Node) -> Any:
         function, args = arithmetic.function_of(node), node.args
         if node.present is not None or "rng" in node.own_traits or (node.rows and varies(node.rows)):
             raise NoEnclosure("this has no rule for the far tails")
+        if chain := stages.chain_of(node):
+            return self._end(chain)
         if isinstance(node.detail, Draw):
             if node in self.moving:
+                self.outer.scores += math.prod(node.full_shape)
                 return self._quantile(args[0], self.moving[node])
-            if not args[0].draws:
+            if self._is_fixed(args[0]):
                 return Leading.of(self.frame[args[0]].from_score(np.full(node.full_shape, _TYPICAL)))
             return self._quantile(args[0], Leading.of(_TYPICAL))
         if node in self.moving:
             return self.moving[node]
-        fixed = node.kind == "number" and node.roles <= {"state"} and not node.draws
-        if fixed and self.moving.keys().isdisjoint(walk([node])):
+        if node.kind == "number" and self._stays(node):
             return Leading.of(numeric(self.frame[node]))
         if function in _LARGER_SIDE:
             larger, smaller = args[:: 1 - 2 * _LARGER_SIDE[function]]
             margin = self[larger] - self[smaller]
             return margin > 0 if margin.side else margin._refuse()
+        if function in _CONNECTIVES:
+            return Leading.of(function(*(numeric(self[arg].sign().side) for arg in args)))
         if function is logic.select:
             return self[args[1] if self[args[0]].sign().side else args[2]]
         if (method := reductions.method_of(node)) in ("mean", "sum", "median", "min", "max"):
@@ -294,6 +469,14 @@ class _Limit(_Tail):
             count = source.size if reductions.rows_reduced(args[0]) is None else source.full_shape[0]
             return self[args[0]] * (count if method == "sum" else 1)
         return super()._compute(node)
+
+    def _argument(self, node: Node) -> Any:
+        """A plain number where it is one, so that it can be an exponent."""
+        plain = node.kind == "number" and not node.core and self._stays(node)
+        return numeric(self.frame[node]).reshape(()) if plain else super()._argument(node)
+
+    def _stays(self, node: Node) -> bool:
+        return self._is_fixed(node) and self.moving.keys().isdisjoint(walk([node], through_variables=True))
 
     def _within(self, score: Any, least: Any, most: Any) -> Any:
         return (least if score.side < 0 else most) if math.isinf(score.limit) else score._refuse()
@@ -313,39 +496,46 @@ class _Limit(_Tail):
         return Leading(0)
 
 
-def _may_be_exponential(node: Node) -> bool:
-    if node.kind == "loss":
-        return node.detail.offer is not None and not (node.detail.kind.power_law or node.detail.kind.bounded)
-    if not (node.draws or "placeholder" in node.roles):
-        return False
-    if isinstance(node.detail, Call):
-        rules = rules_of(node.detail.offer.function)
-        return rules.increasing and not rules.concave if node.detail.is_bundled else bool(rules.enclosure)
-    return arithmetic.function_of(node) is arithmetic.power and not node.args[1].is_constant
+def _stages_followed(chain: stages.Chain) -> int:
+    return chain.count.value if chain.count.is_constant and chain.count.value <= _FEW_STAGES else 0
 
 
-def runaway_draws(integrand: Integrand) -> list[Node]:
-    """The draws of the answer that may have no end, unless the loss is only algebraic in them: its tails then show their course."""
-    nodes = walk([integrand.answer, *integrand.task.inputs], through_variables=True)
-    if not any(map(_may_be_exponential, nodes)) or any(map(is_adaptive, integrand.variables)):
-        return []
-    own = integrand.answer.draws.difference(draws_of(integrand.task.inputs))
-    return [
-        d
-        for d in draws_of(integrand.variables)
-        if d in own and (rules_of(kind_of(d)).tails or not enumeration.is_discrete(d))
-    ]
+def can_be_followed(integrand: Integrand) -> bool:
+    """By leading terms."""
+    return all(map(_stages_followed, filter(None, map(stages.chain_of, draws_of(integrand.variables)))))
 
 
-def runaway(integrand: Integrand, draws: list[Node], state: Array) -> float:
+def runaway(integrand: Integrand, state: Array) -> float:
     """±∞ if the loss outgrows the fall of the density as the scores of a draw go to ±∞ together, and otherwise 0."""
-    total = 0.0
-    for draw in draws:
-        for side in (1, -1):
-            loss = _Limit(integrand, state, {draw: Leading(side, power=1.0)}).loss()
-            if loss.side and loss.order > (2, 0, math.prod(draw.full_shape) / 2 + _ROUNDING, math.inf):
-                total += loss.limit
+    task, total = integrand.task, 0.0
+    # What the benchmark's loss reads may cancel from the regret.
+    shared = draws_of(node for node in task.inputs if node != task.cost)
+    for source in (draw for draw in draws_of(integrand.variables) if draw not in shared):
+        chain = stages.chain_of(source)
+        last = _stages_followed(chain) if chain else 1
+        ways = dict.fromkeys([range(1, 2), range(last, last + 1), range(1, last + 1)])
+        for draw, side in itertools.product(filter(is_endless, stages.single_draws([source])), (1, -1)):
+            for chosen in ways:
+                limit = _Limit(integrand, state, {draw: Leading(side, power=1.0)}, chosen)
+                if (loss := limit.loss()).side and loss.order > (
+                    2,
+                    0,
+                    limit.scores / 2 + _ROUNDING,
+                    math.inf,
+                ):
+                    total += loss.limit
+                    break
     return total
+
+
+def is_endless(draw: Node) -> bool:
+    return bool(rules_of(kind_of(draw)).tails) or not enumeration.is_discrete(draw)
+
+
+def is_heavy(integrand: Integrand, draw: Node, frame: Frame) -> bool:
+    """In some of the states it may grow faster than every power of its normal score."""
+    with np.errstate(all="ignore"):
+        return bool(np.any(_Bounded(integrand, frame, FARTHEST)[draw].most.gauss > 0))
 
 
 def limit_of_loss(integrand: Integrand, state: Array, moving: dict[Node, Leading]) -> float:

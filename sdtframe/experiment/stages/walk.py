@@ -44,7 +44,7 @@ from sdtframe.runtime.jobs import Lasting
 
 _MOST_NODES = 1500  # on one piece
 _ROUNDING = 1e-13  # allowed to each pass, in a proof
-_DEEPEST_CUTOFF = 69.0  # on panels: nothing is left of their accuracy there
+DEEPEST_CUTOFF = 69.0  # on panels: nothing is left of their accuracy there
 
 Arrivals = Iterator[tuple[Branch, Any]]  # the discrete values, and the part of the next z that has them
 Values = tuple[tuple[float, ...], ...]  # of some nodes, each flattened
@@ -273,7 +273,7 @@ class Walk(Lasting):
 
     def endings(self, points: Array, cutoff: float, work: Work | None = None) -> tuple[list[Ending], Work]:
         """Mass below exp(−cutoff) is dropped. Reports and proofs ask for the states at which the risk was found."""
-        cutoff = cutoff if self.is_normal else min(cutoff, _DEEPEST_CUTOFF)
+        cutoff = cutoff if self.is_normal else min(cutoff, DEEPEST_CUTOFF)
         if work is not None:
             work.tried, token = len(points), meter.set(work.tables)
             try:

@@ -1,8 +1,8 @@
 """Bounds on a number that hold for all samples, in terms of the largest normal score r among their draws.
 
-With s = max(1, r / 37), a rate is a function exp(level + power × log s + gauss × (s² − 1)). Sums, products and powers
+With s = max(1, r / reach), a rate is a function exp(level + power × log s + gauss × (s² − 1)). Sums, products and powers
 of rates are at most rates, and so is the exponential of a polynomial of degree 2 or less. The normal density falls
-like exp(−37² s² / 2), so a rate that rises more slowly bounds what the samples beyond 37 add to an expectation.
+like exp(−reach² s² / 2), so a rate that rises more slowly bounds what the samples beyond the reach add to an expectation.
 """
 
 from __future__ import annotations
@@ -16,11 +16,15 @@ import numpy as np
 from sdtframe.numerics.tails.number import TailNumber
 
 FARTHEST = 37.0  # the last normal score whose probability is a float
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
 class Rate:
-    """A level of −∞ is the function 0, and one of ∞ is no bound. Fields may be arrays."""
+    """A level of −∞ is the function 0, and one of ∞ is no bound. Fields may be arrays.
+
+    With no bound, `gauss` still tells the exponential of what is unknown or too steep, which is ∞, from a power of it.
+    """
 
     level: Any
     power: Any = 0.0
@@ -32,13 +36,19 @@ class Rate:
 
     def __or__(self, other: Rate) -> Rate:
         """At least either."""
+        if self is _ZERO or other is _ZERO:
+            return other if self is _ZERO else self
         return Rate(*map(np.maximum, vars(self).values(), vars(other).values()))
 
     def __add__(self, other: Rate) -> Rate:
         either = self | other
+        if self is _ZERO or other is _ZERO:
+            return either
         return Rate(np.logaddexp(self.level, other.level), either.power, either.gauss)
 
     def __mul__(self, other: Rate) -> Rate:
+        if self is _ZERO or other is _ZERO:
+            return _ZERO
         whole = Rate(self.level + other.level, self.power + other.power, self.gauss + other.gauss)
         return _ZERO.where(self.is_zero | other.is_zero, whole)
 
@@ -46,8 +56,8 @@ class Rate:
         return Rate(self.level * power, self.power * power, self.gauss * power)
 
     def where(self, holds: Any, other: Rate) -> Rate:
-        if np.ndim(holds) == 0:
-            return self if holds else other
+        if (count := np.count_nonzero(holds)) in (0, np.size(holds)):
+            return self if count else other
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return Rate(*(np.where(holds, *pair) for pair in pairs))
 
@@ -58,21 +68,25 @@ class Rate:
     def exp(self, shift: Any) -> Rate:
         """Of `shift` plus this. It uses sᵖ − 1 ≤ p (s² − 1) / 2, which holds up to p = 2."""
         size, tame = np.exp(self.level), (self.gauss == 0) & (self.power <= 2) & (self.level < 700)
-        return Rate(shift + size, 0.0, size * self.power / 2).where(tame, _ANY)
+        return Rate(shift + size, 0.0, size * self.power / 2).where(tame, _STEEP)
 
     def log(self) -> Rate:
         """Of this, less its level. It uses log s ≤ √s."""
         steep = Rate(np.log(self.gauss + self.power / 2), 2.0).where(self.gauss > 0, _ZERO)
         return Rate(np.log(self.power), 0.5).where((self.gauss == 0) & (self.power > 0), steep)
 
-    def beyond(self, scores: int) -> Any:
-        """At least its expectation over the samples in which one of so many scores is beyond ±37."""
-        margin = FARTHEST**2 / 2 - self.gauss - self.power / 2
-        bound = scores * FARTHEST / math.sqrt(2 * math.pi) * np.exp(self.level - FARTHEST**2 / 2) / margin
-        return np.where(margin > 0, np.fmin(bound, np.inf), np.inf)
+    def outgrows(self, reach: Any) -> Any:
+        """It may rise as fast as the density falls."""
+        return self.gauss + self.power / 2 > reach**2 / 2 * (1 - _ROUNDING)
+
+    def beyond(self, scores: Any, reach: Any) -> Any:
+        """At least its expectation over the samples in which one of so many scores is beyond ±reach."""
+        margin = reach**2 / 2 - self.gauss - self.power / 2
+        bound = scores * reach / math.sqrt(2 * math.pi) * np.exp(self.level - reach**2 / 2) / margin
+        return np.where(self.outgrows(reach), np.inf, np.fmin(bound, np.inf))
 
 
-_ZERO, _ANY = Rate(-np.inf), Rate(np.inf)
+_ZERO, _ANY, _STEEP = Rate(-np.inf), Rate(np.inf), Rate(np.inf, 0.0, np.inf)
 
 
 def _fixed(size: Any) -> Rate:
@@ -81,9 +95,10 @@ def _fixed(size: Any) -> Rate:
 
 def _end(end: Any, rate: Rate) -> tuple[Any, Rate]:
     """An upper bound, end + rate, in which the end is finite and takes in a rate that is constant."""
-    flat = (rate.power == 0) & (rate.gauss == 0) & (rate.level < 700)
-    end, rate = end + np.where(flat, np.exp(rate.level), 0), _ZERO.where(flat, rate)
-    return np.where(np.isfinite(end), end, 0), rate.where(np.isfinite(end), _ANY)
+    if rate is not _ZERO and np.count_nonzero(flat := (rate.power + rate.gauss == 0) & (rate.level < 700)):
+        end, rate = end + np.where(flat, np.exp(rate.level), 0), _ZERO.where(flat, rate)
+    finite = np.isfinite(end)
+    return np.where(finite, end, 0), rate.where(finite, _ANY)
 
 
 @dataclass(eq=False)
@@ -105,15 +120,15 @@ class Growth(TailNumber):
         self.low = np.where(self.rise.is_zero, np.minimum(-depth, self.high), -depth)
         self.high = np.maximum(self.low, self.high)
         gap = np.maximum(self.low * self.fall.is_zero, -self.high * self.rise.is_zero)
-        self.inverse = (_fixed(gap) ** -1).lesser(self.inverse)
+        self.inverse = self.inverse.lesser(_fixed(gap) ** -1)
 
     @classmethod
     def of(cls, value: Any) -> Growth:
         return value if isinstance(value, Growth) else cls(1.0 * np.min(value), 1.0 * np.max(value))
 
     @classmethod
-    def score(cls) -> Growth:
-        return cls(0.0, 0.0, *[Rate(math.log(FARTHEST), 1.0)] * 2)
+    def score(cls, reach: Any = FARTHEST) -> Growth:
+        return cls(0.0, 0.0, *[Rate(np.log(reach), 1.0)] * 2)
 
     @property
     def most(self) -> Rate:
@@ -138,6 +153,11 @@ class Growth(TailNumber):
             getattr(self, name).where(holds, getattr(other, name)) for name in ("fall", "rise", "inverse")
         )
         return Growth(np.where(holds, self.low, other.low), np.where(holds, self.high, other.high), *rates)
+
+    def lesser(self, other: Growth) -> Growth:
+        """Of two bounds on one number, the one that is less in size."""
+        own = self._where(self.most.level <= other.most.level, other)
+        return replace(own, inverse=self.inverse.lesser(other.inverse))
 
     def either(self, other: Growth) -> Growth:
         """One of the two."""

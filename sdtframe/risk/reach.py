@@ -1,0 +1,219 @@
+"""Accounts, in each state that is asked about, for the samples that a sum or an integral leaves out.
+
+An exact engine stops at some normal score, its reach, or drops a probability as small. The loss's declared growth
+bounds what that can add. Where the bound matters, the engine goes further if that would do, and otherwise its value is
+not trusted. Only where the growth may outrun the density can the risk be infinite, so only there is that looked into.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from sdtframe.errors import SdtError
+from sdtframe.graph import arithmetic, enumeration, stages
+from sdtframe.graph.boxes import Boxes
+from sdtframe.graph.calls import Call
+from sdtframe.graph.distributions import kind_of
+from sdtframe.graph.frame import Frame
+from sdtframe.graph.node import Node, draws_of, walk
+from sdtframe.model.problem import Problem, box
+from sdtframe.model.tasks import Integrand
+from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.caching import cached_property
+from sdtframe.numerics.enclosure import Variables
+from sdtframe.numerics.tails.growth import FARTHEST
+from sdtframe.plugin.operation import rules_of
+from sdtframe.risk import statistics, tails
+from sdtframe.risk.engine import Engine, Estimate, Request
+from sdtframe.risk.failures import Failed
+from sdtframe.runtime.jobs import Run
+
+_REACHES = np.array([8, 11, 15, 18, 26, FARTHEST])
+# What the tails may add. Without the second, a state in which the risk is 0 would cast doubt on all.
+_RELATIVE, _ABSOLUTE = 1e-7, 1e-12
+
+
+@dataclass(frozen=True)
+class _Beyond:
+    """What lies beyond each reach, in some states."""
+
+    most: Array  # reach × state. NaN for a power of something that has no bound, as a plugin with no rule
+    outgrows: Array  # by state: the loss may rise as fast as the density falls
+    is_algebraic: bool  # in the scores, or in what has no bound
+
+    @classmethod
+    def of(cls, integrand: Integrand, frame: Frame) -> _Beyond:
+        reach, scores = _REACHES[:, None], tails.scores_in(integrand)
+        most = np.zeros((len(reach), len(frame.points)))
+        unknown, outgrows, algebraic = most > 0, most > 0, True
+        with np.errstate(all="ignore"):
+            for size in tails.growth_of_loss(integrand, frame, reach):
+                # Stages drop their improbable paths wherever the scores lie.
+                own = size.beyond(scores, reach) + scores * np.exp(size.level - reach**2 / 2)
+                lacking = ~(np.less(size.level, np.inf) | (steep := size.outgrows(reach)))
+                most, unknown = most + np.where(lacking, 0, own), unknown | lacking
+                outgrows, algebraic = outgrows | steep, algebraic and not np.any(size.gauss)
+        most = np.minimum.accumulate(most)
+        return cls(np.where(unknown & (most <= _ABSOLUTE), np.nan, most), outgrows.all(0), algebraic)
+
+    def settles(self, value: Array, reach: float) -> bool:
+        """For a box of states, where a bound may be lacking that single ones have."""
+        known = self.is_algebraic or not np.isnan(self.most).any()
+        return known and bool((self.reach_needed(value) <= reach).all())
+
+    def reach_needed(self, value: Array) -> Array:
+        """By state, for `value` (state × measure); ∞ if none will do."""
+        size = np.abs(value).min(1)
+        enough = ~(self.most > _RELATIVE * size + _ABSOLUTE)
+        # An engine takes an integral whose ends still matter to be infinite, which a finite bound refutes.
+        enough &= ~(np.isinf(size) & np.isfinite(self.most[-1]))
+        return np.where(enough.any(0), _REACHES[enough.argmax(0)], np.inf)
+
+
+class FarTails:
+    """Those of one design. Mostly one bound over all its states settles an integrand."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self._steep: dict[tuple[str, int], bool] = {}
+        self._heavy: dict[Node, bool] = {}
+        self._overall: dict[tuple[str, int], _Beyond] = {}
+        self._forms: dict[tuple[str, int], Integrand] = {}
+
+    def may_be_steep(self, integrand: Integrand) -> bool:
+        """Its loss may grow faster than every power of the normal score of some draw."""
+        if (key := _key(integrand)) not in self._steep:
+            draws = [] if integrand.task.bounded else _endless(integrand)
+            self._steep[key] = bool(draws) and (
+                any(map(_may_be_exponential, _nodes(integrand)))
+                or any(self._is_heavy(integrand, draw) for draw in draws)
+            )
+        return self._steep[key]
+
+    def may_run_away(self, integrand: Integrand) -> bool:
+        return (
+            self.may_be_steep(integrand)
+            and tails.can_be_followed(integrand)
+            and bool(self._in_all_states(self._closest(integrand)).outgrows.any())
+        )
+
+    def infinities(self, integrand: Integrand, states: Array) -> Array:
+        """By state: ±∞ where the loss outgrows the fall of a density, NaN where it does so both ways, and otherwise 0."""
+        found = np.zeros(len(states))
+        if self.may_run_away(integrand):
+            rows = _Beyond.of(self._closest(integrand), Frame(states)).outgrows
+            found[rows] = [tails.runaway(integrand, state) for state in states[rows]]
+        return found
+
+    def estimate(
+        self, engine: Engine, run: Run, asked: Mapping[int, Integrand], request: Request
+    ) -> list[Estimate]:
+        """The engine's estimates. `asked` gives what each integrand stands for, by its id."""
+        estimates = engine.estimate(request, run)
+        for index, (own, estimate) in enumerate(zip(request.integrands, estimates, strict=True)):
+            if not (reaches := self._reaches(engine, own, meant := asked[id(own)])):
+                continue
+            reach, farthest = reaches
+            form = own if own.answer != meant.answer and _is_declared(own, meant) else self._closest(meant)
+            if self._in_all_states(form).settles(estimate.value, reach):
+                continue
+            points = request.points[request.rows(index)]
+            beyond = _Beyond.of(form, Frame(points))
+            needed = beyond.reach_needed(estimate.value)
+            # A value that misses the tail may be far too low, so even a reach that seems not to do is tried.
+            if reach < farthest and (rows := (needed > reach) & np.isfinite(beyond.most[-1])).any():
+                effort = dataclasses.replace(request.effort, reach=min(needed[rows].max(), farthest))
+                with contextlib.suppress(SdtError, Failed):  # floats may not hold what lies so far out
+                    (found,) = engine.estimate(Request(points[rows], [own], None, effort), run)
+                    estimate.value[rows] = found.value
+                    estimate.unsettled |= found.unsettled
+                    needed, reach = beyond.reach_needed(estimate.value), effort.reach
+            estimate.unsettled |= bool((needed > reach).any())
+        return estimates
+
+    def _reaches(self, engine: Engine, own: Integrand, asked: Integrand) -> tuple[float, float] | None:
+        """How far the engine goes, and how far it can; None if what it leaves out cannot matter."""
+        if engine.method != "exact" or own.task.bounded:
+            return None
+        if hasattr(engine, "reaches"):
+            return engine.reaches(own)
+        # A sum goes as far as floats do, where no power of a score counts. A closed form leaves nothing out.
+        closed = own.answer == asked.answer and not any(map(enumeration.is_discrete, _endless(asked)))
+        return None if closed or not self.may_be_steep(asked) else (FARTHEST, FARTHEST)
+
+    def _closest(self, integrand: Integrand) -> Integrand:
+        """It or an equal. A bound takes all rows to be extreme at once, so that of their statistics is closer."""
+
+        def most(form: Integrand) -> float:
+            return self._in_all_states(form).most[-1, 0]
+
+        if (key := _key(integrand)) not in self._forms:
+            equals = statistics.equals(self.problem, integrand, 1) if most(integrand) > _ABSOLUTE else ()
+            closer = (own for own in equals if _is_declared(own, integrand) and most(own) < most(integrand))
+            self._forms[key] = next(closer, integrand)
+        return self._forms[key]
+
+    @cached_property
+    def _ends(self) -> tuple[Array, Array]:
+        lower, upper = box(self.problem.unknowns)
+        return lower[None], upper[None]
+
+    def _frame(self, integrand: Integrand) -> Frame:
+        """On the box of all states. Parameters that an oracle tunes, and the like, may be anything."""
+        variables, (lower, upper) = Variables(1, 1), self._ends
+        bound = {}
+        for node in _nodes(integrand):
+            if node.variable and (columns := list(node.variable.columns)):
+                ends = (
+                    (lower[0, columns], upper[0, columns]) if max(columns) < lower.size else (-np.inf, np.inf)
+                )
+                bound[node] = variables.between(*(np.resize(end, (1, 1, *node.shape)) for end in ends))
+        return Frame(Boxes(variables, [], lower, upper), bound)
+
+    def _in_all_states(self, integrand: Integrand) -> _Beyond:
+        if (key := _key(integrand)) not in self._overall:
+            self._overall[key] = _Beyond.of(integrand, self._frame(integrand))
+        return self._overall[key]
+
+    def _is_heavy(self, integrand: Integrand, draw: Node) -> bool:
+        if draw not in self._heavy:
+            light = rules_of(kind_of(draw)).gaussian or enumeration.is_discrete(draw)
+            self._heavy[draw] = not light and tails.is_heavy(integrand, draw, self._frame(integrand))
+        return self._heavy[draw]
+
+
+def _key(integrand: Integrand) -> tuple[str, int]:
+    return integrand.key, id(integrand.task)
+
+
+def _endless(integrand: Integrand) -> list[Node]:
+    return list(filter(tails.is_endless, stages.single_draws(draws_of(integrand.variables))))
+
+
+def _nodes(integrand: Integrand) -> list[Node]:
+    """With those of the stages."""
+    chains = filter(None, map(stages.chain_of, draws_of(integrand.variables)))
+    inner = (node for chain in chains for node in chain.roots)
+    return walk([integrand.answer, *integrand.task.inputs, *inner], through_variables=True)
+
+
+def _is_declared(form: Integrand, asked: Integrand) -> bool:
+    """No draw that it brings is only a list, which shows nothing of the values beyond its end."""
+    own = set(draws_of(form.variables)).difference(draws_of(asked.variables))
+    return form.task is asked.task and all(map(tails.is_endless, own))
+
+
+def _may_be_exponential(node: Node) -> bool:
+    if node.kind == "loss":
+        return node.detail.offer is not None and not (node.detail.kind.power_law or node.detail.kind.bounded)
+    if not (node.draws or node.roles - {"state"}):
+        return False
+    if isinstance(node.detail, Call):
+        rules = rules_of(node.detail.offer.function)
+        return rules.increasing and not rules.concave if node.detail.is_bundled else bool(rules.enclosure)
+    return arithmetic.function_of(node) is arithmetic.power and not node.args[1].is_constant
