@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
 
-from sdtframe.graph import arithmetic
-from sdtframe.graph.node import Node, walk
+from sdtframe.graph import arithmetic, reductions
+from sdtframe.graph.node import Draw, Node, walk
 from sdtframe.graph.singular import declared_zero
+from sdtframe.graph.varying import varies
 from sdtframe.plugin.operation import rules_of
 
 
@@ -52,3 +55,31 @@ def _factors(node: Node) -> list[Node]:
     if function in (arithmetic.absolute, arithmetic.power) or _keeps_zero(node):
         return _factors(node.args[0])
     return [node]
+
+
+def factors_of(node: Node, power: int = 1) -> Counter[Node]:
+    """With their powers."""
+    if node.variable and len(node.args) == 1 and not isinstance(node.args[0].detail, Draw):
+        return factors_of(node.args[0], power)
+    if arithmetic.function_of(node) is not arithmetic.multiply_factors:
+        return Counter({node: power})
+    found = Counter[Node]()
+    for arg, own in zip(node.args, node.detail[1], strict=True):
+        found.update(factors_of(arg, own * power))
+    return found
+
+
+def swapped(factors: Counter[Node], old: Node, new: Node) -> Counter[Node]:
+    """With the factors of `new` in place of `old`."""
+    rest = Counter({node: power for node, power in factors.items() if node != old})
+    rest.update(factors_of(new, factors[old]))
+    return rest
+
+
+def terms_of(node: Node) -> list[tuple[Node, int]]:
+    """Of a sum of numbers that read the sample: each, and how often it is added."""
+    if node.draws and arithmetic.function_of(node) is arithmetic.add_terms:
+        return list(zip(node.args, node.detail[1], strict=True))
+    if node.draws and (source := reductions.reduced(node, "sum")) is not None and not varies(source.rows):
+        return [(source, math.prod(source.full_shape) // math.prod(node.full_shape))]
+    return []

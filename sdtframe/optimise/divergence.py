@@ -22,7 +22,7 @@ from sdtframe.numerics.tails.leading import Leading
 from sdtframe.plugin.operation import rules_of
 from sdtframe.risk.engine import Effort
 from sdtframe.risk.function import Goal, RiskFunction, state_values
-from sdtframe.risk.tails import limit_of_loss
+from sdtframe.risk.runaways import limit_of_loss
 from sdtframe.states.priors import PriorMap
 from sdtframe.states.space import Space
 

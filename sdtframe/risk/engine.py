@@ -75,9 +75,7 @@ class Estimate:
     dominance: Array | None = None  # by state: above 1 if one draw makes up too much of the variance
     tail_share: Array | None = None  # the share of the value that comes from rare samples
     edge_share: Array | None = None  # the share that comes from the farthest tail that was sampled
-    unsettled: bool = (
-        False  # in some of the states, an integral did not converge or its far tails are unbounded
-    )
+    unsettled: bool = False  # in some state an integral did not converge, or its far tails may matter
 
     @classmethod
     def exact(cls, value: Array) -> Estimate:

@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -24,11 +25,10 @@ from sdtframe.graph.node import Node, draws_of, walk
 from sdtframe.model.problem import Problem, box
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.arrays import Array
-from sdtframe.numerics.caching import cached_property
 from sdtframe.numerics.enclosure import Variables
 from sdtframe.numerics.tails.growth import FARTHEST
 from sdtframe.plugin.operation import rules_of
-from sdtframe.risk import statistics, tails
+from sdtframe.risk import runaways, statistics, tails
 from sdtframe.risk.engine import Engine, Estimate, Request
 from sdtframe.risk.failures import Failed
 from sdtframe.runtime.jobs import Run
@@ -59,7 +59,9 @@ class _Beyond:
                 most, unknown = most + np.where(lacking, 0, own), unknown | lacking
                 outgrows, algebraic = outgrows | steep, algebraic and not np.any(size.gauss)
         most = np.minimum.accumulate(most)
-        return cls(np.where(unknown & (most <= _ABSOLUTE), np.nan, most), outgrows.all(0), algebraic)
+        return cls(
+            np.where(unknown & (most <= _ABSOLUTE), np.nan, most), np.asarray(outgrows.all(0)), algebraic
+        )
 
     def settles(self, value: Array, reach: float) -> bool:
         """For a box of states, where a bound may be lacking that single ones have."""
@@ -73,6 +75,17 @@ class _Beyond:
         # An engine takes an integral whose ends still matter to be infinite, which a finite bound refutes.
         enough &= ~(np.isinf(size) & np.isfinite(self.most[-1]))
         return np.where(enough.any(0), _REACHES[enough.argmax(0)], np.inf)
+
+
+class _AllStates(Boxes):
+    """Known by ranges alone. Further coordinates, as the parameters that an oracle tunes, may be anything."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(Variables(1, 1), [], *(end[None] for end in box(problem.unknowns)))
+
+    def take(self, columns: Sequence[int], axis: int) -> Any:
+        ends = np.append(self.low, -np.inf), np.append(self.high, np.inf)
+        return self.variables.between(*(end.take([columns], mode="clip") for end in ends))
 
 
 class FarTails:
@@ -98,7 +111,7 @@ class FarTails:
     def may_run_away(self, integrand: Integrand) -> bool:
         return (
             self.may_be_steep(integrand)
-            and tails.can_be_followed(integrand)
+            and runaways.can_be_followed(integrand)
             and bool(self._in_all_states(self._closest(integrand)).outgrows.any())
         )
 
@@ -107,7 +120,7 @@ class FarTails:
         found = np.zeros(len(states))
         if self.may_run_away(integrand):
             rows = _Beyond.of(self._closest(integrand), Frame(states)).outgrows
-            found[rows] = [tails.runaway(integrand, state) for state in states[rows]]
+            found[rows] = [runaways.runaway(integrand, state) for state in states[rows]]
         return found
 
     def estimate(
@@ -138,13 +151,15 @@ class FarTails:
 
     def _reaches(self, engine: Engine, own: Integrand, asked: Integrand) -> tuple[float, float] | None:
         """How far the engine goes, and how far it can; None if what it leaves out cannot matter."""
-        if engine.method != "exact" or own.task.bounded:
-            return None
         if hasattr(engine, "reaches"):
             return engine.reaches(own)
         # A sum goes as far as floats do, where no power of a score counts. A closed form leaves nothing out.
         closed = own.answer == asked.answer and not any(map(enumeration.is_discrete, _endless(asked)))
-        return None if closed or not self.may_be_steep(asked) else (FARTHEST, FARTHEST)
+        return (
+            None
+            if engine.method != "exact" or closed or not self.may_be_steep(asked)
+            else (FARTHEST, FARTHEST)
+        )
 
     def _closest(self, integrand: Integrand) -> Integrand:
         """It or an equal. A bound takes all rows to be extreme at once, so that of their statistics is closer."""
@@ -158,32 +173,15 @@ class FarTails:
             self._forms[key] = next(closer, integrand)
         return self._forms[key]
 
-    @cached_property
-    def _ends(self) -> tuple[Array, Array]:
-        lower, upper = box(self.problem.unknowns)
-        return lower[None], upper[None]
-
-    def _frame(self, integrand: Integrand) -> Frame:
-        """On the box of all states. Parameters that an oracle tunes, and the like, may be anything."""
-        variables, (lower, upper) = Variables(1, 1), self._ends
-        bound = {}
-        for node in _nodes(integrand):
-            if node.variable and (columns := list(node.variable.columns)):
-                ends = (
-                    (lower[0, columns], upper[0, columns]) if max(columns) < lower.size else (-np.inf, np.inf)
-                )
-                bound[node] = variables.between(*(np.resize(end, (1, 1, *node.shape)) for end in ends))
-        return Frame(Boxes(variables, [], lower, upper), bound)
-
     def _in_all_states(self, integrand: Integrand) -> _Beyond:
         if (key := _key(integrand)) not in self._overall:
-            self._overall[key] = _Beyond.of(integrand, self._frame(integrand))
+            self._overall[key] = _Beyond.of(integrand, Frame(_AllStates(self.problem)))
         return self._overall[key]
 
     def _is_heavy(self, integrand: Integrand, draw: Node) -> bool:
         if draw not in self._heavy:
             light = rules_of(kind_of(draw)).gaussian or enumeration.is_discrete(draw)
-            self._heavy[draw] = not light and tails.is_heavy(integrand, draw, self._frame(integrand))
+            self._heavy[draw] = not light and tails.is_heavy(integrand, draw, Frame(_AllStates(self.problem)))
         return self._heavy[draw]
 
 
@@ -198,8 +196,8 @@ def _endless(integrand: Integrand) -> list[Node]:
 def _nodes(integrand: Integrand) -> list[Node]:
     """With those of the stages."""
     chains = filter(None, map(stages.chain_of, draws_of(integrand.variables)))
-    inner = (node for chain in chains for node in chain.roots)
-    return walk([integrand.answer, *integrand.task.inputs, *inner], through_variables=True)
+    outer = walk([integrand.answer, *integrand.task.inputs], through_variables=True)
+    return [*outer, *(node for chain in chains for node in chain.body)]
 
 
 def _is_declared(form: Integrand, asked: Integrand) -> bool:
@@ -211,7 +209,7 @@ def _is_declared(form: Integrand, asked: Integrand) -> bool:
 def _may_be_exponential(node: Node) -> bool:
     if node.kind == "loss":
         return node.detail.offer is not None and not (node.detail.kind.power_law or node.detail.kind.bounded)
-    if not (node.draws or node.roles - {"state"}):
+    if node.roles <= {"state"} and not node.draws:
         return False
     if isinstance(node.detail, Call):
         rules = rules_of(node.detail.offer.function)

@@ -129,7 +129,9 @@ class StageIntegrals:
             self._steps[integrand.key] = _steps(self.walk, integrand)
         return self._steps[integrand.key]
 
-    def reaches(self, integrand: Integrand) -> tuple[float, float]:
+    def reaches(self, integrand: Integrand) -> tuple[float, float] | None:
+        if integrand.task.bounded:  # it errs by no more than the mass that is dropped, which a proof counts
+            return None
         usual = CUTOFF if self.steps(integrand) is not None else _CUTOFF_OF_ANY_LOSS
         if self.walk.is_normal:
             return _reach(usual), FARTHEST

@@ -1,7 +1,7 @@
 """The loss on samples so far out that no sum or integral reaches them.
 
 The graph is run on the numbers of `numerics/tails`, by the formulas that operations declare for enclosures.
-Growths bound what those samples add to a risk. Leading terms show where they make it infinite.
+Here growths bound what those samples add to a risk; `runaways.py` follows leading terms in the same way.
 """
 
 from __future__ import annotations
@@ -9,10 +9,9 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -25,27 +24,24 @@ from sdtframe.graph.calls import Call
 from sdtframe.graph.distributions import kind_of, summary_of
 from sdtframe.graph.enclosures import enclosed_distribution
 from sdtframe.graph.frame import Frame
-from sdtframe.graph.node import Draw, Node, draws_of, walk
+from sdtframe.graph.node import Draw, Node, draws_of
+from sdtframe.graph.quotients import factors_of, swapped, terms_of
 from sdtframe.graph.varying import varies
-from sdtframe.model.tasks import Choose, Guess, Integrand, Statistic
+from sdtframe.model.tasks import Choose, Guess, Integrand
 from sdtframe.numerics.arrays import Array, numeric
 from sdtframe.numerics.enclosure import NoEnclosure, Variables, ranges, within
 from sdtframe.numerics.tails.growth import FARTHEST, UNBOUNDED, Growth, Rate
-from sdtframe.numerics.tails.leading import Leading
 from sdtframe.plugin.distribution import Certain
 from sdtframe.plugin.loss import PlainLoss
 from sdtframe.plugin.operation import declare, rules_of
 
-_TYPICAL = 0.137  # a score; no round number, at which a rule may be undefined
-_ROUNDING = 1e-9
 _MOST_GUARDS = 6  # that are followed, one inside another: each doubles the work
-# Of a chain, that are followed one by one: for all states at once, and for leading terms in each state.
-_MOST_STAGES, _FEW_STAGES = 64, 16
+_MOST_STAGES = 64  # of a chain, that are followed one by one
 # A formula that needs more than elementwise functions fails in one of these ways.
-_NO_RULE = (NoEnclosure, ArithmeticError, SdtError, AttributeError, LookupError, TypeError, ValueError)
-_CONNECTIVES = (logic.both, logic.either, logic.negate, logic.truth)
-_CONDITIONS = (*logic.COMPARISONS.values(), *_CONNECTIVES)
-_LARGER_SIDE = {logic.greater: 0, logic.at_least: 0, logic.less: 1, logic.at_most: 1}
+NO_RULE = (NoEnclosure, ArithmeticError, SdtError, AttributeError, LookupError, TypeError, ValueError)
+CONNECTIVES = (logic.both, logic.either, logic.negate, logic.truth)
+_CONDITIONS = (*logic.COMPARISONS.values(), *CONNECTIVES)
+LARGER_SIDE = {logic.greater: 0, logic.at_least: 0, logic.less: 1, logic.at_most: 1}
 _OPERATORS: dict[Any, Callable[..., Any]] = {
     arithmetic.absolute: np.abs,
     arithmetic.first: lambda value, *others: value,
@@ -60,7 +56,7 @@ declare(
 )
 
 
-class _Tail:
+class Tail:
     """Evaluates each node once. One number stands for all its rows and elements."""
 
     number: Any
@@ -157,7 +153,7 @@ class _Tail:
         return rule(answer, outcome, **given) if plain else rule(**given).expected(answer, Certain(outcome))
 
 
-class _Bounded(_Tail):
+class _Bounded(Tail):
     """On states, or boxes of them. What has no rule is unbounded, which a comparison or a cap further on may mend."""
 
     number, guards = Growth, 0
@@ -170,7 +166,7 @@ class _Bounded(_Tail):
         if stages.chain_of(node):
             return [functools.reduce(Growth.either, own) for own in zip(*self._ends(node), strict=True)]
         for rule in (self._bound, self._by_ranges):
-            with contextlib.suppress(*_NO_RULE):
+            with contextlib.suppress(*NO_RULE):
                 return rule(node)
         return UNBOUNDED
 
@@ -198,7 +194,7 @@ class _Bounded(_Tail):
             return self._given(args[0], True)[args[1]].either(self._given(args[0], False)[args[2]])
         if function is arithmetic.multiply_factors:
             plain = super()._compute(node)
-            return plain.lesser(self._product(_factors(node))) if np.any(plain.most.gauss) else plain
+            return plain.lesser(self._product(factors_of(node))) if np.any(plain.most.gauss) else plain
         if vectors.is_list(node):
             return functools.reduce(Growth.either, (self[arg] for arg in args))
         if arithmetic.is_matrix_product(node):
@@ -217,19 +213,19 @@ class _Bounded(_Tail):
 
     def _product(self, factors: Counter[Node]) -> Growth:
         """A weight over a sum of weights is at most 1, however steep they are, as in a posterior mean."""
-        for total in (node for node, power in factors.items() if power == -1 and _terms(node)):
-            terms = _terms(total)
+        for total in (node for node, power in factors.items() if power == -1 and terms_of(node)):
+            terms = terms_of(total)
             for k, (term, times) in enumerate(terms):
-                if times > 0 and any(factors[own] > 0 for own in _factors(term) if own.draws):
+                if times > 0 and any(factors[own] > 0 for own in factors_of(term) if own.draws):
                     others = sum(self[own] * (n - (j == k)) for j, (own, n) in enumerate(terms))
                     if np.all(self[term].never_negative & Growth.of(others).never_negative):
-                        return self._product(_swapped(factors, total, term)) * Growth(0.0, 1.0)
+                        return self._product(swapped(factors, total, term)) * Growth(0.0, 1.0)
             # Beside another vector, an element of a sum would pass for that vector's own.
-            for above in (node for node, power in factors.items() if power == 1 and _terms(node)):
+            for above in (node for node, power in factors.items() if power == 1 and terms_of(node)):
                 if reductions.method_of(above) and any(node.core for node in factors):
                     continue
                 return Growth.of(
-                    sum(self._product(_swapped(factors, above, own)) * n for own, n in _terms(above))
+                    sum(self._product(swapped(factors, above, own)) * n for own, n in terms_of(above))
                 )
         return Growth.of(math.prod(self[node] ** power for node, power in factors.items()))
 
@@ -271,9 +267,9 @@ class _Bounded(_Tail):
         function = arithmetic.function_of(condition)
         if function is (logic.both if holds else logic.either) or function is logic.truth:
             return functools.reduce(lambda own, part: own._given(part, holds), condition.args, self)
-        if function not in _LARGER_SIDE or condition.core or self.guards == _MOST_GUARDS:
+        if function not in LARGER_SIDE or condition.core or self.guards == _MOST_GUARDS:
             return self
-        larger, smaller = condition.args[:: 1 if _LARGER_SIDE[function] != holds else -1]
+        larger, smaller = condition.args[:: 1 if LARGER_SIDE[function] != holds else -1]
         known = {
             larger: np.maximum(self[larger], self[smaller]),
             smaller: np.minimum(self[larger], self[smaller]),
@@ -325,7 +321,7 @@ class _Bounded(_Tail):
             return [self._size()]
         # Most losses are bounded whatever is carried, which spares following the stages.
         chain, before = end.args[0].detail.chain, self.values
-        self.values = {end: [*[UNBOUNDED] * len(chain.carried), Growth.of(0).up_to(self[chain.count])]}
+        self.values = {end: [*[UNBOUNDED] * len(chain.carried), Growth(0.0, self[chain.count].ends[1])]}
         if np.isfinite((size := self._size()).level).all():
             return [size]
         self.values, sizes = before, []
@@ -347,32 +343,6 @@ class _Bounded(_Tail):
         elif not isinstance(task, Choose):
             parts.append(self[self.integrand.answer])
         return functools.reduce(Rate.__add__, (Growth.of(part).most for part in parts)) * Rate(math.log(2))
-
-
-def _factors(node: Node, power: int = 1) -> Counter[Node]:
-    if node.variable and len(node.args) == 1 and not isinstance(node.args[0].detail, Draw):
-        return _factors(node.args[0], power)
-    if arithmetic.function_of(node) is not arithmetic.multiply_factors:
-        return Counter({node: power})
-    found = Counter[Node]()
-    for arg, own in zip(node.args, node.detail[1], strict=True):
-        found.update(_factors(arg, own * power))
-    return found
-
-
-def _swapped(factors: Counter[Node], old: Node, new: Node) -> Counter[Node]:
-    rest = Counter({node: power for node, power in factors.items() if node != old})
-    rest.update(_factors(new, factors[old]))
-    return rest
-
-
-def _terms(node: Node) -> list[tuple[Node, int]]:
-    """Of a sum of numbers that read the sample: each, and how often it is added."""
-    if node.draws and arithmetic.function_of(node) is arithmetic.add_terms:
-        return list(zip(node.args, node.detail[1], strict=True))
-    if node.draws and (source := reductions.reduced(node, "sum")) is not None and not varies(source.rows):
-        return [(source, math.prod(source.full_shape) // math.prod(node.full_shape))]
-    return []
 
 
 def _power_of(node: Node) -> float:
@@ -403,7 +373,7 @@ def growth_of_loss(integrand: Integrand, frame: Frame, reach: Any) -> list[Rate]
     """On each sample, one of these is at least its size. Their fields broadcast against `reach` and the states."""
     try:
         return _Bounded(integrand, frame, reach).sizes()
-    except _NO_RULE:
+    except NO_RULE:
         return [Rate(np.inf)]
 
 
@@ -414,120 +384,6 @@ def far_tails(integrand: Integrand, frame: Frame) -> Array:
         return np.broadcast_to(sum(own.beyond(scores, FARTHEST) for own in sizes), len(frame.points))
 
 
-class _Limit(_Tail):
-    """In one state, as the nodes in `moving` go their ways and each other draw keeps a typical score.
-
-    The draws of a chain move only in the stages that are `chosen`.
-    """
-
-    number = Leading
-
-    def __init__(
-        self, integrand: Integrand, state: Array, moving: dict[Node, Leading], chosen: Container[int] = ()
-    ) -> None:
-        super().__init__(integrand, Frame(state[None]))
-        self.moving, self.chosen, self.scores = moving, chosen, 0
-
-    def _end(self, chain: stages.Chain) -> list[Leading]:
-        carried = [self[node] for node in chain.start]
-        for stage in range(1, _stages_followed(chain) + 1):
-            own = self._in_stage(chain, stage, carried)
-            own.moving = self.moving if stage in self.chosen else {}
-            for way in chain.exits:
-                carried = [own[node] for node in way.values]
-                if own[way.condition].sign().side:
-                    return [*carried, Leading.of(stage)]
-        raise NoEnclosure("this has no rule for the far tails")
-
-    def _compute(self, node: Node) -> Any:
-        function, args = arithmetic.function_of(node), node.args
-        if node.present is not None or "rng" in node.own_traits or (node.rows and varies(node.rows)):
-            raise NoEnclosure("this has no rule for the far tails")
-        if chain := stages.chain_of(node):
-            return self._end(chain)
-        if isinstance(node.detail, Draw):
-            if node in self.moving:
-                self.outer.scores += math.prod(node.full_shape)
-                return self._quantile(args[0], self.moving[node])
-            if self._is_fixed(args[0]):
-                return Leading.of(self.frame[args[0]].from_score(np.full(node.full_shape, _TYPICAL)))
-            return self._quantile(args[0], Leading.of(_TYPICAL))
-        if node in self.moving:
-            return self.moving[node]
-        if node.kind == "number" and self._stays(node):
-            return Leading.of(numeric(self.frame[node]))
-        if function in _LARGER_SIDE:
-            larger, smaller = args[:: 1 - 2 * _LARGER_SIDE[function]]
-            margin = self[larger] - self[smaller]
-            return margin > 0 if margin.side else margin._refuse()
-        if function in _CONNECTIVES:
-            return Leading.of(function(*(numeric(self[arg].sign().side) for arg in args)))
-        if function is logic.select:
-            return self[args[1] if self[args[0]].sign().side else args[2]]
-        if (method := reductions.method_of(node)) in ("mean", "sum", "median", "min", "max"):
-            source = args[0].args[0]
-            count = source.size if reductions.rows_reduced(args[0]) is None else source.full_shape[0]
-            return self[args[0]] * (count if method == "sum" else 1)
-        return super()._compute(node)
-
-    def _argument(self, node: Node) -> Any:
-        """A plain number where it is one, so that it can be an exponent."""
-        plain = node.kind == "number" and not node.core and self._stays(node)
-        return numeric(self.frame[node]).reshape(()) if plain else super()._argument(node)
-
-    def _stays(self, node: Node) -> bool:
-        return self._is_fixed(node) and self.moving.keys().isdisjoint(walk([node], through_variables=True))
-
-    def _within(self, score: Any, least: Any, most: Any) -> Any:
-        return (least if score.side < 0 else most) if math.isinf(score.limit) else score._refuse()
-
-    def loss(self) -> Leading:
-        """Of no known size, where an operation has no rule."""
-        task = self.integrand.task
-        try:
-            with np.errstate(all="ignore"):
-                if isinstance(task, Choose):  # which action is taken is not followed
-                    return Leading.of(sum(abs(self[loss]) for loss in task.losses))
-                if isinstance(task, Guess | Statistic):
-                    loss = self._loss(task) if isinstance(task, Guess) else self[self.integrand.answer]
-                    return Leading.of(loss) + (0 if task.cost is None else self[task.cost])
-        except _NO_RULE:
-            pass
-        return Leading(0)
-
-
-def _stages_followed(chain: stages.Chain) -> int:
-    return chain.count.value if chain.count.is_constant and chain.count.value <= _FEW_STAGES else 0
-
-
-def can_be_followed(integrand: Integrand) -> bool:
-    """By leading terms."""
-    return all(map(_stages_followed, filter(None, map(stages.chain_of, draws_of(integrand.variables)))))
-
-
-def runaway(integrand: Integrand, state: Array) -> float:
-    """±∞ if the loss outgrows the fall of the density as the scores of a draw go to ±∞ together, and otherwise 0."""
-    task, total = integrand.task, 0.0
-    # What the benchmark's loss reads may cancel from the regret.
-    shared = draws_of(node for node in task.inputs if node != task.cost)
-    for source in (draw for draw in draws_of(integrand.variables) if draw not in shared):
-        chain = stages.chain_of(source)
-        last = _stages_followed(chain) if chain else 1
-        ways = dict.fromkeys([range(1, 2), range(last, last + 1), range(1, last + 1)])
-        for draw, side in itertools.product(filter(is_endless, stages.single_draws([source])), (1, -1)):
-            for chosen in ways:
-                limit = _Limit(integrand, state, {draw: Leading(side, power=1.0)}, chosen)
-                if (loss := limit.loss()).side and loss.order > (
-                    2,
-                    0,
-                    limit.scores / 2 + _ROUNDING,
-                    math.inf,
-                ):
-                    total += loss.limit
-                    break
-    return total
-
-
 def is_endless(draw: Node) -> bool:
     return bool(rules_of(kind_of(draw)).tails) or not enumeration.is_discrete(draw)
 
@@ -536,8 +392,3 @@ def is_heavy(integrand: Integrand, draw: Node, frame: Frame) -> bool:
     """In some of the states it may grow faster than every power of its normal score."""
     with np.errstate(all="ignore"):
         return bool(np.any(_Bounded(integrand, frame, FARTHEST)[draw].most.gauss > 0))
-
-
-def limit_of_loss(integrand: Integrand, state: Array, moving: dict[Node, Leading]) -> float:
-    """For a typical sample, as some parts of the model go their ways. NaN if it is not known."""
-    return _Limit(integrand, state, moving).loss().limit
