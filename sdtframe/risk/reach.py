@@ -132,7 +132,8 @@ class FarTails:
             if not (reaches := self._reaches(engine, own, meant := asked[id(own)])):
                 continue
             reach, farthest = reaches
-            form = own if own.answer != meant.answer and _is_declared(own, meant) else self._closest(meant)
+            replaced = own.answer != meant.answer and _is_declared(own, meant)
+            form = own if replaced and not np.isnan(self._most(own)) else self._closest(meant)
             if self._in_all_states(form).settles(estimate.value, reach):
                 continue
             points = request.points[request.rows(index)]
@@ -153,25 +154,22 @@ class FarTails:
         """How far the engine goes, and how far it can; None if what it leaves out cannot matter."""
         if hasattr(engine, "reaches"):
             return engine.reaches(own)
-        # A sum goes as far as floats do, where no power of a score counts. A closed form leaves nothing out.
-        closed = own.answer == asked.answer and not any(map(enumeration.is_discrete, _endless(asked)))
-        return (
-            None
-            if engine.method != "exact" or closed or not self.may_be_steep(asked)
-            else (FARTHEST, FARTHEST)
-        )
+        if engine.method != "exact" or not self.may_be_steep(asked):
+            return None  # a sum goes as far as floats do, where no power of a score counts
+        in_closed_form = own.answer == asked.answer and not any(map(enumeration.is_discrete, _endless(asked)))
+        return None if in_closed_form else (FARTHEST, FARTHEST)
 
     def _closest(self, integrand: Integrand) -> Integrand:
         """It or an equal. A bound takes all rows to be extreme at once, so that of their statistics is closer."""
-
-        def most(form: Integrand) -> float:
-            return self._in_all_states(form).most[-1, 0]
-
         if (key := _key(integrand)) not in self._forms:
-            equals = statistics.equals(self.problem, integrand, 1) if most(integrand) > _ABSOLUTE else ()
-            closer = (own for own in equals if _is_declared(own, integrand) and most(own) < most(integrand))
+            most = self._most(integrand)
+            equals = statistics.equals(self.problem, integrand, 1) if most > _ABSOLUTE else ()
+            closer = (own for own in equals if _is_declared(own, integrand) and self._most(own) < most)
             self._forms[key] = next(closer, integrand)
         return self._forms[key]
+
+    def _most(self, integrand: Integrand) -> float:
+        return self._in_all_states(integrand).most[-1, 0]
 
     def _in_all_states(self, integrand: Integrand) -> _Beyond:
         if (key := _key(integrand)) not in self._overall:

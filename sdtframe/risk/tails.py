@@ -168,15 +168,15 @@ class _Bounded(Tail):
         for rule in (self._bound, self._by_ranges):
             with contextlib.suppress(*NO_RULE):
                 return rule(node)
-        return UNBOUNDED
+        return _anything()
 
     def _by_ranges(self, node: Node) -> Growth:
         """The enclosure of a function of single numbers, over all that they can be."""
         if any(arg.core or arg.kind != "number" for arg in node.args):
-            return UNBOUNDED
+            return _anything()
         rule: Any = rules_of(node.detail.offer.function).enclosure
         values = [a.value if a.is_constant else Variables(1, 1).between(*self[a].ends) for a in node.args]
-        return Growth(*ranges(node.detail.invoke(values, function=rule))) if rule else UNBOUNDED
+        return Growth(*ranges(node.detail.invoke(values, function=rule))) if rule else _anything()
 
     def _bound(self, node: Node) -> Growth:
         function, args = arithmetic.function_of(node), node.args
@@ -299,7 +299,7 @@ class _Bounded(Tail):
             every.append(Growth.of(last + 1).up_to(self[chain.count]))
         for stage in every:
             if not isinstance(stage, int):  # the later stages begin with whatever can go on from anywhere
-                *_, anything = self._exits(chain, Growth.of(1).up_to(stage), [UNBOUNDED] * len(carried))
+                *_, anything = self._exits(chain, Growth.of(1).up_to(stage), [_anything() for _ in carried])
                 carried = list(map(Growth.either, carried, anything))
             *ends, carried = self._exits(chain, stage, carried)
             # Of a long chain, the last stage that is followed still shows a growth that the later ones hide.
@@ -321,7 +321,7 @@ class _Bounded(Tail):
             return [self._size()]
         # Most losses are bounded whatever is carried, which spares following the stages.
         chain, before = end.args[0].detail.chain, self.values
-        self.values = {end: [*[UNBOUNDED] * len(chain.carried), Growth(0.0, self[chain.count].ends[1])]}
+        self.values = {end: [*(_anything() for _ in chain.carried), Growth(0.0, self[chain.count].ends[1])]}
         if np.isfinite((size := self._size()).level).all():
             return [size]
         self.values, sizes = before, []
@@ -343,6 +343,11 @@ class _Bounded(Tail):
         elif not isinstance(task, Choose):
             parts.append(self[self.integrand.answer])
         return functools.reduce(Rate.__add__, (Growth.of(part).most for part in parts)) * Rate(math.log(2))
+
+
+def _anything() -> Growth:
+    """A new one each time, so that the product of two is no square."""
+    return copy.copy(UNBOUNDED)
 
 
 def _power_of(node: Node) -> float:

@@ -80,6 +80,8 @@ def test_a_tail_within_reach_is_counted(verdict_of, text, right):
     [
         single("normal(m, 1)", "x + exp(100 * (x - 45))"),
         single("normal(m, 1)", "1 + exp(x^2 / 4 - 30)"),
+        single("normal(m, 1)", "mean(1 + exp(100 * (x - 45)))", rows=50),
+        chain(2, "normal(m, 1)", "1 + exp(-t * k - 99)", "x; carry k = 0; next k = -x / 4"),
         single("poisson(1)", "1 + exp(3 * x - 190)"),
         single("negative_binomial(1, 0.75)", "2^x"),
         single("poisson(1)", "exp(var(x) / 5000)", rows=2),
