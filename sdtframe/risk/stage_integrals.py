@@ -132,12 +132,12 @@ class StageIntegrals:
         return self._steps[integrand.key]
 
     def reaches(self, integrand: Integrand) -> tuple[float, float] | None:
-        # A bounded loss errs only in proportion to the mass that is dropped, and so does the number of stages.
+        # The number of stages errs only in proportion to the mass that is dropped.
         task, answer = integrand.task, integrand.answer
         is_stage = (
             answer.variable and answer.args and self.walk.ends.get(answer.args[0]) == self.walk.chain.stage
         )
-        if task.bounded or (is_stage and not task.inputs):
+        if is_stage and not task.inputs:
             return None
         usual = CUTOFF if self.steps(integrand) is not None else _CUTOFF_OF_ANY_LOSS
         if self.walk.is_normal:

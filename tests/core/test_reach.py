@@ -95,6 +95,26 @@ def test_a_tail_out_of_reach_is_not_trusted(verdict_of, text):
     assert "too rare to sum over" in " ".join(sdtframe.format_verdicts([verdict]).split())
 
 
+def catastrophe(sample, condition, loss):
+    choice = f"choose {{ safe: loss 0; rash: loss {loss} }}; predictor d = if {condition} then rash else safe"
+    return f"state m in [1, 1.01]; {sample}; {choice}"
+
+
+def test_a_huge_loss_of_an_action_takes_the_stages_further(verdict_of):
+    walk = "stages 2 { carry t = 0; x ~ normal(m, 1); next t = t + x }"
+    value = verdict_of(catastrophe(walk, "t > 22", 1e120), prove="never")["value"].item()
+    assert value == pytest.approx(1e120 * stats.norm.sf(19.98 / 2**0.5), rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("draw", "cut", "right"),
+    [("normal(m, 1)", 15, stats.norm.sf(13.99)), ("exponential(m)", 70, math.exp(-70))],
+)
+def test_bounds_hold_where_a_distribution_function_rounds_to_1(verdict_of, draw, cut, right):
+    verdict = verdict_of(catastrophe(f"sample {{ x ~ {draw} }}", f"x > {cut}", 1))
+    assert verdict["value_lower"].item() <= right <= verdict["value_upper"].item()
+
+
 def test_a_posterior_mean_is_bounded_however_steep_its_weights(verdict_of):
     text = single("normal(m, 1)", "sum(g * w) / sum(w)").replace(
         "; estimate", "; const g = [-1, 1]; let w = exp(-(x - g)^2 / 2); estimate"

@@ -28,7 +28,7 @@ from sdtframe.graph.node import Node, draws_of
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.arrays import Array, chunks, product
 from sdtframe.numerics.enclosure import Enclosure, NoEnclosure, ranges, stack, within
-from sdtframe.numerics.enclosure.taylor import either, exponents, times
+from sdtframe.numerics.enclosure.taylor import ROUNDING, either, exponents, times
 from sdtframe.plugin.enclosed import EnclosedDistribution
 from sdtframe.risk.enclosure.base import EnclosedRisk
 
@@ -207,9 +207,7 @@ class IntegratedRisk(EnclosedRisk):
             side = np.where(cells.low > 0, -1, 1)
             return np.abs(ndtr(side * cells.high) - ndtr(side * cells.low)).prod(1)
         with contextlib.suppress(NoEnclosure):
-            chance = self._product(
-                frame, lambda law, a, b: law.cdf(b) - law.cdf(a), list(cells.low.T), list(cells.high.T)
-            )
+            chance = self._product(frame, _chance_between, list(cells.low.T), list(cells.high.T))
             if not isinstance(chance, Enclosure) or len(chance.model.monomials) > 1:
                 return within(chance, 0, cells.most)
         return None
@@ -248,6 +246,13 @@ class IntegratedRisk(EnclosedRisk):
         return self._over(
             frame.child({draw: value}), rest, runs[math.prod(draw.full_shape) :], by_value, measure
         )
+
+
+def _chance_between(law: Any, low: Array, high: Array) -> Any:
+    """In the upper tail both values of the distribution function round to 1, and their difference to 0."""
+    upper = law.cdf(high)
+    chance, margin = upper - law.cdf(low), ROUNDING * ranges(upper)[1]
+    return chance + upper.variables.between(-margin, margin) if isinstance(upper, Enclosure) else chance
 
 
 def _on_cell(law: Any, score: Enclosure) -> tuple[Any, Any]:
