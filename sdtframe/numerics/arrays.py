@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)
+_FEW_ROWS = 32  # are told apart more quickly by a dictionary than by a sort
 
 
 class Enclosed:
@@ -55,6 +56,11 @@ def distinct_rows(matrix: Array) -> tuple[Array, Array]:
         return np.zeros(min(1, len(matrix)), int), np.zeros(len(matrix), int)
     if (matrix[1:, 0] > matrix[:-1, 0]).all():  # as on the grid of one unknown
         return np.arange(len(matrix)), np.arange(len(matrix))
+    if len(matrix) <= _FEW_ROWS:
+        seen: dict[bytes, tuple[int, int]] = {}
+        rows = enumerate(np.add(matrix, 0.0, dtype=float))
+        places = [seen.setdefault(row.tobytes(), (len(seen), k))[0] for k, row in rows]
+        return np.array([k for _, k in seen.values()]), np.array(places)
     # Sorting one 64-bit digest a row is many times faster than np.unique(axis=0).
     words = np.add(matrix.T, 0.0, dtype=float, order="C").view(np.uint64)
     digest = words[0] if len(words) == 1 else _digest(words)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -93,7 +93,7 @@ def prove(
     usable = np.isfinite(value) & [is_sound(risk, goal) for goal in goals]
     # An engine's integral is only estimated, and a benchmark that was searched for may not be the best.
     summed = not (any(own.integrates for own in enclosed.risks) or noise or goals[0].sign < 0) and value.all()
-    least = _least(enclosed, search, noise, usable) if usable.any() else value
+    least = _least(enclosed, search, noise, usable, summed) if usable.any() else value
     lower = np.where(usable, value * (1 - _ROUNDING * np.sign(value)) if summed else least, -np.inf)
     ends = zip(value.tolist(), point, lower.tolist(), np.where(usable, upper, np.inf).tolist(), strict=True)
     proofs = [Proof(*own, search.meter.work) for own in ends]
@@ -128,13 +128,15 @@ def _noise(risk: RiskFunction, goal: Goal, point: Array, effort: Effort) -> floa
     return _ROUNDING * float(np.abs(own.value).max())
 
 
-def _least(enclosed: EnclosedGoals, search: Search, noise: float, usable: Array) -> Array:
+def _least(enclosed: EnclosedGoals, search: Search, noise: float, usable: Array, summed: bool) -> Array:
     """The least that each goal can be at its best state. An engine that disagrees there is an error.
 
     Where it missed a tail so heavy that the enclosure overflows, the value becomes infinite.
     """
     value, points = search.value, enclosed.extended(search.point)
     boxes = search.boxes(Parts.of(points, points, np.arange(len(points))))
+    if summed:  # at a point, each term is its polynomial's constant
+        boxes = boxes.in_terms_of(replace(boxes.variables, order=1))
     found = enclosed.value(boxes, _ROUNDING * search.size)
     distance = np.maximum(found.low - value, value - found.high) - found.model.error[-1]
     for k in np.flatnonzero(usable & (distance > _MOST_DISAGREEMENT * np.abs(value) + noise + 1e-13)):

@@ -21,7 +21,7 @@ from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.frontier import Known, reached
 from sdtframe.graph.node import Node
 from sdtframe.graph.stages import Chain
-from sdtframe.numerics.arrays import Array, numeric
+from sdtframe.numerics.arrays import Array
 
 _MOST_SETTINGS = 64
 _MOST_POINTS = 2**24  # of the lattice
@@ -147,9 +147,8 @@ def count_paths(
     if not weight.max() <= LARGEST_WEIGHT:
         return None
     columns = lattice.columns(at, last)
-    sums = numeric(columns[: done + 1])
     shapes = zip([*carried, chain.stage], [*places, this], strict=True)
-    ends = [sums[own.start : own.stop].T.reshape(-1, 1, 1, *node.shape) for node, own in shapes]
+    ends = [columns[own.start : own.stop].T.reshape(-1, 1, 1, *node.shape) for node, own in shapes]
     return ends, Powers(weight, columns[done + 2 :].astype(np.intp))
 
 

@@ -78,7 +78,10 @@ class Codes:
 
     def __init__(self, moves: int) -> None:
         self.start, self.steps = np.zeros((1, 1), np.int64), np.zeros((1, moves), np.int64)
-        self._used = 0
+        self._used, self._topmost = (
+            0,
+            dict[int, int](),
+        )  # by word, where the counter that needs no mask begins
 
     def counter(self, start: float, steps: Array, size: float) -> Callable[[Array], Array]:
         """Adds one that stays in range(size), and gives its reader."""
@@ -90,7 +93,13 @@ class Codes:
         self.start[word] += int(start) << shift
         self.steps[word] += steps.astype(np.int64) << shift
         self._used += bits
-        return lambda codes: (codes[word] >> shift if shift else codes[word]) & mask
+        self._topmost[word] = shift
+
+        def read(codes: Array) -> Array:
+            own = codes[word] >> shift if shift else codes[word]
+            return own if self._topmost[word] == shift else own & mask
+
+        return read
 
 
 class Merger:
@@ -103,7 +112,7 @@ class Merger:
     def joined(self, codes: Array, weights: Sequence[Array] | Array) -> tuple[Array, Array]:
         """Of word × move × history. The first move's codes keep their places, and the others join them or follow.
 
-        So twins may remain."""
+        So twins may remain. `codes` is overwritten."""
         addresses, count = self._address(codes), codes.shape[2]
         others = weights[1] if len(weights) == 2 else np.ravel(weights[1:])
         self._written[addresses[0]] = np.arange(self._first, self._first + count, dtype=np.int32)
@@ -115,9 +124,9 @@ class Merger:
         totals = np.concatenate([weights[0], others.take(new), [0]])
         place[new] = -1
         np.add.at(totals, place, others)
-        return np.concatenate([codes[:, 0], codes[:, 1:].reshape(len(codes), -1).take(new, 1)], 1), totals[
-            :-1
-        ]
+        codes = codes.reshape(len(codes), -1)
+        codes[:, count : count + len(new)] = codes[:, count:].take(new, 1)
+        return codes[:, : count + len(new)], totals[:-1]
 
     def distinct(self, codes: Array, weight: Array) -> tuple[Array, Array]:
         """Of word × history. The one whose position stays at an address collects."""

@@ -26,9 +26,9 @@ def _codes(column: Array) -> tuple[Array, int]:
     if column.dtype == bool:
         return column, 2
     low, high = column.min(), column.max()
-    if high - low < 2**20 and max(-low, high) < _EXACT:
+    if float(high) - float(low) < 2**20 and max(-low, high) < _EXACT:
         whole = column.astype(np.int64, copy=False)
-        if whole is column or (whole == column).all():
+        if column.dtype.kind == "i" or (whole == column).all():
             return whole - int(low) if low else whole, int(high - low) + 1
     return _ranks(column)
 

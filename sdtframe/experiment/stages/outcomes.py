@@ -92,9 +92,10 @@ class _OfDraw:
         np.maximum.at(largest, groups, keys[:, -1])
         beyond = widen(law.beyond(largest[groups].reshape(value.shape)), (len(keys), len(boxes), 1, *shape))
         short = (beyond > NEGLIGIBLE).reshape(len(keys), len(boxes), -1).any((0, 2))
-        return np.where(
-            short, boxes.variables.between(0.0, np.inf, np.ones(boxes.variables.count + 1)), chance
-        )
+        if not short.any():
+            return chance
+        anything = boxes.variables.between(0.0, np.inf, np.ones(boxes.variables.count + 1))
+        return np.where(short, anything, chance)
 
     def frame(self, points: Array, keys: Array) -> Frame:
         edges = np.cumsum([0, *(node.size for node in self.reads)])

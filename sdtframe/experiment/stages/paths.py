@@ -94,7 +94,8 @@ class Powers:
     def halves(self) -> list[tuple[Array, Array]]:
         """For each half of the chances: its distinct powers, and which of them each history has."""
         halves = np.split(self.powers, [len(self.powers) // 4 * 2 or 2])
-        found = (merging.classes(half, self.widest) for half in halves)
+        # In order of their totals, since a total in one half meets few in the other, which then stay in the cache.
+        found = (merging.classes([half.sum(0), *half[1:]], self.widest) for half in halves)
         return [(half[:, first], own) for half, (first, own) in zip(halves, found, strict=True)]
 
     @cached_property
@@ -107,9 +108,18 @@ class Powers:
         return order, self.weight.take(order), column.astype(np.int32).take(order), starts
 
 
+def _powers_of(chance: Any, highest: int) -> Any:
+    """power × state. A running product rounds no more than the power does that of the chance itself."""
+    if isinstance(chance, Enclosed):
+        return chance[None] ** np.arange(highest + 1)[:, None]  # type: ignore[index]
+    table = np.ones((highest + 1, len(chance)))
+    table[1:] = chance
+    return table.cumprod(0, out=table)
+
+
 def products(chances: Any, powers: Array) -> Any:
     """Π chance^power, as column of `powers` × state."""
-    tables = [chances[label][None] ** np.arange(own.max() + 1)[:, None] for label, own in enumerate(powers)]
+    tables = [_powers_of(chances[label], own.max()) for label, own in enumerate(powers)]
     if not tables or isinstance(chances, Enclosed):
         return math.prod(
             (t[own] for t, own in zip(tables, powers, strict=True)), start=np.ones((powers.shape[1], 1))
