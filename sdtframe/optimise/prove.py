@@ -93,7 +93,7 @@ def prove(
     usable = np.isfinite(value) & [is_sound(risk, goal) for goal in goals]
     # An engine's integral is only estimated, and a benchmark that was searched for may not be the best.
     summed = not (any(own.integrates for own in enclosed.risks) or noise or goals[0].sign < 0) and value.all()
-    least = _least(enclosed, search, noise, usable, summed) if usable.any() else value
+    least = _least(enclosed, search, noise, usable, bool(summed)) if usable.any() else value
     lower = np.where(usable, value * (1 - _ROUNDING * np.sign(value)) if summed else least, -np.inf)
     ends = zip(value.tolist(), point, lower.tolist(), np.where(usable, upper, np.inf).tolist(), strict=True)
     proofs = [Proof(*own, search.meter.work) for own in ends]
