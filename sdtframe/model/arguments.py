@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 
 from sdtframe.errors import suggest
@@ -18,7 +19,7 @@ def split_call(syntax: Syntax) -> tuple[Syntax, tuple[Syntax, ...]]:
 def bind(syntax: Syntax, signature: inspect.Signature) -> dict[str | int, Syntax]:
     """Each argument under its parameter's name, or under its position where it must be passed by position."""
     name, arguments = split_call(syntax)
-    usage = f"The form is: {name.text}{signature}"
+    usage = functools.partial("The form is: {}{}".format, name.text, signature)  # slow, and seldom wanted
     parameters = list(signature.parameters.values())
     kinds = {parameter.kind for parameter in parameters}
     ordered = [p for p in parameters if p.kind in (_Kind.POSITIONAL_ONLY, _Kind.POSITIONAL_OR_KEYWORD)]
@@ -30,16 +31,16 @@ def bind(syntax: Syntax, signature: inspect.Signature) -> dict[str | int, Syntax
         if argument.kind == "keyword":
             keyword, value = argument.children
             if keyword.text not in named and _Kind.VAR_KEYWORD not in kinds:
-                advice = suggest(keyword.text, named, usage)
+                advice = suggest(keyword.text, named, usage())
                 raise keyword.span.error(f"{name.text} has no argument '{keyword.text}'", advice)
             if keyword.text in filled:
-                raise keyword.span.error(f"'{keyword.text}' is given twice", usage)
+                raise keyword.span.error(f"'{keyword.text}' is given twice", usage())
             bound[keyword.text] = value
             filled.add(keyword.text)
         elif position and arguments[position - 1].kind == "keyword":
-            raise argument.span.error("an argument without a name cannot follow one with a name", usage)
+            raise argument.span.error("an argument without a name cannot follow one with a name", usage())
         elif position >= len(ordered) and _Kind.VAR_POSITIONAL not in kinds:
-            raise argument.span.error(f"too many arguments for {name.text}", usage)
+            raise argument.span.error(f"too many arguments for {name.text}", usage())
         else:
             bound[position if by_position else ordered[position].name] = argument
             filled.update(parameter.name for parameter in ordered[position : position + 1])
@@ -49,7 +50,7 @@ def bind(syntax: Syntax, signature: inspect.Signature) -> dict[str | int, Syntax
             _Kind.VAR_KEYWORD,
         )
         if not optional and parameter.name not in filled:
-            raise syntax.span.error(f"{name.text} needs the argument '{parameter.name}'", usage)
+            raise syntax.span.error(f"{name.text} needs the argument '{parameter.name}'", usage())
     return bound
 
 

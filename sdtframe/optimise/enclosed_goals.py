@@ -39,9 +39,9 @@ _lower: Any = np.minimum  # which takes enclosures too
 
 
 class EnclosedGoals:
-    """One goal, or several that differ only in their tables. `points` holds a feasible state for each.
+    """One goal, or several that differ only in their tables or in the parameters of a formula. `points` holds a feasible state for each.
 
-    The parameters that a rival oracle tunes are further columns: against its lowest risk, the maximum is over them too.
+    Such parameters are further columns. So are those that a rival oracle tunes: against its lowest risk, the maximum is over them too.
     `plainly` forgoes the features that the planner found for a loss.
     """
 
@@ -68,7 +68,11 @@ class EnclosedGoals:
         integrands = [list(map(risk.integrand, own)) for own in rules]
         if self.mean:
             integrands = [[replace(self.mean, answer=squared(self.mean.answer))], [self.mean]]
-        self._plans = [list(map(risk.evaluator.plan, own)) for own in integrands]
+        if len(goals) > 1 and (family := risk.in_one_formula(goal.rule)) and family.formula:
+            self._plans, self._parameters = [[family.formula]], family.columns(rules[0])
+        else:
+            self._plans = [list(map(risk.evaluator.plan, own)) for own in integrands]
+            self._parameters = np.zeros((len(goals), 0))
         self.is_separated = any(isinstance(plans[0].integrand.task, SeparatedGuess) for plans in self._plans)
         if plainly:
             self._plans = [list(map(_with_plain_loss, plans)) for plans in self._plans]
@@ -77,7 +81,7 @@ class EnclosedGoals:
         ends = np.array([*(self.tuned.intervals.values() if self.tuned else ())]).reshape(-1, 2)
         low, high = np.append(space.lower, ends[:, 0]), np.append(space.upper, ends[:, 1])
         read |= set(range(len(space.lower), len(low)))
-        varying = [k for k in sorted(read) if k not in space.values and low[k] < high[k]]
+        varying = [k for k in range(len(low)) if k in read and k not in space.values and low[k] < high[k]]
         self.sums = {
             last: Remainder(unknown.region.fixed_sum, others, np.array([low[last], high[last]]))
             for unknown in space.regions
@@ -111,10 +115,15 @@ class EnclosedGoals:
     def parts(self) -> Parts:
         parts = self.whole[np.tile(np.arange(len(self.whole)), len(self.goals))]
         parts.owner = np.repeat(np.arange(len(self.goals)), len(self.whole))
+        for end in (parts.low, parts.high):
+            end[:, end.shape[1] - self._parameters.shape[1] :] = self._parameters[parts.owner]
         return parts
 
     def extended(self, points: Array) -> Array:
-        return self.risk.with_best_parameters(points, self.tuned) if self.tuned else points
+        """With the further columns, from a state for each of the first goals."""
+        if self.tuned:
+            return self.risk.with_best_parameters(points, self.tuned)
+        return np.hstack([points, self._parameters[: len(points)]])
 
     def _everywhere(self) -> Boxes:
         boxes = self.whole.boxes(Variables(len(self.free), 1), self.free)

@@ -45,9 +45,10 @@ def groups(risk: RiskFunction, goals: Sequence[Goal]) -> list[list[int]]:
     """The positions of goals that can be proved together, in an order that their own does not change."""
     alike: dict[Hashable, tuple[float, list[int]]] = {}
     for index, goal in sorted(enumerate(goals), key=lambda item: item[1].rule.answer.key):
-        found = None
+        found: tuple[Hashable, float] | None = None
         if not (goal.rivals or goal.rule.intervals) and goal.objective.level is None:
-            found = company(risk.evaluator.plan(risk.integrand(goal.rule)))
+            family = risk.in_one_formula(goal.rule)
+            found = (family, 1.0) if family else company(risk.evaluator.plan(risk.integrand(goal.rule)))
         key, cells = (index, 1) if found is None else ((found[0], goal.objective, goal.cell), found[1])
         alike.setdefault(key, (cells, []))[1].append(index)
     return [own[part] for cells, own in alike.values() for part in chunks(len(own), _CELLS_TOGETHER / cells)]

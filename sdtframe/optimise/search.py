@@ -127,7 +127,7 @@ class Searcher:
         whose proofs hardly depend on the start."""
         found, risk, whole = {}, self.risk, not len(self.space.free)
         for k, goal in enumerate(goals if self.grid.axes is not None else ()):
-            plans = (risk.evaluator.plan(risk.integrand(rule)) for rule in goal.rules)
+            plans = (risk.evaluator.plan(risk.typical(rule)) for rule in goal.rules)
             suits = whole or (effort.proof != "none" and all(map(is_tabulated, plans)))
             if suits and all(id(rule) in known for rule in goal.rules):
                 value = goal.combine([known[id(rule)] for rule in goal.rules])[0]
@@ -149,13 +149,13 @@ class Searcher:
 
     def _budget(self, goal: Goal, effort: Effort) -> _Budget:
         risk, level = self.risk, goal.objective.level
-        each = np.mean([risk.seconds(rule, effort) for rule in goal.rules]) * goal.passes
+        each = sum(risk.seconds(rule, effort) for rule in goal.rules) / len(goal.rules) * goal.passes
         # Rounded to powers of four, so that rules of about equal cost share a scan.
         affordable, plentiful = (
             4.0 ** min(10, round(math.log(allowed / each, 4))) for allowed in _SCAN_SECONDS
         )
         budget = _Budget(affordable, min(plentiful, 4.0**6), level)
-        one, whole = risk.evaluator.spreading_seconds(risk.integrand(goal.rule))
+        one, whole = risk.evaluator.spreading_seconds(risk.typical(goal.rule))
         if whole > max(_WHOLE_TABLE_SECONDS, 3 * one * len(self.grid.points)):
             # A fine scan would tabulate every sample. This leaves the grid, and ladders to where decisions change.
             budget = dataclasses.replace(budget, affordable=1.0, plentiful=1.0)

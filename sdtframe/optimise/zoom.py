@@ -28,7 +28,7 @@ _PARTS, _LEVELS = 8, 12  # each level is so many times closer than the last
 def may_jump(risk: RiskFunction, goal: Goal) -> bool:
     """False where the state acts through arithmetic alone, or is compared only with itself, as a climb follows."""
     quantile = goal.objective.level is not None  # jumps wherever the loss has gaps between its values
-    for integrand in (risk.evaluator.plan(risk.integrand(rule)).integrand for rule in goal.rules):
+    for integrand in (risk.evaluator.plan(risk.typical(rule)).integrand for rule in goal.rules):
         discrete = any(map(is_discrete, draws_of(integrand.variables)))
         if quantile and discrete:
             return True

@@ -7,6 +7,7 @@ Where it is not, or anything fails, the members are left to be measured one by o
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
 import math
@@ -18,6 +19,7 @@ import numpy as np
 from sdtframe.errors import SdtError
 from sdtframe.experiment.finite import Cells
 from sdtframe.experiment.joint import Experiment, cell_frame
+from sdtframe.experiment.statistics.moments import rests_on_closed_forms
 from sdtframe.graph import variables
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import leaves_of
@@ -28,6 +30,8 @@ from sdtframe.numerics.caching import cached_property
 from sdtframe.risk.counts.engine import CountsEngine, finish
 from sdtframe.risk.engine import Effort, Estimate
 from sdtframe.risk.evaluator import Evaluator
+from sdtframe.risk.moments import MomentsEngine
+from sdtframe.risk.plan import Plan
 
 _MEMBER_SECONDS = 5e-4  # what measuring one member apart costs, besides its states
 _MOST_CELLS = 2**15  # of a table; a larger one costs far more than that
@@ -91,7 +95,22 @@ class Members:
         errors, edges = np.zeros(values.shape), itertools.accumulate(counts, initial=0)
         return [Estimate(values[start:stop], errors[start:stop]) for start, stop in itertools.pairwise(edges)]
 
-    def _columns(self, rules: Sequence[Rule]) -> Array:
+    @cached_property
+    def formula(self) -> Plan | None:
+        """Of all members, if their risks are one formula in the state and the parameters: one proof serves them all."""
+        with contextlib.suppress(SdtError):
+            if self.usable and _sums_over_nothing(self.outer.plan(self.example)):
+                plan, points = self.evaluator.plan(self.opened), self.evaluator.problem.reference
+                if _sums_over_nothing(plan) and rests_on_closed_forms(plan.integrand.answer, points):
+                    return plan
+        return None
+
+    @property
+    def are_alike(self) -> bool:
+        """Every member is exact, and about as dear as the example."""
+        return self.usable and bool(self._engine or self.formula)
+
+    def columns(self, rules: Sequence[Rule]) -> Array:
         return numeric([[rule.parameters[name] for name in self.names] for rule in rules])
 
     def _as_states(
@@ -102,7 +121,7 @@ class Members:
         dearer = evaluator.seconds(opened, effort) - self.outer.seconds(self.example, effort)
         if not evaluator.is_exact(opened) or dearer * len(points) > _MEMBER_SECONDS * (len(rules) - 1):
             return None
-        states = np.hstack([points, self._columns(rules).repeat(counts, 0)])
+        states = np.hstack([points, self.columns(rules).repeat(counts, 0)])
         (found,) = evaluator.evaluate(states, [opened], None, effort, levels)
         return None if found.unsettled else found.value  # it may be so for one member only
 
@@ -158,15 +177,20 @@ class Members:
         found: list[Any] = [own and engine.adopted(own) for own in integrands]
         if missing := [index for index, own in enumerate(found) if own is None]:
             # Members run along a sample axis of their own, the first, so that NumPy's inner loops are over cells.
-            columns = self._columns([rules[k] for k in missing]).T
+            columns = self.columns([rules[k] for k in missing]).T
             bound = dict(zip(self.parameters, columns[(..., *(None,) * (len(cells) + 2))], strict=True))
             frame = self.opened.task.enter(cell_frame(engine.factors, cells, point[None]).child(bound))
             tabulated = _tabulate(frame, self.opened, (len(missing), *map(len, cells)))
             for index, centre, reach, table in zip(missing, *tabulated, strict=True):
                 found[index] = centre, table
-                if (own := integrands[index]) is not None and self.outer.plan(own).engine is engine:
+                if (own := integrands[index]) is not None and own.variables == self.example.variables:
+                    self.outer.planner.follow(own, self.outer.plan(self.example))
                     engine.adopt(own, centre, reach, table)
         return found
+
+
+def _sums_over_nothing(plan: Plan) -> bool:
+    return isinstance(plan.engine, MomentsEngine) and not plan.engine.factors
 
 
 def _tabulate(frame: Frame, opened: Integrand, sizes: tuple[int, ...]) -> tuple[Array, Array, Array]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -85,6 +86,7 @@ class RiskFunction:
         self.unsettled: set[str] = set()  # and of those for which a minimum or an integral did not converge
         self._integrands: dict[tuple[str, str], Integrand] = {}
         self._members: dict[Family, Members] = {}
+        self._sizes = Counter(rule.family for rule in evaluator.problem.rules if not rule.intervals)
 
     def integrand(self, rule: Rule) -> Integrand:
         key = (rule.label, rule.answer.key)
@@ -92,12 +94,25 @@ class RiskFunction:
             self._integrands[key] = self.evaluator.problem.integrand(rule)
         return self._integrands[key]
 
+    def typical(self, rule: Rule) -> Integrand:
+        """Its own; or, where all its family have one kind of plan, that of one member, which spares planning each."""
+        members = self._family_of(rule, self._sizes[rule.family])
+        return members.example if members and members.are_alike else self.integrand(rule)
+
+    def _family_of(self, rule: Rule, members: int = 0) -> Members | None:
+        """If it is measured as a whole, as it is once so many `members` are wanted together."""
+        if (family := rule.family) is None or rule.intervals:
+            return None
+        if family not in self._members and members >= _FEWEST_MEMBERS:
+            self._members[family] = Members(self.evaluator, rule, self.integrand)
+        return self._members.get(family)
+
     def is_exact(self, *rules: Rule) -> bool:
-        return all(self.evaluator.is_exact(self.integrand(rule)) for rule in rules)
+        return all(self.evaluator.is_exact(self.typical(rule)) for rule in rules)
 
     def seconds(self, rule: Rule, effort: Effort) -> float:
         """For one more sampling distribution."""
-        integrand = self.integrand(rule)
+        integrand = self.typical(rule)
         tries = (
             oracles.evaluations(self.evaluator, rule, integrand) if rule.is_oracle and rule.intervals else 1
         )
@@ -150,15 +165,18 @@ class RiskFunction:
         for index, rule in enumerate(rules):
             if rule.family is not None and not rule.intervals and rule.label not in failed:
                 families.setdefault(rule.family, []).append(index)
-        for family, indices in families.items():
-            if len(indices) >= _FEWEST_MEMBERS or family in self._members:
-                if family not in self._members:
-                    self._members[family] = Members(self.evaluator, rules[indices[0]], self.integrand)
+        for indices in families.values():
+            if members := self._family_of(rules[indices[0]], len(indices)):
                 own = [rules[index] for index in indices]
                 chosen = None if picks is None else [picks[index] for index in indices]
-                found = self._members[family].measure(points, own, chosen, effort, levels)
+                found = members.measure(points, own, chosen, effort, levels)
                 results.update(zip(indices, found or (), strict=False))
         return results
+
+    def in_one_formula(self, rule: Rule) -> Members | None:
+        """Its family, if that has been measured as a whole and has a `formula`."""
+        members = self._family_of(rule)
+        return members if members and members.usable and members.formula else None
 
     def with_best_parameters(self, points: Array, rule: Rule) -> Array:
         """The states, with a column for each parameter that an oracle tunes to its lowest risk there."""

@@ -84,6 +84,11 @@ class Planner:
             return plan
         return dataclasses.replace(plan, integrand=dataclasses.replace(plan.integrand, subject=subject))
 
+    def follow(self, integrand: Integrand, other: Plan) -> None:
+        """Gives it the engine of one that differs only in its constants, and that stands for no other."""
+        key = integrand.key, id(integrand.task)
+        self._plans.setdefault(key, Plan(integrand, other.engine, other.reason))
+
     def _exactly(self, integrand: Integrand) -> tuple[Plan | None, str]:
         """An exact plan, or why there is none."""
         exact = self._exact(integrand)

@@ -16,7 +16,7 @@ from sdtframe.graph.node import Node, coordinates_of, walk
 from sdtframe.model.problem import Problem, Rule
 from sdtframe.numerics.arrays import Array, distinct_rows
 from sdtframe.risk.engine import LEARNER_SECONDS, Effort, declared_seconds, python_seconds
-from sdtframe.risk.evaluator import Evaluator
+from sdtframe.risk.function import RiskFunction
 from sdtframe.study import goals
 from sdtframe.study.parts import is_focused
 
@@ -44,9 +44,10 @@ def steady_draws(problem: Problem) -> int:
     return _FEW_DRAWS if any(map(_is_dear, problem.rules)) else Effort.draws
 
 
-def starting_effort(problem: Problem, evaluator: Evaluator, grid: Array, effort: Effort) -> Effort:
+def starting_effort(risk: RiskFunction, grid: Array) -> Effort:
     """It stays frugal only if dear predictors are simulated, and are ranked by their losses alone."""
-    rules = [rule for rule in problem.rules if not evaluator.is_exact(problem.integrand(rule))]
+    problem, evaluator, effort = risk.evaluator.problem, risk.evaluator, risk.effort
+    rules = [rule for rule in problem.rules if not risk.is_exact(rule)]
     plain = dataclasses.replace(effort, frugal=False)
     if not rules:
         return plain

@@ -26,6 +26,7 @@ from sdtframe.numerics.arrays import Array, distinct_rows
 from sdtframe.risk.counts.tile_sums import CACHE_BYTES
 from sdtframe.risk.engine import Effort
 from sdtframe.risk.evaluator import METHODS, Evaluator
+from sdtframe.risk.function import RiskFunction
 from sdtframe.runtime.checkpoints import Setting
 from sdtframe.runtime.context import running
 from sdtframe.runtime.executor import Executor
@@ -236,10 +237,10 @@ def plan_studies(
             )
         evaluator = Evaluator(problem, method, run, failures={})
         where = assignments(problem.design) + (f" ({planned} of {total})" if total > 1 else "")
-        own = starting_effort(problem, evaluator, grid.points, effort) if effort.frugal else effort
+        own = starting_effort(RiskFunction(evaluator, effort), grid.points) if effort.frugal else effort
         study = Study(space, grid, evaluator, own, functools.partial(_announce, display, where))
         for rule in problem.rules:
-            evaluator.engine(study.risk.integrand(rule))
+            evaluator.engine(study.risk.typical(rule))
         yield position, study
     if not planned:
         raise model.first.constraints[-1].span.error(

@@ -195,7 +195,7 @@ class Survey:
             self.announce("searching for the worst states")
         results, self._contenders = [], {}
         for goal, peaks in zip(wanted, self.search(wanted, effort, on_grid), strict=True):
-            if len(peaks.points) and self.risk.has_pole(goal, peaks.points[0]):
+            if len(peaks.points) and peaks.upper == np.inf and self.risk.has_pole(goal, peaks.points[0]):
                 results.append((goal, Summary(Bound(np.inf, "proved", np.inf, np.inf, peaks.points[0]))))
             elif len(peaks.points) and self.risk.is_exact(*goal.rules):
                 bound = peaks.bound

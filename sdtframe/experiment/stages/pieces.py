@@ -26,7 +26,7 @@ from sdtframe.plugin.operation import rules_of
 
 _SCAN, _SECTIONS, _ROUNDS = 4096, 64, 7  # of a margin that is not straight: 4096 × 64⁷ exhausts a float
 _MOST_RANGES = 256  # that may hold a zero, at once
-_THIRDS = np.array([[1 / 3], [2 / 3]])
+_THIRDS = np.array([1 / 3, 2 / 3])
 _KINKED = (arithmetic.absolute, arithmetic.lowest, arithmetic.highest)
 
 
@@ -105,13 +105,16 @@ def states_for(z: Any) -> Any:
 
 
 def _margins(frame: Frame, node: Node, count: int, read: Callable[[Any], Array] = np.asarray) -> Array:
-    """point × margin."""
+    """(point and state) × margin."""
     if steps := declared_steps(node):
         gaps = [(numeric(frame[node.args[k]])[..., None] - own, own.shape) for k, own in steps.items()]
     else:
         values = [numeric(frame.lifted(arg, None, len(node.shape))) for arg in node.args]
         gaps = [(gap, node.shape) for gap in [a - b for a, b in itertools.combinations(values, 2)] or values]
-    return np.hstack([widen(read(gap), (count, 1, 1, *shape)).reshape(count, -1) for gap, shape in gaps])
+    states = len(frame.points)
+    return np.hstack(
+        [widen(read(gap), (count, states, 1, *shape)).reshape(count * states, -1) for gap, shape in gaps]
+    )
 
 
 def unit_for(sizes: Array) -> float:
@@ -120,12 +123,12 @@ def unit_for(sizes: Array) -> float:
 
 
 def inner_points(cuts: Array, unit: float) -> Array:
-    """2 × piece: two points within each piece of the line. `unit` is about the size of what falls on it."""
+    """2 × piece [× state]: two points within each piece of the line. `unit` is about the size of what falls on it."""
     if not len(cuts):
         return np.array([[0.0], [unit]])
-    inner = cuts.tolist()
-    ends = np.array([inner[0] - 3 * (unit + abs(inner[0])), *inner, inner[-1] + 3 * (unit + abs(inner[-1]))])
-    return ends[:-1] + _THIRDS * (ends[1:] - ends[:-1])
+    first, last = cuts[0], cuts[-1]
+    ends = np.array([first - 3 * (unit + abs(first)), *cuts, last + 3 * (unit + abs(last))])
+    return ends[:-1] + np.multiply.outer(_THIRDS, ends[1:] - ends[:-1])
 
 
 def with_cuts(
@@ -144,6 +147,23 @@ def with_cuts(
         return np.union1d(cuts, _solved(cuts, margins, unit))
     grid = np.union1d(cuts, _isolating(margins, may_vanish, scanned[0], scanned[-1], unit))
     return np.union1d(cuts, _searched(grid, margins, scanned))
+
+
+def with_cuts_by_state(cuts: Array, node: Node, at: Callable[[Any], Frame], unit: float) -> Array:
+    """The same for affine margins, with cut × state. A state that lacks a cut repeats another."""
+    points = inner_points(cuts, unit)
+    margins = _margins(at(points), node, 2 * len(points[0])).reshape(*points.shape, -1)
+    far = np.full_like(cuts[:1], np.inf)
+    zeros, ends = _zeros(points, margins), np.vstack([-far, cuts, far])
+    inside = (ends[:-1, :, None] < zeros) & (zeros < ends[1:, :, None])
+    new = np.where(inside, zeros, cuts[0, :, None]).swapaxes(1, 2)[inside.any(1)]
+    return np.sort(np.vstack([cuts, new]), 0)
+
+
+def _zeros(points: Array, margins: Array) -> Array:
+    """Of the straight lines through the margins at two points."""
+    (first, second), (here, there) = points[..., None], margins
+    return first + (second - first) * (here / (here - there))
 
 
 def _isolating(
@@ -169,8 +189,8 @@ def _isolating(
 
 def _solved(cuts: Array, margins: Callable[[Array], Array], unit: float) -> Array:
     points = inner_points(cuts, unit)
-    (first, second), (here, there) = points[..., None], margins(points)
-    zeros = first + (second - first) * (here / (here - there))
+    here, _ = both = margins(points)
+    zeros = _zeros(points, both)
     piece, column = np.nonzero(np.isfinite(zeros))
     zeros, start, here = zeros[piece, column], points[0, piece], here[piece, column]
     inside = np.searchsorted(cuts, zeros) == piece

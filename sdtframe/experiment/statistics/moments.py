@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sdtframe.errors import ModelError
+from sdtframe.experiment.statistics.broken_lines import line_moments
 from sdtframe.experiment.statistics.draws import (
     Setting,
     drawn,
@@ -33,12 +34,14 @@ from sdtframe.graph.algebra import Expression, Forms, Law, Linear
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Block, Node, draws_of, leaves_of, walk
 from sdtframe.numerics.arrays import Array, chunks, numeric
+from sdtframe.numerics.enclosure import NoEnclosure
 from sdtframe.numerics.quadrature import NotConverged
 from sdtframe.numerics.rounding import whole
 from sdtframe.plugin.distribution import Distribution, Pick
 
 _FLOOR = 1e-9  # of the mean
 _CANCELLED = 1e-3  # a variance below this share of the second moment is computed again, about the mean
+_SHARP = 1e-5  # a variance above this share of the terms of its closed form is as good as an integral
 _NODES = (1, 600, 60_000)  # in a quadrature, by the number of nested integrals
 _MOST_EVALUATIONS = 4e8  # of the row's function, in all states
 _NUMBERS_AT_ONCE = 2**20
@@ -71,7 +74,17 @@ class _Row:
         return self.function.key
 
 
-def _chance_mean_and_variance(function: Node, points: Array) -> Array:
+def _in_closed_form(function: Node, points: Array) -> Array | None:
+    """None if there is none, or if it loses digits, as where the cuts are far closer than the spread."""
+    try:
+        mean, second, size = widen(line_moments(function, points), (3, len(points), 1))
+    except NoEnclosure:
+        return None
+    variance = second - mean**2
+    return np.stack([np.ones(mean.shape), mean, variance], -1) if (variance > _SHARP * size).all() else None
+
+
+def _integrated(function: Node, points: Array) -> Array:
     """state × 1 × 3: the chance that it is not missing, and its moments given that.
 
     NotConverged stands also for a function that is not finite on a row that can occur.
@@ -102,18 +115,30 @@ def _chance_mean_and_variance(function: Node, points: Array) -> Array:
     return np.stack([np.minimum(chance, 1), mean, variance], -1)
 
 
+def _chance_mean_and_variance(row: _Row, points: Array) -> Array:
+    found = _in_closed_form(row.written, points)
+    return _integrated(row.function, points) if found is None else found
+
+
 def _moments(frame: Frame, node: Node) -> Array:
-    function = node.detail.function
-    nodes = _NODES[int(enumeration.integrals(draws_of([function])))]
+    row = node.detail
+    nodes = _NODES[int(enumeration.integrals(draws_of([row.function])))]
     parts = chunks(len(frame.points), _NUMBERS_AT_ONCE / nodes)
     try:
-        found = np.concatenate([_chance_mean_and_variance(function, frame.points[part]) for part in parts])
+        found = np.concatenate([_chance_mean_and_variance(row, frame.points[part]) for part in parts])
     except NotConverged:
         raise node.span.error(
             "in some states this is not finite on a row that can occur, or its mean cannot be worked out",
             "Run it with the method 'simulate'.",
         ) from None
     return found if node.args else found[0, 0]
+
+
+def rests_on_closed_forms(answer: Node, points: Array) -> bool:
+    """It reads the moments of a row, and in these states none of them takes an integral."""
+    rows = [node.detail for node in walk([answer], through_variables=True) if isinstance(node.detail, _Row)]
+    with np.errstate(all="ignore"):
+        return bool(rows) and all(_in_closed_form(row.written, points) is not None for row in rows)
 
 
 def _of_one_row(function: Node) -> Node:
@@ -157,15 +182,16 @@ def _moments_of(function: Node, setting: Setting) -> list[Expression] | None:
     """The chance that a function of single draws is not missing, and then its mean and its variance."""
     if not _is_affordable(function := _one_score(written := function), setting):
         return None
+    row = _Row(function, written)
     try:
         with np.errstate(all="ignore"):
-            _chance_mean_and_variance(function, setting.reference[:3])
+            _chance_mean_and_variance(row, setting.reference[:3])
     except NotConverged:  # simulation says which, and shows the sample
         return None
     except ModelError:  # some reference states may be ruled out
         pass
     read = leaves_of([node for node in walk([function], through_variables=True) if node.variable], "state")
-    vector = arithmetic.fold(Node(_moments, tuple(read), function.span, _Row(function, written), (3,)))
+    vector = arithmetic.fold(Node(_moments, tuple(read), function.span, row, (3,)))
     return list(map(algebra.of, algebra.elements_of(vector)))
 
 

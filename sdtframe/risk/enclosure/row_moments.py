@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sdtframe.experiment.statistics import moments
+from sdtframe.experiment.statistics.broken_lines import line_moments
 from sdtframe.graph import arithmetic, logic, variables
 from sdtframe.graph.boxes import Boxes
 from sdtframe.graph.frame import Frame
@@ -17,7 +18,6 @@ from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.enclosure import Enclosure, NoEnclosure, Variables, stack, within
 from sdtframe.numerics.enclosure.taylor import Taylor, apportioned
 from sdtframe.plugin.operation import encloses
-from sdtframe.risk.enclosure.broken_lines import line_moments
 from sdtframe.risk.enclosure.far_tails import with_far_tails
 from sdtframe.risk.enclosure.integrated import IntegratedRisk
 from sdtframe.risk.enclosure.located import located_risk

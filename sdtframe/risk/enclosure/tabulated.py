@@ -94,7 +94,7 @@ class SummedRisk(TabulatedRisk):
     def expected(self, boxes: Boxes) -> Enclosure | Array:
         cells, tables = self._table
         if not cells:
-            return tables[boxes.owner]
+            return tables[boxes.owner % len(tables)]
         (table,) = tables
         flat = table.reshape(len(table), -1)
         boxes.variables.meter.add(len(boxes) * boxes.variables.terms * table.size / 100)
