@@ -11,7 +11,7 @@ import dataclasses
 import hashlib
 import math
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,6 +48,8 @@ class Chain:
     start: tuple[Node, ...]
     exits: tuple[Exit, ...]
     typical: int  # a guess at the number of stages that are run
+    # By place: equals of the last exit's values that keep more digits, and that only a simulation can carry.
+    finer: Mapping[int, Node] = dataclasses.field(default_factory=dict)
 
     @cached_property
     def roots(self) -> list[Node]:
@@ -190,7 +192,9 @@ class Running:
                     return
                 frame = self.frame()
                 stops = widen(decided(frame, way.condition), self.batch_shape)[:, 0]
-                values = [widen(frame[node], (*self.batch_shape, *node.shape)) for node in way.values]
+                finer = chain.finer if way is chain.exits[-1] else {}
+                nodes = (finer.get(place, node) for place, node in enumerate(way.values))
+                values = [widen(frame[node], (*self.batch_shape, *node.shape)) for node in nodes]
                 yield frame
                 drawn = {draw: frame[draw] for draw in chain.draws if draw.key in frame.values}
                 self.known |= {d: widen(value, (*self.batch_shape, *d.shape)) for d, value in drawn.items()}

@@ -15,6 +15,7 @@ from sdtframe.graph.stages import Chain, Exit
 from sdtframe.language.syntax import Syntax
 from sdtframe.model.blocks import BlockChecker, Rows
 from sdtframe.model.expressions import Scope
+from sdtframe.model.posteriors import with_complement
 from sdtframe.model.rules import refuse_leaks
 from sdtframe.numerics.arrays import Array
 
@@ -62,6 +63,7 @@ def check_stages(
         name: stages.at_start(name, v.detail.role, block, v.shape, v.span) for name, v in start.items()
     }
     scope, exits = outer.with_names(carried | {STAGE: stage}), list[Exit]()
+    updates: dict[str, list[Node]] = {name: [] for name in carried}
 
     def leave(condition: Node) -> None:
         values = tuple(scope.names[name] for name in carried)
@@ -74,7 +76,8 @@ def check_stages(
         if line.kind == "stop":
             leave(_steering(scope, line.children[0], "the decision to stop"))
         elif line.kind == "next":
-            scope.names[line.children[0].text] = _next(blocks, block, line, scope, carried)
+            new = scope.names[line.children[0].text] = _next(blocks, block, line, scope, carried)
+            updates[line.children[0].text].append(new)
         elif line.kind != "carry":
             hidden, name = line.children[0] is not None, line.children[1]
             blocks.declare(name, hidden, False)
@@ -85,9 +88,11 @@ def check_stages(
     leave(arithmetic.compare(">=", stage, count, written.span))
     typical = min(most, _SURE_STAGES + math.isqrt(most)) if may_stop else most
     chain = Chain(block, count, stage, tuple(carried.values()), tuple(start.values()), tuple(exits), typical)
+    for place, values in enumerate(updates.values()):
+        chain = with_complement(chain, place, values)
     rows = Rows(block, lines, outer.with_names({}), staged=True)
-    parts = stages.ends(chain, next(blocks.order), statement.span)
-    for own, part in zip([*chain.carried, stage], parts, strict=True):
+    *parts, last = stages.ends(chain, next(blocks.order), statement.span)
+    for own, part in [*zip(carried.values(), parts, strict=False), (stage, last)]:
         name, role = own.detail.name, own.detail.role
         rows.variables[name] = variables.variable(name, role, block, part, own.span, own.shape)
     return rows
