@@ -78,10 +78,8 @@ class Codes:
 
     def __init__(self, moves: int) -> None:
         self.start, self.steps = np.zeros((1, 1), np.int64), np.zeros((1, moves), np.int64)
-        self._used, self._topmost = (
-            0,
-            dict[int, int](),
-        )  # by word, where the counter that needs no mask begins
+        self._used = 0
+        self._tops: dict[int, int] = {}  # by word, where its last counter ends: that one needs no mask
 
     def counter(self, start: float, steps: Array, size: float) -> Callable[[Array], Array]:
         """Adds one that stays in range(size), and gives its reader."""
@@ -93,11 +91,11 @@ class Codes:
         self.start[word] += int(start) << shift
         self.steps[word] += steps.astype(np.int64) << shift
         self._used += bits
-        self._topmost[word] = shift
+        self._tops[word] = top = self._used
 
         def read(codes: Array) -> Array:
             own = codes[word] >> shift if shift else codes[word]
-            return own if self._topmost[word] == shift else own & mask
+            return own if self._tops[word] == top else own & mask
 
         return read
 
