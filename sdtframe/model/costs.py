@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from sdtframe.graph import arithmetic
 from sdtframe.graph.arithmetic import describe_type
@@ -38,8 +39,21 @@ def _terms(syntax: Syntax, sign: int, lets: dict[str, Syntax]) -> Iterator[tuple
         yield from _terms(parts[0], sign, lets)
     elif syntax.kind == "NAME" and syntax.text in lets and lets[syntax.text].kind == "sum":
         yield from _terms(lets[syntax.text], sign, lets)
+    elif syntax.kind == "term" and (place := _scaled_sum(parts)) is not None:
+        for own, inner in _terms(parts[place], sign, lets):
+            text = syntax.text.replace(parts[place].text, inner.text, 1)
+            yield own, replace(syntax, text=text, children=(*parts[:place], inner, *parts[place + 1 :]))
     else:
         yield sign, syntax
+
+
+def _scaled_sum(parts: Sequence[Syntax]) -> int | None:
+    """The place of a product's one bracket, if it is multiplied and the other factors are numbers or names."""
+    places = [k for k in range(0, len(parts), 2) if parts[k].kind not in ("NUMBER", "NAME")]
+    plain = len(places) == 1 and (not places[0] or parts[places[0] - 1].kind == "TIMES")
+    if not plain or parts[places[0]].kind != "group" or parts[places[0]].children[0].kind != "sum":
+        return None
+    return None if any(part.text == "outcome" for part in parts[places[0]].walk()) else places[0]
 
 
 def _spelt(sign: int, term: Syntax) -> tuple[int, list[str]]:
