@@ -63,12 +63,14 @@ def normal_expectation(
     tolerance: float = 1e-10,
     panels: int = 16,
     reach: float = 0.0,
+    whole: Any = 0.0,
 ) -> Array:
     """E function(Z) for a standard normal Z; infinite where the tails do not die out.
 
     `function` broadcasts: it gets scores with one leading axis more than its own result has.
     With `vector`, the last axis of the result holds several integrands that share their scores.
     The scores within ±`reach` are covered even where the integrand seems to have died out before.
+    If the result is one part of a `whole`, its error need only be small beside that.
     """
 
     def outputs(scores: Array) -> Array:
@@ -79,7 +81,7 @@ def normal_expectation(
     shape = outputs(np.asarray(0.137)).shape
     far = np.minimum(_TAILS, reach) if reach > _BODY[1] else np.zeros(0)
     edges = np.unique([*-far, *np.linspace(*_BODY, panels + 1), *far])
-    integral = _Panels(outputs, shape, edges)
+    integral = _Panels(outputs, shape, edges, whole)
     diverges = integral.extend_tails(tolerance)
     integral.refine(tolerance, ~diverges)
     integral.thresholds.report()
@@ -101,9 +103,12 @@ def _normal(scores: Array) -> Array:
 class _Panels:
     """Arrays run panel × integrand [× output]."""
 
-    def __init__(self, function: Callable[[Array], Array], shape: tuple[int, ...], edges: Array) -> None:
+    def __init__(
+        self, function: Callable[[Array], Array], shape: tuple[int, ...], edges: Array, whole: Any
+    ) -> None:
         self.function, self.shape, self.ends = function, shape, edges[[0, -1]]
         self.count = int(np.prod(shape[:-1]))
+        self.least = (np.zeros(shape) + whole).reshape(self.count, -1) + _NEGLIGIBLE
         self.thresholds = thresholds.Thresholds(_NODES, shape[:-1])
         self.fields = self._measure(edges[:-1, None], edges[1:, None])
 
@@ -150,7 +155,7 @@ class _Panels:
         self.fields = [np.concatenate(pair) for pair in zip(self.fields, fields, strict=True)]
 
     def relative_error(self) -> Array:
-        ratio = self.fields[5] / (np.abs(self.value).sum(0) + _NEGLIGIBLE)
+        ratio = self.fields[5] / (np.abs(self.value).sum(0) + self.least)
         return np.maximum(np.where(np.isfinite(ratio), ratio, 0).max(-1), self.fields[6])
 
     def extend_tails(self, tolerance: float) -> Array:

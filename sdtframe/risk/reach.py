@@ -52,12 +52,20 @@ class _Beyond:
         most = np.zeros((len(reach), len(frame.points)))
         unknown, outgrows, algebraic = most > 0, most > 0, True
         with np.errstate(all="ignore"):
-            for size in tails.growth_of_loss(integrand, frame, reach):
+            sizes = tails.growth_of_loss(integrand, frame, reach)
+            for size in sizes:
+                outgrows = outgrows | size.outgrows(reach)
+            if outgrows.any() and _may_have_pole_in_stages(integrand):
+                # A total of positive draws nears 0 only if all are extreme, which a bound by one score cannot tell.
+                # Unless it makes the risk infinite, such a pole is left to the engine's own error, as others are.
+                pairs = zip(tails.growth_of_loss(integrand, frame, reach, False), sizes, strict=True)
+                sizes = [other.where(size.outgrows(reach), size) for other, size in pairs]
+            for size in sizes:
                 # Stages drop their improbable paths wherever the scores lie.
                 own = size.beyond(scores, reach) + scores * np.exp(size.level - reach**2 / 2)
-                lacking = ~(np.less(size.level, np.inf) | (steep := size.outgrows(reach)))
+                lacking = ~(np.less(size.level, np.inf) | size.outgrows(reach))
                 most, unknown = most + np.where(lacking, 0, own), unknown | lacking
-                outgrows, algebraic = outgrows | steep, algebraic and not np.any(size.gauss)
+                algebraic = algebraic and not np.any(size.gauss)
         most = np.minimum.accumulate(most)
         return cls(
             np.where(unknown & (most <= _ABSOLUTE), np.nan, most), np.asarray(outgrows.all(0)), algebraic
@@ -110,7 +118,7 @@ class FarTails:
 
     def may_run_away(self, integrand: Integrand) -> bool:
         return (
-            self.may_be_steep(integrand)
+            (self.may_be_steep(integrand) or _may_have_pole_in_stages(integrand))
             and runaways.can_be_followed(integrand)
             and bool(self._in_all_states(self._closest(integrand)).outgrows.any())
         )
@@ -189,6 +197,17 @@ def _key(integrand: Integrand) -> tuple[str, int]:
 
 def _endless(integrand: Integrand) -> list[Node]:
     return list(filter(tails.is_endless, stages.single_draws(draws_of(integrand.variables))))
+
+
+def _may_have_pole_in_stages(integrand: Integrand) -> bool:
+    """In stages that are few enough for leading terms to tell whether it makes the risk infinite."""
+    has_stages = any(map(stages.chain_of, draws_of(integrand.variables)))
+    return (
+        has_stages
+        and not integrand.task.bounded
+        and bool(_endless(integrand))
+        and runaways.can_be_followed(integrand)
+    )
 
 
 def _nodes(integrand: Integrand) -> list[Node]:

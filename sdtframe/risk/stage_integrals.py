@@ -9,9 +9,11 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -102,9 +104,9 @@ class StageIntegrals:
         try:
             with np.errstate(all="ignore"):
                 try:
-                    return cls._tried(Walk(end, live), points, dataclasses.replace(work, tables=Meter()))
+                    return cls._tried(Walk.of(end, live), points, dataclasses.replace(work, tables=Meter()))
                 except Noiseless:
-                    return cls._tried(Walk(end, live, tabulated=True), points, work)
+                    return cls._tried(Walk.of(end, live, tabulated=True), points, work)
         except Unlisted as reason:
             return str(reason)
 
@@ -232,7 +234,7 @@ def _measure(
                 )
                 doubtful = bool((outermost > _FAINT_SHARE * size).any())
             else:
-                value = np.sum([_integrated(walk, integrand, ending, points) for ending in endings], 0)
+                value = _over_endings(functools.partial(_integrated, walk, integrand, points), endings)
         values.append(value)
         unsettled.append(doubtful or bool(doubts) or walk.error(work, steps or []) > _LARGEST_ERROR)
     return np.array(values), unsettled
@@ -287,7 +289,19 @@ def _summed(
     )
 
 
-def _integrated(walk: Walk, integrand: Integrand, ending: Ending, points: Array) -> Array:
+def _over_endings(integral: Callable[[Ending, Any], Array], endings: Sequence[Ending]) -> Array:
+    """One that does not settle by itself may be a mere sliver, as where a rule's bound is the stopping boundary."""
+    settled, again = [], []
+    for ending in endings:
+        with doubting() as doubts:
+            part = integral(ending, 0.0)
+        again += [ending] * bool(doubts)
+        settled += [part] * (not doubts)
+    whole = np.abs(settled).sum(0)[:, None] if settled else 0.0
+    return np.sum([*settled, *(integral(ending, whole) for ending in again)], 0)
+
+
+def _integrated(walk: Walk, integrand: Integrand, points: Array, ending: Ending, whole: Any) -> Array:
     centre, spread = ending.law.moments()
 
     def weighted(score: Array) -> Array:
@@ -300,7 +314,7 @@ def _integrated(walk: Walk, integrand: Integrand, ending: Ending, points: Array)
 
     ends = np.abs(np.array(ending.law.reach(ending.cutoff)) - centre) / spread
     reach = ends.max(initial=0, where=np.isfinite(ends))
-    return normal_expectation(weighted, vector=True, tolerance=1e-9, reach=reach)[:, 0]
+    return normal_expectation(weighted, vector=True, tolerance=1e-9, reach=reach, whole=whole)[:, 0]
 
 
 def _stopped(walk: Walk, ending: Ending) -> list[tuple[Place, Panels]]:

@@ -314,7 +314,7 @@ class _Bounded(Tail):
             own = own._given(way.condition, False)
         yield [own[node] for node in way.values]
 
-    def sizes(self) -> list[Rate]:
+    def sizes(self, near_zero: bool) -> list[Rate]:
         """One for each way in which the last chain of stages can end: a mean over the stages needs their number."""
         end = next((draw for draw in reversed(draws_behind(self.integrand)) if stages.chain_of(draw)), None)
         if end is None:
@@ -326,7 +326,9 @@ class _Bounded(Tail):
             return [size]
         self.values, sizes = before, []
         for own in list(self._ends(end)):
-            self.values = before | {end: own}
+            self.values = before | {
+                end: own if near_zero else [Growth(g.low, g.high, g.fall, g.rise) for g in own]
+            }
             sizes.append(self._size())
         return sizes
 
@@ -374,10 +376,13 @@ def scores_in(integrand: Integrand) -> int:
     return sum(map(scores, draws_behind(integrand)))
 
 
-def growth_of_loss(integrand: Integrand, frame: Frame, reach: Any) -> list[Rate]:
-    """On each sample, one of these is at least its size. Their fields broadcast against `reach` and the states."""
+def growth_of_loss(integrand: Integrand, frame: Frame, reach: Any, near_zero: bool = True) -> list[Rate]:
+    """On each sample, one of these is at least its size. Their fields broadcast against `reach` and the states.
+
+    Without `near_zero`, nothing is taken as known of how close to 0 the values come with which stages end.
+    """
     try:
-        return _Bounded(integrand, frame, reach).sizes()
+        return _Bounded(integrand, frame, reach).sizes(near_zero)
     except NO_RULE:
         return [Rate(np.inf)]
 

@@ -69,7 +69,39 @@ def test_a_cost_in_every_loss_is_pointed_to_cost():
     ):
         with pytest.warns(UserWarning, match=r"cancels from regret.*cost 0.01 \* n"):
             sdtframe.parse(model + task)
+    with pytest.warns(UserWarning, match=r"cancels from regret.*cost 9 \* 0.01 \* n"):
+        sdtframe.parse(model + "choose { a: welfare 9 * (0.5 - 0.01 * n); b: welfare 9 * (p - 0.01 * n) }")
     assert not sdtframe.parse(model + "choose { a: loss 0.01 * n; b: loss p }; predictor x = a").cautions
+
+
+@pytest.mark.parametrize(
+    ("call", "by_hand"),
+    [
+        ("pooled_mean(x, y)", "(sum(x) + sum(y)) / (20 + count(y))"),
+        ("pooled_mean(y, default = 0.2)", "mean(y, default = 0.2)"),
+        ("hodges_lehmann(y)", "0.5 + (sum(y) - count(y) / 2) / max(count(y) + sqrt(count(y)), 1)"),
+        ("midpoint(y)", "mean(y, default = 0.5)"),
+    ],
+)
+def test_a_formula_gets_the_count_of_each_sample(call, by_hand, cube_of):
+    text = "state d in {0.3}; sample 20 { x ~ normal(d, 1) }; estimate d\n"
+    text += f"sample (if mean(x) < 0.3 then 60 else 0) {{ y ~ normal(d, 1) }}; predictor a = {call}"
+    exact, other = cube_of(f"{text}; predictor b = {by_hand}", method="exact")["risk"].values.ravel()
+    simulated = cube_of(text, method="simulate")
+    assert exact == pytest.approx(other)
+    assert abs(exact - simulated["risk"].item()) < 4 * simulated["risk_se"].item()
+
+
+def test_an_interval_may_end_on_the_stopping_boundary(verdict_of):
+    walk = "stages 2 { carry t = 0; x ~ normal(d, 1); next t = t + x; stop when abs(t) > 2.36 * sqrt(stage) }"
+    ends = "[t / stage - 2.36 / sqrt(stage), t / stage + 2.36 / sqrt(stage)]"
+    verdict = verdict_of(f"state d in {{0}}; {walk}; interval d at 0.9; predictor r = {ends}")
+    right = integrate.quad(
+        lambda t: stats.norm.pdf(t) * np.diff(stats.norm.cdf([-(2**0.5) * 2.36, 2**0.5 * 2.36], t))[0],
+        -2.36,
+        2.36,
+    )[0]
+    assert (verdict["worst_coverage"].item(), verdict["trusted"].item()) == (pytest.approx(right), True)
 
 
 def test_the_new_words_are_still_names(value_of):

@@ -30,6 +30,7 @@ def single(draw, answer, state="{0}", rows=""):
         chain(3, "normal(m, 1)", "1 + exp(t^2 / 3 - 200)", step="x"),
         chain(2, "student_t(30)", "1 + (t / 300)^16"),
         chain(2, "poisson(1)", "exp(t^2 / 5000)"),
+        chain(4, "exponential(1)", "1 + (1e-9 / t)^3"),
         single("poisson(1)", "x; cost exp(x^2 / 5000)"),
         single("poisson(1)", "0").replace("a = 0", "a(c in {1, 2, 3, 4}) = exp(c * x^2 / 50000)"),
     ],
@@ -61,6 +62,7 @@ def test_divergence_in_one_state_of_many(cube_of, draw, answer, method):
         (single("negative_binomial(1, 0.5)", "1.3^x"), 0.5 / (1 - 0.845)),
         (chain(3, "normal(m, 1)", "if t > 20 then 1e30 else 1"), 1e60 * stats.norm.sf(20 / 3**0.5)),
         (chain(1, "normal(m, 1)", "exp(8 * t)"), math.exp(128)),
+        (chain(6, "exponential(1)", "5 / t"), 25 / 20),
         (chain(2, "normal(m, exp(t / 8))", "t"), 1 + math.exp(1 / 32)),
         (chain(3, "normal(m, 1)", "exp(t^2 / 50)"), (1 - 12 / 50) ** -0.5),
         (

@@ -27,6 +27,26 @@ CASES = {
         "predictor n = 1 / t",
         lambda a: a**2 / 6,
     ),
+    "censored lifetimes": (
+        "3 { carry t = 0; carry d = 0; x ~ exponential(a); next t = t + min(x, 2); next d = d + (x < 2) }",
+        "loss absolute; predictor n = t * (d == 3)",
+        lambda a: 3 * stats.gamma.cdf(2 * a, 2) / a * (1 - math.exp(-2 * a)) ** 2,
+    ),
+    "a draw that stops the stages before it is added": (
+        "3 { carry t = 0; x ~ exponential(a); stop when x > 1; next t = t + x }",
+        "loss absolute; predictor n = t",
+        lambda a: stats.gamma.cdf(a, 2) / a * sum((1 - math.exp(-a)) ** k for k in range(3)),
+    ),
+    "a sum that is written twice": (
+        "2 { carry t = 0; x ~ normal(0, a); next t = if t + x - 0 > 0 then x + t else 0 }",
+        "predictor n = t > 0",
+        lambda a: 5 / 8,
+    ),
+    "a least value that starts at infinity": (
+        "3 { carry t = inf; x ~ exponential(a); next t = min(t, x) }",
+        SQUARE,
+        lambda a: 2 / (3 * a) ** 2,
+    ),
     "a sum of squares": (
         "4 { carry t = 0; x ~ normal(0, a); next t = t + x^2; stop when t > 4 }",
         STAGES,
@@ -173,7 +193,7 @@ def test_an_infinite_risk_is_not_trusted(draw, answer, verdict_of):
     assert verdict["value"].item() == math.inf or not verdict["trusted"].item()
 
 
-@pytest.mark.parametrize("value", ["t + sin(x * t)", "t + min(x, a)", "t + floor(x)", "t + x^2 * (x > 1)"])
+@pytest.mark.parametrize("value", ["t + sin(x * t)", "t + min(x, a)", "t + floor(x)", "t + x^2 * (x > t)"])
 def test_what_cannot_be_tabulated_is_simulated(value, cube_of):
     text = f"state a in {{1}}; stages 3 {{ carry t = 1; x ~ exponential(a); next t = {value} }}; estimate 0"
     with pytest.raises(sdtframe.SdtError, match="cannot be evaluated exactly"):

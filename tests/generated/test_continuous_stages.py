@@ -114,6 +114,17 @@ def test_steered_and_noiseless_stages_agree_with_simulated_paths(seed):
     check([rng.choice(own) for own in options])
 
 
+@pytest.mark.parametrize("seed", [0, 1, 2, 11])  # the last has a counter that never moves
+def test_draws_that_are_also_compared_agree_with_simulated_paths(seed):
+    rng = random.Random(seed)
+    draws = [DRAWS[k] for k in (0, 1, 5, 6, 8)]
+    flags, stops = (
+        ["k + (x < 0.6)", "abs(x) > 0.4 + k", "k"],
+        ["1 * (x > 1.2) + (t > 2) > 0", "x * 2 < -0.3 * stage", "k >= 2"],
+    )
+    check([rng.choice(own) for own in ([2, 3], draws, STARTS, TOTALS[:4], flags, stops, ANSWERS, REPORTS)])
+
+
 @pytest.mark.parametrize("seed", range(1))
 def test_posteriors_agree_with_simulated_paths(seed):
     rng = random.Random(seed)

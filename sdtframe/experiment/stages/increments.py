@@ -6,6 +6,7 @@ and each part or combination may pass through any continuous function, as long a
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 from collections import Counter
@@ -30,6 +31,7 @@ from sdtframe.graph.node import Block, Draw, Node
 from sdtframe.graph.variables import checked_distribution
 from sdtframe.graph.varying import varies
 from sdtframe.numerics.arrays import Array, numeric
+from sdtframe.plugin.distribution import Distribution
 
 SEVERAL = "its stages carry or compare more than one continuous number"
 STEP = 2.0**200  # of a probe of what is affine: so long that no offset costs the slope a digit
@@ -58,6 +60,13 @@ class Given:
         if (key := (part, node, *(self.bound[own].tobytes() for own in reads))) not in self.memory:
             self.memory[key] = compute()
         return self.memory[key]
+
+
+class Within(Distribution):
+    """`whole`, given that it falls in one of the bins that `statistics.bins` makes of the `cuts`."""
+
+    def __init__(self, whole: Distribution, cuts: Array, place: Array) -> None:
+        self.ends = np.r_[-np.inf, np.repeat(cuts, 2), np.inf][int(place.item()) :][:2]
 
 
 class Reader:
@@ -214,6 +223,8 @@ class Affine:
         slope = 0 * centre
         for node, own in zip(self.carried, slopes, strict=False):
             centre, slope = centre + own * given.lines[node][0], slope + own * given.lines[node][1]
+        if self.carried and not np.isfinite(centre).all():
+            raise Unlisted("what its stages carry may be undefined or infinite")
         return centre, slope, sd, slopes[len(self.carried) :]
 
     def _probed(self, given: Given) -> tuple[Array, Array, Array]:
@@ -262,7 +273,8 @@ class Affine:
         if not self.others:
             return self.normals[0] if self.normals else None
         draw, *more = self.others
-        return draw if isinstance(draw.detail, Draw) and not (more or self.normals or draw.shape) else None
+        plain = isinstance(draw.detail, Draw) and kind_of(draw) is not Within
+        return draw if plain and not (more or self.normals or draw.shape) else None
 
     def panels(self, given: Given) -> Panels:
         law = self.law(given)
@@ -286,6 +298,9 @@ Part = Callable[[Given], list[Panels]]  # the distribution of each element
 
 
 def _part(node: Node, reader: Reader) -> Part:
+    if isinstance(node.detail, Draw) and kind_of(node) is Within:
+        whole = _part(dataclasses.replace(node, args=node.args[0].args[:1]), reader)
+        return functools.partial(_within, node.args[0], whole)
     if isinstance(node.detail, Draw):
         kind = kind_of(node)
         if reader.sources(node.args):
@@ -343,6 +358,12 @@ def _drawn(draw: Node, given: Given) -> list[Panels]:
     distinct, place = np.unique(table, axis=0, return_inverse=True)
     laws = [fitted(Drawn(functools.partial(at, own), states, given.cutoff), given.cutoff) for own in distinct]
     return [laws[k] for k in place]
+
+
+def _within(law: Node, whole: Part, given: Given) -> list[Panels]:
+    (table,) = given.once("whole", law.args[0], functools.partial(whole, given))
+    part = fitted(table, given.cutoff, *Frame(given.points, given.bound)[law].ends)
+    return [part.times(np.where(part.total > 0, 1 / part.total, 0))]
 
 
 def standard(normal: Node) -> Any:
@@ -411,6 +432,8 @@ def _product(node: Node, factors: Sequence[Affine], given: Given) -> list[Panels
 
 
 def _extreme(highest: bool, entrants: Sequence[Affine], given: Given) -> list[Panels]:
+    never = -np.inf if highest else np.inf  # as a running extreme starts
+    entrants = [own for own in entrants if not np.all(given.lines.get(own.node, (0,))[0] == never)]
     tables = [own if highest else own.mirrored for own in (entrant.panels(given) for entrant in entrants)]
     result = functools.reduce(functools.partial(_highest, given.cutoff), tables)
     return [result if highest else result.mirrored]

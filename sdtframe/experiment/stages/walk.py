@@ -30,6 +30,7 @@ from sdtframe.experiment.stages.nystrom import LongTailed
 from sdtframe.experiment.stages.outcomes import Unlisted
 from sdtframe.experiment.stages.panels import ROUNDING, Meter, Mixture, Noiseless, Panels, meter
 from sdtframe.experiment.stages.pieces import Form
+from sdtframe.experiment.stages.sides import through_one_number
 from sdtframe.experiment.stages.steering import Branch, Steering, branches, followed
 from sdtframe.graph import arithmetic, enumeration, logic, stages
 from sdtframe.graph.frame import NO_STATE, Frame, widen
@@ -170,25 +171,34 @@ def _step(z: Node, reader: Reader, steers: bool, tabulated: bool) -> tuple[Affin
 class Walk(Lasting):
     """Building one raises Unlisted unless the chain is of this kind."""
 
-    def __init__(self, end: Node, live: Sequence[int], tabulated: bool = False) -> None:
+    @classmethod
+    def of(cls, end: Node, live: Sequence[int], tabulated: bool = False) -> Walk:
+        """Of the stage as it was written, or else of an equal one."""
+        try:
+            return cls(end, live, tabulated)
+        except Unlisted:
+            with contextlib.suppress(Unlisted):
+                return cls(end, live, tabulated, rewritten=True)
+            raise
+
+    def __init__(
+        self, end: Node, live: Sequence[int], tabulated: bool = False, rewritten: bool = False
+    ) -> None:
         """`live` holds the places of the carried values that matter. Only if it is `tabulated` may z have atoms."""
         chain = self.chain = end.args[0].detail.chain
         self.coordinates = end.coordinates
         self.stop, self.values = _one_exit(chain, live)
-        parts = stages.parts_of(end)
-        self.ends = {parts[k]: value for k, value in zip(live, self.values, strict=True)} | {
-            parts[-1]: chain.stage
-        }
-        roots, carried = [self.stop, *self.values], [chain.carried[k] for k in live]
+        carried = [chain.carried[k] for k in live]
         if not chain.count.is_constant or not chain.count.value or any(node.draws for node in chain.inputs):
             raise Unlisted("its stages carry a continuous number, and read earlier blocks")
-        draws = [draw for draw in draws_of(roots) if draw.detail.block == chain.block]
-        self.discrete_draws = [draw for draw in draws if enumeration.is_discrete(draw)]
         self.starts = {node: chain.start[k] for node, k in zip(carried, live, strict=True)}
+        self._sort(carried)
+        if rewritten:
+            self.stop, *self.values = through_one_number([self.stop, *self.values], Reader(self.moving))
+            self._sort(carried)
+        roots, parts = [self.stop, *self.values], stages.parts_of(end)
+        self.ends = dict(zip((parts[k] for k in (*live, -1)), (*self.values, chain.stage), strict=True))
         self.next = dict(zip(carried, self.values, strict=True))
-        before = self._continuous(carried, {node for node in carried if self.starts[node].draws})
-        self.moving = [node for node in carried if before.get(node)]
-        self.fixed = [node for node in carried if node in before and not before[node]]
         reader, known = Reader(self.moving), {chain.stage, *self.fixed, *self.discrete_draws}
         # A discrete draw that follows this stage's noise must read it through z, and so comes after it.
         follows = {d: reader.sources([own.args[0] for own in d.draws]) for d in self.discrete_draws}
@@ -217,6 +227,14 @@ class Walk(Lasting):
         steers |= self.is_given
         self.before = Steering(self.early, [self.z] * self.is_given, self.moving, fixed) if steers else None
         self.after = Steering(late, [], [self.z], [*fixed, *self.early]) if late else None
+
+    def _sort(self, carried: Sequence[Node]) -> None:
+        """Finds the discrete draws, each after those that it follows, and which carried values are continuous."""
+        draws = (own for own in draws_of([self.stop, *self.values]) if own.detail.block == self.chain.block)
+        self.discrete_draws = sorted(filter(enumeration.is_discrete, draws), key=lambda own: len(own.draws))
+        before = self._continuous(carried, {node for node in carried if self.starts[node].draws})
+        self.moving = [node for node in carried if before.get(node)]
+        self.fixed = [node for node in carried if node in before and not before[node]]
 
     def _continuous(self, carried: Sequence[Node], moving: set[Node]) -> dict[Node, Form]:
         """The forms within a stage, once it is settled which carried values are continuous."""

@@ -154,18 +154,27 @@ class _Steps:
         return _union(self.crossings(node.args[0], own) for own in roots)
 
 
-def _with_bins(answer: Node, draw: Node, fixed: bool) -> Node:
-    if rules_of(kind_of(draw)).atom is None or not (found := _Steps(draw, answer).steps.get(answer)):
-        return answer
-    if any(cut.core or cut.present or (fixed and not cut.is_constant) for cut in found):
-        return answer
+def cuts_of(node: Node, draw: Node) -> Cuts:
+    """The single numbers between which `node` does not move with the draw, if that can be binned."""
+    found = None if rules_of(kind_of(draw)).atom is None else _Steps(draw, node).steps.get(node)
+    return found if found and not any(cut.core or cut.present for cut in found) else None
+
+
+def binned_law(draw: Node, found: frozenset[Node]) -> tuple[Node, Node, Node]:
+    """With the cuts in order, and a value in each bin."""
     law, span = draw.args[0], draw.span
     cuts = vectors.stack(sorted(found, key=lambda cut: cut.key), span)
     cuts = arithmetic.fold(Node(_in_order, (cuts,), span, None, cuts.shape))
     values = arithmetic.fold(Node(_values_between, (cuts,), span, None, (2 * cuts.size + 1,)))
-    law = dataclasses.replace(law, op=_binned, args=(law, cuts), detail=Family(Binned))
+    return dataclasses.replace(law, op=_binned, args=(law, cuts), detail=Family(Binned)), cuts, values
+
+
+def _with_bins(answer: Node, draw: Node, fixed: bool) -> Node:
+    if not (found := cuts_of(answer, draw)) or (fixed and not all(cut.is_constant for cut in found)):
+        return answer
+    law, _, values = binned_law(draw, found)
     place = draw_from(law, f"the range of {draw.detail.name}", [draw], draw.rows)
-    return replaced(answer, {draw: vectors.gather(values, place, 0, span)})
+    return replaced(answer, {draw: vectors.gather(values, place, 0, draw.span)})
 
 
 def binned(answer: Node, kept: frozenset[Node]) -> Node:

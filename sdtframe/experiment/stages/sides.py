@@ -1,0 +1,63 @@
+"""Rewrites a stage that seems to read several continuous numbers, so that it reads one.
+
+Sums of the same continuous terms are made to share them. And where a draw is both compared by itself and added to what
+is carried, as a censored lifetime is, it becomes two: between which cuts it falls, and its value given that.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from sdtframe.experiment.stages import pieces
+from sdtframe.experiment.stages.increments import Reader, Within
+from sdtframe.experiment.statistics import bins
+from sdtframe.graph import arithmetic, variables, vectors
+from sdtframe.graph.distributions import Family
+from sdtframe.graph.frame import Frame
+from sdtframe.graph.frontier import reached, substituted
+from sdtframe.graph.node import Node
+
+
+def through_one_number(roots: Sequence[Node], reader: Reader) -> list[Node]:
+    for draw in sorted(filter(None, reader.sources(roots)), key=lambda draw: -draw.detail.order):
+        roots = _by_sides(roots, draw, reader)
+
+    def shared(node: Node) -> Node:
+        terms = list(zip(node.args, node.detail[1], strict=True))
+        moving = sorted((term for term in terms if reader.sources([term[0]])), key=lambda term: term[0].key)
+        if len(moving) < 2 or node.present is not None:
+            return node
+        sign, rest = moving[0][1], [term for term in terms if term not in moving]
+        inner = arithmetic.add([own for own, _ in moving], [sign * own for _, own in moving], node.span)
+        args, signs = zip((inner, sign), *rest, strict=True)
+        return arithmetic.add(args, signs, node.span)
+
+    sums = (
+        own for own in reached(roots, lambda _: False) if arithmetic.function_of(own) is arithmetic.add_terms
+    )
+    return substituted(roots, dict.fromkeys(sums, shared))
+
+
+def _within(frame: Frame, node: Node) -> Within:
+    return Within(*(frame[arg] for arg in node.args))
+
+
+def _by_sides(roots: Sequence[Node], draw: Node, reader: Reader) -> list[Node]:
+    if draw.core or draw.present is not None or reader.sources(draw.args):
+        return list(roots)
+    jumps = (node for node in reached(roots, lambda _: False) if pieces.jumps(node))
+    found = {node: bins.cuts_of(node, draw) for node in jumps if reader.sources([node]) == {draw}}
+    found = {node: own for node, own in found.items() if own and not any(cut.coordinates for cut in own)}
+    if not found:
+        return list(roots)
+    law, cuts, values = bins.binned_law(draw, frozenset().union(*filter(None, found.values())))
+    side = variables.draw(
+        dataclasses.replace(draw.detail, name=f"the side of {draw.detail.name}"), law, (), draw.span
+    )
+    given = dataclasses.replace(
+        draw.args[0], op=_within, args=(draw.args[0], cuts, side), detail=Family(Within)
+    )
+    decided = substituted(found, {draw: vectors.gather(values, side, 0, draw.span)})
+    changes = dict(zip(found, decided, strict=True)) | {draw: dataclasses.replace(draw, args=(given,))}
+    return substituted(roots, changes)
