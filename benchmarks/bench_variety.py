@@ -96,7 +96,8 @@ if __name__ == "__main__":
     with LocalCluster(**options) as cluster, Client(cluster, set_as_default=False) as client:
         verdict(MODELS / "counts.sdt", client)
         for path in sorted(MODELS.glob("*.sdt")):
-            if path.stem in sys.argv[1:] or not sys.argv[1:]:
+            # The folder also holds other benchmarks' models, which have no script.
+            if hasattr(expert_scripts, path.stem) and path.stem in (sys.argv[1:] or [path.stem]):
                 compare(path, client)
     if not sys.argv[1:]:
         other_commands()
