@@ -142,9 +142,12 @@ class FarTails:
             reach, farthest = reaches
             replaced = own.answer != meant.answer and _is_declared(own, meant)
             form = own if replaced and not np.isnan(self._most(own)) else self._closest(meant)
+            points = request.points[request.rows(index)]
+            if self._in_all_states(form).outgrows.any() and _may_have_pole_in_stages(form):
+                states = points[_Beyond.of(form, Frame(points)).outgrows]
+                estimate.unsettled |= any(runaways.may_keep_pace(form, state) for state in states)
             if self._in_all_states(form).settles(estimate.value, reach):
                 continue
-            points = request.points[request.rows(index)]
             beyond = _Beyond.of(form, Frame(points))
             needed = beyond.reach_needed(estimate.value)
             # A value that misses the tail may be far too low, so even a reach that seems not to do is tried.

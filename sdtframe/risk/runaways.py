@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from typing import Any
 
 import numpy as np
@@ -116,9 +116,11 @@ def can_be_followed(integrand: Integrand) -> bool:
     return all(map(_stages_followed, filter(None, map(stages.chain_of, draws_of(integrand.variables)))))
 
 
-def runaway(integrand: Integrand, state: Array) -> float:
-    """±∞ if the loss outgrows the fall of the density as the scores of a draw go to ±∞ together, and otherwise 0."""
-    task, total = integrand.task, 0.0
+def _escapes(integrand: Integrand, state: Array) -> Iterator[list[tuple[Leading, float]]]:
+    """For each draw and side, the loss as its scores go to ±∞ together, and the rate at which their density falls.
+
+    A chain's draw goes in the first stage, in the last, or in all."""
+    task = integrand.task
     # What the benchmark's loss reads may cancel from the regret.
     shared = draws_of(node for node in task.inputs if node != task.cost)
     for source in (draw for draw in draws_of(integrand.variables) if draw not in shared):
@@ -126,17 +128,24 @@ def runaway(integrand: Integrand, state: Array) -> float:
         last = _stages_followed(chain) if chain else 1
         ways = dict.fromkeys([range(1, 2), range(last, last + 1), range(1, last + 1)])
         for draw, side in itertools.product(filter(is_endless, stages.single_draws([source])), (1, -1)):
-            for chosen in ways:
-                limit = _Limit(integrand, state, {draw: Leading(side, power=1.0)}, chosen)
-                if (loss := limit.loss()).side and loss.order > (
-                    2,
-                    0,
-                    limit.scores / 2 + _ROUNDING,
-                    math.inf,
-                ):
-                    total += loss.limit
-                    break
+            limits = (_Limit(integrand, state, {draw: Leading(side, power=1.0)}, own) for own in ways)
+            yield [(limit.loss(), limit.scores / 2) for limit in limits]
+
+
+def runaway(integrand: Integrand, state: Array) -> float:
+    """±∞ if the loss outgrows the fall of the density as the scores of a draw go to ±∞ together, and otherwise 0."""
+    total = 0.0
+    for ways in _escapes(integrand, state):
+        steep = (loss for loss, fall in ways if loss.side and loss.order > (2, 0, fall + _ROUNDING, math.inf))
+        total += next((loss.limit for loss in steep), 0.0)
     return total
+
+
+def may_keep_pace(integrand: Integrand, state: Array) -> bool:
+    """The loss is not known to rise more slowly than the density falls."""
+    escapes = itertools.chain.from_iterable(_escapes(integrand, state))
+    moved = ((loss, fall) for loss, fall in escapes if fall and not loss.is_zero)
+    return any(not loss.side or loss.order > (2, 0, fall - _ROUNDING) for loss, fall in moved)
 
 
 def limit_of_loss(integrand: Integrand, state: Array, moving: dict[Node, Leading]) -> float:

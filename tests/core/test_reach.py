@@ -39,6 +39,11 @@ def test_divergence_beyond_the_cutoff(cube_of, text):
     assert (cube_of(text)["risk"] == np.inf).all()
 
 
+@pytest.mark.parametrize(("count", "answer"), [(2, "1 + 1e-6 / t"), (4, "1 + 1e-9 / t^2")])
+def test_a_pole_that_diverges_like_a_logarithm_is_not_trusted(verdict_of, count, answer):
+    assert not verdict_of(chain(count, "exponential(1)", answer))["trusted"].item()
+
+
 @pytest.mark.parametrize("method", ["exact", "simulate"])
 @pytest.mark.parametrize(
     ("draw", "answer"),
