@@ -24,7 +24,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from sdtframe.graph import arithmetic, enumeration, reductions, vectors
+from sdtframe.graph import arithmetic, enumeration, reductions, scored_stages, stages, vectors
 from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.frame import Frame, core_shape, widen
 from sdtframe.graph.node import Block, Node, draws_of, walk
@@ -48,6 +48,7 @@ _SLACK = 0.9  # for the terms of lower order, at those distances
 # Numbers in a sum of squares: one is a factor, and more would need a steeper loss than any in use.
 _SQUARES = range(2, 5)
 _NUMBERS_AT_ONCE = 2**12
+_MOST_STAGES = 100  # a longer chain is not followed, since each step of a bisection runs it
 
 
 class Poles:
@@ -116,7 +117,7 @@ def _continuous(node: Node) -> list[Node]:
 def _may_touch_zero(node: Node) -> bool:
     """It is one number, of a few continuous ones, and nothing fixed is added to it or set below it."""
     floored = arithmetic.function_of(node) in (arithmetic.add_terms, arithmetic.highest)
-    if node.core or floored and not all(arg.draws for arg in node.args):
+    if node.core or any(map(stages.chain_of, node.draws)) or floored and not all(a.draws for a in node.args):
         return False
     return sum(math.prod(draw.full_shape) for draw in _continuous(node)) in _SQUARES
 
@@ -142,16 +143,18 @@ def _candidates(integrand: Integrand) -> list[Node]:
     if not found or integrand.draws_members:
         return []
     draws = draws_of(integrand.variables)
-    if any(node.own_traits & {"rng", "opaque"} for node in walk(roots, through_variables=True)) or not all(
-        kind_of(draw).integrable() or enumeration.is_discrete(draw) for draw in draws
+    chains = list(filter(None, map(stages.chain_of, draws)))
+    nodes = walk([*roots, *(node for chain in chains for node in chain.roots)], through_variables=True)
+    if (
+        any(node.own_traits & {"rng", "opaque"} for node in nodes)
+        or not all(chain.count.is_constant and 0 < chain.count.value <= _MOST_STAGES for chain in chains)
+        or not all(kind_of(d).integrable() or enumeration.is_discrete(d) for d in stages.single_draws(draws))
     ):
         return []
     return [
         own
         for own in found
-        if own.draws <= set(draws)
-        and not all(map(enumeration.is_discrete, own.draws))
-        and _stays_algebraic(integrand, own)
+        if own.draws <= set(draws) and scored_stages.slides(own) and _stays_algebraic(integrand, own)
     ]
 
 
@@ -204,9 +207,18 @@ def _counts(integrand: Integrand) -> dict[Block, Array]:
 
 def _numbers(integrand: Integrand) -> int:
     """In one sample."""
-    counts = _counts(integrand)
-    draws = draws_of(integrand.variables)
-    return sum(_ROWS * draw.size if draw.rows in counts else math.prod(draw.full_shape) for draw in draws)
+    return sum(map(math.prod, _shapes(integrand, _counts(integrand)).values()))
+
+
+def _shapes(integrand: Integrand, counts: dict[Block, Array]) -> dict[Node, tuple[int, ...]]:
+    """Of the scores of each draw. Those of a chain have the stages on their first axis."""
+    shapes = {}
+    for draw in draws_of(integrand.variables):
+        if chain := stages.chain_of(draw):
+            shapes |= {own: (chain.count.value, *own.shape) for own in chain.draws}
+        else:
+            shapes[draw] = core_shape(Frame(counts=counts), draw)
+    return shapes
 
 
 class _Paths:
@@ -218,10 +230,10 @@ class _Paths:
     def __init__(self, integrand: Integrand, denominator: Node, states: Array, paths: slice) -> None:
         self.integrand, self.denominator, self.states = integrand, denominator, states
         self.counts = _counts(integrand)
+        self.shapes = _shapes(integrand, self.counts)
         self.lines: dict[Node, tuple[Array, Array]] = {}
         draws, rng = draws_of(integrand.variables), np.random.default_rng(0)
-        for draw in draws:
-            shape = core_shape(Frame(counts=self.counts), draw)
+        for draw, shape in self.shapes.items():
             start, own = rng.standard_normal((2, _PATHS, 1, 1, *shape))
             # Its rows move together or apart, and each draw may outweigh the others by orders of magnitude.
             together, size = rng.standard_normal((2, _PATHS, 1, 1, *(1,) * len(shape)))
@@ -231,7 +243,8 @@ class _Paths:
         longest = np.max([np.abs(own).reshape(len(own), -1).max(1) for _, own in self.lines.values()], 0)
         for _, direction in self.lines.values():
             direction /= longest.reshape(-1, *(1,) * (direction.ndim - 1))
-        far = _FAR[_FAR <= _FAR_FOR_PARENTS] if any(draw.args[0].draws for draw in draws) else _FAR
+        follows = any(draw.args[0].draws or stages.chain_of(draw) for draw in draws)
+        far = _FAR[_FAR <= _FAR_FOR_PARENTS] if follows else _FAR
         self.places = np.concatenate([-far[::-1], [0], far])
         self.shape = len(range(_PATHS)[paths]), len(states)
         self.signs = np.sign(self._denominator(self.places[:, None, None] + np.zeros(self.shape)))
@@ -241,12 +254,20 @@ class _Paths:
         """The values of the draws, and where those are possible."""
         bound: dict[Node, Array] = {}
         possible = np.ones(places.shape, bool)
-        for draw, (start, direction) in self.lines.items():
-            law = Frame(self.states, bound, self.counts)[draw.args[0]]
-            scores = start + places.reshape(*places.shape, *(1,) * (1 + draw.core)) * direction
-            value = widen(numeric(law.from_score(scores)), scores.shape)
-            valid = np.asarray(law.valid())
-            good = np.isfinite(value) & (valid[..., None] if law.multivariate else valid)
+        scores = {
+            draw: start + places.reshape(*places.shape, *(1,) * (1 + len(self.shapes[draw]))) * direction
+            for draw, (start, direction) in self.lines.items()
+        }
+        for draw in draws_of(self.integrand.variables):
+            frame = Frame(self.states, bound, self.counts)
+            if chain := stages.chain_of(draw):
+                value = scored_stages.end_at(frame, chain, scores, (*places.shape, 1))
+                good = np.isfinite(value)
+            else:
+                law = frame[draw.args[0]]
+                value = widen(numeric(law.from_score(scores[draw])), scores[draw].shape)
+                valid = np.asarray(law.valid())
+                good = np.isfinite(value) & (valid[..., None] if law.multivariate else valid)
             bound[draw], possible = value, possible & good.reshape(*places.shape, -1).all(-1)
         return bound, possible
 

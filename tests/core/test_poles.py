@@ -151,3 +151,38 @@ def test_a_sum_of_squares_that_reaches_zero(value_of, size, answer, infinite):
 def test_a_pole_among_the_states(value_of, rest, right):
     text = "state p in [0, 1]\nrequire p > 0\nsample 10 { y ~ bernoulli(p) }\npredictor a = mean(y)\n"
     assert value_of(text + rest) == pytest.approx(right, rel=1e-6)
+
+
+def walk(lines="", count=4, draw="normal(m, 1)"):
+    stages = f"stages {count} {{ carry t = 0; x ~ {draw}; next t = t + x; {lines} }}"
+    return f"state m in {{4}}; {stages}; estimate 1 / m; predictor a = "
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        walk() + "stage / t",
+        walk("stop when abs(t) > 9", count=30) + "stage / t",
+        walk(draw="exponential(m)") + "1 / (t - 3)",
+        walk("carry v[2] = 0; e[2] ~ normal(m, 1); next v = v + e") + "t / (v[0] - v[1])",
+        walk("carry u = 0; y ~ bernoulli(0.5); next u = u + y * x") + "1 / (u + 30)",
+    ],
+)
+def test_a_total_of_stages_that_can_be_zero(value_of, text):
+    assert value_of(text) == np.inf
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        walk() + "max(min(stage / t, 5), -5)",
+        walk() + "sin(t) / t",
+        walk() + "t / stage",
+        walk(draw="uniform(1, m)") + "stage / t",
+        # Each denominator takes both signs, but jumps over 0.
+        walk("stop when abs(t) > 1; next t = t + (if t > 0 then 1 else -1)") + "1 / t",
+        walk("stop when abs(t) > 1") + "if abs(t) > 1 then 1 / t else 0",
+    ],
+)
+def test_a_total_of_stages_that_is_kept_from_zero(cube_of, text):
+    assert cube_of(text, method="simulate", draws=200)["risk"].item() < 30
