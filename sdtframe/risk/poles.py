@@ -212,7 +212,7 @@ def _numbers(integrand: Integrand) -> int:
 
 def _shapes(integrand: Integrand, counts: dict[Block, Array]) -> dict[Node, tuple[int, ...]]:
     """Of the scores of each draw. Those of a chain have the stages on their first axis."""
-    shapes = {}
+    shapes: dict[Node, tuple[int, ...]] = {}
     for draw in draws_of(integrand.variables):
         if chain := stages.chain_of(draw):
             shapes |= {own: (chain.count.value, *own.shape) for own in chain.draws}
