@@ -34,8 +34,9 @@ class _NoRatio(Exception):
 def with_complement(chain: Chain, place: int, updates: Sequence[Node]) -> Chain:
     """If the carried value at `place` needs it. `updates` are its values after each `next` of a stage."""
     p, first = chain.carried[place], chain.start[place]
-    ratios = list(map(_ratio, updates, [p, *updates]))
-    if p.shape or not any(ratios):
+    if p.shape or not any(map(_divides, reached(updates, _is_closed))):
+        return chain
+    if not any(ratios := list(map(_ratio, updates, [p, *updates]))):
         return chain
     q = leaf = stages.at_start(f"1 - {p.detail.name}", "hidden", chain.block, (), p.span)
     for new, ratio in zip(updates, ratios, strict=True):
@@ -60,9 +61,18 @@ def _complement(node: Node) -> Node:
     return (1 - algebra.of(node)).node
 
 
+def _is_closed(node: Node) -> bool:
+    """A draw or a comparison is a coefficient like any other, even if it reads p."""
+    return isinstance(node.detail, Draw) or arithmetic.is_comparison(node)
+
+
+def _divides(node: Node) -> bool:
+    return arithmetic.function_of(node) is arithmetic.multiply_factors and min(node.detail[1]) < 0
+
+
 def _is_continuous(node: Node) -> bool:
     """It reads a continuous draw other than by comparing it."""
-    parts = reached([node], lambda part: isinstance(part.detail, Draw) or arithmetic.is_comparison(part))
+    parts = reached([node], _is_closed)
     return any(isinstance(part.detail, Draw) and not is_discrete(part) for part in parts)
 
 
@@ -109,9 +119,7 @@ class _Ratios:
 
     def __getitem__(self, node: Node) -> _Ratio | None:
         if node not in self._known:
-            # A draw or a comparison that reads p is a coefficient like any other.
-            closed = isinstance(node.detail, Draw) or arithmetic.is_comparison(node)
-            parts = [] if closed else [self[part] for part in node.parts]
+            parts = [] if _is_closed(node) else [self[part] for part in node.parts]
             self._known[node] = self._of(node, parts) if any(parts) else None
         return self._known[node]
 
