@@ -220,9 +220,11 @@ class _Step:
         hold = holding[trial] & self.constrained[climber]
         held = None if self.binding is None else self.binding[climber] & hold[:, None]
         slopes = None if self.slopes is None or len(space.free) <= 8 else self.slopes[climber]
-        points = space.project(
-            targets[climber, trial], self.piece, held, self.at_bound[climber] & hold[:, None], slopes
-        )
+        # A step along the constraints stays on a bound that it reaches. If the projection lifted it off, the
+        # climber would creep up to the bound in ever smaller steps, and never move along it.
+        wanted = targets[climber, trial]
+        frozen = self.at_bound[climber] | ((wanted < space.lower) | (wanted > space.upper))[:, space.free]
+        points = space.project(wanted, self.piece, held, frozen & hold[:, None], slopes)
         moved = np.abs(points - self.here[climber])[:, space.free] > 1e-7 * self.unit[climber]
         hopped = (points != self.here[climber])[:, list(space.values)].any(1)
         usable = (moved.any(1) | hopped) & space.feasible(points)
@@ -260,11 +262,15 @@ class _Step:
         ]
         # Plain steps along each coordinate are what lets a climber leave a bound or a constraint.
         plain = np.eye(count) * (self.at_bound | self.constrained[:, None])[..., None]
-        stencil = np.concatenate([along, -along, crossed, -crossed, plain, -plain], 1)
+        # Where both bind, the way up may leave one bound and keep to the constraints and the other bounds.
+        inward = np.where(self.here > self.space.lower, -1, 1)[:, self.space.free] * self.at_bound
+        off_bound = np.eye(count) * (inward * self.constrained[:, None])[..., None]
+        off_bound = off_bound[:, off_bound.any((0, 2))]
+        stencil = np.concatenate([along, -along, crossed, -crossed, off_bound, plain, -plain], 1)
         far = hops(self.space, self.here) if hop else self.here[:, None][:, :0]
         targets = np.concatenate([self._targets(stencil), far], 1)
         fitted = 2 * (count + len(first))
-        moves, gains = self._try(targets, np.arange(targets.shape[1]) < fitted)
+        moves, gains = self._try(targets, np.arange(targets.shape[1]) < fitted + off_bound.shape[1])
         self.variation = np.nan_to_num(np.abs(gains[:, : stencil.shape[1]])).max(1, initial=0)
         polls = np.r_[: 2 * count, fitted : stencil.shape[1]]
         self.uphill = (
@@ -280,7 +286,9 @@ class _Step:
         known = np.isfinite(gains)
         u = moves @ self.basis.swapaxes(1, 2) * self.tangent[:, None] * known[..., None]
         design = np.concatenate([u, u * u / 2, u[..., first] * u[..., second]], 2)
-        gram = design.swapaxes(1, 2) @ design + 1e-12 * np.eye(design.shape[2])
+        gram = design.swapaxes(1, 2) @ design
+        # A projection may move a trial by many radii, and a ridge of fixed size would be lost in rounding.
+        gram += 1e-12 * np.eye(design.shape[2]) * np.maximum(gram, 1)
         fit = np.linalg.solve(gram, design.swapaxes(1, 2) @ np.where(known, gains, 0)[..., None])[..., 0]
         slope, bend = fit[:, :count], fit[:, count : 2 * count]
         vectors = self.basis

@@ -136,10 +136,13 @@ def test_wald_mse_beta(options, low, high, others, paper, worst):
     assert list(worst(cube).values()) == pytest.approx(expected, rel=1e-4)
 
 
-def test_wald_mse_beta_within_a_hellinger_distance(paper, worst):
+@pytest.mark.parametrize("distance", [0.15, 0.3, 0.45])
+def test_wald_mse_beta_within_a_hellinger_distance(distance, paper, worst):
+    """The mean's worst state lies where a curved constraint meets a bound, or close by."""
+
     def slack(x):
         middle = special.betaln((x[0] + x[2]) / 2, (x[1] + x[3]) / 2)
-        return middle - (special.betaln(*x[:2]) + special.betaln(*x[2:])) / 2 - np.log(1 - 0.3**2)
+        return middle - (special.betaln(*x[:2]) + special.betaln(*x[2:])) / 2 - np.log(1 - distance**2)
 
     def negated(x):
         (a, b), other = x[:2], x[2] / (x[2] + x[3])
@@ -160,7 +163,7 @@ def test_wald_mse_beta_within_a_hellinger_distance(paper, worst):
         return -mean * (1 - mean) / (x[0] + x[1] + 1) * inverse - (mean - x[2] / (x[2] + x[3])) ** 2 / 4
 
     constraints = [{"type": "ineq", "fun": f} for f in (slack, lambda x: x[0] * x[3] - x[1] * x[2])]
-    found = worst(paper("wald_mse_beta", samp_size=650, miss_r=0.5, mon_select=2, h_distance=0.3))
+    found = worst(paper("wald_mse_beta", samp_size=650, miss_r=0.5, mon_select=2, h_distance=distance))
     for label, function in (("mean", mean_rule), ("midmean", negated)):
         fits = [
             optimize.minimize(
