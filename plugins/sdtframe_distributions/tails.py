@@ -27,6 +27,13 @@ def _ratio(y: Any, a: Any, b: Any, scale: Any) -> tuple[Any, Any]:
     return scale * above[0] / below[1], scale * above[1] / below[0]
 
 
+def _beta(y: Any, a: Any, b: Any) -> tuple[Any, Any]:
+    """The upper bound is written through its log odds, which keeps what is known of its distance from 1."""
+    from scipy.special import expit
+
+    return a / (a + b) * np.exp(-1 - (y + 1) / a), expit(1 + (y + 1) / b + np.log(1 + a / b))
+
+
 def _student(y: Any, df: Any) -> tuple[Any, Any]:
     """The probability beyond x is at most (√df / x) to the power df."""
     most = np.sqrt(df) * np.exp(y / df)
@@ -54,6 +61,6 @@ declare(GammaRatio, tails=_ratio)
 declare(Poisson, tails=_poisson)
 declare(NegativeBinomial, tails=_negative_binomial)
 declare(StudentT, tails=_student)
-declare(Beta, tails=lambda y, a, b: (a / (a + b) * np.exp(-1 - (y + 1) / a), 1.0))
+declare(Beta, tails=_beta)
 for _share in (cdf, hellinger, total_variation):
     declare(_share, growth=lambda length, *arguments, **named: np.array([0, 1]))

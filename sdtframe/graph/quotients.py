@@ -69,6 +69,26 @@ def factors_of(node: Node, power: int = 1) -> Counter[Node]:
     return found
 
 
+def sizes_of(node: Node, power: float = 1) -> dict[Node, float]:
+    """The size of `node` to a power, as a product of powers of sizes: for x / sqrt(x^2), x to the power 0."""
+    function, parts = arithmetic.function_of(node), factors_of(node)
+    if parts.keys() == {node}:
+        if function is arithmetic.absolute:
+            return sizes_of(node.args[0], power)
+        if function is arithmetic.power and node.args[1].is_constant and not node.args[1].shape:
+            return sizes_of(node.args[0], power * node.args[1].value)
+        return sizes_of(node.args[0], power / 2) if _is_root(node) else {node: power}
+    return joined(*(sizes_of(part, power * own) for part, own in parts.items()))
+
+
+def joined(*products: dict[Node, float]) -> dict[Node, float]:
+    return {node: sum(own.get(node, 0) for own in products) for product in products for node in product}
+
+
+def _is_root(node: Node) -> bool:
+    return is_increasing(node) and node.detail.is_bundled and node.detail.offer.name == "sqrt"
+
+
 def swapped(factors: Counter[Node], old: Node, new: Node) -> Counter[Node]:
     """With the factors of `new` in place of `old`."""
     rest = Counter({node: power for node, power in factors.items() if node != old})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -32,11 +32,14 @@ def end_at(frame: Frame, chain: stages.Chain, scores: Mapping[Node, Array], batc
         return np.full((*batch, chain.width), np.nan)
 
 
-def slides(node: Node) -> bool:
-    """It may move by small steps with some draw, where a count or a comparison only jumps."""
+def slides(node: Node, draws: Iterable[Node] = ()) -> bool:
+    """It may move by small steps with some draw, where a count or a comparison only jumps.
+
+    For a node inside a stage, `draws` hold the end of its chain.
+    """
     seen: set[Node] = set()
     values: dict[Node, list[Node]] = {}
-    for chain in filter(None, map(stages.chain_of, draws_of([node]))):
+    for chain in filter(None, map(stages.chain_of, draws_of([node, *draws]))):
         for k, own in enumerate(chain.carried):
             values[own] = [chain.start[k], *(way.values[k] for way in chain.exits)]
 

@@ -125,9 +125,9 @@ def cautions(verdicts: Sequence[xr.Dataset]) -> list[str]:
         "No winner is named. If the risk is finite, more --draws may settle it.": (
             lambda e: not e.trusted and e.method == "simulated"
         ),
-        "cannot be trusted: an integral, or the search for its parameters, did not converge, or the loss may grow so "
-        "fast that samples too rare to sum over carry the risk. No winner is named. If the integral is too rough, try "
-        "--method simulate; if the loss is steep, clip the answer or narrow the states.": lambda e: (
+        "cannot be trusted: an integral, or the search for its parameters, did not converge, a denominator may be 0, or "
+        "the loss may grow so fast that samples too rare to sum over carry the risk. No winner is named. If the integral "
+        "is too rough, try --method simulate; otherwise clip the answer or the denominator, or narrow the states.": lambda e: (
             not e.trusted and e.method != "simulated"
         ),
         "is infinite. So is the risk of any ratio whose denominator can be 0, however rarely, unless it is "

@@ -28,7 +28,7 @@ from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.enclosure import Variables
 from sdtframe.numerics.tails.growth import FARTHEST
 from sdtframe.plugin.operation import rules_of
-from sdtframe.risk import runaways, statistics, tails
+from sdtframe.risk import runaways, statistics, tails, vanishing
 from sdtframe.risk.engine import Engine, Estimate, Request
 from sdtframe.risk.failures import Failed
 from sdtframe.runtime.jobs import Run
@@ -104,6 +104,7 @@ class FarTails:
         self._steep: dict[tuple[str, int], bool] = {}
         self._heavy: dict[Node, bool] = {}
         self._overall: dict[tuple[str, int], _Beyond] = {}
+        self._quotients: dict[tuple[str, int], vanishing.Quotients] = {}
         self._forms: dict[tuple[str, int], Integrand] = {}
 
     def may_be_steep(self, integrand: Integrand) -> bool:
@@ -137,12 +138,16 @@ class FarTails:
         """The engine's estimates. `asked` gives what each integrand stands for, by its id."""
         estimates = engine.estimate(request, run)
         for index, (own, estimate) in enumerate(zip(request.integrands, estimates, strict=True)):
-            if not (reaches := self._reaches(engine, own, meant := asked[id(own)])):
+            meant, points = asked[id(own)], request.points[request.rows(index)]
+            if engine.method == "exact" and self._open_quotients(meant):
+                forms = [meant, own] if _is_declared(own, meant) else [meant]
+                doubtful = np.all([self._may_meet_pole(form, points) for form in forms], 0)
+                estimate.unsettled |= bool((doubtful & np.isfinite(estimate.value).all(1)).any())
+            if not (reaches := self._reaches(engine, own, meant)):
                 continue
             reach, farthest = reaches
             replaced = own.answer != meant.answer and _is_declared(own, meant)
             form = own if replaced and not np.isnan(self._most(own)) else self._closest(meant)
-            points = request.points[request.rows(index)]
             if self._in_all_states(form).outgrows.any() and _may_have_pole_in_stages(form):
                 states = points[_Beyond.of(form, Frame(points)).outgrows]
                 estimate.unsettled |= any(runaways.may_keep_pace(form, state) for state in states)
@@ -160,6 +165,22 @@ class FarTails:
                     needed, reach = beyond.reach_needed(estimate.value), effort.reach
             estimate.unsettled |= bool((needed > reach).any())
         return estimates
+
+    def _open_quotients(self, integrand: Integrand) -> vanishing.Quotients:
+        """Its quotients of continuous draws, unless one bound over all states clears them."""
+        if (key := _key(integrand)) not in self._quotients:
+            may = not integrand.task.bounded and not all(map(enumeration.is_discrete, _endless(integrand)))
+            own = vanishing.sliding_quotients(integrand, _nodes(integrand)) if may else {}
+            everywhere = Frame(_AllStates(self.problem))
+            self._quotients[key] = (
+                own if own and vanishing.may_meet_pole(integrand, own, everywhere).any() else {}
+            )
+        return self._quotients[key]
+
+    def _may_meet_pole(self, integrand: Integrand, points: Array) -> Array:
+        if quotients := self._open_quotients(integrand):
+            return vanishing.may_meet_pole(integrand, quotients, Frame(points))
+        return np.zeros(len(points), bool)
 
     def _reaches(self, engine: Engine, own: Integrand, asked: Integrand) -> tuple[float, float] | None:
         """How far the engine goes, and how far it can; None if what it leaves out cannot matter."""

@@ -18,7 +18,6 @@ import numpy as np
 
 from sdtframe import limits
 from sdtframe.errors import SdtError
-from sdtframe.experiment.statistics.order import OrderedScore
 from sdtframe.graph import arithmetic, enumeration, logic, reductions, stages, vectors
 from sdtframe.graph.calls import Call
 from sdtframe.graph.distributions import kind_of, summary_of
@@ -33,14 +32,14 @@ from sdtframe.numerics.enclosure import NoEnclosure, Variables, ranges, within
 from sdtframe.numerics.tails.growth import FARTHEST, UNBOUNDED, Growth, Rate
 from sdtframe.plugin.distribution import Certain
 from sdtframe.plugin.loss import PlainLoss
-from sdtframe.plugin.operation import declare, rules_of
+from sdtframe.plugin.operation import rules_of
 
 _MOST_GUARDS = 6  # that are followed, one inside another: each doubles the work
 _MOST_STAGES = 64  # of a chain, that are followed one by one
 # A formula that needs more than elementwise functions fails in one of these ways.
 NO_RULE = (NoEnclosure, ArithmeticError, SdtError, AttributeError, LookupError, TypeError, ValueError)
 CONNECTIVES = (logic.both, logic.either, logic.negate, logic.truth)
-_CONDITIONS = (*logic.COMPARISONS.values(), *CONNECTIVES)
+CONDITIONS = (*logic.COMPARISONS.values(), *CONNECTIVES)
 LARGER_SIDE = {logic.greater: 0, logic.at_least: 0, logic.less: 1, logic.at_most: 1}
 _OPERATORS: dict[Any, Callable[..., Any]] = {
     arithmetic.absolute: np.abs,
@@ -49,11 +48,6 @@ _OPERATORS: dict[Any, Callable[..., Any]] = {
     arithmetic.highest: lambda *values: functools.reduce(np.maximum, values),
     np.subtract: np.subtract,
 }
-
-declare(
-    OrderedScore,
-    tails=lambda y, rank, count, above: (-(end := np.sqrt(2 * (y + np.log(count)))), end),
-)
 
 
 class Tail:
@@ -153,7 +147,7 @@ class Tail:
         return rule(answer, outcome, **given) if plain else rule(**given).expected(answer, Certain(outcome))
 
 
-class _Bounded(Tail):
+class Bounded(Tail):
     """On states, or boxes of them. What has no rule is unbounded, which a comparison or a cap further on may mend."""
 
     number, guards = Growth, 0
@@ -182,7 +176,7 @@ class _Bounded(Tail):
         function, args = arithmetic.function_of(node), node.args
         if node.is_constant:
             return Growth.of(node.detail.value)
-        if function in _CONDITIONS or any(arg.kind == "action" for arg in args):
+        if function in CONDITIONS or any(arg.kind == "action" for arg in args):
             return Growth(0.0, 1.0)
         if node.kind == "number" and self._is_fixed(node):
             return self._by_box(self.frame[node], node)
@@ -194,7 +188,8 @@ class _Bounded(Tail):
             return self._given(args[0], True)[args[1]].either(self._given(args[0], False)[args[2]])
         if function is arithmetic.multiply_factors:
             plain = super()._compute(node)
-            return plain.lesser(self._product(factors_of(node))) if np.any(plain.most.gauss) else plain
+            is_tame = not np.any(plain.most.gauss) and np.all(plain.most.level < np.inf)
+            return plain if is_tame else plain.lesser(self._product(factors_of(node)))
         if vectors.is_list(node):
             return functools.reduce(Growth.either, (self[arg] for arg in args))
         if arithmetic.is_matrix_product(node):
@@ -262,7 +257,7 @@ class _Bounded(Tail):
     def _within(self, score: Any, least: Any, most: Any) -> Any:
         return least.up_to(most)
 
-    def _given(self, condition: Node, holds: bool) -> _Bounded:
+    def _given(self, condition: Node, holds: bool) -> Bounded:
         """In a branch that is taken only where one side of a comparison is the larger."""
         function = arithmetic.function_of(condition)
         if function is (logic.both if holds else logic.either) or function is logic.truth:
@@ -382,7 +377,7 @@ def growth_of_loss(integrand: Integrand, frame: Frame, reach: Any, near_zero: bo
     Without `near_zero`, nothing is taken as known of how close to 0 the values come with which stages end.
     """
     try:
-        return _Bounded(integrand, frame, reach).sizes(near_zero)
+        return Bounded(integrand, frame, reach).sizes(near_zero)
     except NO_RULE:
         return [Rate(np.inf)]
 
@@ -401,4 +396,4 @@ def is_endless(draw: Node) -> bool:
 def is_heavy(integrand: Integrand, draw: Node, frame: Frame) -> bool:
     """In some of the states it may grow faster than every power of its normal score."""
     with np.errstate(all="ignore"):
-        return bool(np.any(_Bounded(integrand, frame, FARTHEST)[draw].most.gauss > 0))
+        return bool(np.any(Bounded(integrand, frame, FARTHEST)[draw].most.gauss > 0))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
+from sdtframe.experiment.statistics.order import OrderedScore
 from sdtframe.numerics.tails.growth import FARTHEST, Growth
 from sdtframe.plugin.operation import rules_of
 from sdtframe_distributions.statistics import GammaRatio
@@ -88,6 +89,15 @@ def test_declared_tails_hold(a):
     ):
         least, most = rules_of(kind).tails(y, *parameters)
         assert (np.maximum(law.cdf(least), law.sf(most)) <= np.exp(-y)).all()
+
+
+@pytest.mark.parametrize(("rank", "count"), [(1, 1), (1, 9), (5, 9), (9, 9), (40, 300)])
+@pytest.mark.parametrize("above", [-np.inf, -1, 2.5])
+def test_tails_of_order_statistics_hold(rank, count, above):
+    y, rest = np.array([0.7, 3, 20, 100]), stats.truncnorm(above, np.inf)
+    least, most = rules_of(OrderedScore).tails(y, rank, count, above)
+    assert (stats.binom.sf(rank - 1, count, rest.cdf(least)) <= np.exp(-y)).all()
+    assert (stats.binom.sf(count - rank, count, rest.sf(most)) <= np.exp(-y)).all()
 
 
 SQUARE = "state a in [0, 1]\nstate b in [0, 1]\ncriterion bayes\n"

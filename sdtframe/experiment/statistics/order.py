@@ -5,6 +5,9 @@ They are drawn as normal scores, which keeps both tails accurate, and turned int
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
 import numpy as np
 
 from sdtframe.experiment.statistics.draws import drawn
@@ -66,7 +69,16 @@ class OrderedScore(Distribution):
         return self._tail(x, upper=True)
 
 
-declare(OrderedScore, atom=lambda law, x: np.zeros(()))
+def _tails(y: Any, rank: Array, count: Array, above: Any) -> tuple[Any, Any]:
+    """That k of n scores pass z has a probability of at most C(n, k) exp(−k z² / 2). Given that they pass a > 0, z² − a² counts."""
+
+    def square(k: Array) -> Any:
+        return 2 * (y + math.lgamma(count + 1) - math.lgamma(k + 1) - math.lgamma(count - k + 1)) / k
+
+    return -np.sqrt(square(rank)), np.sqrt(square(count - rank + 1) + np.maximum(above, 0) ** 2)
+
+
+declare(OrderedScore, atom=lambda law, x: np.zeros(()), tails=_tails)
 
 
 def _score_at(frame: Frame, node: Node) -> Array:

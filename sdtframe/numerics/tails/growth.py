@@ -159,6 +159,11 @@ class Growth(TailNumber):
         own = self._where(self.most.level <= other.most.level, other)
         return replace(own, inverse=self.inverse.lesser(other.inverse))
 
+    def steep(self, holds: Any) -> Growth:
+        """Where `holds`, a side that has no bound is not even a power of something tame."""
+        fall, rise = (_STEEP.where(holds & (own.level == np.inf), own) for own in (self.fall, self.rise))
+        return replace(self, fall=fall, rise=rise)
+
     def either(self, other: Growth) -> Growth:
         """One of the two."""
         ends = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
@@ -166,9 +171,8 @@ class Growth(TailNumber):
 
     def up_to(self, other: Growth) -> Growth:
         """Anything from this number to the other."""
-        return Growth(
-            self.low, other.high, self.fall, other.rise, self.inverse.where(self.never_negative, _ANY)
-        )
+        inverse, odds = (own.where(self.never_negative, _ANY) for own in (self.inverse, other.odds))
+        return Growth(self.low, other.high, self.fall, other.rise, inverse, odds)
 
     def negative(self) -> Growth:
         return Growth(-self.high, -self.low, self.rise, self.fall, self.inverse, self.odds)

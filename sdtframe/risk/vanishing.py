@@ -1,0 +1,125 @@
+"""Whether the loss is shown to stay clear of the poles of its quotients.
+
+`poles.py` establishes that some risks are infinite. Where it finds nothing, the risk is not thereby finite: a pole may be
+too faint or too far out for any node of an integral to feel it. So finiteness needs a reason of its own: each quotient
+of continuous draws has a bound, or a cap, guard or comparison lies between it and the loss.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from sdtframe.graph import arithmetic, logic
+from sdtframe.graph.calls import Call
+from sdtframe.graph.frame import Frame
+from sdtframe.graph.node import Node, walk
+from sdtframe.graph.quotients import divisors, joined, sizes_of, terms_of
+from sdtframe.graph.scored_stages import slides
+from sdtframe.model.tasks import Integrand
+from sdtframe.numerics.arrays import Array
+from sdtframe.numerics.tails.growth import FARTHEST, Growth
+from sdtframe.risk.tails import CONDITIONS, LARGER_SIDE, NO_RULE, Bounded, draws_behind
+
+Quotients = Mapping[Node, list[Node]]  # each with its divisors
+
+_SMALL = 1e-30
+_CLEAR = 1e-8  # relative: the two sides of a comparison are further apart than any tie
+_ON_TRUTHS: dict[Any, Callable[..., Any]] = {
+    logic.both: lambda *truths: functools.reduce(Growth.multiply, truths),
+    logic.either: lambda *truths: functools.reduce(Growth.maximum, truths),
+    logic.negate: lambda truth: 1 - truth,
+    logic.truth: lambda truth: truth,
+}
+
+
+def sliding_quotients(integrand: Integrand, nodes: Iterable[Node]) -> Quotients:
+    """Those of `nodes` whose divisors may come as close to 0 as one likes without reaching it, as no count does."""
+    draws = draws_behind(integrand)
+
+    def may_slide(divisor: Node) -> bool:
+        return "placeholder" in divisor.roles or slides(divisor, draws)
+
+    return {node: own for node in nodes if (own := list(filter(may_slide, divisors(node))))}
+
+
+class _BesidePoles(Bounded):
+    """Marks a quotient that may have a pole as steep. The mark lasts for as long as no bound takes its place.
+
+    With `small`, it speaks only of the samples in which that divisor is close to 0.
+    """
+
+    def __init__(self, integrand: Integrand, frame: Frame, quotients: Quotients, small: Node | None) -> None:
+        super().__init__(integrand, frame, FARTHEST)
+        self.quotients, self.small = quotients, small
+
+    def _compute(self, node: Node) -> Growth:
+        if node == self.small:
+            return Growth(-_SMALL, _SMALL)
+        if (decided := self._decided(node)) is not None:
+            return decided
+        own = super()._compute(node)
+        if node in self.quotients:
+            unbounded = (self[divisor].inverse.level == np.inf for divisor in self.quotients[node])
+            sizes = sizes_of(node)
+            cancels = np.False_ if node in sizes else self._cancels(sizes)
+            return own.steep(functools.reduce(np.logical_or, unbounded) & ~cancels)
+        # A difference such as 1 − exp(x) is 0 only by rounding.
+        rounds = isinstance(node.detail, Call) or arithmetic.function_of(node) is arithmetic.add_terms
+        if rounds and node.draws and isinstance(own, Growth) and np.any(own.most.is_zero):
+            exact = all(arg.kind == "number" and np.all(self[arg].most.is_zero) for arg in node.args)
+            return own if exact else own + Growth(-_SMALL, _SMALL)
+        return own
+
+    def _decided(self, node: Node) -> Growth | None:
+        """A condition or a choice, where the ranges may settle it."""
+        function, args = arithmetic.function_of(node), node.args
+        if function in LARGER_SIDE and all(arg.kind == "number" for arg in args):
+            larger, smaller = args[:: 1 - 2 * LARGER_SIDE[function]]
+            least, most = (self[larger] - self[smaller]).ends
+            margin = _CLEAR * (1 + np.fmin(*(np.exp(self[arg].most.level) for arg in args)))
+            return Growth(1.0 * (least > margin), 1.0 - (most < -margin))
+        if function in _ON_TRUTHS and all(arithmetic.function_of(arg) in CONDITIONS for arg in args):
+            return _ON_TRUTHS[function](*(self[arg] for arg in args))
+        if function is logic.select and arithmetic.function_of(args[0]) in CONDITIONS:
+            least, most = self[args[0]].ends
+            return self[args[1]] if np.all(least == 1) else self[args[2]] if np.all(most == 0) else None
+        return None
+
+    def _cancels(self, sizes: dict[Node, float]) -> np.bool_:
+        """Whatever may be 0 stands as often above the line as below. A sum of like signs is at least each term."""
+        for node, power in sizes.items():
+            if power < 0 and np.any(self[node].inverse.level == np.inf):
+                terms, rest = terms_of(node), joined(sizes, {node: -power})
+                return np.bool_(
+                    all(times > 0 and np.all(self[term].never_negative) for term, times in terms)
+                    and any(self._cancels(joined(rest, sizes_of(term, power))) for term, _ in terms)
+                )
+        return np.True_
+
+    def is_steep(self) -> Array:
+        try:
+            steep = functools.reduce(np.logical_or, (size.gauss == np.inf for size in self.sizes(True)))
+        except NO_RULE:
+            steep = np.True_
+        return np.broadcast_to(steep, len(self.frame.points))
+
+
+def may_meet_pole(integrand: Integrand, quotients: Quotients, frame: Frame) -> Array:
+    """By state, or box of states."""
+    with np.errstate(all="ignore"):
+        doubt = _BesidePoles(integrand, frame, quotients, None).is_steep()
+        if not doubt.any():
+            return doubt
+        # A guard or a factor of 0 may cover a zero. Of many rows or stages, one alone may be small, so those are not split.
+        outer = set(walk([integrand.answer, *integrand.task.inputs], through_variables=True))
+        beside = []
+        for divisor in dict.fromkeys(divisor for own in quotients.values() for divisor in own):
+            its = {node: [divisor] for node, own in quotients.items() if divisor in own}
+            small = divisor if divisor in outer and not divisor.core else None
+            matters = _BesidePoles(integrand, frame, its, None).is_steep()
+            beside.append(matters & _BesidePoles(integrand, frame, its, small).is_steep())
+        return doubt & np.any(beside, 0)

@@ -1,0 +1,80 @@
+"""A finite risk is trusted only where no quotient can have a pole."""
+
+import numpy as np
+import pytest
+from scipy import integrate, stats
+
+ONE = "state m in {{{}}}\nsample {{ x ~ normal(m, 1) }}\nestimate m\npredictor r = {}"
+STAGES = "state m in {{20}}\nstages 3 {{ carry t = 0\nx ~ normal(m, 1)\nnext t = t + {}\n}}\nestimate m\npredictor r = {}"
+# Each has a pole of at least the first order at or beside u = 0.
+POLES = [
+    "1 / (u^2 - 0.001)",
+    "1 / (u^2 - 2 * u + 1)",
+    "1 / (exp(u) - 1 - u)",
+    "1 / max(u, -u)",
+    "1 / log(1 + u^2)",
+    "(1 - exp(-u^2)) / (u^2 + u^4)^2",
+    "(1 - exp(-u^2)) / u^3",
+    "log(1 + u^2) / u^3",
+    "u / (u^2 + abs(u)^3)",
+    "(u > 0) / (u + u^2)",
+    "(u > 1) / u + 1 / max(u, -u)",
+    "(if u > 1 or u < 0.5 then 1 / max(u, -u) else 0)",
+    "max(1 - u, 0) / max(u, -u)",
+    "tan(1.6 * exp(-u^2))",
+]
+
+
+def is_honest(verdict):
+    return verdict["value"].item() == np.inf or not verdict["trusted"].item()
+
+
+@pytest.mark.parametrize("seed", range(2 * len(POLES)))
+def test_a_faint_or_far_pole_is_never_passed_over(verdict_of, seed):
+    rng = np.random.default_rng(seed)
+    pole = POLES[seed % len(POLES)].replace("u", f"(x - {rng.uniform(-2, 2):.3f})")
+    assert is_honest(verdict_of(ONE.format(rng.integers(12, 22), f"x + 1e-{rng.integers(12)} * {pole}")))
+
+
+@pytest.mark.parametrize(("step", "answer"), [("x + 1 / x", "t / 3"), ("x", "t / 3 + 1 / t")])
+def test_nor_is_one_in_stages(verdict_of, step, answer):
+    assert is_honest(verdict_of(STAGES.format(step, answer), method="exact"))
+
+
+def garrote(x):
+    return (x - 1 / x) * (abs(x) > 1)
+
+
+@pytest.mark.parametrize(
+    ("answer", "rule"),
+    [
+        ("if x > 1 or x < -1 then x - 1 / x else 0", garrote),
+        ("if -1 < x < 1 then 0 else x - 1 / x", garrote),
+        ("(abs(x) > 1) * (x - 1 / x)", garrote),
+        ("((x > 1) + (x < -1)) * (x - 1 / x)", garrote),
+        ("x * max(x^2 - 1, 0) / x^2", garrote),
+        ("x / abs(x) * max(abs(x) - 1, 0)", lambda x: x - np.clip(x, -1, 1)),
+        ("x / sqrt(x^2)", np.sign),
+        ("x^3 / (x^2 + x^4)", lambda x: x / (1 + x**2)),
+        ("x / ((x - 0.5)^2 + 0.75)", lambda x: x / (x**2 - x + 1)),
+        ("clip(sin(x) / x, -1, 1)", lambda x: np.sin(x) / x),
+    ],
+)
+def test_harmless_quotients_are_trusted(verdict_of, answer, rule):
+    right = integrate.quad(
+        lambda x: (rule(x) - 0.7) ** 2 * stats.norm.pdf(x, 0.7), -12, 12, points=[-1, 0, 1]
+    )
+    verdict = verdict_of(ONE.format(0.7, answer))
+    assert verdict["trusted"].item() and verdict["value"].item() == pytest.approx(right[0], rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("sample", "answer", "right"),
+    [
+        ("8 { x ~ uniform(0, m) }", "1 / max(x)", 8 / 6 - 2 * 8 / 7 + 1),
+        ("{ x ~ beta(2, 5 * m) }", "x / (1 - x)", 6 / 12 - 2 * 2 / 4 + 1),
+    ],
+)
+def test_a_pole_at_the_end_of_a_thin_tail_is_trusted(verdict_of, sample, answer, right):
+    verdict = verdict_of(f"state m in {{1}}\nsample {sample}\nestimate m\npredictor r = {answer}")
+    assert verdict["trusted"].item() and verdict["value"].item() == pytest.approx(right, rel=1e-6)
