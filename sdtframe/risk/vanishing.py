@@ -8,6 +8,7 @@ of continuous draws has a bound, or a cap, guard or comparison lies between it a
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -29,8 +30,8 @@ Quotients = Mapping[Node, list[Node]]  # each with its divisors
 _SMALL = 1e-30
 _CLEAR = 1e-8  # relative: the two sides of a comparison are further apart than any tie
 _ON_TRUTHS: dict[Any, Callable[..., Any]] = {
-    logic.both: lambda *truths: functools.reduce(Growth.multiply, truths),
-    logic.either: lambda *truths: functools.reduce(Growth.maximum, truths),
+    logic.both: lambda *truths: math.prod(truths),
+    logic.either: lambda *truths: 1 - math.prod(1 - truth for truth in truths),
     logic.negate: lambda truth: 1 - truth,
     logic.truth: lambda truth: truth,
 }
