@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ Quotients = Mapping[Node, list[Node]]  # each with its divisors
 
 _SMALL = 1e-30
 _CLEAR = 1e-8  # relative: the two sides of a comparison are further apart than any tie
-_ON_TRUTHS: dict[Any, Callable[..., Any]] = {
+_ON_TRUTHS: dict[Any, Any] = {
     logic.both: lambda *truths: math.prod(truths),
     logic.either: lambda *truths: 1 - math.prod(1 - truth for truth in truths),
     logic.negate: lambda truth: 1 - truth,
