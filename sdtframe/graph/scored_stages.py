@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from sdtframe.errors import SdtError
 from sdtframe.graph import arithmetic, enumeration, stages
 from sdtframe.graph.frame import Frame
+from sdtframe.graph.linearity import affine_arguments
 from sdtframe.graph.node import Node, draws_of
 from sdtframe.numerics.arrays import Array
 from sdtframe.plugin.distribution import Distribution
@@ -32,25 +34,46 @@ def end_at(frame: Frame, chain: stages.Chain, scores: Mapping[Node, Array], batc
         return np.full((*batch, chain.width), np.nan)
 
 
-def slides(node: Node, draws: Iterable[Node] = ()) -> bool:
-    """It may move by small steps with some draw, where a count or a comparison only jumps.
-
-    For a node inside a stage, `draws` hold the end of its chain.
-    """
-    seen: set[Node] = set()
+def _sliding(node: Node, draws: Iterable[Node]) -> dict[Node, Sequence[Node]]:
+    """The nodes on the way from continuous draws to `node`, past no comparison. Each has those that it is made of."""
     values: dict[Node, list[Node]] = {}
     for chain in filter(None, map(stages.chain_of, draws_of([node, *draws]))):
         for k, own in enumerate(chain.carried):
             values[own] = [chain.start[k], *(way.values[k] for way in chain.exits)]
 
-    def moves(own: Node) -> bool:
-        if own in seen or arithmetic.is_comparison(own):
-            return False
-        seen.add(own)
+    def parts(own: Node) -> Sequence[Node]:
         if (place := stages.place_in_end(own)) is not None:
-            return any(map(moves, own.args[0].args[0].detail.chain.carried[place : place + 1]))
-        if own in own.draws:
-            return not enumeration.is_discrete(own)
-        return any(map(moves, values.get(own, own.args)))
+            return own.args[0].args[0].detail.chain.carried[place : place + 1]
+        return () if arithmetic.is_comparison(own) or own in own.draws else values.get(own, own.args)
 
-    return moves(node)
+    every, waiting, users = {node: parts(node)}, [node], defaultdict(list)
+    for own in waiting:
+        for part in every[own]:
+            users[part].append(own)
+            if part not in every:
+                every[part] = parts(part)
+                waiting.append(part)
+    found = {own: every[own] for own in every if own in own.draws and not enumeration.is_discrete(own)}
+    for own in (waiting := list(found)):
+        waiting += (fresh := [user for user in users[own] if user not in found])
+        found |= {user: every[user] for user in fresh}
+    return found
+
+
+def slides(node: Node, draws: Iterable[Node] = ()) -> bool:
+    """It may move by small steps with some draw, where a count or a comparison only jumps.
+
+    For a node inside a stage, `draws` hold the end of its chain.
+    """
+    return node in _sliding(node, draws)
+
+
+def slides_evenly(node: Node, draws: Iterable[Node] = ()) -> bool:
+    """It slides, and is a weighted sum of the continuous draws."""
+    sliding = _sliding(node, draws)
+
+    def is_affine(own: Node) -> bool:
+        moving = [arg in sliding for arg in own.args]
+        return set(np.flatnonzero(moving)) <= set(affine_arguments(own, moving))
+
+    return node in sliding and all(is_affine(own) for own, parts in sliding.items() if parts == own.args)

@@ -104,7 +104,7 @@ class FarTails:
         self._steep: dict[tuple[str, int], bool] = {}
         self._heavy: dict[Node, bool] = {}
         self._overall: dict[tuple[str, int], _Beyond] = {}
-        self._quotients: dict[tuple[str, int], vanishing.Quotients] = {}
+        self._quotients: dict[tuple[tuple[str, int], bool], vanishing.Quotients] = {}
         self._forms: dict[tuple[str, int], Integrand] = {}
 
     def may_be_steep(self, integrand: Integrand) -> bool:
@@ -139,9 +139,9 @@ class FarTails:
         estimates = engine.estimate(request, run)
         for index, (own, estimate) in enumerate(zip(request.integrands, estimates, strict=True)):
             meant, points = asked[id(own)], request.points[request.rows(index)]
-            if engine.method == "exact" and self._open_quotients(meant):
+            if self._open_quotients(meant, simulated := engine.method != "exact"):
                 forms = [meant, own] if _is_declared(own, meant) else [meant]
-                doubtful = np.all([self._may_meet_pole(form, points) for form in forms], 0)
+                doubtful = np.all([self._may_meet_pole(form, points, simulated) for form in forms], 0)
                 estimate.unsettled |= bool((doubtful & np.isfinite(estimate.value).all(1)).any())
             if not (reaches := self._reaches(engine, own, meant)):
                 continue
@@ -166,20 +166,19 @@ class FarTails:
             estimate.unsettled |= bool((needed > reach).any())
         return estimates
 
-    def _open_quotients(self, integrand: Integrand) -> vanishing.Quotients:
+    def _open_quotients(self, integrand: Integrand, simulated: bool) -> vanishing.Quotients:
         """Its quotients of continuous draws, unless one bound over all states clears them."""
-        if (key := _key(integrand)) not in self._quotients:
+        if (key := (_key(integrand), simulated)) not in self._quotients:
             may = not integrand.task.bounded and not all(map(enumeration.is_discrete, _endless(integrand)))
-            own = vanishing.sliding_quotients(integrand, _nodes(integrand)) if may else {}
+            own = vanishing.sliding_quotients(integrand, _nodes(integrand), simulated) if may else {}
             everywhere = Frame(_AllStates(self.problem))
-            self._quotients[key] = (
-                own if own and vanishing.may_meet_pole(integrand, own, everywhere).any() else {}
-            )
+            may = bool(own and vanishing.may_meet_pole(integrand, own, everywhere, simulated).any())
+            self._quotients[key] = own if may else {}
         return self._quotients[key]
 
-    def _may_meet_pole(self, integrand: Integrand, points: Array) -> Array:
-        if quotients := self._open_quotients(integrand):
-            return vanishing.may_meet_pole(integrand, quotients, Frame(points))
+    def _may_meet_pole(self, integrand: Integrand, points: Array, simulated: bool) -> Array:
+        if quotients := self._open_quotients(integrand, simulated):
+            return vanishing.may_meet_pole(integrand, quotients, Frame(points), simulated)
         return np.zeros(len(points), bool)
 
     def _reaches(self, engine: Engine, own: Integrand, asked: Integrand) -> tuple[float, float] | None:

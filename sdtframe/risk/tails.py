@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import dataclasses
 import functools
 import math
 from collections import Counter
@@ -294,12 +295,25 @@ class Bounded(Tail):
             every.append(Growth.of(last + 1).up_to(self[chain.count]))
         for stage in every:
             if not isinstance(stage, int):  # the later stages begin with whatever can go on from anywhere
-                *_, anything = self._exits(chain, Growth.of(1).up_to(stage), [_anything() for _ in carried])
-                carried = list(map(Growth.either, carried, anything))
+                carried = self._ever(chain, Growth.of(1).up_to(stage), carried)
             *ends, carried = self._exits(chain, stage, carried)
             # Of a long chain, the last stage that is followed still shows a growth that the later ones hide.
             if chain.may_stop or not isinstance(stage, int) or stage >= min(np.min(fewest), last):
                 yield from ([*own, Growth.of(stage)] for own in ends)
+
+    def _ever(self, chain: stages.Chain, stage: Growth, carried: list[Growth]) -> list[Growth]:
+        """What any number of further stages may carry. A value that no stage can turn negative keeps its sign."""
+        positive = [bool(np.all(own.never_negative)) for own in carried]
+        while True:
+            *_, after = self._exits(
+                chain, stage, [abs(_anything()) if own else _anything() for own in positive]
+            )
+            kept = [
+                was and bool(np.all(own.never_negative)) for was, own in zip(positive, after, strict=True)
+            ]
+            if kept == positive:
+                return list(map(Growth.either, carried, after))
+            positive = kept
 
     def _exits(self, chain: stages.Chain, stage: Any, carried: list[Growth]) -> Iterator[list[Growth]]:
         """The carried values at each exit of a stage, and then those that go on."""
@@ -342,6 +356,13 @@ class Bounded(Tail):
         return functools.reduce(Rate.__add__, (Growth.of(part).most for part in parts)) * Rate(math.log(2))
 
 
+class _AsEnclosed(Bounded):
+    """An enclosure of a draw loses its distance from 1 in the far tail. So no proof is begun that would need it."""
+
+    def _within(self, score: Any, least: Any, most: Any) -> Any:
+        return dataclasses.replace(least.up_to(most), odds=UNBOUNDED.odds)
+
+
 def _anything() -> Growth:
     """A new one each time, so that the product of two is no square."""
     return copy.copy(UNBOUNDED)
@@ -376,8 +397,12 @@ def growth_of_loss(integrand: Integrand, frame: Frame, reach: Any, near_zero: bo
 
     Without `near_zero`, nothing is taken as known of how close to 0 the values come with which stages end.
     """
+    return _sizes(Bounded(integrand, frame, reach), near_zero)
+
+
+def _sizes(bounds: Bounded, near_zero: bool = True) -> list[Rate]:
     try:
-        return Bounded(integrand, frame, reach).sizes(near_zero)
+        return bounds.sizes(near_zero)
     except NO_RULE:
         return [Rate(np.inf)]
 
@@ -385,7 +410,7 @@ def growth_of_loss(integrand: Integrand, frame: Frame, reach: Any, near_zero: bo
 def far_tails(integrand: Integrand, frame: Frame) -> Array:
     """By box: the most that the samples with a normal score beyond ±37 add to the risk, or take from it."""
     with np.errstate(all="ignore"):
-        sizes, scores = growth_of_loss(integrand, frame, FARTHEST), scores_in(integrand)
+        sizes, scores = _sizes(_AsEnclosed(integrand, frame, FARTHEST)), scores_in(integrand)
         return np.broadcast_to(sum(own.beyond(scores, FARTHEST) for own in sizes), len(frame.points))
 
 

@@ -3,23 +3,26 @@
 `poles.py` establishes that some risks are infinite. Where it finds nothing, the risk is not thereby finite: a pole may be
 too faint or too far out for any node of an integral to feel it. So finiteness needs a reason of its own: each quotient
 of continuous draws has a bound, or a cap, guard or comparison lies between it and the loss.
+
+A simulation claims less, and its rules are too rich for that: James and Stein's and least squares divide by what can be 0.
+It is doubted only for a divisor that is a weighted sum of draws and takes either sign.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
-from sdtframe.graph import arithmetic, logic
+from sdtframe.graph import arithmetic, logic, stages
 from sdtframe.graph.calls import Call
 from sdtframe.graph.frame import Frame
-from sdtframe.graph.node import Node, walk
+from sdtframe.graph.node import Node
 from sdtframe.graph.quotients import divisors, joined, sizes_of, terms_of
-from sdtframe.graph.scored_stages import slides
+from sdtframe.graph.scored_stages import slides, slides_evenly
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.tails.growth import FARTHEST, Growth
@@ -37,11 +40,16 @@ _ON_TRUTHS: dict[Any, Any] = {
 }
 
 
-def sliding_quotients(integrand: Integrand, nodes: Iterable[Node]) -> Quotients:
-    """Those of `nodes` whose divisors may come as close to 0 as one likes without reaching it, as no count does."""
+def sliding_quotients(integrand: Integrand, nodes: Iterable[Node], evenly: bool) -> Quotients:
+    """Those of `nodes` whose divisors may come as close to 0 as one likes without reaching it, as no count does.
+
+    With `evenly`, only the divisors that are weighted sums of draws, whose ranges are known closely.
+    """
     draws = draws_behind(integrand)
 
     def may_slide(divisor: Node) -> bool:
+        if evenly:
+            return slides_evenly(divisor, draws)
         return "placeholder" in divisor.roles or slides(divisor, draws)
 
     return {node: own for node in nodes if (own := list(filter(may_slide, divisors(node))))}
@@ -50,12 +58,37 @@ def sliding_quotients(integrand: Integrand, nodes: Iterable[Node]) -> Quotients:
 class _BesidePoles(Bounded):
     """Marks a quotient that may have a pole as steep. The mark lasts for as long as no bound takes its place.
 
-    With `small`, it speaks only of the samples in which that divisor is close to 0.
+    With `crossing`, only a divisor that can take either sign counts. With `small`, that divisor is close to 0 in the
+    row, element or stage at hand. The others of those may be anything, so whatever reads them is widened again.
     """
 
-    def __init__(self, integrand: Integrand, frame: Frame, quotients: Quotients, small: Node | None) -> None:
+    def __init__(
+        self,
+        integrand: Integrand,
+        frame: Frame,
+        quotients: Quotients,
+        crossing: bool,
+        small: Node | None = None,
+    ) -> None:
         super().__init__(integrand, frame, FARTHEST)
-        self.quotients, self.small = quotients, small
+        self.quotients, self.crossing, self.small = quotients, crossing, small
+        self.plain = Bounded(integrand, frame, FARTHEST)
+
+    def _in_stage(self, chain: stages.Chain, stage: Any, carried: Sequence[Any]) -> Self:
+        own = super()._in_stage(chain, stage, carried)
+        own.plain = self.plain._in_stage(chain, stage, carried)
+        return own
+
+    def _exits(self, chain: stages.Chain, stage: Any, carried: list[Growth]) -> Iterator[list[Growth]]:
+        exits = super()._exits(chain, stage, carried)
+        if self.small is None:
+            return exits
+        pairs = zip(exits, self.plain._exits(chain, stage, carried), strict=True)
+        return (list(map(Growth.either, *pair)) for pair in pairs)
+
+    def _may_vanish(self, divisor: Node) -> Array:
+        own = self[divisor]
+        return (own.inverse.level == np.inf) & ~(self.crossing & (own.never_negative | own.never_positive))
 
     def _compute(self, node: Node) -> Growth:
         if node == self.small:
@@ -64,10 +97,13 @@ class _BesidePoles(Bounded):
             return decided
         own = super()._compute(node)
         if node in self.quotients:
-            unbounded = (self[divisor].inverse.level == np.inf for divisor in self.quotients[node])
+            unbounded = map(self._may_vanish, self.quotients[node])
             sizes = sizes_of(node)
             cancels = np.False_ if node in sizes else self._cancels(sizes)
             return own.steep(functools.reduce(np.logical_or, unbounded) & ~cancels)
+        elementwise = node.variable or arithmetic.function_of(node)
+        if self.small and not elementwise and isinstance(own, Growth) and any(arg.core for arg in node.args):
+            own = own.either(self.plain[node])
         # A difference such as 1 − exp(x) is 0 only by rounding.
         rounds = isinstance(node.detail, Call) or arithmetic.function_of(node) is arithmetic.add_terms
         if rounds and node.draws and isinstance(own, Growth) and np.any(own.most.is_zero):
@@ -109,18 +145,17 @@ class _BesidePoles(Bounded):
         return np.broadcast_to(steep, len(self.frame.points))
 
 
-def may_meet_pole(integrand: Integrand, quotients: Quotients, frame: Frame) -> Array:
+def may_meet_pole(integrand: Integrand, quotients: Quotients, frame: Frame, crossing: bool) -> Array:
     """By state, or box of states."""
-    with np.errstate(all="ignore"):
-        doubt = _BesidePoles(integrand, frame, quotients, None).is_steep()
-        if not doubt.any():
-            return doubt
-        # A guard or a factor of 0 may cover a zero. Of many rows or stages, one alone may be small, so those are not split.
-        outer = set(walk([integrand.answer, *integrand.task.inputs], through_variables=True))
-        beside = []
-        for divisor in dict.fromkeys(divisor for own in quotients.values() for divisor in own):
-            its = {node: [divisor] for node, own in quotients.items() if divisor in own}
-            small = divisor if divisor in outer and not divisor.core else None
-            matters = _BesidePoles(integrand, frame, its, None).is_steep()
-            beside.append(matters & _BesidePoles(integrand, frame, its, small).is_steep())
-        return doubt & np.any(beside, 0)
+
+    def is_steep(quotients: Quotients, small: Node | None = None) -> Array:
+        with np.errstate(all="ignore"):
+            return _BesidePoles(integrand, frame, quotients, crossing, small).is_steep()
+
+    if not (doubt := is_steep(quotients)).any():
+        return doubt
+    beside = []  # a guard or a factor of 0 may cover a zero
+    for divisor in dict.fromkeys(divisor for own in quotients.values() for divisor in own):
+        its = {node: [divisor] for node, own in quotients.items() if divisor in own}
+        beside.append(is_steep(its) & is_steep(its, divisor))
+    return doubt & np.any(beside, 0)

@@ -6,6 +6,7 @@ from scipy import integrate, stats
 
 ONE = "state m in {{{}}}\nsample {{ x ~ normal(m, 1) }}\nestimate m\npredictor r = {}"
 STAGES = "state m in {{20}}\nstages 3 {{ carry t = 0\nx ~ normal(m, 1)\nnext t = t + {}\n}}\nestimate m\npredictor r = {}"
+ROWS = "state m in {{20}}\nsample 3 {{ x ~ normal(m, 1) }}\nestimate m\npredictor r = {}"
 # Each has a pole of at least the first order at or beside u = 0.
 POLES = [
     "1 / (u^2 - 0.001)",
@@ -36,9 +37,46 @@ def test_a_faint_or_far_pole_is_never_passed_over(verdict_of, seed):
     assert is_honest(verdict_of(ONE.format(rng.integers(12, 22), f"x + 1e-{rng.integers(12)} * {pole}")))
 
 
+@pytest.mark.parametrize("method", ["exact", "simulate"])
 @pytest.mark.parametrize(("step", "answer"), [("x + 1 / x", "t / 3"), ("x", "t / 3 + 1 / t")])
-def test_nor_is_one_in_stages(verdict_of, step, answer):
-    assert is_honest(verdict_of(STAGES.format(step, answer), method="exact"))
+def test_nor_is_one_in_stages(verdict_of, step, answer, method):
+    assert is_honest(verdict_of(STAGES.format(step, answer), method=method))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        STAGES.format("x + (abs(t) > 1) / x", "t / 3"),
+        STAGES.format("x", "0") + " + (stage > 1) / t",
+        ROWS.format("(max(abs(x)) > 1) * mean(1 / x) + 1 / (1 + mean(1 / x)^2)"),
+    ],
+)
+def test_other_rows_and_stages_are_no_guard(verdict_of, text):
+    assert is_honest(verdict_of(text))
+
+
+@pytest.mark.parametrize("method", ["auto", "simulate"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        STAGES.format("(abs(x) > 1) * (x - 1 / x)", "t / 3"),
+        ROWS.format("mean(if abs(x) > 1 then x - 1 / x else 0)"),
+        ROWS.format("mean(x * max(x^2 - 1, 0) / x^2)"),
+    ],
+)
+def test_a_guard_holds_in_each_row_and_stage(verdict_of, text, method):
+    mean, square = (stats.norm(20).expect(lambda x, k=k: (garrote(x) - 20) ** k, lb=8, ub=32) for k in (1, 2))
+    verdict = verdict_of(text, method=method)
+    error = 5 * verdict["se"].item() + 1e-7
+    assert verdict["trusted"].item()
+    assert verdict["value"].item() == pytest.approx((square - mean**2) / 3 + mean**2, abs=error)
+
+
+def test_a_long_total_of_positive_draws_stays_positive(verdict_of):
+    text = "state m in {1}\nstages 70 { carry t = 0\nx ~ exponential(m)\nnext t = t + x }\nestimate m\npredictor r = 69 / t"
+    verdict = verdict_of(text, method="simulate")
+    assert verdict["trusted"].item()
+    assert verdict["value"].item() == pytest.approx(1 / 68, abs=5 * verdict["se"].item())
 
 
 def garrote(x):
