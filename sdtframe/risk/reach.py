@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,6 +36,8 @@ from sdtframe.runtime.jobs import Run
 _REACHES = np.array([8, 11, 15, 18, 26, FARTHEST])
 # What the tails may add. Without the second, a state in which the risk is 0 would cast doubt on all.
 _RELATIVE, _ABSOLUTE = 1e-7, 1e-12
+
+_Divided = tuple[Integrand, vanishing.Quotients]
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,7 @@ class FarTails:
         self._steep: dict[tuple[str, int], bool] = {}
         self._heavy: dict[Node, bool] = {}
         self._overall: dict[tuple[str, int], _Beyond] = {}
-        self._quotients: dict[tuple[tuple[str, int], bool], vanishing.Quotients] = {}
+        self._divided: dict[tuple[tuple[str, int], bool], list[_Divided]] = {}
         self._forms: dict[tuple[str, int], Integrand] = {}
 
     def may_be_steep(self, integrand: Integrand) -> bool:
@@ -139,10 +141,9 @@ class FarTails:
         estimates = engine.estimate(request, run)
         for index, (own, estimate) in enumerate(zip(request.integrands, estimates, strict=True)):
             meant, points = asked[id(own)], request.points[request.rows(index)]
-            if self._open_quotients(meant, simulated := engine.method != "exact"):
-                forms = [meant, own] if _is_declared(own, meant) else [meant]
-                doubtful = np.all([self._may_meet_pole(form, points, simulated) for form in forms], 0)
-                estimate.unsettled |= bool((doubtful & np.isfinite(estimate.value).all(1)).any())
+            if forms := self._beside_poles(meant, simulated := engine.method != "exact"):
+                doubts = [vanishing.may_meet_pole(*form, Frame(points), simulated) for form in forms]
+                estimate.unsettled |= bool((np.all(doubts, 0) & np.isfinite(estimate.value).all(1)).any())
             if not (reaches := self._reaches(engine, own, meant)):
                 continue
             reach, farthest = reaches
@@ -166,20 +167,28 @@ class FarTails:
             estimate.unsettled |= bool((needed > reach).any())
         return estimates
 
-    def _open_quotients(self, integrand: Integrand, simulated: bool) -> vanishing.Quotients:
-        """Its quotients of continuous draws, unless one bound over all states clears them."""
-        if (key := (_key(integrand), simulated)) not in self._quotients:
-            may = not integrand.task.bounded and not all(map(enumeration.is_discrete, _endless(integrand)))
-            own = vanishing.sliding_quotients(integrand, _nodes(integrand), simulated) if may else {}
-            everywhere = Frame(_AllStates(self.problem))
-            may = bool(own and vanishing.may_meet_pole(integrand, own, everywhere, simulated).any())
-            self._quotients[key] = own if may else {}
-        return self._quotients[key]
+    def _beside_poles(self, integrand: Integrand, simulated: bool) -> list[_Divided]:
+        """It and its equals; none if a bound over all states clears one of them of poles."""
+        if (key := (_key(integrand), simulated)) not in self._divided:
+            self._divided[key] = []
+            # Outside stages, `Poles` has looked for the change of sign that a simulation is doubted for.
+            looked = simulated and not any(map(stages.chain_of, draws_of(integrand.variables)))
+            if looked or integrand.task.bounded or all(map(enumeration.is_discrete, _endless(integrand))):
+                return []
+            forms, everywhere = [], Frame(_AllStates(self.problem))
+            for form in (own for own in self._forms_of(integrand) if _is_declared(own, integrand)):
+                quotients = vanishing.sliding_quotients(form, _nodes(form), simulated)
+                if not (quotients and vanishing.may_meet_pole(form, quotients, everywhere, simulated).any()):
+                    return []
+                forms.append((form, quotients))
+            self._divided[key] = forms
+        return self._divided[key]
 
-    def _may_meet_pole(self, integrand: Integrand, points: Array, simulated: bool) -> Array:
-        if quotients := self._open_quotients(integrand, simulated):
-            return vanishing.may_meet_pole(integrand, quotients, Frame(points), simulated)
-        return np.zeros(len(points), bool)
+    def _forms_of(self, integrand: Integrand) -> Iterator[Integrand]:
+        """It, and equals through statistics, whose distance from 0 is known more closely than that of rows."""
+        yield integrand
+        yield statistics.as_written(self.problem, integrand)
+        yield from statistics.equals(self.problem, integrand, 1)
 
     def _reaches(self, engine: Engine, own: Integrand, asked: Integrand) -> tuple[float, float] | None:
         """How far the engine goes, and how far it can; None if what it leaves out cannot matter."""

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from sdtframe.experiment.stages.totals import through_totals
-from sdtframe.experiment.statistics import Setting, equal_answers, formulas
+from sdtframe.experiment.statistics import Setting, by_statistics, equal_answers, formulas
 from sdtframe.graph.boxes import Boxes
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Node, draws_of, leaves_of
@@ -47,6 +47,21 @@ def _through_totals(integrand: Integrand) -> Integrand | None:
     return Integrand(integrand.subject, task, new[0])
 
 
+def _setting(problem: Problem, integrand: Integrand, states: float) -> Setting:
+    population = problem.task.population  # a report may ask it for the outcome's distribution
+    kept = draws_of([*integrand.task.inputs, *(population.reads if population else ())])
+    return Setting(frozenset(kept), problem.reference, states, lambda node: _is_positive(problem, node))
+
+
+def as_written(problem: Problem, integrand: Integrand) -> Integrand:
+    """An equal that draws statistics in place of rows, but keeps the comparisons that guard its arithmetic."""
+    if integrand.draws_members or any(map(is_adaptive, integrand.variables)):
+        return integrand
+    return dataclasses.replace(
+        integrand, answer=by_statistics(integrand.answer, _setting(problem, integrand, 1))
+    )
+
+
 def equals(problem: Problem, integrand: Integrand, states: float) -> Iterator[Integrand]:
     """The cheapest kind first. About `states` states will be visited."""
     if integrand.draws_members:
@@ -56,9 +71,6 @@ def equals(problem: Problem, integrand: Integrand, states: float) -> Iterator[In
             yield from equals(problem, plain, states)
             yield plain
         return
-    population = problem.task.population  # a report may ask it for the outcome's distribution
-    kept = draws_of([*integrand.task.inputs, *(population.reads if population else ())])
-    setting = Setting(frozenset(kept), problem.reference, states, lambda node: _is_positive(problem, node))
     moments = reads_two_moments(integrand.task) and not problem.needs_quantiles
-    for answer in equal_answers(integrand.answer, setting, moments):
+    for answer in equal_answers(integrand.answer, _setting(problem, integrand, states), moments):
         yield dataclasses.replace(integrand, answer=answer)

@@ -270,9 +270,7 @@ class Bounded(Tail):
             larger: np.maximum(self[larger], self[smaller]),
             smaller: np.minimum(self[larger], self[smaller]),
         }
-        if (power := _power_of(larger)) > 0:
-            known[larger.args[0]] = inner = copy.copy(self[larger.args[0]])
-            inner.inverse = inner.inverse.lesser(known[larger].inverse ** (1 / power))
+        known = dict(self._kept_from_zero(larger, known[larger].inverse)) | known
         if (power := _power_of(smaller)) > 0:
             size = abs(known[smaller]) ** (1 / power)
             known[smaller.args[0]] = np.clip(self[smaller.args[0]], -size, size)
@@ -282,6 +280,20 @@ class Bounded(Tail):
             node: own for node, own in self.values.items() if node.depth <= condition.depth
         } | branch.assumed
         return branch
+
+    def _kept_from_zero(self, node: Node, inverse: Rate) -> Iterator[tuple[Node, Growth]]:
+        """The factors of `node`, given that 1 / |node| is at most `inverse`: as a mean is, if its t statistic is large."""
+        factors: list[tuple[Node, float]] = []
+        if arithmetic.function_of(node) is arithmetic.multiply_factors:
+            factors = list(zip(node.args, node.detail[1], strict=True))
+        elif node.variable and len(node.args) == 1 or _power_of(node):
+            factors = [(node.args[0], _power_of(node) or 1)]
+        for k, (factor, power) in enumerate(factors):
+            if power > 0 and not (factor.core or self._is_fixed(factor)) and np.any(inverse.level < np.inf):
+                others = ((self[own] ** times).most for own, times in factors[:k] + factors[k + 1 :])
+                own = copy.copy(self[factor])
+                own.inverse = own.inverse.lesser(math.prod(others, start=inverse) ** (1 / power))
+                yield from [(factor, own), *self._kept_from_zero(factor, own.inverse)]
 
     def _ends(self, end: Node) -> Iterator[list[Growth]]:
         """For each exit of each stage, the carried values and the stage."""

@@ -7,6 +7,7 @@ from scipy import integrate, stats
 ONE = "state m in {{{}}}\nsample {{ x ~ normal(m, 1) }}\nestimate m\npredictor r = {}"
 STAGES = "state m in {{20}}\nstages 3 {{ carry t = 0\nx ~ normal(m, 1)\nnext t = t + {}\n}}\nestimate m\npredictor r = {}"
 ROWS = "state m in {{20}}\nsample 3 {{ x ~ normal(m, 1) }}\nestimate m\npredictor r = {}"
+STUDENT = "sqrt(12) * mean(x) / sd(x)"
 # Each has a pole of at least the first order at or beside u = 0.
 POLES = [
     "1 / (u^2 - 0.001)",
@@ -70,6 +71,22 @@ def test_a_guard_holds_in_each_row_and_stage(verdict_of, text, method):
     error = 5 * verdict["se"].item() + 1e-7
     assert verdict["trusted"].item()
     assert verdict["value"].item() == pytest.approx((square - mean**2) / 3 + mean**2, abs=error)
+
+
+@pytest.mark.parametrize("method", ["exact", "simulate"])
+@pytest.mark.parametrize(
+    "large", [f"abs({STUDENT}) > 2", f"({STUDENT})^2 > 4", "abs(mean(x)) > 2 * sd(x) / sqrt(12)"]
+)
+def test_a_pretest_keeps_a_denominator_from_zero(verdict_of, large, method):
+    def losses(mean):
+        passes = stats.chi2.cdf(11 * 12 * mean**2 / 4, 11)
+        return (passes * (1 / mean - 1) ** 2 + 1 - passes) * stats.norm.pdf(mean, 1, 12**-0.5)
+
+    text = "state m in {1}\nsample 12 { x ~ normal(m, 1) }\nestimate 1 / m\npredictor r = "
+    verdict = verdict_of(text + f"if {large} then 1 / mean(x) else 0", method=method)
+    assert verdict["trusted"].item()
+    right = integrate.quad(losses, -3, 4, points=[0])[0]
+    assert verdict["value"].item() == pytest.approx(right, abs=5 * verdict["se"].item() + 1e-7)
 
 
 def test_a_long_total_of_positive_draws_stays_positive(verdict_of):

@@ -16,7 +16,20 @@ from sdtframe.experiment.statistics.moments import by_moments
 from sdtframe.experiment.statistics.rows import sufficient
 from sdtframe.graph.node import Node, walk
 
-__all__ = ["Setting", "convolving_seconds", "equal_answers", "sufficient"]
+__all__ = ["Setting", "by_statistics", "convolving_seconds", "equal_answers", "sufficient"]
+
+
+def _reads_rows_whole(answer: Node) -> bool:
+    return any(
+        node.own_traits & {"order", "rng", "plugin rows"} for node in walk([answer], through_variables=True)
+    )
+
+
+def by_statistics(answer: Node, setting: Setting) -> Node:
+    """With statistics drawn in place of the rows, and otherwise as it was written."""
+    if _reads_rows_whole(answer):
+        return answer
+    return named(rows.summarised(formulas.written_out(answer), setting), answer)
 
 
 def equal_answers(answer: Node, setting: Setting, two_moments: bool) -> Iterator[Node]:
@@ -24,9 +37,7 @@ def equal_answers(answer: Node, setting: Setting, two_moments: bool) -> Iterator
 
     With `two_moments`, one that only has the same mean and variance will do.
     """
-    if any(
-        node.own_traits & {"order", "rng", "plugin rows"} for node in walk([answer], through_variables=True)
-    ):
+    if _reads_rows_whole(answer):
         return
     kept = setting.kept
     new = combinations.combined(combinations.centred(formulas.written_out(answer), kept), kept)
