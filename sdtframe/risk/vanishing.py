@@ -4,8 +4,8 @@
 too faint or too far out for any node of an integral to feel it. So finiteness needs a reason of its own: each quotient
 of continuous draws has a bound, or a cap, guard or comparison lies between it and the loss.
 
-A simulation claims less, and its rules are too rich for that: James and Stein's and least squares divide by what can be 0.
-It is doubted only in stages, for a divisor that is a weighted sum of draws and takes either sign.
+That is too much to ask of simulated rules: James and Stein's and least squares divide by what can be 0, at a finite risk.
+So a simulation is doubted only in stages, for a divisor that is a weighted sum of draws and takes either sign.
 """
 
 from __future__ import annotations
