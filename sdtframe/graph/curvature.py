@@ -25,7 +25,6 @@ from sdtframe.numerics.arrays import Array, numeric
 from sdtframe.plugin.offers import Function
 from sdtframe.plugin.operation import rules_of
 
-_CONNECTIVES = (logic.both, logic.either, logic.negate, logic.truth)
 _CORNERED = (arithmetic.absolute, arithmetic.lowest, arithmetic.highest)
 _MOST_JOINTS = 40
 # Beside a joint, in shares of its size: the farthest outruns rounding, and the nearest the curvature of a piece.
@@ -204,7 +203,7 @@ def _of_pieces(frame: Frame, root: Node, unknown: Node) -> Curvature | None:
             for a, b in itertools.combinations(sides, 2):
                 joints += _zeros(lambda x, a=a, b=b: values(a, x) - values(b, x), joints, zero)  # type: ignore[misc]
             power = max(own) if function in _CORNERED else 0
-        elif function in _CONNECTIVES and not any(own):
+        elif function in logic.CONNECTIVES and not any(own):
             power = 0
         else:
             power = _degree(node, own) if function else math.inf

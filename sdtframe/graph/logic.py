@@ -101,3 +101,5 @@ COMPARISONS: dict[str, Callable[[Array, Array], Array]] = {
     "!=": unequal,
     "≠": unequal,
 }
+CONNECTIVES = (both, either, negate, truth)
+CONDITIONS = (*COMPARISONS.values(), *CONNECTIVES)  # each gives 0 or 1

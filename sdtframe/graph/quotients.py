@@ -69,16 +69,23 @@ def factors_of(node: Node, power: int = 1) -> Counter[Node]:
     return found
 
 
+def power_of(node: Node) -> float:
+    """The size of `node` is that of its first argument to this power; 0 if it is no such thing."""
+    if (
+        arithmetic.function_of(node) is arithmetic.power
+        and node.args[1].is_constant
+        and not node.args[1].shape
+    ):
+        return node.args[1].value
+    return 1.0 * (arithmetic.function_of(node) is arithmetic.absolute)
+
+
 def sizes_of(node: Node, power: float = 1) -> dict[Node, float]:
     """The size of `node` to a power, as a product of powers of sizes: for x / sqrt(x^2), x to the power 0."""
-    function, parts = arithmetic.function_of(node), factors_of(node)
-    if parts.keys() == {node}:
-        if function is arithmetic.absolute:
-            return sizes_of(node.args[0], power)
-        if function is arithmetic.power and node.args[1].is_constant and not node.args[1].shape:
-            return sizes_of(node.args[0], power * node.args[1].value)
-        return sizes_of(node.args[0], power / 2) if _is_root(node) else {node: power}
-    return joined(*(sizes_of(part, power * own) for part, own in parts.items()))
+    if (parts := factors_of(node)).keys() != {node}:
+        return joined(*(sizes_of(part, power * own) for part, own in parts.items()))
+    inner = 0.5 if _is_root(node) else power_of(node)
+    return sizes_of(node.args[0], power * inner) if inner else {node: power}
 
 
 def joined(*products: dict[Node, float]) -> dict[Node, float]:

@@ -5,14 +5,12 @@ from __future__ import annotations
 from sdtframe.graph import arithmetic, logic, reductions
 from sdtframe.graph.node import Node
 
-_CONDITIONS = (*logic.COMPARISONS.values(), logic.both, logic.either, logic.negate, logic.truth)
-
 
 def never_negative(node: Node) -> bool:
     function, args = arithmetic.function_of(node), node.args
     if node.is_constant:
         return node.kind == "number" and bool((node.detail.value >= 0).all())
-    if function is arithmetic.absolute or function in _CONDITIONS:
+    if function is arithmetic.absolute or function in logic.CONDITIONS:
         return True
     if function is arithmetic.power:
         return never_negative(args[0]) or (args[1].is_constant and not (args[1].detail.value % 2).any())

@@ -18,7 +18,7 @@ from sdtframe.numerics.rounding import LAST_PLACES, TOLERANCE
 from sdtframe.plugin.operation import rules_of
 
 _OF_RANGE = 1e-10  # the most that is forgiven, as a share of how far the unknowns move an operand
-_COUNTING = (*logic.COMPARISONS.values(), logic.both, logic.either, logic.negate, logic.truth, "count")
+_COUNTING = (*logic.CONDITIONS, "count")
 
 
 def tolerance_in(node: Node) -> float | None:

@@ -140,8 +140,9 @@ class FarTails:
         """The engine's estimates. `asked` gives what each integrand stands for, by its id."""
         estimates = engine.estimate(request, run)
         for index, (own, estimate) in enumerate(zip(request.integrands, estimates, strict=True)):
-            meant, points = asked[id(own)], request.points[request.rows(index)]
-            if forms := self._beside_poles(meant, simulated := engine.method != "exact"):
+            meant, simulated = asked[id(own)], engine.method != "exact"
+            if forms := self._beside_poles(meant, simulated):
+                points = request.points[request.rows(index)]
                 doubts = [vanishing.may_meet_pole(*form, Frame(points), simulated) for form in forms]
                 estimate.unsettled |= bool((np.all(doubts, 0) & np.isfinite(estimate.value).all(1)).any())
             if not (reaches := self._reaches(engine, own, meant)):
@@ -149,6 +150,7 @@ class FarTails:
             reach, farthest = reaches
             replaced = own.answer != meant.answer and _is_declared(own, meant)
             form = own if replaced and not np.isnan(self._most(own)) else self._closest(meant)
+            points = request.points[request.rows(index)]
             if self._in_all_states(form).outgrows.any() and _may_have_pole_in_stages(form):
                 states = points[_Beyond.of(form, Frame(points)).outgrows]
                 estimate.unsettled |= any(runaways.may_keep_pace(form, state) for state in states)

@@ -17,7 +17,7 @@ from sdtframe.model.tasks import Choose, Guess, Integrand, Statistic
 from sdtframe.numerics.arrays import Array, numeric
 from sdtframe.numerics.enclosure import NoEnclosure
 from sdtframe.numerics.tails.leading import Leading
-from sdtframe.risk.tails import CONNECTIVES, LARGER_SIDE, NO_RULE, Tail, is_endless
+from sdtframe.risk.tails import LARGER_SIDE, NO_RULE, Tail, is_endless
 
 _TYPICAL = 0.137  # a score; no round number, at which a rule may be undefined
 _ROUNDING = 1e-9
@@ -71,7 +71,7 @@ class _Limit(Tail):
             larger, smaller = args[:: 1 - 2 * LARGER_SIDE[function]]
             margin = self[larger] - self[smaller]
             return margin > 0 if margin.side else margin._refuse()
-        if function in CONNECTIVES:
+        if function in logic.CONNECTIVES:
             return Leading.of(function(*(numeric(self[arg].sign().side) for arg in args)))
         if function is logic.select:
             return self[args[1] if self[args[0]].sign().side else args[2]]

@@ -25,7 +25,7 @@ from sdtframe.graph.distributions import kind_of, summary_of
 from sdtframe.graph.enclosures import enclosed_distribution
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Draw, Node, draws_of
-from sdtframe.graph.quotients import factors_of, swapped, terms_of
+from sdtframe.graph.quotients import factors_of, power_of, swapped, terms_of
 from sdtframe.graph.varying import varies
 from sdtframe.model.tasks import Choose, Guess, Integrand
 from sdtframe.numerics.arrays import Array, numeric
@@ -39,8 +39,6 @@ _MOST_GUARDS = 6  # that are followed, one inside another: each doubles the work
 _MOST_STAGES = 64  # of a chain, that are followed one by one
 # A formula that needs more than elementwise functions fails in one of these ways.
 NO_RULE = (NoEnclosure, ArithmeticError, SdtError, AttributeError, LookupError, TypeError, ValueError)
-CONNECTIVES = (logic.both, logic.either, logic.negate, logic.truth)
-CONDITIONS = (*logic.COMPARISONS.values(), *CONNECTIVES)
 LARGER_SIDE = {logic.greater: 0, logic.at_least: 0, logic.less: 1, logic.at_most: 1}
 _OPERATORS: dict[Any, Callable[..., Any]] = {
     arithmetic.absolute: np.abs,
@@ -177,7 +175,7 @@ class Bounded(Tail):
         function, args = arithmetic.function_of(node), node.args
         if node.is_constant:
             return Growth.of(node.detail.value)
-        if function in CONDITIONS or any(arg.kind == "action" for arg in args):
+        if function in logic.CONDITIONS or any(arg.kind == "action" for arg in args):
             return Growth(0.0, 1.0)
         if node.kind == "number" and self._is_fixed(node):
             return self._by_box(self.frame[node], node)
@@ -271,7 +269,7 @@ class Bounded(Tail):
             smaller: np.minimum(self[larger], self[smaller]),
         }
         known = dict(self._kept_from_zero(larger, known[larger].inverse)) | known
-        if (power := _power_of(smaller)) > 0:
+        if (power := power_of(smaller)) > 0:
             size = abs(known[smaller]) ** (1 / power)
             known[smaller.args[0]] = np.clip(self[smaller.args[0]], -size, size)
         branch = copy.copy(self)
@@ -286,8 +284,8 @@ class Bounded(Tail):
         factors: list[tuple[Node, float]] = []
         if arithmetic.function_of(node) is arithmetic.multiply_factors:
             factors = list(zip(node.args, node.detail[1], strict=True))
-        elif node.variable and len(node.args) == 1 or _power_of(node):
-            factors = [(node.args[0], _power_of(node) or 1)]
+        elif node.variable and len(node.args) == 1 or power_of(node):
+            factors = [(node.args[0], power_of(node) or 1)]
         for k, (factor, power) in enumerate(factors):
             if power > 0 and not (factor.core or self._is_fixed(factor)) and np.any(inverse.level < np.inf):
                 others = ((self[own] ** times).most for own, times in factors[:k] + factors[k + 1 :])
@@ -378,13 +376,6 @@ class _AsEnclosed(Bounded):
 def _anything() -> Growth:
     """A new one each time, so that the product of two is no square."""
     return copy.copy(UNBOUNDED)
-
-
-def _power_of(node: Node) -> float:
-    """The size of `node` is that of its first argument to this power; 0 if it is no such thing."""
-    if arithmetic.function_of(node) is arithmetic.power and node.args[1].is_constant and not node.shape:
-        return node.args[1].value
-    return 1.0 * (arithmetic.function_of(node) is arithmetic.absolute)
 
 
 def draws_behind(integrand: Integrand) -> list[Node]:

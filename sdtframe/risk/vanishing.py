@@ -26,7 +26,7 @@ from sdtframe.graph.scored_stages import slides, slides_evenly
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.tails.growth import FARTHEST, Growth
-from sdtframe.risk.tails import CONDITIONS, LARGER_SIDE, NO_RULE, Bounded, draws_behind
+from sdtframe.risk.tails import LARGER_SIDE, NO_RULE, Bounded, draws_behind
 
 Quotients = Mapping[Node, list[Node]]  # each with its divisors
 
@@ -40,15 +40,15 @@ _ON_TRUTHS: dict[Any, Any] = {
 }
 
 
-def sliding_quotients(integrand: Integrand, nodes: Iterable[Node], evenly: bool) -> Quotients:
+def sliding_quotients(integrand: Integrand, nodes: Iterable[Node], simulated: bool) -> Quotients:
     """Those of `nodes` whose divisors may come as close to 0 as one likes without reaching it, as no count does.
 
-    With `evenly`, only the divisors that are weighted sums of draws, whose ranges are known closely.
+    If `simulated`, only the divisors that are weighted sums of draws, whose ranges are known closely.
     """
     draws = draws_behind(integrand)
 
     def may_slide(divisor: Node) -> bool:
-        if evenly:
+        if simulated:
             return slides_evenly(divisor, draws)
         return "placeholder" in divisor.roles or slides(divisor, draws)
 
@@ -58,7 +58,7 @@ def sliding_quotients(integrand: Integrand, nodes: Iterable[Node], evenly: bool)
 class _BesidePoles(Bounded):
     """Marks a quotient that may have a pole as steep. The mark lasts for as long as no bound takes its place.
 
-    With `crossing`, only a divisor that can take either sign counts. With `small`, that divisor is close to 0 in the
+    If `simulated`, only a divisor that can take either sign counts. With `small`, that divisor is close to 0 in the
     row, element or stage at hand. The others of those may be anything, so whatever reads them is widened again.
     """
 
@@ -67,16 +67,17 @@ class _BesidePoles(Bounded):
         integrand: Integrand,
         frame: Frame,
         quotients: Quotients,
-        crossing: bool,
+        simulated: bool,
         small: Node | None = None,
     ) -> None:
         super().__init__(integrand, frame, FARTHEST)
-        self.quotients, self.crossing, self.small = quotients, crossing, small
+        self.quotients, self.simulated, self.small = quotients, simulated, small
         self.plain = Bounded(integrand, frame, FARTHEST)
 
     def _in_stage(self, chain: stages.Chain, stage: Any, carried: Sequence[Any]) -> Self:
         own = super()._in_stage(chain, stage, carried)
-        own.plain = self.plain._in_stage(chain, stage, carried)
+        if self.small is not None:
+            own.plain = self.plain._in_stage(chain, stage, carried)
         return own
 
     def _exits(self, chain: stages.Chain, stage: Any, carried: list[Growth]) -> Iterator[list[Growth]]:
@@ -88,7 +89,7 @@ class _BesidePoles(Bounded):
 
     def _may_vanish(self, divisor: Node) -> Array:
         own = self[divisor]
-        return (own.inverse.level == np.inf) & ~(self.crossing & (own.never_negative | own.never_positive))
+        return (own.inverse.level == np.inf) & ~(self.simulated & (own.never_negative | own.never_positive))
 
     def _compute(self, node: Node) -> Growth:
         if node == self.small:
@@ -119,9 +120,9 @@ class _BesidePoles(Bounded):
             least, most = (self[larger] - self[smaller]).ends
             margin = _CLEAR * (1 + np.fmin(*(np.exp(self[arg].most.level) for arg in args)))
             return Growth(1.0 * (least > margin), 1.0 - (most < -margin))
-        if function in _ON_TRUTHS and all(arithmetic.function_of(arg) in CONDITIONS for arg in args):
+        if function in _ON_TRUTHS and all(arithmetic.function_of(arg) in logic.CONDITIONS for arg in args):
             return _ON_TRUTHS[function](*(self[arg] for arg in args))
-        if function is logic.select and arithmetic.function_of(args[0]) in CONDITIONS:
+        if function is logic.select and arithmetic.function_of(args[0]) in logic.CONDITIONS:
             least, most = self[args[0]].ends
             return self[args[1]] if np.all(least == 1) else self[args[2]] if np.all(most == 0) else None
         return None
@@ -145,17 +146,18 @@ class _BesidePoles(Bounded):
         return np.broadcast_to(steep, len(self.frame.points))
 
 
-def may_meet_pole(integrand: Integrand, quotients: Quotients, frame: Frame, crossing: bool) -> Array:
+def may_meet_pole(integrand: Integrand, quotients: Quotients, frame: Frame, simulated: bool) -> Array:
     """By state, or box of states."""
 
     def is_steep(quotients: Quotients, small: Node | None = None) -> Array:
         with np.errstate(all="ignore"):
-            return _BesidePoles(integrand, frame, quotients, crossing, small).is_steep()
+            return _BesidePoles(integrand, frame, quotients, simulated, small).is_steep()
 
     if not (doubt := is_steep(quotients)).any():
         return doubt
     beside = []  # a guard or a factor of 0 may cover a zero
     for divisor in dict.fromkeys(divisor for own in quotients.values() for divisor in own):
         its = {node: [divisor] for node, own in quotients.items() if divisor in own}
-        beside.append(is_steep(its) & is_steep(its, divisor))
+        matters = doubt if its == quotients else is_steep(its)
+        beside.append(matters & is_steep(its, divisor) if matters.any() else matters)
     return doubt & np.any(beside, 0)
