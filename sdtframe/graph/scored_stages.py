@@ -8,12 +8,14 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from sdtframe.errors import SdtError
-from sdtframe.graph import arithmetic, enumeration, stages
+from sdtframe.graph import arithmetic, enumeration, reductions, stages
+from sdtframe.graph.calls import Call
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.linearity import affine_arguments
 from sdtframe.graph.node import Node, draws_of
 from sdtframe.numerics.arrays import Array
 from sdtframe.plugin.distribution import Distribution
+from sdtframe.plugin.operation import rules_of
 
 
 class _Scored(stages.Running):
@@ -68,12 +70,27 @@ def slides(node: Node, draws: Iterable[Node] = ()) -> bool:
     return node in _sliding(node, draws)
 
 
-def slides_evenly(node: Node, draws: Iterable[Node] = ()) -> bool:
-    """It slides, and is a weighted sum of the continuous draws."""
+def has_sharp_range(node: Node, draws: Iterable[Node] = ()) -> bool:
+    """It slides, and interval arithmetic finds its true range.
+
+    That is so for a weighted sum of the continuous draws, and for a formula that reads each of them once.
+    """
     sliding = _sliding(node, draws)
+    operations = [own for own, parts in sliding.items() if parts == own.args]
 
     def is_affine(own: Node) -> bool:
         moving = [arg in sliding for arg in own.args]
         return set(np.flatnonzero(moving)) <= set(affine_arguments(own, moving))
 
-    return node in sliding and all(is_affine(own) for own, parts in sliding.items() if parts == own.args)
+    curved = [own for own in operations if not is_affine(own)]
+    read = [arg for own in operations for arg in own.args if arg in sliding]
+    return node in sliding and (not curved or len(read) == len(set(read)) and all(map(_has_range, curved)))
+
+
+def _has_range(node: Node) -> bool:
+    """Its rule gives the range of its value from those of its arguments, as a variance's does not."""
+    if isinstance(node.detail, Call):
+        return [arg.kind for arg in node.args] == ["number"] and bool(
+            rules_of(node.detail.offer.function).enclosure
+        )
+    return bool(arithmetic.function_of(node)) or reductions.method_of(node) not in (None, "var", "sd")

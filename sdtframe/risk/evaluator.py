@@ -48,7 +48,7 @@ class Evaluator:
         self.problem, self.method, self.run, self.failures = problem, method, run, failures
         self.planner = Planner(problem, method)
         self.tails = FarTails(problem)
-        self.poles = Poles(problem.reference, self.tails)
+        self.poles = Poles(self.tails)
 
     def plan(self, integrand: Integrand) -> Plan:
         return self.planner.plan(integrand)
@@ -157,9 +157,8 @@ class Evaluator:
             if levels is not None:
                 return engine.quantiles(part, levels, self.run)
             meant = dict(zip(map(id, part.integrands), asked, strict=True))
-            return self.poles.beside(
-                asked, part, functools.partial(self.tails.estimate, engine, self.run, meant)
-            )
+            estimate = functools.partial(self.tails.estimate, engine, self.run, meant)
+            return self.poles.beside(asked, part, estimate, engine.method != "exact")
         except Failed as failed:
             if self.failures is None or label_of(failed.args[0].subject) is None:
                 raise

@@ -20,23 +20,25 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from sdtframe.graph import arithmetic, enumeration, reductions, scored_stages, stages, vectors
-from sdtframe.graph.distributions import kind_of
+from sdtframe.graph import enumeration, scored_stages, stages
 from sdtframe.graph.frame import Frame, core_shape, widen
 from sdtframe.graph.node import Block, Node, draws_of, walk
-from sdtframe.graph.quotients import denominators, divisors, is_increasing
+from sdtframe.graph.quotients import denominators
 from sdtframe.graph.signs import never_negative
 from sdtframe.graph.singular import declared_zero
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.arrays import Array, chunks, numeric
 from sdtframe.numerics.minimise import minimise
 from sdtframe.numerics.roots import bisect
+from sdtframe.risk.denominators import candidates, continuous_draws, may_touch_zero
 from sdtframe.risk.engine import MEASURES, Estimate, Request, distinct_laws
-from sdtframe.risk.reach import FarTails
+from sdtframe.risk.reach import FarTails, key_of
+from sdtframe.risk.vanishing import Doubts
 
 _PATHS = 32  # straight lines through the normal scores of the draws, along which a change of sign is sought
 _ROWS = 12  # distinct rows of a sample, where their order does not matter
@@ -45,31 +47,44 @@ _FAR_FOR_PARENTS = 16  # for draws that set the distribution of others
 _TINY = np.array([1e-75, 1e-150])  # denominators, beyond any cap that a model would write
 _NEAR = 16.0 ** -np.arange(3, 10)  # distances from the zero along a path
 _SLACK = 0.9  # for the terms of lower order, at those distances
-# Numbers in a sum of squares: one is a factor, and more would need a steeper loss than any in use.
-_SQUARES = range(2, 5)
 _NUMBERS_AT_ONCE = 2**12
-_MOST_STAGES = 100  # a longer chain is not followed, since each step of a bisection runs it
 
 
 class Poles:
-    """Those of one design. `reference` are states, feasible or not, that show which denominators matter."""
+    """Those of one design. Its reference states, feasible or not, show which denominators matter."""
 
-    def __init__(self, reference: Array, tails: FarTails) -> None:
-        self.reference, self.tails = reference, tails
+    def __init__(self, tails: FarTails) -> None:
+        self.reference, self.tails, self._doubts = tails.problem.reference, tails, Doubts(tails.problem)
         self._found: dict[tuple[str, int], list[tuple[Node, type[_Paths]]]] = {}
+        # By integrand, the denominators whose change of sign was followed to the loss.
+        self._crossed = defaultdict[tuple[str, int], set[Node]](set)
 
     def beside(
-        self, integrands: Sequence[Integrand], request: Request, estimate: Callable[[Request], list[Estimate]]
+        self,
+        integrands: Sequence[Integrand],
+        request: Request,
+        estimate: Callable[[Request], list[Estimate]],
+        simulated: bool,
     ) -> list[Estimate]:
         """The estimates for a request, whose integrands stand for `integrands`. Only finite ones are asked for."""
-        if not any(map(self._matter, integrands)):
-            return estimate(request)
         rows = [request.rows(index) for index in range(len(integrands))]
-        known = [self.infinities(own, request.points[at]) for own, at in zip(integrands, rows, strict=True)]
-        rest = dataclasses.replace(request, picks=[at[own == 0] for at, own in zip(rows, known, strict=True)])
-        asked = [index for index, own in enumerate(known) if (own == 0).any()]
-        found = dict(zip(asked, estimate(rest.only(asked)) if asked else [], strict=True))
-        return [_filled(found.get(index), own) for index, own in enumerate(known)]
+        if any(map(self._matter, integrands)):
+            known = [
+                self.infinities(own, request.points[at]) for own, at in zip(integrands, rows, strict=True)
+            ]
+            rest = dataclasses.replace(
+                request, picks=[at[own == 0] for at, own in zip(rows, known, strict=True)]
+            )
+            asked = [index for index, own in enumerate(known) if (own == 0).any()]
+            found = dict(zip(asked, estimate(rest.only(asked)) if asked else [], strict=True))
+            estimates = [_filled(found.get(index), own) for index, own in enumerate(known)]
+        else:
+            estimates = estimate(request)
+        for integrand, at, own in zip(integrands, rows, estimates, strict=True):
+            if self._doubts.arise(integrand, simulated, self._crossed[key_of(integrand)]):
+                finite = request.points[at][np.isfinite(own.value).all(1)]
+                own.unsettled |= bool(len(finite)) and self._doubts.remain(integrand, simulated, finite)
+        return estimates
 
     def infinities(self, integrand: Integrand, points: Array) -> Array:
         """By state: ±∞, NaN for an expectation that has both, and 0 where no pole was found."""
@@ -88,8 +103,8 @@ class Poles:
         return bool(self._denominators(integrand) or self.tails.may_run_away(integrand))
 
     def _denominators(self, integrand: Integrand) -> list[tuple[Node, type[_Paths]]]:
-        if (key := (integrand.key, id(integrand.task))) not in self._found:
-            kinds = ((own, self._way_to_zero(integrand, own)) for own in _candidates(integrand))
+        if (key := key_of(integrand)) not in self._found:
+            kinds = ((own, self._way_to_zero(integrand, own)) for own in candidates(integrand))
             self._found[key] = [(own, kind) for own, kind in kinds if kind is not None]
         return self._found[key]
 
@@ -99,27 +114,23 @@ class Poles:
         few = states[: max(2, _NUMBERS_AT_ONCE // _numbers(integrand))]
         if not never_negative(denominator):
             paths = _Paths(integrand, denominator, few, slice(None))
+            if paths.crosses.any() and (paths.infinities() != 0).any():
+                return _Paths
+            if (
+                _own_poles(denominator)
+                and _Cleared(integrand, denominator, few, slice(None)).infinities().any()
+            ):
+                return _Cleared
             if paths.crosses.any():
-                return _Paths if (paths.infinities() != 0).any() else None
+                self._crossed[key_of(integrand)].add(denominator)
+                return None
             if (paths.signs > 0).any() and (paths.signs < 0).any():  # so in states between these
                 return _Paths
         touches = (
-            _may_touch_zero(denominator)
+            may_touch_zero(denominator)
             and _Rays(integrand, denominator, few, *_Rays.attempts).infinities().any()
         )
         return _Rays if touches else None
-
-
-def _continuous(node: Node) -> list[Node]:
-    return [draw for draw in draws_of([node]) if not enumeration.is_discrete(draw)]
-
-
-def _may_touch_zero(node: Node) -> bool:
-    """It is one number, of a few continuous ones, and nothing fixed is added to it or set below it."""
-    floored = arithmetic.function_of(node) in (arithmetic.add_terms, arithmetic.highest)
-    if node.core or any(map(stages.chain_of, node.draws)) or floored and not all(a.draws for a in node.args):
-        return False
-    return sum(math.prod(draw.full_shape) for draw in _continuous(node)) in _SQUARES
 
 
 def _filled(finite: Estimate | None, known: Array) -> Estimate:
@@ -132,66 +143,6 @@ def _filled(finite: Estimate | None, known: Array) -> Estimate:
             field[known != 0] = 0
     whole.value, whole.unsettled = whole.value + value, finite.unsettled
     return whole
-
-
-def _candidates(integrand: Integrand) -> list[Node]:
-    """The denominators that move with a continuous draw, and whose quotient meets only algebraic operations."""
-    roots = [integrand.answer, *integrand.task.inputs]
-    found = [integrand.answer if _is_answer(own) else own for own in denominators(roots)]
-    found = [own for own in found if own.draws and "placeholder" not in own.roles]
-    found = [own for own in found if not never_negative(own) or _may_touch_zero(own)]
-    if not found or integrand.draws_members:
-        return []
-    draws = draws_of(integrand.variables)
-    chains = list(filter(None, map(stages.chain_of, draws)))
-    nodes = walk([*roots, *(node for chain in chains for node in chain.roots)], through_variables=True)
-    if (
-        any(node.own_traits & {"rng", "opaque"} for node in nodes)
-        or not all(chain.count.is_constant and 0 < chain.count.value <= _MOST_STAGES for chain in chains)
-        or not all(kind_of(d).integrable() or enumeration.is_discrete(d) for d in stages.single_draws(draws))
-    ):
-        return []
-    return [
-        own
-        for own in found
-        if own.draws <= set(draws) and scored_stages.slides(own) and _stays_algebraic(integrand, own)
-    ]
-
-
-def _is_answer(node: Node) -> bool:
-    return node.variable is not None and (node.variable.role, node.variable.name) == ("placeholder", "answer")
-
-
-def _stays_algebraic(integrand: Integrand, denominator: Node) -> bool:
-    large: set[Node] = set()
-    others = [node for node in integrand.task.inputs if node.kind != "loss"]
-    losses = [node for node in integrand.task.inputs if node.kind == "loss"]
-    for node in walk([integrand.answer, *others, *losses], through_variables=True):
-        if "placeholder" in node.roles and node.variable:
-            reached = integrand.answer in large if _is_answer(node) else bool(large.intersection(others))
-        else:
-            own = (integrand.answer if _is_answer(part) else part for part in divisors(node))
-            reached = denominator in own or bool(large.intersection(node.args))
-        if node.kind == "loss" and node.detail.offer is not None and not node.detail.kind.power_law:
-            return False
-        if reached and not _is_algebraic(node):
-            return False
-        large |= {node} if reached else set()
-    return True
-
-
-def _is_algebraic(node: Node) -> bool:
-    return bool(
-        node.variable
-        or node.kind in ("column", "loss")
-        or arithmetic.function_of(node)
-        or arithmetic.is_matrix_product(node)
-        or reductions.method_of(node)
-        or is_increasing(node)
-        or declared_zero(node, "divides_by")
-        or vectors.is_list(node)
-        or vectors.is_selection(node)
-    )
 
 
 def _counts(integrand: Integrand) -> dict[Block, Array]:
@@ -277,8 +228,13 @@ class _Paths:
     def _denominator(self, places: Array) -> Array:
         """With members, rows and elements on one last axis; NaN for samples that cannot occur."""
         bound, possible = self._samples(places)
-        value = self._whole(self._frame(bound), places).reshape(*places.shape, -1)
+        frame = self._frame(bound)
+        value = (self._whole(frame, places) * self._turned(frame)).reshape(*places.shape, -1)
         return np.where(possible[..., None] & np.isfinite(value), value, np.nan)
+
+    def _turned(self, frame: Frame) -> Array:
+        """±1: the denominator is followed with this sign."""
+        return np.ones(())
 
     def _whole(self, frame: Frame, places: Array) -> Array:
         value = frame.filled(self.denominator)
@@ -313,17 +269,36 @@ class _Paths:
         """With `element`, that one of the denominator is set to each of the tiny values, with a `sign`."""
         bound = self._samples(places)[0]
         if element is not None:
-            whole = self._whole(self._frame(bound), places)
-            flat = whole.reshape(*places.shape, -1)
+            whole, turned = self._whole(frame := self._frame(bound), places), self._turned(frame)
+            flat = (whole * turned).reshape(*places.shape, -1)
             tiny = (_TINY[:, None, None, None] * sign)[..., None]
-            bound[self.denominator] = np.where(np.arange(flat.shape[-1]) == element, tiny, flat).reshape(
-                whole.shape
-            )
+            flat = np.where(np.arange(flat.shape[-1]) == element, tiny, flat)
+            bound[self.denominator] = flat.reshape(whole.shape) * turned
             for node in walk([self.integrand.answer, *self.integrand.task.inputs], through_variables=True):
                 if declared_zero(node, "divides_by") == self.denominator:
                     bound[node] = self._frame(bound)[node] * whole / bound[self.denominator]
         regret = self.integrand.task.regret(self._frame(bound), self.integrand.answer)
         return np.broadcast_to(regret, (*places.shape, 1))[..., 0]
+
+
+def _own_poles(denominator: Node) -> list[Node]:
+    return [own for own in denominators([denominator]) if own.draws and not never_negative(own)]
+
+
+class _Cleared(_Paths):
+    """For a denominator with poles, as a harmonic mean's: these change its sign too, and may hide the zeros between them.
+
+    Multiplied by the signs of its own divisors, it changes its sign only at its zeros.
+    """
+
+    def _turned(self, frame: Frame) -> Array:
+        turned, core = np.ones(()), core_shape(frame, self.denominator)
+        for divisor in _own_poles(self.denominator):
+            sign = np.where(frame.filled(divisor) < 0, -1, 1)
+            if (own := core_shape(frame, divisor)) != core:
+                sign = widen(sign, own).prod(tuple(range(-len(own), 0)))[(..., *(None,) * len(core))]
+            turned = turned * sign
+        return turned
 
 
 class _Rays(_Paths):
@@ -332,7 +307,11 @@ class _Rays(_Paths):
     attempts = (slice(1, 4),)
 
     def infinities(self) -> Array:
-        moving, lines, found = _continuous(self.denominator), dict(self.lines), np.zeros(len(self.states))
+        moving, lines, found = (
+            continuous_draws(self.denominator),
+            dict(self.lines),
+            np.zeros(len(self.states)),
+        )
         edges = np.cumsum([0, *(math.prod(draw.full_shape) for draw in moving)])
         origin, first = np.zeros((len(_TINY), *self.shape)), np.zeros((1, 1, 1), int)
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +28,7 @@ from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.enclosure import Variables
 from sdtframe.numerics.tails.growth import FARTHEST
 from sdtframe.plugin.operation import rules_of
-from sdtframe.risk import runaways, statistics, tails, vanishing
+from sdtframe.risk import runaways, statistics, tails
 from sdtframe.risk.engine import Engine, Estimate, Request
 from sdtframe.risk.failures import Failed
 from sdtframe.runtime.jobs import Run
@@ -36,8 +36,6 @@ from sdtframe.runtime.jobs import Run
 _REACHES = np.array([8, 11, 15, 18, 26, FARTHEST])
 # What the tails may add. Without the second, a state in which the risk is 0 would cast doubt on all.
 _RELATIVE, _ABSOLUTE = 1e-7, 1e-12
-
-_Divided = tuple[Integrand, vanishing.Quotients]
 
 
 @dataclass(frozen=True)
@@ -87,7 +85,7 @@ class _Beyond:
         return np.where(enough.any(0), _REACHES[enough.argmax(0)], np.inf)
 
 
-class _AllStates(Boxes):
+class AllStates(Boxes):
     """Known by ranges alone. Further coordinates, as the parameters that an oracle tunes, may be anything."""
 
     def __init__(self, problem: Problem) -> None:
@@ -106,15 +104,14 @@ class FarTails:
         self._steep: dict[tuple[str, int], bool] = {}
         self._heavy: dict[Node, bool] = {}
         self._overall: dict[tuple[str, int], _Beyond] = {}
-        self._divided: dict[tuple[tuple[str, int], bool], list[_Divided]] = {}
         self._forms: dict[tuple[str, int], Integrand] = {}
 
     def may_be_steep(self, integrand: Integrand) -> bool:
         """Its loss may grow faster than every power of the normal score of some draw."""
-        if (key := _key(integrand)) not in self._steep:
-            draws = [] if integrand.task.bounded else _endless(integrand)
+        if (key := key_of(integrand)) not in self._steep:
+            draws = [] if integrand.task.bounded else endless_draws(integrand)
             self._steep[key] = bool(draws) and (
-                any(map(_may_be_exponential, _nodes(integrand)))
+                any(map(_may_be_exponential, nodes_of(integrand)))
                 or any(self._is_heavy(integrand, draw) for draw in draws)
             )
         return self._steep[key]
@@ -140,15 +137,11 @@ class FarTails:
         """The engine's estimates. `asked` gives what each integrand stands for, by its id."""
         estimates = engine.estimate(request, run)
         for index, (own, estimate) in enumerate(zip(request.integrands, estimates, strict=True)):
-            meant, simulated = asked[id(own)], engine.method != "exact"
-            if forms := self._beside_poles(meant, simulated):
-                points = request.points[request.rows(index)]
-                doubts = [vanishing.may_meet_pole(*form, Frame(points), simulated) for form in forms]
-                estimate.unsettled |= bool((np.all(doubts, 0) & np.isfinite(estimate.value).all(1)).any())
+            meant = asked[id(own)]
             if not (reaches := self._reaches(engine, own, meant)):
                 continue
             reach, farthest = reaches
-            replaced = own.answer != meant.answer and _is_declared(own, meant)
+            replaced = own.answer != meant.answer and is_declared(own, meant)
             form = own if replaced and not np.isnan(self._most(own)) else self._closest(meant)
             points = request.points[request.rows(index)]
             if self._in_all_states(form).outgrows.any() and _may_have_pole_in_stages(form):
@@ -169,44 +162,23 @@ class FarTails:
             estimate.unsettled |= bool((needed > reach).any())
         return estimates
 
-    def _beside_poles(self, integrand: Integrand, simulated: bool) -> list[_Divided]:
-        """It and its equals; none if a bound over all states clears one of them of poles."""
-        if (key := (_key(integrand), simulated)) not in self._divided:
-            self._divided[key] = []
-            # Outside stages, `Poles` has looked for the change of sign that a simulation is doubted for.
-            looked = simulated and not any(map(stages.chain_of, draws_of(integrand.variables)))
-            if looked or integrand.task.bounded or all(map(enumeration.is_discrete, _endless(integrand))):
-                return []
-            forms, everywhere = [], Frame(_AllStates(self.problem))
-            for form in (own for own in self._forms_of(integrand) if _is_declared(own, integrand)):
-                quotients = vanishing.sliding_quotients(form, _nodes(form), simulated)
-                if not (quotients and vanishing.may_meet_pole(form, quotients, everywhere, simulated).any()):
-                    return []
-                forms.append((form, quotients))
-            self._divided[key] = forms
-        return self._divided[key]
-
-    def _forms_of(self, integrand: Integrand) -> Iterator[Integrand]:
-        """It, and equals through statistics, whose distance from 0 is known more closely than that of rows."""
-        yield integrand
-        yield statistics.as_written(self.problem, integrand)
-        yield from statistics.equals(self.problem, integrand, 1)
-
     def _reaches(self, engine: Engine, own: Integrand, asked: Integrand) -> tuple[float, float] | None:
         """How far the engine goes, and how far it can; None if what it leaves out cannot matter."""
         if hasattr(engine, "reaches"):
             return engine.reaches(own)
         if engine.method != "exact" or not self.may_be_steep(asked):
             return None  # a sum goes as far as floats do, where no power of a score counts
-        in_closed_form = own.answer == asked.answer and not any(map(enumeration.is_discrete, _endless(asked)))
+        in_closed_form = own.answer == asked.answer and not any(
+            map(enumeration.is_discrete, endless_draws(asked))
+        )
         return None if in_closed_form else (FARTHEST, FARTHEST)
 
     def _closest(self, integrand: Integrand) -> Integrand:
         """It or an equal. A bound takes all rows to be extreme at once, so that of their statistics is closer."""
-        if (key := _key(integrand)) not in self._forms:
+        if (key := key_of(integrand)) not in self._forms:
             most = self._most(integrand)
             equals = statistics.equals(self.problem, integrand, 1) if most > _ABSOLUTE else ()
-            closer = (own for own in equals if _is_declared(own, integrand) and self._most(own) < most)
+            closer = (own for own in equals if is_declared(own, integrand) and self._most(own) < most)
             self._forms[key] = next(closer, integrand)
         return self._forms[key]
 
@@ -214,22 +186,22 @@ class FarTails:
         return self._in_all_states(integrand).most[-1, 0]
 
     def _in_all_states(self, integrand: Integrand) -> _Beyond:
-        if (key := _key(integrand)) not in self._overall:
-            self._overall[key] = _Beyond.of(integrand, Frame(_AllStates(self.problem)))
+        if (key := key_of(integrand)) not in self._overall:
+            self._overall[key] = _Beyond.of(integrand, Frame(AllStates(self.problem)))
         return self._overall[key]
 
     def _is_heavy(self, integrand: Integrand, draw: Node) -> bool:
         if draw not in self._heavy:
             light = rules_of(kind_of(draw)).gaussian or enumeration.is_discrete(draw)
-            self._heavy[draw] = not light and tails.is_heavy(integrand, draw, Frame(_AllStates(self.problem)))
+            self._heavy[draw] = not light and tails.is_heavy(integrand, draw, Frame(AllStates(self.problem)))
         return self._heavy[draw]
 
 
-def _key(integrand: Integrand) -> tuple[str, int]:
+def key_of(integrand: Integrand) -> tuple[str, int]:
     return integrand.key, id(integrand.task)
 
 
-def _endless(integrand: Integrand) -> list[Node]:
+def endless_draws(integrand: Integrand) -> list[Node]:
     return list(filter(tails.is_endless, stages.single_draws(draws_of(integrand.variables))))
 
 
@@ -239,19 +211,19 @@ def _may_have_pole_in_stages(integrand: Integrand) -> bool:
     return (
         has_stages
         and not integrand.task.bounded
-        and bool(_endless(integrand))
+        and bool(endless_draws(integrand))
         and runaways.can_be_followed(integrand)
     )
 
 
-def _nodes(integrand: Integrand) -> list[Node]:
+def nodes_of(integrand: Integrand) -> list[Node]:
     """With those of the stages."""
     chains = filter(None, map(stages.chain_of, draws_of(integrand.variables)))
     outer = walk([integrand.answer, *integrand.task.inputs], through_variables=True)
     return [*outer, *(node for chain in chains for node in chain.body)]
 
 
-def _is_declared(form: Integrand, asked: Integrand) -> bool:
+def is_declared(form: Integrand, asked: Integrand) -> bool:
     """No draw that it brings is only a list, which shows nothing of the values beyond its end."""
     own = set(draws_of(form.variables)).difference(draws_of(asked.variables))
     return form.task is asked.task and all(map(tails.is_endless, own))

@@ -5,27 +5,30 @@ too faint or too far out for any node of an integral to feel it. So finiteness n
 of continuous draws has a bound, or a cap, guard or comparison lies between it and the loss.
 
 That is too much to ask of simulated rules: James and Stein's and least squares divide by what can be 0, at a finite risk.
-So a simulation is doubted only in stages, for a divisor that is a weighted sum of draws and takes either sign.
+So a simulation is doubted only for a divisor that is known to take either sign, where `poles.py` has not seen its zero.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from sdtframe.graph import arithmetic, logic, stages
+from sdtframe.graph import arithmetic, enumeration, logic, stages
 from sdtframe.graph.calls import Call
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.node import Node
 from sdtframe.graph.quotients import divisors, joined, sizes_of, terms_of
-from sdtframe.graph.scored_stages import slides, slides_evenly
+from sdtframe.graph.scored_stages import has_sharp_range, slides
+from sdtframe.model.problem import Problem
 from sdtframe.model.tasks import Integrand
 from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.tails.growth import FARTHEST, Growth
+from sdtframe.risk import statistics
+from sdtframe.risk.reach import AllStates, endless_draws, is_declared, key_of, nodes_of
 from sdtframe.risk.tails import LARGER_SIDE, NO_RULE, Bounded, draws_behind
 
 Quotients = Mapping[Node, list[Node]]  # each with its divisors
@@ -40,19 +43,61 @@ _ON_TRUTHS: dict[Any, Any] = {
 }
 
 
-def sliding_quotients(integrand: Integrand, nodes: Iterable[Node], simulated: bool) -> Quotients:
-    """Those of `nodes` whose divisors may come as close to 0 as one likes without reaching it, as no count does.
+class Doubts:
+    """Those of one design."""
 
-    If `simulated`, only the divisors that are weighted sums of draws, whose ranges are known closely.
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self._divided: dict[tuple[tuple[str, int], bool], list[tuple[Integrand, Quotients]]] = {}
+
+    def arise(self, integrand: Integrand, simulated: bool, seen: Collection[Node]) -> bool:
+        """Over all states, no reason is known for its risk to be finite. The zeros of `seen` were looked at."""
+        if (key := (key_of(integrand), simulated)) not in self._divided:
+            self._divided[key] = self._uncleared(integrand, simulated, seen)
+        return bool(self._divided[key])
+
+    def remain(self, integrand: Integrand, simulated: bool, points: Array) -> bool:
+        """Those that arose, in one of these states."""
+        forms = self._divided[key_of(integrand), simulated]
+        return bool(np.all([_may_meet_pole(*form, Frame(points), simulated) for form in forms], 0).any())
+
+    def _uncleared(
+        self, integrand: Integrand, simulated: bool, seen: Collection[Node]
+    ) -> list[tuple[Integrand, Quotients]]:
+        """It and its equals; none if a bound over all states clears one of them of poles."""
+        if integrand.task.bounded or all(map(enumeration.is_discrete, endless_draws(integrand))):
+            return []
+        forms = []
+        for form in (own for own in self._forms_of(integrand) if is_declared(own, integrand)):
+            quotients = _sliding_quotients(form, simulated and form is integrand, seen)
+            if not (
+                quotients and _may_meet_pole(form, quotients, Frame(AllStates(self.problem)), simulated).any()
+            ):
+                return []
+            forms.append((form, quotients))
+        return forms
+
+    def _forms_of(self, integrand: Integrand) -> Iterator[Integrand]:
+        """It, and equals through statistics, whose distance from 0 is known more closely than that of rows."""
+        yield integrand
+        yield statistics.as_written(self.problem, integrand)
+        yield from statistics.equals(self.problem, integrand, 1)
+
+
+def _sliding_quotients(integrand: Integrand, sharp: bool, seen: Collection[Node]) -> Quotients:
+    """Those whose divisors may come as close to 0 as one likes without reaching it, as no count does.
+
+    If `sharp`, only the divisors whose ranges are known closely, and whose zeros were not `seen`.
     """
     draws = draws_behind(integrand)
 
     def may_slide(divisor: Node) -> bool:
-        if simulated:
-            return slides_evenly(divisor, draws)
+        if sharp:  # in stages, the change of sign that was seen may be a pole of some increment
+            is_open = divisor not in seen or any(map(stages.chain_of, draws))
+            return is_open and has_sharp_range(divisor, draws)
         return "placeholder" in divisor.roles or slides(divisor, draws)
 
-    return {node: own for node in nodes if (own := list(filter(may_slide, divisors(node))))}
+    return {node: own for node in nodes_of(integrand) if (own := list(filter(may_slide, divisors(node))))}
 
 
 class _BesidePoles(Bounded):
@@ -146,7 +191,7 @@ class _BesidePoles(Bounded):
         return np.broadcast_to(steep, len(self.frame.points))
 
 
-def may_meet_pole(integrand: Integrand, quotients: Quotients, frame: Frame, simulated: bool) -> Array:
+def _may_meet_pole(integrand: Integrand, quotients: Quotients, frame: Frame, simulated: bool) -> Array:
     """By state, or box of states."""
 
     def is_steep(quotients: Quotients, small: Node | None = None) -> Array:

@@ -44,6 +44,39 @@ def test_nor_is_one_in_stages(verdict_of, step, answer, method):
     assert is_honest(verdict_of(STAGES.format(step, answer), method=method))
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_the_poles_of_a_denominator_do_not_hide_its_zeros(verdict_of, seed):
+    """Between two poles of a sum of reciprocals lies a zero, wherever the rows are centred."""
+    rng = np.random.default_rng(seed)
+    shift, rows = rng.uniform(-2, 2), rng.choice([2, 5, 200])
+    answer = [
+        "1 / mean(1 / U)",
+        "mean(2 / (1 / U + 1 / y))",
+        "sum(y / U) / sum(1 / U)",
+        "1 / (1 + mean(U^-3))",
+    ]
+    text = f"state m in {{{rng.integers(10, 99)}}}\nsample {rows} {{ x ~ normal(m, 1); y ~ normal(9, 1) }}\nestimate m"
+    text += "\npredictor r = " + answer[seed % 4].replace("U", f"(x - {shift})")
+    assert verdict_of(text, method="simulate")["value"].item() == np.inf
+
+
+@pytest.mark.parametrize("step", ["1 / x", "x^3", "tanh(x)"])
+def test_a_simulated_total_of_signed_terms_may_be_zero(verdict_of, step):
+    assert is_honest(verdict_of(STAGES.format(step, "3 / t"), method="simulate"))
+
+
+@pytest.mark.parametrize("divisor", ["mean(y)", "median(y)", "mean(1 / y)"])
+def test_so_may_a_draw_that_follows_another(verdict_of, divisor):
+    text = "state m in {40}\nsample 9 { x ~ normal(m, 1); y ~ normal(x, 1) }\nestimate m\npredictor r = 1 / "
+    assert is_honest(verdict_of(text + divisor, method="simulate"))
+
+
+@pytest.mark.parametrize("answer", ["1 / median(1 / x)", "clip(1 / mean(1 / x), 0, 40)"])
+def test_poles_of_a_denominator_are_harmless_by_themselves(verdict_of, answer):
+    verdict = verdict_of(ROWS.format(answer), method="simulate")
+    assert verdict["trusted"].item() and 0.3 < verdict["value"].item() < 0.5  # a mean has 1/3, a median 0.449
+
+
 @pytest.mark.parametrize(
     "text",
     [
