@@ -101,5 +101,6 @@ COMPARISONS: dict[str, Callable[[Array, Array], Array]] = {
     "!=": unequal,
     "≠": unequal,
 }
+LARGER_SIDE = {greater: 0, at_least: 0, less: 1, at_most: 1}  # where the comparison holds
 CONNECTIVES = (both, either, negate, truth)
 CONDITIONS = (*COMPARISONS.values(), *CONNECTIVES)  # each gives 0 or 1

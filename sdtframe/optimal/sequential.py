@@ -153,7 +153,7 @@ def final_sample(variables: Sequence[Node], reference: Array) -> tuple[Total, Fa
     try:
         if any(v.args[0].args != (end,) or v.shape or v.detail.role != "visible" for v in variables):
             raise Unlisted("the sample holds more than the visible numbers that they carry")
-        walk = Walk(end, chain.needed(stages.parts_read(end, variables)))
+        walk = Walk(end, stages.parts_read(end, variables))
         moving = [v for v in variables if walk.forms.get(walk.ends[v.args[0]], 0) > pieces.Form.STEPS]
         if not moving:
             return None

@@ -11,13 +11,14 @@ import numpy as np
 
 from sdtframe.graph import arithmetic, logic, reductions, stages
 from sdtframe.graph.frame import Frame
+from sdtframe.graph.logic import LARGER_SIDE
 from sdtframe.graph.node import Draw, Node, draws_of, walk
 from sdtframe.graph.varying import varies
 from sdtframe.model.tasks import Choose, Guess, Integrand, Statistic
 from sdtframe.numerics.arrays import Array, numeric
 from sdtframe.numerics.enclosure import NoEnclosure
 from sdtframe.numerics.tails.leading import Leading
-from sdtframe.risk.tails import LARGER_SIDE, NO_RULE, Tail, is_endless
+from sdtframe.risk.tails import NO_RULE, Tail, is_endless
 
 _TYPICAL = 0.137  # a score; no round number, at which a rule may be undefined
 _ROUNDING = 1e-9

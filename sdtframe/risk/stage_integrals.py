@@ -11,7 +11,7 @@ import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -98,15 +98,15 @@ class StageIntegrals:
         self._steps: dict[str, Turning | None] = {}
 
     @classmethod
-    def of(cls, end: Node, live: Sequence[int], reference: Array, work: Work) -> StageIntegrals | str:
+    def of(cls, end: Node, read: Collection[int], reference: Array, work: Work) -> StageIntegrals | str:
         """Or why there is none. `work` says what a run may take."""
         points = distinct_laws(reference, sorted(end.coordinates))[0]
         try:
             with np.errstate(all="ignore"):
                 try:
-                    return cls._tried(Walk.of(end, live), points, dataclasses.replace(work, tables=Meter()))
+                    return cls._tried(Walk.of(end, read), points, dataclasses.replace(work, tables=Meter()))
                 except Noiseless:
-                    return cls._tried(Walk.of(end, live, tabulated=True), points, work)
+                    return cls._tried(Walk.of(end, read, tabulated=True), points, work)
         except Unlisted as reason:
             return str(reason)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sdtframe.experiment.finite import factorise_in_turn
+from sdtframe.experiment.stages.exits import one_exit
 from sdtframe.experiment.stages.listing import Listings
 from sdtframe.experiment.stages.walk import Work
 from sdtframe.graph.enumeration import is_discrete
@@ -63,6 +64,7 @@ class StagePlans:
             return factors
         if all(map(is_discrete, (chain := end.args[0].detail.chain).draws)):
             return factors
-        if (key := (end, tuple(chain.needed(parts_read(end, view))))) not in self._walks:
-            self._walks[key] = StageIntegrals.of(end, key[1], reference, Work(self.seconds, self.states))
+        read = parts_read(end, view)
+        if (key := (end, *one_exit(chain, read)[1].items())) not in self._walks:
+            self._walks[key] = StageIntegrals.of(end, read, reference, Work(self.seconds, self.states))
         return self._walks[key]

@@ -24,6 +24,7 @@ from sdtframe.graph.calls import Call
 from sdtframe.graph.distributions import kind_of, summary_of
 from sdtframe.graph.enclosures import enclosed_distribution
 from sdtframe.graph.frame import Frame
+from sdtframe.graph.logic import LARGER_SIDE
 from sdtframe.graph.node import Draw, Node, draws_of
 from sdtframe.graph.quotients import factors_of, power_of, swapped, terms_of
 from sdtframe.graph.varying import varies
@@ -39,7 +40,6 @@ _MOST_GUARDS = 6  # that are followed, one inside another: each doubles the work
 _MOST_STAGES = 64  # of a chain, that are followed one by one
 # A formula that needs more than elementwise functions fails in one of these ways.
 NO_RULE = (NoEnclosure, ArithmeticError, SdtError, AttributeError, LookupError, TypeError, ValueError)
-LARGER_SIDE = {logic.greater: 0, logic.at_least: 0, logic.less: 1, logic.at_most: 1}
 _OPERATORS: dict[Any, Callable[..., Any]] = {
     arithmetic.absolute: np.abs,
     arithmetic.first: lambda value, *others: value,

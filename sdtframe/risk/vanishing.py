@@ -20,6 +20,7 @@ import numpy as np
 from sdtframe.graph import arithmetic, enumeration, logic, stages
 from sdtframe.graph.calls import Call
 from sdtframe.graph.frame import Frame
+from sdtframe.graph.logic import LARGER_SIDE
 from sdtframe.graph.node import Node
 from sdtframe.graph.quotients import divisors, joined, sizes_of, terms_of
 from sdtframe.graph.scored_stages import has_sharp_range, slides
@@ -29,7 +30,7 @@ from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.tails.growth import FARTHEST, Growth
 from sdtframe.risk import statistics
 from sdtframe.risk.reach import AllStates, endless_draws, is_declared, key_of, nodes_of
-from sdtframe.risk.tails import LARGER_SIDE, NO_RULE, Bounded, draws_behind
+from sdtframe.risk.tails import NO_RULE, Bounded, draws_behind
 
 Quotients = Mapping[Node, list[Node]]  # each with its divisors
 

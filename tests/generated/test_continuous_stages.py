@@ -1,6 +1,7 @@
 """Random chains with one continuous number, against a plain simulation of their paths."""
 
 import random
+import re
 import sys
 
 import numpy as np
@@ -62,7 +63,7 @@ OBSERVED = {"k + (u() < 1 / (1 + exp(mu - t)))": "h ~ bernoulli(logistic(t - mu)
 REPORTS = ["stage", "abs(t / stage - mu) < 0.8", "t - mu * stage"]
 
 
-def simulated(parts, mu, s):
+def simulated(parts, mu, s, stop_opens):
     count, (_, draw), (_, start), total, flag, stop, answer, report = parts
     rng = np.random.default_rng(0)
     names = {
@@ -78,13 +79,20 @@ def simulated(parts, mu, s):
     names |= {"e": lambda: rng.standard_exponential(SAMPLES), "u": lambda: rng.random(SAMPLES)}
     names["t"] = eval(start, names) + np.zeros(SAMPLES)
     running, results = np.ones(SAMPLES, bool), np.zeros((2, SAMPLES))
+
+    def recorded():
+        loss = (eval(answer, names) - mu) ** 2 + 0.1 * names["stage"]
+        return np.where(running, np.broadcast_arrays(running, loss, eval(report, names))[1:], results)
+
     for names["stage"] in range(1, count + 1):
+        if stop_opens:
+            results = recorded()
+            running &= ~eval(stop, names)
         names["x"] = eval(draw, names)
         names["t"] = eval(total, names)
         names["k"] = 1.0 * eval(flag, names)
-        loss = (eval(answer, names) - mu) ** 2 + 0.1 * names["stage"]
-        results = np.where(running, np.broadcast_arrays(loss, eval(report, names)), results)
-        running &= ~eval(stop, names)
+        results = recorded()
+        running &= stop_opens | ~eval(stop, names)
     return results.mean(1), results.std(1) / SAMPLES**0.5
 
 
@@ -140,22 +148,56 @@ def test_posteriors_agree_with_simulated_paths(seed):
     check([rng.choice(own) for own in options])
 
 
-def check(parts):
+@pytest.mark.parametrize("seed", range(4))
+def test_a_stop_before_the_update_agrees_with_simulated_paths(seed):
+    """With only the stage read, it is no matter whether the total has moved when the chain stops."""
+    rng = random.Random(seed)
+    stops = ["abs(t) >= 1.5 * sqrt(stage)", "t > 2", "exp(t) < 0.5"]
+    options = [3, 4], DRAWS, STARTS, TOTALS[:4], ["k"], stops, ["1 / stage", "stage > 2"], ["stage"]
+    check([rng.choice(own) for own in options], "looks ahead")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_stop_that_opens_a_stage_agrees_with_simulated_paths(seed):
+    rng = random.Random(seed)
+    options = [2, 3], DRAWS, STARTS[:1], TOTALS[:4], FLAGS, STOPS, ANSWERS, REPORTS
+    check([rng.choice(own) for own in options], "opens")
+
+
+@pytest.mark.parametrize(
+    "step", ["if x > t then x else t", "if t <= x then x else t", "if x < t then t else x"]
+)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_running_extreme_may_be_written_as_a_choice(step, sign):
+    step = step if sign > 0 else step.translate(str.maketrans("<>", "><"))
+    text = f"state mu in {{0}}\nstages 3 {{ carry t = 0; x ~ uniform(-1, 1); next t = {step} }}\nestimate mu"
+    cube = sdtframe.evaluate(sdtframe.parse(text + "\npredictor r = t; report level = t"), method="exact")
+    assert cube["level"].item() == pytest.approx(sign * 17 / 32, rel=1e-8)  # ∫ 1 − ((1 + t) / 2)³ from 0 to 1
+
+
+def check(parts, stop_that="closes"):
     count, (draw, _), (start, _), total, flag, stop, answer, report = parts
+    moves, ahead = (
+        f"next t = {total}; " + OBSERVED.get(flag, f"next k = {flag}"),
+        re.sub(r"\bt\b", f"({total})", stop),
+    )
+    lines = {
+        "closes": f"{draw}; {moves}; stop when {stop}",
+        "looks ahead": f"{draw}; stop when {ahead}; {moves}",
+        "opens": f"stop when {stop}; {draw}; {moves}",
+    }[stop_that]
     model = sdtframe.parse(f"""
         state mu in {{-0.4, 0.9}}; const s = 0.7
         sample 2 {{ pilot ~ normal(mu, 1) }}
         stages {count} {{
           carry t = {start}; carry k = 0
-          {draw}
-          next t = {total}; {OBSERVED.get(flag, f"next k = {flag}")}
-          stop when {stop}
+          {lines}
         }}
         cost 0.1 * stage; estimate mu; predictor guess = {answer}; report other = {report}
     """)
     cube = sdtframe.evaluate(model, method="exact", workers=1).squeeze("predictor")
     for mu, *found in zip(cube["mu"].values, cube["risk"].values, cube["other"].values, strict=True):
-        mean, se = simulated(parts, mu, 0.7)
+        mean, se = simulated(parts, mu, 0.7, stop_that == "opens")
         assert (abs(found - mean) <= 4.5 * se + 6e-5).all()
 
 

@@ -1,7 +1,8 @@
 """Rewrites a stage that seems to read several continuous numbers, so that it reads one.
 
-Sums of the same continuous terms are made to share them. And where a draw is both compared by itself and added to what
-is carried, as a censored lifetime is, it becomes two: between which cuts it falls, and its value given that.
+Sums of the same continuous terms are made to share them, and a choice of the larger of two numbers becomes their `max`.
+Where a draw is both compared by itself and added to what is carried, as a censored lifetime is, it becomes two: between
+which cuts it falls, and its value given that.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from collections.abc import Sequence
 from sdtframe.experiment.stages import pieces
 from sdtframe.experiment.stages.increments import Reader, Within
 from sdtframe.experiment.statistics import bins
-from sdtframe.graph import arithmetic, variables, vectors
+from sdtframe.graph import arithmetic, logic, variables, vectors
 from sdtframe.graph.distributions import Family
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.frontier import reached, substituted
@@ -20,6 +21,8 @@ from sdtframe.graph.node import Node
 
 
 def through_one_number(roots: Sequence[Node], reader: Reader) -> list[Node]:
+    choices = (own for own in reached(roots, lambda _: False) if arithmetic.function_of(own) is logic.select)
+    roots = substituted(roots, dict.fromkeys(choices, _as_extreme))
     for draw in sorted(filter(None, reader.sources(roots)), key=lambda draw: -draw.detail.order):
         roots = _by_sides(roots, draw, reader)
 
@@ -37,6 +40,15 @@ def through_one_number(roots: Sequence[Node], reader: Reader) -> list[Node]:
         own for own in reached(roots, lambda _: False) if arithmetic.function_of(own) is arithmetic.add_terms
     )
     return substituted(roots, dict.fromkeys(sums, shared))
+
+
+def _as_extreme(choice: Node) -> Node:
+    condition, yes, no = choice.args
+    larger = logic.LARGER_SIDE.get(arithmetic.function_of(condition))
+    if larger is None or {*condition.args} != {yes, no} or choice.present is not None:
+        return choice
+    function = arithmetic.highest if condition.args[larger] == yes else arithmetic.lowest
+    return arithmetic.raw(function, [yes, no], choice.span)
 
 
 def _within(frame: Frame, node: Node) -> Within:

@@ -16,13 +16,14 @@ import contextlib
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from sdtframe.experiment.stages import following, pieces
+from sdtframe.experiment.stages.exits import one_exit
 from sdtframe.experiment.stages.fitting import fitted
 from sdtframe.experiment.stages.increments import SEVERAL, STEP, Affine, Given, Reader
 from sdtframe.experiment.stages.mixtures import Normals, legendre, nodes_needed
@@ -32,11 +33,10 @@ from sdtframe.experiment.stages.panels import ROUNDING, Meter, Mixture, Noiseles
 from sdtframe.experiment.stages.pieces import Form
 from sdtframe.experiment.stages.sides import through_one_number
 from sdtframe.experiment.stages.steering import Branch, Steering, branches, followed
-from sdtframe.graph import arithmetic, enumeration, logic, stages
+from sdtframe.graph import enumeration, stages
 from sdtframe.graph.frame import NO_STATE, Frame, widen
 from sdtframe.graph.frontier import Known, frontier, reached
 from sdtframe.graph.node import Node, draws_of, walk
-from sdtframe.graph.stages import Chain
 from sdtframe.graph.ties import tolerance_in
 from sdtframe.numerics.arrays import Array, numeric
 from sdtframe.numerics.caching import cached_property
@@ -138,18 +138,6 @@ def _bound(nodes: Sequence[Node], values: Values) -> dict[Node, Array]:
     return {node: np.reshape(value, node.shape) for node, value in zip(nodes, values, strict=True)}
 
 
-def _one_exit(chain: Chain, live: Sequence[int]) -> tuple[Node, list[Node]]:
-    """Whether the chain stops within a stage, and the values as they stand when it does or the stage ends."""
-    condition, values = chain.exits[-1].condition, [chain.exits[-1].values[k] for k in live]
-    for way in reversed(chain.exits[:-1]):
-        values = [
-            own if own == later else arithmetic.choose_between(way.condition, own, later, own.span)
-            for own, later in zip((way.values[k] for k in live), values, strict=True)
-        ]
-        condition = arithmetic.connect(logic.either, [way.condition, condition], way.condition.span)
-    return condition, values
-
-
 def _step(z: Node, reader: Reader, steers: bool, tabulated: bool) -> tuple[Affine, bool]:
     """z by its parts, and whether the carried number is then taken as known, which must leave z normal, or affine in one draw."""
 
@@ -172,32 +160,36 @@ class Walk(Lasting):
     """Building one raises Unlisted unless the chain is of this kind."""
 
     @classmethod
-    def of(cls, end: Node, live: Sequence[int], tabulated: bool = False) -> Walk:
+    def of(cls, end: Node, read: Collection[int], tabulated: bool = False) -> Walk:
         """Of the stage as it was written, or else of an equal one."""
         try:
-            return cls(end, live, tabulated)
+            return cls(end, read, tabulated)
         except Unlisted:
             with contextlib.suppress(Unlisted):
-                return cls(end, live, tabulated, rewritten=True)
+                return cls(end, read, tabulated, rewritten=True)
             raise
 
     def __init__(
-        self, end: Node, live: Sequence[int], tabulated: bool = False, rewritten: bool = False
+        self, end: Node, read: Collection[int], tabulated: bool = False, rewritten: bool = False
     ) -> None:
-        """`live` holds the places of the carried values that matter. Only if it is `tabulated` may z have atoms."""
+        """`read` holds the places of what is read after the block. Only if it is `tabulated` may z have atoms."""
         chain = self.chain = end.args[0].detail.chain
         self.coordinates = end.coordinates
-        self.stop, self.values = _one_exit(chain, live)
+        self.stop, values = one_exit(chain, read, rewritten)
+        last = values.pop(-1)
+        live, self.values = list(values), list(values.values())
         carried = [chain.carried[k] for k in live]
         if not chain.count.is_constant or not chain.count.value or any(node.draws for node in chain.inputs):
             raise Unlisted("its stages carry a continuous number, and read earlier blocks")
         self.starts = {node: chain.start[k] for node, k in zip(carried, live, strict=True)}
         self._sort(carried)
         if rewritten:
-            self.stop, *self.values = through_one_number([self.stop, *self.values], Reader(self.moving))
+            self.stop, last, *self.values = through_one_number(
+                [self.stop, last, *self.values], Reader(self.moving)
+            )
             self._sort(carried)
-        roots, parts = [self.stop, *self.values], stages.parts_of(end)
-        self.ends = dict(zip((parts[k] for k in (*live, -1)), (*self.values, chain.stage), strict=True))
+        roots, parts = [self.stop, *self.values, *{last} - {chain.stage}], stages.parts_of(end)
+        self.ends = dict(zip((parts[k] for k in (*live, -1)), (*self.values, last), strict=True))
         self.next = dict(zip(carried, self.values, strict=True))
         reader, known = Reader(self.moving), {chain.stage, *self.fixed, *self.discrete_draws}
         # A discrete draw that follows this stage's noise must read it through z, and so comes after it.
