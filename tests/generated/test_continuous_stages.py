@@ -1,11 +1,13 @@
 """Random chains with one continuous number, against a plain simulation of their paths."""
 
+import math
 import random
 import re
 import sys
 
 import numpy as np
 import pytest
+from scipy import integrate
 
 import sdtframe
 
@@ -74,6 +76,7 @@ def simulated(parts, mu, s, stop_opens):
         "sqrt": np.sqrt,
         "exp": np.exp,
         "log": np.log,
+        "clip": np.clip,
     }
     names |= {"z": lambda: rng.standard_normal(SAMPLES), "k": np.zeros(SAMPLES)}
     names |= {"e": lambda: rng.standard_exponential(SAMPLES), "u": lambda: rng.random(SAMPLES)}
@@ -131,6 +134,66 @@ def test_draws_that_are_also_compared_agree_with_simulated_paths(seed):
         ["1 * (x > 1.2) + (t > 2) > 0", "x * 2 < -0.3 * stage", "k >= 2"],
     )
     check([rng.choice(own) for own in ([2, 3], draws, STARTS, TOTALS[:4], flags, stops, ANSWERS, REPORTS)])
+
+
+@pytest.mark.parametrize("seed", [2, 3, 4, 10, 18, 44])  # the last three have edges that rounding blurs
+def test_stages_that_cut_the_plane_agree_with_simulated_paths(seed):
+    rng = random.Random(seed)
+    draws = [DRAWS[k] for k in (0, 1, 2, 3, 5, 7, 8, 10)]
+    totals = [
+        "t + clip(x - t, -1, 0.5) / stage",
+        "x - 0.8 * clip(x - t, -1, 1)",
+        "t + x * (x > t)",
+        "max(0, min(t + x, 1 - x))",
+        "abs(x) - 0.5 * abs(t - x)",
+        "(x > t) * x - (x <= t) * 0.3",
+    ]
+    flags = [*FLAGS, "k + (x > 2 * t)", "abs(t + x) < 0.7"]
+    stops = ["t > 1.5", "abs(x - t) > 1", "x + k > 0.5 * t + 1", "k >= 2"]
+    starts = [STARTS[0], STARTS[2], ("0.25", "0.25")]
+    check([rng.choice(own) for own in ([2, 3], draws, starts, totals, flags, stops, ANSWERS, REPORTS)])
+
+
+@pytest.mark.parametrize("draw", ["normal(mu, 2)", "uniform(-mu, 3)"])
+@pytest.mark.parametrize(
+    ("lines", "read", "right"),
+    [
+        ("stop when x < t; next t = x", "stage", sum(1 / math.factorial(k) for k in range(5))),
+        ("next k = k + (x > t); next t = max(t, x)", "k", sum(1 / k for k in range(1, 6))),
+        ("next k = k + (x > t); next t = x", "k == 5", 1 / 120),
+    ],
+)
+def test_runs_and_records_have_their_closed_forms(draw, lines, read, right):
+    text = f"state mu in {{0, 2}}\nstages 5 {{ carry t = -inf; carry k = 0; x ~ {draw}; {lines} }}"
+    model = sdtframe.parse(f"{text}\nestimate mu; predictor r = 0; report other = {read}")
+    assert sdtframe.evaluate(model, method="exact", workers=1)["other"].values == pytest.approx(
+        right, rel=1e-8
+    )
+
+
+@pytest.mark.parametrize(("centre", "unit"), [(0, 1), (1e6, 1), (0, 1e-9)])
+def test_two_huber_steps_agree_with_nested_quadrature(centre, unit):
+    def mean(function, t):
+        moved = lambda x: function(x - 0.8 * min(max(x - t, -1), 1)) * math.exp(-((x - 0.3) ** 2) / 2)  # noqa: E731
+        return integrate.quad(moved, -12, 12, points=[t - 1, t + 1])[0] / math.sqrt(2 * math.pi)
+
+    model = sdtframe.parse(f"""
+        state mu in {{{centre + 0.3 * unit}}}; const s = {unit}
+        stages 2 {{ carry t = {centre}; x ~ normal(mu, s); next t = x - 0.8 * clip(x - t, -s, s) }}
+        estimate 0; predictor r = (t - {centre}) / s
+    """)
+    risk = sdtframe.evaluate(model, method="exact", workers=1)["risk"].item()
+    assert risk == pytest.approx(mean(lambda t: mean(np.square, t), 0), rel=1e-8)
+
+
+def test_the_total_before_a_stop_is_read():
+    """The last arrival of a Poisson process before the time 2, or 0. The chance of 30 arrivals is below 1e-17."""
+    text = "state r in {0.5, 2}\nstages 30 { carry t = 0; x ~ exponential(r); stop when t + x > 2; next t = t + x }"
+    cube = sdtframe.evaluate(
+        sdtframe.parse(f"{text}\nestimate r; predictor a = 0; report last = t"), method="exact"
+    )
+    rate = cube["r"].values
+    assert cube["last"].values.ravel() == pytest.approx(2 - (1 - np.exp(-2 * rate)) / rate, rel=1e-8)
 
 
 @pytest.mark.parametrize("seed", range(1))

@@ -125,7 +125,7 @@ def count_paths(
     for stage in range(1, count + 1):
         if (setting := _settings(steers.frame(now), comparisons, len(weight))) is None:
             return None
-        moved = shifts.take(setting, 2, mode="clip")
+        moved = shifts.take(setting, 2, mode="wrap")
         moved += now[:, None]
         weights = [weight] * len(chances) if plain else weight * chances.take(setting, 1)
         now, weight = merger.joined(moved, weights)

@@ -127,8 +127,8 @@ def fitted(
             tails[upper == side] = law.tail(y[upper == side], own[upper == side], side)
         masses = (tails - tails[:, :1]) * np.where(upper, -1, 1)[:, None]
         mass = np.abs(masses[:, -1])
-        allowed = _TOLERANCE * np.abs(tails).max(1, initial=0) ** _TAIL_POWER + math.exp(-cutoff) + law.noise
-        allowed += ROUNDING * mass * np.abs(y).max(1, initial=0) / (high - low)
+        allowed = _TOLERANCE * np.abs(tails).max(1, initial=0) ** _TAIL_POWER + math.exp(-cutoff)
+        allowed += law.rounding(y, own) + ROUNDING * mass * np.abs(y).max(1, initial=0) / (high - low)
         good, series = _series(masses, masses @ _TO_CHEBYSHEV, allowed)
         lean = 1.0 * (masses[:, -5] < 0.53 * mass) - (masses[:, 4] > 0.47 * mass)
         if graded:

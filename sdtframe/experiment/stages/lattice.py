@@ -115,7 +115,7 @@ class Merger:
         others = weights[1] if len(weights) == 2 else np.ravel(weights[1:])
         self._written[addresses[0]] = np.arange(self._first, self._first + count, dtype=np.int32)
         place = np.subtract(
-            self._written.take(addresses[1:].ravel(), mode="clip"), self._first, dtype=np.intp
+            self._written.take(addresses[1:].ravel(), mode="wrap"), self._first, dtype=np.intp
         )
         self._first += count
         (new,) = (place < 0).nonzero()
@@ -130,9 +130,9 @@ class Merger:
         """Of word × history. The one whose position stays at an address collects."""
         addresses, positions = self._address(codes), np.arange(0, -len(weight), -1, dtype=np.int32)
         self._written[addresses] = positions
-        collector = self._written.take(addresses, mode="clip")
+        collector = self._written.take(addresses, mode="wrap")
         (kept,) = (collector == positions).nonzero()
-        return codes.take(kept, 1, mode="clip"), np.bincount(-collector, weight).take(kept, mode="clip")
+        return codes.take(kept, 1, mode="wrap"), np.bincount(-collector, weight).take(kept, mode="clip")
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,7 @@ class _Table:
     index: Callable[[Array], Array]
 
     def at(self, codes: Array) -> Array:
-        return self.values.take(self.index(codes), 0, mode="clip")
+        return self.values.take(self.index(codes), 0, mode="wrap")
 
 
 class Reading:

@@ -73,6 +73,10 @@ class Law:
         """The mass below each point, or above it."""
         raise NotImplementedError
 
+    def rounding(self, y: Array, own: Array) -> Array | float:
+        """By row: the error of its tails between the first and the last of the points."""
+        return self.noise
+
     def scanned(self, cutoff: float) -> tuple[float, ...]:
         """A range that holds all the mass, and within it one that holds the centres."""
         return self.span[0].min(), self.centre.min(), self.centre.max(), self.span[1].max()
@@ -292,3 +296,6 @@ class Mixture(Law):
 
     def tail(self, y: Array, own: Array, upper: bool) -> Array:
         return np.sum([law.tail(y, own, upper) * weight[own, None] for law, weight in self.parts], 0)
+
+    def rounding(self, y: Array, own: Array) -> Array | float:
+        return sum(law.rounding(y, own) * weight[own] for law, weight in self.parts)

@@ -124,10 +124,10 @@ def products(chances: Any, powers: Array) -> Any:
         return math.prod(
             (t[own] for t, own in zip(tables, powers, strict=True)), start=np.ones((powers.shape[1], 1))
         )
-    result = tables[0].take(powers[0], 0, mode="clip")
+    result = tables[0].take(powers[0], 0, mode="wrap")
     for part in chunks(len(result), _IN_CACHE / max(1, result.shape[1])):
         for table, own in zip(tables[1:], powers[1:], strict=True):
-            result[part] *= table.take(own[part], 0, mode="clip")
+            result[part] *= table.take(own[part], 0, mode="wrap")
     return result
 
 

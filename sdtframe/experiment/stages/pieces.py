@@ -104,7 +104,7 @@ def states_for(z: Any) -> Any:
     return Boxes(z.variables, [], NO_STATE, NO_STATE) if isinstance(z, Enclosure) else NO_STATE
 
 
-def _margins(frame: Frame, node: Node, count: int, read: Callable[[Any], Array] = np.asarray) -> Array:
+def margins_at(frame: Frame, node: Node, count: int, read: Callable[[Any], Array] = np.asarray) -> Array:
     """(point and state) × margin."""
     if steps := declared_steps(node):
         gaps = [(numeric(frame[node.args[k]])[..., None] - own, own.shape) for k, own in steps.items()]
@@ -137,11 +137,11 @@ def with_cuts(
     """Adds the zeros of a node's margins, which are affine between `cuts`, or else are looked for in `scanned`."""
 
     def margins(points: Array) -> Array:
-        return _margins(at(points.ravel()), node, points.size).reshape(*points.shape, -1)
+        return margins_at(at(points.ravel()), node, points.size).reshape(*points.shape, -1)
 
     def may_vanish(low: Array, high: Array) -> Array:
         frame = at(Variables(1, 2).variable(0, low, high))
-        return _margins(frame, node, len(low), lambda gap: ~((ranges(gap)[0] > 0) | (ranges(gap)[1] < 0)))
+        return margins_at(frame, node, len(low), lambda gap: ~((ranges(gap)[0] > 0) | (ranges(gap)[1] < 0)))
 
     if scanned is None:
         return np.union1d(cuts, _solved(cuts, margins, unit))
@@ -152,7 +152,7 @@ def with_cuts(
 def with_cuts_by_state(cuts: Array, node: Node, at: Callable[[Any], Frame], unit: float) -> Array:
     """The same for affine margins, with cut × state. A state that lacks a cut repeats another."""
     points = inner_points(cuts, unit)
-    margins = _margins(at(points), node, 2 * len(points[0])).reshape(*points.shape, -1)
+    margins = margins_at(at(points), node, 2 * len(points[0])).reshape(*points.shape, -1)
     far = np.full_like(cuts[:1], np.inf)
     zeros, ends = _zeros(points, margins), np.vstack([-far, cuts, far])
     inside = (ends[:-1, :, None] < zeros) & (zeros < ends[1:, :, None])

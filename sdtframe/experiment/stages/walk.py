@@ -7,7 +7,8 @@ If z is normal given the stage before, Gauss–Legendre nodes on the pieces that
 normals: the recursion of Armitage, McPherson and Rowe (1969). Nothing jumps within a piece, so the error falls
 geometrically with the nodes, and has a bound. Any other z is tabulated on panels, or if it is normal
 only once the carried number is known, integrated by nystrom.py. Their errors are estimated. An atom of z, as where a
-stage adds no noise, is followed apart from the rest, as a discrete value is.
+stage adds no noise, is followed apart from the rest, as a discrete value is. Where no one number will do, plane.py
+settles the comparisons first, and z is the next carried number.
 """
 
 from __future__ import annotations
@@ -31,6 +32,7 @@ from sdtframe.experiment.stages.nystrom import LongTailed
 from sdtframe.experiment.stages.outcomes import Unlisted
 from sdtframe.experiment.stages.panels import ROUNDING, Meter, Mixture, Noiseless, Panels, meter
 from sdtframe.experiment.stages.pieces import Form
+from sdtframe.experiment.stages.plane import TwoNumbers
 from sdtframe.experiment.stages.sides import through_one_number
 from sdtframe.experiment.stages.steering import Branch, Steering, branches, followed
 from sdtframe.graph import enumeration, stages
@@ -161,21 +163,22 @@ class Walk(Lasting):
 
     @classmethod
     def of(cls, end: Node, read: Collection[int], tabulated: bool = False) -> Walk:
-        """Of the stage as it was written, or else of an equal one."""
+        """In the first way that suits it."""
         try:
             return cls(end, read, tabulated)
         except Unlisted:
-            with contextlib.suppress(Unlisted):
-                return cls(end, read, tabulated, rewritten=True)
+            for way in ("rewritten", "in the plane"):
+                with contextlib.suppress(Unlisted):
+                    return cls(end, read, tabulated, way)
             raise
 
     def __init__(
-        self, end: Node, read: Collection[int], tabulated: bool = False, rewritten: bool = False
+        self, end: Node, read: Collection[int], tabulated: bool = False, way: str = "as written"
     ) -> None:
         """`read` holds the places of what is read after the block. Only if it is `tabulated` may z have atoms."""
         chain = self.chain = end.args[0].detail.chain
         self.coordinates = end.coordinates
-        self.stop, values = one_exit(chain, read, rewritten)
+        self.stop, values = one_exit(chain, read, way != "as written")
         last = values.pop(-1)
         live, self.values = list(values), list(values.values())
         carried = [chain.carried[k] for k in live]
@@ -183,7 +186,7 @@ class Walk(Lasting):
             raise Unlisted("its stages carry a continuous number, and read earlier blocks")
         self.starts = {node: chain.start[k] for node, k in zip(carried, live, strict=True)}
         self._sort(carried)
-        if rewritten:
+        if way == "rewritten":
             self.stop, last, *self.values = through_one_number(
                 [self.stop, last, *self.values], Reader(self.moving)
             )
@@ -198,11 +201,20 @@ class Walk(Lasting):
         self.early = [draw for draw in self.discrete_draws if draw not in late]
         if any("rng" in node.traits for node in walk(roots, through_variables=True)):
             raise Unlisted("its sampling calls a random plugin")
-        self.z, given = self._pivot(reader.passes([*roots, *(draw.args[0] for draw in late)]), known)
+        self.plane: TwoNumbers | None = None
+        if way == "in the plane":
+            if len(self.moving) != 1 or any(follows.values()):
+                raise Unlisted(SEVERAL)
+            z = self.next[self.moving[0]]
+            others = [root for root in dict.fromkeys(roots) if root != z and root not in Known(known)]
+            self.plane = TwoNumbers(self.moving[0], z, others, known)
+            known.update(others)
+        passes = [self.plane.z] if self.plane else reader.passes([*roots, *(draw.args[0] for draw in late)])
+        self.z, given = self._pivot(passes, known)
         self.read, self.forms = frontier(roots, known, beyond=[self.z]), pieces.forms(roots, given)
         self.turning = [(n, pieces.is_straight(n, self.forms)) for n in pieces.turning(self.forms, given)]
         self.is_straight = all(straight for _, straight in self.turning)
-        self.remembers = None in reader.sources([self.z])
+        self.remembers = bool(self.plane) or None in reader.sources([self.z])
         random = [self.starts[node] for node in self.moving if self.starts[node].draws]
         if len(random) > 1 or any(self.starts[node] not in Known(()) for node in self.fixed):
             raise Unlisted(SEVERAL)
@@ -212,8 +224,10 @@ class Walk(Lasting):
         fixed, steers = [chain.stage, *self.fixed], any(follows[draw] for draw in self.early)
         if not self.z.draws.isdisjoint(late):
             raise Unlisted(SEVERAL)
-        tabulated = tabulated or bool(late or (self.start and self.start.others))
-        self.step, self.is_given = _step(self.z, reader, steers, tabulated)
+        tabulated = tabulated or bool(late or self.plane or (self.start and self.start.others))
+        self.step, self.is_given = (
+            (self.plane.law, False) if self.plane else _step(self.z, reader, steers, tabulated)
+        )
         tabulated |= bool(self.step.others)
         self.is_normal, self.is_steered = not (tabulated or self.is_given), self.is_given and not tabulated
         steers |= self.is_given
@@ -256,7 +270,10 @@ class Walk(Lasting):
     @property
     def least_seconds(self) -> float:
         """In one state, as far as can be told without a trial."""
-        return following.SECONDS * (self.chain.typical - 1) * (self.is_given and not self.is_steered)
+        each = (
+            TwoNumbers.SECONDS if self.plane else following.SECONDS * (self.is_given and not self.is_steered)
+        )
+        return each * (self.chain.typical - 1)
 
     def is_affine_in(self, column: int) -> bool:
         """That coordinate of the state only shifts the means of the normal draws, in proportion."""
@@ -460,6 +477,11 @@ class Walk(Lasting):
         """An atom comes as Panels, and all else as a Mixture."""
         for branch, before, chance in self._held(given, piece):
             given.bound, given.before = branch, before
+            if self.plane:
+                work.passes += 2 + len(self.plane.turning)
+                work.condition += self.plane.condition(given)
+                yield from self.plane.parts(given, chance)
+                continue
             law, atoms = followed(given, self.step) if self.is_given else self.step.law(given), list[Panels]()
             if isinstance(law, Panels) and not given.flattened:
                 law, atoms = law.split(given.cutoff)
