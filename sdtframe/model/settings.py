@@ -13,7 +13,7 @@ from sdtframe.errors import SdtError, suggest
 from sdtframe.graph.arithmetic import constant, describe_type
 from sdtframe.graph.node import Node
 from sdtframe.language.syntax import Syntax
-from sdtframe.numerics.arrays import Array, tidy
+from sdtframe.numerics.arrays import Array, tidy, tidy_steps
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Settings:
             raise SdtError(f"cannot set '{name}' so: a design takes a list of single, finite values")
         values = np.atleast_1d(values)
         if values.dtype.kind != "U":
-            values = tidy(values)
+            values = tidy_steps(values) if name in self.overrides else tidy(values)
             values = (
                 values.astype(int)
                 if np.all((values == values.round()) & (np.abs(values) < 2**53))

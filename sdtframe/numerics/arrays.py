@@ -97,9 +97,15 @@ def spread(count: int, dimension: int) -> Array:
 def tidy(values: Any) -> Array:
     """Rounds away the last bits, so that a grid holds 0.3 and not 0.30000000000000004."""
     values = numeric(values)
-    scale = np.abs(values).max(initial=0)
-    cleared = np.where(np.abs(values) < 1e-15 * scale, 0.0, values)
-    return np.array([float(f"{value:.15g}") for value in cleared.ravel()]).reshape(values.shape)
+    rounded = [value if value.is_integer() else float(f"{value:.15g}") for value in values.ravel().tolist()]
+    return np.reshape(rounded, values.shape)
+
+
+def tidy_steps(values: Array) -> Array:
+    """The same for a list. Where NumPy made it by even steps, it also holds 0 and not 5.6e-17."""
+    noise = 1e-15 * np.abs(values).max(initial=0)
+    even = len(values) > 2 and np.ptp(np.diff(values)) < 4 * noise
+    return tidy(np.where(even & (np.abs(values) < noise), 0, values))
 
 
 def chunks(count: int, size: float) -> list[slice]:

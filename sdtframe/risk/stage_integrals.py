@@ -222,6 +222,8 @@ def _measure(
     except Unlisted as reason:
         problem = f"these stages cannot be integrated over: {reason}"
         raise walk.chain.stage.span.error(problem, "Run the model with the method 'simulate'.") from None
+    # Tables have no bound on their error, but it is at least the mass that they lost.
+    lost = 0.0 if walk.is_normal else float(np.abs(ends_of(walk, [], endings)[0].sum(0) - 1).max())
     values, unsettled = [], []
     for integrand, steps in integrands:
         with doubting() as doubts:
@@ -236,7 +238,7 @@ def _measure(
             else:
                 value = _over_endings(functools.partial(_integrated, walk, integrand, points), endings)
         values.append(value)
-        unsettled.append(doubtful or bool(doubts) or walk.error(work, steps or []) > _LARGEST_ERROR)
+        unsettled.append(doubtful or bool(doubts) or lost + walk.error(work, steps or []) > _LARGEST_ERROR)
     return np.array(values), unsettled
 
 

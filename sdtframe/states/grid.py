@@ -12,7 +12,7 @@ import numpy as np
 from sdtframe import limits
 from sdtframe.errors import SdtError, describe
 from sdtframe.model.problem import Unknown
-from sdtframe.numerics.arrays import Array, distinct_rows, product, spread, tidy
+from sdtframe.numerics.arrays import Array, distinct_rows, product, spread, tidy, tidy_steps
 from sdtframe.numerics.minimise import minimise
 from sdtframe.states import constraints
 from sdtframe.states.constraints import Piece
@@ -85,7 +85,7 @@ def _axes(unknown: Unknown, default: int) -> list[Array]:
     count = unknown.grid or default
     ends = zip(unknown.lower, unknown.upper, strict=True)
     return [
-        np.unique(np.clip(tidy(np.linspace(a, b, count) if count > 1 else [(a + b) / 2]), a, b))
+        np.unique(np.clip(tidy_steps(np.linspace(a, b, count)) if count > 1 else tidy([(a + b) / 2]), a, b))
         for a, b in ends
     ]
 

@@ -1,7 +1,10 @@
 """Models far from 0 or on extreme scales, where rounding, or what is forgiven for it, could show in the result."""
 
+import numpy as np
 import pytest
 from scipy import stats
+
+import sdtframe
 
 TEST = """
 sample { x ~ normal(m, 0.01) }
@@ -136,3 +139,13 @@ def test_tuning_finds_a_dip_in_a_level_criterion(value_of):
         predictor t(a in [-100, 37]) = x + 3.3 + a
     """
     assert value_of(text) == pytest.approx(2 * stats.norm.cdf(-2), rel=1e-6)
+
+
+def test_small_values_are_kept_beside_large_ones():
+    model = (
+        "state a in {1e-6, 1e10}; state b[2] in [[1e-9, 1e8], 1e9]; design k in {1, 1e16}; design w in {0}"
+    )
+    model += "; sample { x ~ normal(a, 1) }; estimate a; predictor own = x"
+    cube = sdtframe.evaluate(sdtframe.parse(model, overrides={"w": np.arange(-0.3, 0.15, 0.1)}))
+    assert set(cube["a"].values) == {1e-6, 1e10} and cube["b"].values.min() == 1e-9
+    assert cube["k"].values.tolist() == [1, 1e16] and cube["w"].values.tolist() == [-0.3, -0.2, -0.1, 0, 0.1]

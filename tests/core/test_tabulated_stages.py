@@ -167,6 +167,16 @@ CASES = {
         "predictor n = t * t > 3",
         lambda a: 2 * stats.cauchy.sf(3**0.5 / 2 / a),
     ),
+    "draws whose mass lies within rounding of their end": (
+        "2 { carry t = 0; x ~ beta(a, 0.1); next t = t + x }",
+        SQUARE,
+        lambda a: 2 * stats.beta.var(a, 0.1) + 4 * stats.beta.mean(a, 0.1) ** 2,
+    ),
+    "a huge starting value that may be kept": (
+        "2 { carry t = 1e30; x ~ normal(a, 1); next t = if x > 0 then x else t }",
+        "predictor n = t > 100",
+        lambda a: stats.norm.sf(a) ** 2,
+    ),
 }
 
 
@@ -174,6 +184,14 @@ CASES = {
 def test_closed_forms(stages, rule, mean, cube_of):
     cube = cube_of(f"state a in {{0.5, 2}}; stages {stages}; estimate 0; {rule}", method="exact")
     np.testing.assert_allclose(cube["risk"].values.ravel(), list(map(mean, cube["a"].values)), rtol=1e-8)
+
+
+def test_noise_that_rounding_swallows_is_not_trusted_or_is_refused(verdict_of):
+    text = "state a in {0}; stages 2 { carry t = 1e18; x ~ normal(a, 1); next t = t + STEP }; estimate 0"
+    text += "; predictor n = t - 1e18"
+    assert not verdict_of(text.replace("STEP", "clip(x, -1, 1)"), method="exact")["trusted"].item()
+    with pytest.raises(sdtframe.SdtError, match="noise of a stage is too small"):
+        verdict_of(text.replace("STEP", "x"), method="exact")
 
 
 def test_a_far_tail_keeps_its_digits_and_is_not_called_proved(verdict_of):

@@ -48,6 +48,9 @@ class Given:
     lines: dict[Node, tuple[Any, float]] = field(default_factory=dict)
     before: Any = None  # the distribution of that z
     flattened: bool = False  # a function has made an atom, whose edge is only known roughly
+    condition: float = (
+        0.0  # the largest shift so far, in deviations of what it moved: that may now be an atom
+    )
     # Of what the next stage may have in common with this one.
     memory: dict[Any, Any] = field(default_factory=dict)
 
@@ -263,6 +266,8 @@ class Affine:
             drawn = [add() if any(self.moves) else given.once("sum", self.node, add)]
         first, *rest = [*terms[: bool(self.carried)], *drawn] or [Panels.atom(0 * centre, 1 + 0 * centre)]
         first = first.affine(centre, 1 + 0 * centre)
+        conditions = filter(None, (own.condition_at(centre) for own in terms))
+        given.condition = max(given.condition, min(conditions, default=0))
         if rest and first.atoms.any() and rest[0].atoms.any():
             return _added([first, *rest], given.cutoff)
         return Sum(first, rest[0]) if rest else first

@@ -96,9 +96,12 @@ class Law:
 
     @property
     def condition(self) -> float:
-        """Its distance from 0, in about its standard deviations."""
+        return self.condition_at(self.centre)
+
+    def condition_at(self, place: Array) -> float:
+        """The distance of a place from 0, in about its standard deviations."""
         width = self.span[1] - self.span[0]
-        return float((_DEVIATIONS * np.abs(self.centre) / width)[width > 0].max(initial=0))
+        return float((_DEVIATIONS * np.abs(place) / width)[width > 0].max(initial=0))
 
     def continuous(self, cutoff: float) -> Law:
         if (self.atoms > math.exp(-cutoff)).any():
@@ -207,9 +210,15 @@ class Drawn(Law):
         self.at, distribution, every = at, at(np.arange(states)), np.zeros(states)
         scores = math.sqrt(2 * cutoff) * np.array([[-1.0], [0], [1]])
         low, self.centre, high = distribution.from_score(scores) + every
-        self.span, self.total, self.atoms = (low, high), every + 1, 1.0 * (low == high)
+        self.total, self.atoms = every + 1, 1.0 * (low == high)
         self.noise = 0 if distribution.offers("survival") else ROUNDING
         bounded = np.isfinite(distribution.quantile(np.array([[0.0], [1.0]])) + every)
+        # At a pole, much of the mass may lie between the last number of the support and its end.
+        ends = np.array([low, high])
+        beyond = np.nextafter(ends, [[-np.inf], [np.inf]])
+        tails = [self.tail(ends[k, :, None], np.arange(states), bool(k))[:, 0] for k in (0, 1)]
+        low, high = np.where((np.array(tails) > ROUNDING) & (low < high), beyond, ends)
+        self.span = low, high
         self.kinks = np.column_stack(self.span), np.where(bounded.T, 1, np.inf)
 
     def tail(self, y: Array, own: Array, upper: bool) -> Array:

@@ -55,7 +55,7 @@ class TwoNumbers:
     def condition(self, given: Given) -> float:
         """About the size of the two numbers, in standard deviations."""
         b, offset = self._noise(given), np.nan_to_num(given.lines[self.carried][0], posinf=0, neginf=0)
-        return given.before.condition + b.condition + b.affine(offset - b.centre, 1 + 0 * b.total).condition
+        return given.before.condition + b.condition + b.condition_at(offset)
 
     def parts(self, given: Given, chance: Array) -> Iterator[tuple[Branch, Any]]:
         """For each trapezoid, the discrete values and the next z: an atom as Panels, and all else as a Mixture."""

@@ -49,6 +49,7 @@ _MOST_NODES = 1500  # on one piece
 _WIDER_IF_SHARED = 1.5  # states share their nodes, if the range of them all is no wider than this beside one
 _ROUNDING = 1e-13  # allowed to each pass, in a proof
 DEEPEST_CUTOFF = 69.0  # on panels: nothing is left of their accuracy there
+_TOO_SMALL = "in some state the noise of a stage is too small beside what it carries"
 
 Arrivals = Iterator[tuple[Branch, Any]]  # the discrete values, and the part of the next z that has them
 Values = tuple[tuple[float, ...], ...]  # of some nodes, each flattened
@@ -406,7 +407,7 @@ class Walk(Lasting):
         if self.least_seconds * work.states > work.most_seconds:
             raise Unlisted("its stages are too many to integrate over")
         given = Given(points, cutoff)
-        going, unit = [self._first(given, work)], 0.0
+        going, unit, ended = [self._first(given, work)], 0.0, False
         step = self._normals if self.is_normal else self._steered if self.is_steered else self._tabulated
         for stage in itertools.count(1):
             arriving: dict[tuple[Values, tuple[float, ...]], list[Any]] = {}
@@ -421,6 +422,8 @@ class Walk(Lasting):
                         arriving.setdefault((self._read(bound), atom), []).append(after)
                     else:
                         work.dropped = True
+            if not (arriving or ended):  # rounding has left no width to the range that holds the mass
+                raise Unlisted(_TOO_SMALL)
             if not arriving or stage > work.most_stages:
                 return
             if work.seconds(work.states) > work.most_seconds:
@@ -436,6 +439,7 @@ class Walk(Lasting):
                 cuts, stops, onward, shift = self._pieces(place := (stage, values, unit or 1.0), scanned)
                 work.condition += shift / place[2]
                 going += [(onward_law, piece) for piece in onward]
+                ended |= stops
                 if stops:
                     yield Ending(place, law, cutoff, scanned, cuts)
 
@@ -464,7 +468,8 @@ class Walk(Lasting):
         """Each outcome of the early draws, the part of the last z that goes on with it by one piece, and a weight."""
         law = given.before
         if not any(piece.slope) or not (self.remembers or self.before):
-            ends = np.array([piece.low, piece.high]).clip(law.span[0].min() - 1, law.span[1].max() + 1)
+            far = 1 + 2 * np.abs(law.span).max()
+            ends = np.array([piece.low, piece.high]).clip(-far, far)
             law = Panels.atom(0 * law.total, law.between(ends)[1])
         elif not self.before:
             law = fitted(law, given.cutoff, piece.low, piece.high)
@@ -479,14 +484,14 @@ class Walk(Lasting):
             given.bound, given.before = branch, before
             if self.plane:
                 work.passes += 2 + len(self.plane.turning)
-                work.condition += self.plane.condition(given)
+                work.condition += max(self.plane.condition(given), given.condition)
                 yield from self.plane.parts(given, chance)
                 continue
             law, atoms = followed(given, self.step) if self.is_given else self.step.law(given), list[Panels]()
             if isinstance(law, Panels) and not given.flattened:
                 law, atoms = law.split(given.cutoff)
             work.passes += 2
-            work.condition += law.continuous(given.cutoff).condition
+            work.condition += max(law.continuous(given.cutoff).condition, given.condition)
             weight = chance * (np.ones_like(law.total) if self.remembers else given.before.total)
             for part in (law, *atoms):
                 if not self.after:
@@ -536,7 +541,7 @@ def _carried_on(
     sharpness = np.hypot(1 / before.sd.min(0), slope / sd)
     deviations = float((width * sharpness).max())
     if (count := nodes_needed(deviations)) > _MOST_NODES:
-        raise Unlisted("in some state the noise of a stage is too small beside the range of what it carries")
+        raise Unlisted(_TOO_SMALL)
     nodes, weights = legendre(count if count < 64 else -(-count // 32) * 32)
     z = low + width * nodes
     work.condition += float(((np.abs(centre) + np.abs(slope) * (np.abs(low) + width)) / sd).max())
