@@ -59,6 +59,7 @@ class Search:
         self.functions, self.free, self.meter = functions, functions.free, functions.variables.meter
         self.value, self.point, self.gap, self.scale = value, point, gap, scale
         self.settled = np.full(len(value), float(floor))  # the highest bound of a box that no cut could lower
+        self.dropped = np.full(len(value), -np.inf)  # the highest bound of a box that was ruled out
         self.switches: dict[Hashable, range] = {}
         self._rounds = 0
 
@@ -85,7 +86,7 @@ class Search:
         waiting = parts.cut(self.free, np.ones((len(self.free), len(parts))), int(halvings))
         before_boxes = len(waiting)
         bounded = 0
-        while len(waiting := waiting[waiting.upper > self.threshold[waiting.owner]]):
+        while len(waiting := waiting[self._open(waiting.owner, waiting.upper)]):
             if (left := most_work - self.meter.work) < each or len(waiting) > _MOST_BOXES:
                 break
             growth, passes = len(waiting) / before_boxes, 2 + _PASSES_TO_COME * len(self.free)
@@ -103,6 +104,12 @@ class Search:
         np.maximum.at(upper, waiting.owner, waiting.upper)
         return upper
 
+    def _open(self, owner: Array, upper: Array) -> Array:
+        """Which boxes may hold a higher value. The others are dropped."""
+        open_ = upper > self.threshold[owner]
+        np.maximum.at(self.dropped, owner[~open_], upper[~open_])
+        return np.asarray(open_)
+
     def _round(self, parts: Parts, worthwhile: float) -> Parts:
         self._rounds, before = self._rounds + 1, self.meter.elements
         self.meter.add(_BOX_WORK * len(parts), operations=20)
@@ -119,14 +126,14 @@ class Search:
         bounds = BoxBounds(value, list(branches.limits.values()), count)
         bounds.sharpen(np.flatnonzero(possible & (bounds.upper > self.threshold[parts.owner])))
         upper = np.where(possible, np.fmin(bounds.upper, parts.upper), -np.inf)
-        if not (upper > self.threshold[parts.owner]).any():
+        if not self._open(parts.owner, upper).any():
             return parts[:0]
         self._try(parts, bounds, upper, self.meter.elements - before)
         threshold = self.threshold[parts.owner]
         low, high = bounds.kept(threshold)
         slight = high - low > 1  # is not worth parting from the neighbours with which a box shares work
         low, high = np.where(slight, -1, low), np.where(slight, 1, high)
-        alive = (upper > threshold) & (low <= high).all(0)
+        alive = self._open(parts.owner, upper) & (low <= high).all(0)
         parts = replace(parts, low=parts.at(self.free, low), high=parts.at(self.free, high), upper=upper)
         excess, width = np.minimum(upper - threshold, 1e150), (parts.high - parts.low)[:, self.free].T
         blame = np.nan_to_num(bounds.blame(excess) + doubt * excess, nan=np.inf, posinf=np.inf)

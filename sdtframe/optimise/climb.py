@@ -23,7 +23,7 @@ from sdtframe.states.space import Space
 Values = Callable[[Array, Array], Array]  # (owners, states) → values
 
 _FULL_QUADRATIC = 6  # in more dimensions the fit has no cross terms
-_TOLERANCE = 1e-9  # relative gain that is not worth another step
+LEAST_GAIN = 1e-9  # relative: less is not worth another step
 _NEARBY = 2.0  # spacings
 _LONGEST = 16.0  # Newton step, in radii
 
@@ -97,7 +97,7 @@ def _on_piece(
         unit = scan.spacing(space, found.points[rows]) * radius[rows, None]
         step = _Step(space, piece, values, found, rows, unit)
         step.poll(hop=hopping)
-        tolerance = _TOLERANCE * np.abs(found.value[rows]) + accuracy / 8
+        tolerance = LEAST_GAIN * np.abs(found.value[rows]) + accuracy / 8
         hopping = step.hopped or bool(space.values) or (bool(space.regions) and round_ % 2 == 1)
         # After a complete scan every peak has a climber close by, so none needs to come from afar.
         nearby = step.promise_within(_NEARBY / radius[rows]) * (2 if round_ else 4)

@@ -14,7 +14,7 @@ import numpy as np
 
 from sdtframe.numerics.arrays import Array
 from sdtframe.numerics.enclosure import NoEnclosure
-from sdtframe.optimise.climb import climb
+from sdtframe.optimise.climb import LEAST_GAIN, climb
 from sdtframe.optimise.peaks import Peaks
 from sdtframe.optimise.prove import Proof, groups, is_sound, prove
 from sdtframe.optimise.scan import Scan
@@ -106,13 +106,14 @@ class ExactSearch:
 
     def _finish(self, indices: list[int], proofs: list[Proof], close: Array) -> list[Proof]:
         """The best states, once a proof has found some and has shown which are `close` to the maximum."""
-        found, open_ = dict(zip(indices, proofs, strict=True)), np.array(indices)[~close].tolist()
+        found, open_ = dict(zip(indices, proofs, strict=True)), set(np.array(indices)[~close].tolist())
         for k, own in found.items():
             self.peaks[k] = Peaks.ranked(own.point[None].copy(), np.array([own.value])).before(self.peaks[k])
+        rough = [k for k in found if k not in open_ and not found[k].rise <= LEAST_GAIN * abs(found[k].value)]
         if len(self.space.free):
-            self._climb({k: found[k].point[None] for k in np.array(indices)[close].tolist()}, _NEAR_THE_TOP)
-        self._explore(open_)
-        self._zoom(open_)
+            self._climb({k: found[k].point[None] for k in rough}, _NEAR_THE_TOP)
+        self._explore(unproved := [k for k in indices if k in open_])
+        self._zoom(unproved)
         return self._best(indices)
 
     def _scan(self, indices: list[int]) -> None:

@@ -39,6 +39,7 @@ class Proof:
     lower: float = -math.inf
     upper: float = math.inf
     work: float = 0.0  # that it took, with those of its group
+    rise: float = math.inf  # about the most that a higher state could add
 
 
 def groups(risk: RiskFunction, goals: Sequence[Goal]) -> list[list[int]]:
@@ -87,7 +88,10 @@ def prove(
     parts = enclosed.parts()
     upper = search.run(parts[np.isfinite(value[parts.owner])], enclosed.work_per_box(), most)
     close = upper <= value + gap * np.abs(value)
-    for k, own in enumerate(improve(list(map(Proof, value.tolist(), point)), close)):
+    # Beside a jump, the highest states may lie in what was trimmed from a box.
+    rises = (np.maximum(search.dropped, np.inf if enclosed.may_jump else search.settled) - value).tolist()
+    best = [Proof(*own, rise=rise) for *own, rise in zip(value.tolist(), point, rises, strict=True)]
+    for k, own in enumerate(improve(best, close)):
         value[k], point[k] = own.value, own.point
     # A climb may gain what is only the engine's own error. A higher bound is still a true one.
     upper = np.where(value - upper <= noise + _ROUNDING * np.abs(value), np.maximum(upper, value), upper)

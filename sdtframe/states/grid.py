@@ -54,14 +54,11 @@ def starting_grid(space: Space) -> Grid | None:
         problem = f"the grid has {size(listed):.3g} states, and the limit is {limits.GRID_STATES:,}"
         raise listed[-1].span.error(problem, "Use a smaller grid: the search refines it where that matters.")
     every = [axis for unknown in listed for axis in axes[unknown.name]]
-    points = scatter(space, int(max(12, min(_SCATTERED, _LARGEST_DEFAULT / size(listed)))) if loose else 1)
-    points = points[
-        distinct_rows(points[:, [k for u in loose for k in range(u.columns.start, u.columns.stop)]])[0]
-    ]
-    combinations = product(every)
-    points = np.tile(points, (len(combinations), 1))
-    columns = [k for unknown in listed for k in range(unknown.columns.start, unknown.columns.stop)]
-    points[:, columns] = np.repeat(combinations, len(points) // len(combinations), 0)
+    points = combinations = product(every)
+    if loose:
+        points = scatter(space, int(max(12, min(_SCATTERED, _LARGEST_DEFAULT / size(listed)))))
+        points = np.tile(points[distinct_rows(points[:, _columns(loose)])[0]], (len(combinations), 1))
+        points[:, _columns(listed)] = np.repeat(combinations, len(points) // len(combinations), 0)
     inside = space.feasible(points)
     moved = np.zeros((0, points.shape[1]))
     if loose or inside.sum() < max(5, len(points) / 20):
@@ -77,6 +74,10 @@ def starting_grid(space: Space) -> Grid | None:
     first = distinct_rows(points)[0]
     origins = np.where(first < inside.sum(), "grid", "boundary")
     return Grid(points[first], None if loose else every, origins) if len(points) else None
+
+
+def _columns(unknowns: Sequence[Unknown]) -> list[int]:
+    return [k for unknown in unknowns for k in range(unknown.columns.start, unknown.columns.stop)]
 
 
 def _axes(unknown: Unknown, default: int) -> list[Array]:
