@@ -59,9 +59,12 @@ def _argmax(v: Any) -> Any:
 sdtframe.declare(vectors.argmin, enclosure=lambda v: _argmax(-v))
 
 
-for _function in (vectors.sort, vectors.reverse, vectors.transpose, vectors.repeat):
-    sdtframe.declare(_function, growth=lambda length, v, *count: v)
-for _function in (vectors.cumsum, vectors.diff, vectors.diag, vectors.trace):
+for _function in (vectors.sort, vectors.reverse):
+    sdtframe.declare(_function, growth=lambda length, v: v)
+sdtframe.declare(vectors.transpose, growth=lambda length, m: m)
+sdtframe.declare(vectors.trace, growth=lambda length, m: m * np.array([-length, length]))
+sdtframe.declare(vectors.repeat, growth=lambda length, x, count: x)
+for _function in (vectors.cumsum, vectors.diff, vectors.diag):
     sdtframe.declare(_function, growth=lambda length, v: v * np.array([-length, length]))
 for _function in (vectors.argmax, vectors.argmin, vectors.softmax, vectors.length):
     sdtframe.declare(_function, growth=lambda length, v: np.array([0, length]))
@@ -76,6 +79,9 @@ sdtframe.declare(scalars.floor, growth=lambda length, x: np.floor(x))
 sdtframe.declare(scalars.ceil, growth=lambda length, x: np.ceil(x))
 sdtframe.declare(scalars.rounded, growth=lambda length, x, digits=0: x * np.array([0, 2]))
 sdtframe.declare(scalars.mod, growth=lambda length, x, divisor: divisor * np.array([0, 1]))
+
+for _function in (vectors.argmax, vectors.argmin):
+    sdtframe.declare(_function, picks=True)
 
 _STEPPED = {"floor", "ceil", "round", "mod", "sign", "argmax", "argmin"}
 for _name, (_function, _) in (scalars.FUNCTIONS | vectors.FUNCTIONS).items():

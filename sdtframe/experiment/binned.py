@@ -92,6 +92,10 @@ class ContinuousNumber:
             raise NoEnclosure("its distribution has no enclosure")
         return enclosed_distribution(frame, self.draw.args[0]).density(x)
 
+    def rough_cdf(self, frame: Frame, x: Array) -> Array:
+        """Of the draw. It only tells where finer bins would pay."""
+        return np.asarray(frame[self.draw.args[0]].cdf(x))
+
     def shift_and_scale(self, frame: Frame) -> tuple[Array, Array]:
         if self.is_draw:
             return np.zeros(()), np.ones(())

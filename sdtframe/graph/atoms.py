@@ -202,7 +202,7 @@ def _final(frame: Frame, variables: Sequence[Node]) -> Values | None:
         if value.ndim - variable.core >= 2 and value.shape[-variable.core - 2] > 1:
             return None
         values[variable] = value
-    return {v: values[v] for v in sorted(values, key=lambda v: (v.detail.name, v.key))}
+    return {v: values[v] for v in sorted(values, key=lambda v: (getattr(v.variable, "name", ""), v.key))}
 
 
 def list_atoms(variables: Sequence[Node], draws: Sequence[Node], reference: Array) -> Atoms | None:

@@ -18,6 +18,7 @@ from sdtframe.graph.varying import varies
 from sdtframe.numerics.arrays import Array, chunks, distinct_rows, numeric
 from sdtframe.plugin import sources
 from sdtframe.plugin.offers import Function, Offer, Predictor
+from sdtframe.plugin.operation import rules_of
 from sdtframe.plugin.repeatable import Unrepeatable, repeatably
 
 _NUMBERS_AT_ONCE = 2**20
@@ -121,6 +122,11 @@ def broadcasting(frame: Frame, node: Node) -> Array:
 def parameter_names(call: Call) -> list[str]:
     names = list(call.offer.signature().parameters)
     return [slot if isinstance(slot, str) else names[min(slot, len(names) - 1)] for slot in call.slots]
+
+
+def picks(node: Node) -> bool:
+    """Its value is the position of the element that wins some comparisons."""
+    return isinstance(node.detail, Call) and rules_of(node.detail.offer.function).picks
 
 
 def declared_steps(node: Node) -> dict[int, Array]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from sdtframe.errors import SdtError
 from sdtframe.graph import arithmetic, enumeration, reductions, stages
-from sdtframe.graph.calls import Call
+from sdtframe.graph.calls import Call, picks
 from sdtframe.graph.frame import Frame
 from sdtframe.graph.linearity import affine_arguments
 from sdtframe.graph.node import Node, draws_of
@@ -46,7 +46,8 @@ def _sliding(node: Node, draws: Iterable[Node]) -> dict[Node, Sequence[Node]]:
     def parts(own: Node) -> Sequence[Node]:
         if (place := stages.place_in_end(own)) is not None:
             return own.args[0].args[0].detail.chain.carried[place : place + 1]
-        return () if arithmetic.is_comparison(own) or own in own.draws else values.get(own, own.args)
+        jumps = arithmetic.is_comparison(own) or picks(own)
+        return () if jumps or own in own.draws else values.get(own, own.args)
 
     every, waiting, users = {node: parts(node)}, [node], defaultdict(list)
     for own in waiting:
@@ -68,6 +69,11 @@ def slides(node: Node, draws: Iterable[Node] = ()) -> bool:
     For a node inside a stage, `draws` hold the end of its chain.
     """
     return node in _sliding(node, draws)
+
+
+def sliding_draws(node: Node, draws: Iterable[Node] = ()) -> set[Node]:
+    """Those with which it `slides`."""
+    return {own for own in _sliding(node, draws) if own in own.draws}
 
 
 def has_sharp_range(node: Node, draws: Iterable[Node] = ()) -> bool:

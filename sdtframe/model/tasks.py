@@ -24,6 +24,9 @@ from sdtframe.numerics.rounding import TOLERANCE, difference, forgiving
 from sdtframe.plugin.distribution import Certain, Distribution
 from sdtframe.plugin.loss import LossFunction
 
+_LEAST_CHANCE = 1e-15  # the error of an action's, where it comes from a table of features
+_RELATIVE, _ABSOLUTE = 1e-7, 1e-11  # what that may do to the largest regret among some states
+
 
 class Task:
     """Results have the axes (samples…, state, 1): the member axis is averaged away, and kept."""
@@ -306,7 +309,13 @@ class Choose(Task):
         # A bound must allow for a first action whose chance is lost in rounding.
         first = 1 - sum(shares) if frame.encloses else difference(1, sum(shares))
         regret = self._weighted(frame, [within(first, 0, 1), *shares])
-        return self._paid_from(frame, regret, expected)
+        regret = self._paid_from(frame, regret, expected)
+        if frame.encloses or not regret.size:
+            return regret
+        # A rare action may have a huge loss. Only a sum of the losses themselves keeps the digits of its chance.
+        gaps = self.gaps(frame)
+        error = self.over_members(frame, sum(gaps) * _LEAST_CHANCE + gaps[0] * (first == 0) * TOLERANCE)
+        return np.where(error > _RELATIVE * regret.max() + _ABSOLUTE, np.nan, regret)
 
 
 class Statistic(Task):

@@ -114,8 +114,7 @@ def _below_density(line: ContinuousNumber, frame: Frame, low: Array, high: Array
     below = np.where(usable, np.where(scale > 0, below, below[::-1]), flat)
     missed = np.where(usable, model.slack, density.high - flat) * np.abs(ends[1] - ends[0])
     if not (missed <= 1).all():
-        cdf = frame[line.draw.args[0]].cdf
-        missed = np.fmin(missed, np.abs(cdf(ends[1]) - cdf(ends[0])))
+        missed = np.fmin(missed, np.abs(line.rough_cdf(frame, ends[1]) - line.rough_cdf(frame, ends[0])))
     return line.own(below / np.abs(scale), frame), line.own(missed, frame)
 
 

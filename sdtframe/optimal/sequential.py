@@ -113,12 +113,23 @@ class Total(ContinuousNumber):
     def bindings(self, frame: Frame, elements: Sequence[Array]) -> dict[Node, Array]:
         return {self.variable: elements[0]}
 
-    def quantiles(self, frame: Frame, axes: int, scores: Array) -> Array:
-        """Roughly: those of a normal with the moments that the total has at that stage."""
+    def _moments(self, frame: Frame) -> Array:
+        """(mean, sd) × atom × state: those that the total has at that stage."""
         moments = np.zeros((2, len(self.stops), len(frame.points)))
         for atom, ending in self.stops.endings(frame.points):
             moments[:, atom] = ending.law.moments()
-        return moments[0] + moments[1] * scores[:, None, None]
+        return moments
+
+    def quantiles(self, frame: Frame, axes: int, scores: Array) -> Array:
+        """Roughly: those of a normal."""
+        mean, sd = self._moments(frame)
+        return np.asarray(mean + sd * scores[:, None, None])
+
+    def rough_cdf(self, frame: Frame, x: Array) -> Array:
+        from scipy.special import ndtr
+
+        mean, sd = self._moments(frame)[..., None]
+        return np.nan_to_num(ndtr((x - mean) / sd))
 
     def probabilities(self, frame: Frame, axes: int, edges: Array) -> Array:
         return self.stops.joint(frame.points, edges) / self._given(frame)

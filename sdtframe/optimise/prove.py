@@ -90,7 +90,7 @@ def prove(
     close = upper <= value + gap * np.abs(value)
     # Beside a jump, the highest states may lie in what was trimmed from a box.
     rises = (np.maximum(search.dropped, np.inf if enclosed.may_jump else search.settled) - value).tolist()
-    best = [Proof(*own, rise=rise) for *own, rise in zip(value.tolist(), point, rises, strict=True)]
+    best = [Proof(top, at, rise=rise) for top, at, rise in zip(value.tolist(), point, rises, strict=True)]
     for k, own in enumerate(improve(best, close)):
         value[k], point[k] = own.value, own.point
     # A climb may gain what is only the engine's own error. A higher bound is still a true one.

@@ -62,9 +62,9 @@ def with_turning_points(
             turns = turns[distinct_rows(turns[:, [column]])[0]]
             anchors, found = np.vstack([anchors, turns[:_MOST_ANCHORS]]), [*found, ladders]
     extra = np.vstack(found)
-    extra = extra[distinct_rows(extra)[0]]
     if not len(extra := extra[space.contains(extra)]):
         return scan
+    extra = extra[distinct_rows(extra)[0]]
     regimes = np.append(scan.regimes, space.problem.task.regime(extra))
     return dataclasses.replace(scan, points=np.vstack([scan.points, extra]), regimes=regimes)
 

@@ -22,6 +22,7 @@ class Operation:
     derivative: Callable[[Any], Any] | None = None
     continuous: bool = False  # it has no jumps, so no search need look for any
     broken_line: bool = False  # it is continuous, and affine but for where two of its arguments are equal
+    picks: bool = False  # it compares the elements of one vector, and gives the position of one of them
     # Of a function of one number, wherever it is defined. They establish that a written loss is convex.
     convex: bool = False
     concave: bool = False

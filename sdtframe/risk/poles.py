@@ -37,6 +37,7 @@ from sdtframe.numerics.minimise import minimise
 from sdtframe.numerics.roots import bisect
 from sdtframe.risk.denominators import candidates, continuous_draws, may_touch_zero
 from sdtframe.risk.engine import MEASURES, Estimate, Request, distinct_laws
+from sdtframe.risk.piles import Piles
 from sdtframe.risk.reach import FarTails, key_of
 from sdtframe.risk.vanishing import Doubts
 
@@ -55,6 +56,7 @@ class Poles:
 
     def __init__(self, tails: FarTails) -> None:
         self.reference, self.tails, self._doubts = tails.problem.reference, tails, Doubts(tails.problem)
+        self._piles = Piles(tails.problem)
         self._found: dict[tuple[str, int], list[tuple[Node, type[_Paths]]]] = {}
         # By integrand, the denominators whose change of sign was followed to the loss.
         self._crossed = defaultdict[tuple[str, int], set[Node]](set)
@@ -81,6 +83,7 @@ class Poles:
         else:
             estimates = estimate(request)
         for integrand, at, own in zip(integrands, rows, estimates, strict=True):
+            own.unsettled |= self._piles.matter(integrand, request.points[at])
             if self._doubts.arise(integrand, simulated, self._crossed[key_of(integrand)]):
                 finite = request.points[at][np.isfinite(own.value).all(1)]
                 own.unsettled |= bool(len(finite)) and self._doubts.remain(integrand, simulated, finite)

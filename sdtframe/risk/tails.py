@@ -165,7 +165,7 @@ class Bounded(Tail):
 
     def _by_ranges(self, node: Node) -> Growth:
         """The enclosure of a function of single numbers, over all that they can be."""
-        if any(arg.core or arg.kind != "number" for arg in node.args):
+        if node.core or any(arg.core or arg.kind != "number" for arg in node.args):
             return _anything()
         rule: Any = rules_of(node.detail.offer.function).enclosure
         values = [a.value if a.is_constant else Variables(1, 1).between(*self[a].ends) for a in node.args]

@@ -10,6 +10,7 @@ from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Node
 from sdtframe.model.problem import Problem, box
 from sdtframe.numerics.arrays import Array, chunks
+from sdtframe.numerics.rounding import LAST_PLACES
 from sdtframe.states import constraints
 from sdtframe.states.constraints import Piece
 
@@ -57,7 +58,11 @@ class Space:
 
     def contains(self, points: Array) -> Array:
         """For any states, such as those of another design."""
-        inside = (np.abs(self.retract(points) - points) <= 1e-9 * (self.upper - self.lower)).all(1)
+        # Just beyond an end a probability is invalid, so only a family's projection is allowed an error.
+        allowed = LAST_PLACES * np.maximum(-self.lower, self.upper)
+        for unknown in self.regions:
+            allowed[unknown.columns] = 1e-9 * (unknown.upper - unknown.lower)
+        inside = (np.abs(self.retract(points) - points) <= allowed).all(1)
         for column, values in self.values.items():
             inside &= np.isin(points[:, column], values)
         return inside & self.feasible(points)

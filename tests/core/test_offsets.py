@@ -149,3 +149,9 @@ def test_small_values_are_kept_beside_large_ones():
     cube = sdtframe.evaluate(sdtframe.parse(model, overrides={"w": np.arange(-0.3, 0.15, 0.1)}))
     assert set(cube["a"].values) == {1e-6, 1e10} and cube["b"].values.min() == 1e-9
     assert cube["k"].values.tolist() == [1, 1e16] and cube["w"].values.tolist() == [-0.3, -0.2, -0.1, 0, 0.1]
+
+
+def test_a_search_tries_no_state_just_beyond_an_end(verdict_of):
+    text = "state p in [0, 1]; sample 3 { y ~ categorical([1 - p, p]) }; estimate p; predictor r = mean(y)"
+    verdict = verdict_of(text, method="simulate")
+    assert verdict["value"].item() == pytest.approx(1 / 12, abs=4 * verdict["se"].item())

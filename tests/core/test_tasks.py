@@ -195,6 +195,13 @@ def test_large_answers_keep_their_digits(cube_of):
     )
 
 
+@pytest.mark.parametrize("actions", ["rare: loss 1e20; usual: loss 0", "usual: loss 0; rare: loss 1e20"])
+def test_a_rare_action_with_a_huge_loss_counts(value_of, actions):
+    text = f"state p in [0.8, 1]; sample 200 {{ y ~ bernoulli(p) }}; choose {{ {actions} }}"
+    value = value_of(text + "; predictor e = if mean(y) > 0.5 then usual else rare")
+    assert value == pytest.approx(1e20 * stats.binom.cdf(100, 200, 0.8), rel=1e-9)
+
+
 def test_a_thin_tail_with_a_huge_answer_counts(value_of):
     assert value_of(
         "sample 3000 { y ~ bernoulli(0.3) }\nestimate 0\npredictor rule = exp(sum(y) / 5 - 300)"

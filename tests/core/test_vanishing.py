@@ -166,3 +166,15 @@ def test_harmless_quotients_are_trusted(verdict_of, answer, rule):
 def test_a_pole_at_the_end_of_a_thin_tail_is_trusted(verdict_of, sample, answer, right):
     verdict = verdict_of(f"state m in {{1}}\nsample {sample}\nestimate m\npredictor r = {answer}")
     assert verdict["trusted"].item() and verdict["value"].item() == pytest.approx(right, rel=1e-6)
+
+
+def test_counts_that_an_argmax_steers_are_no_pole(verdict_of):
+    verdict = verdict_of("""
+        state p in [0, 1]; state q in [0, 1]
+        stages 2 {
+          carry s[2] = 1; carry f[2] = 1; t[2] ~ beta(s, f); a = argmax(t); y ~ bernoulli([p, q][a])
+          next s = s + y * [1 - a, a]; next f = f + (1 - y) * [1 - a, a]
+        }
+        estimate p; predictor r = s[0] / (s[0] + f[0])
+    """)
+    assert verdict["trusted"].item() and verdict["evidence"].item() == "proved"

@@ -186,6 +186,31 @@ def test_two_huber_steps_agree_with_nested_quadrature(centre, unit):
     assert risk == pytest.approx(mean(lambda t: mean(np.square, t), 0), rel=1e-8)
 
 
+@pytest.mark.parametrize(
+    ("lines", "equal"),
+    [
+        (  # a new sample size, from the total so far
+            "z = if abs(t) < stage then 4 else 1; x ~ normal(mu * z, sqrt(z)); next t = t + x; next n = n + z",
+            "carry z = 4; x ~ normal(mu * z, sqrt(z)); next t = t + x; next n = n + z;"
+            "next z = if abs(t) < stage + 1 then 4 else 1",
+        ),
+        (  # dropout
+            "r ~ bernoulli(0.8); x ~ normal(mu, 1) when r; next t = t + (if r then x else 0); next n = n + r",
+            "r ~ bernoulli(0.8); x ~ normal(mu, 1); next t = t + r * x; next n = n + r",
+        ),
+    ],
+)
+def test_a_stage_gives_what_an_equal_one_does(lines, equal):
+    def risks(body):
+        text = (
+            f"state mu in {{0, 0.7}}; stages 3 {{ carry t = 0; carry n = 1; {body}; stop when abs(t) > 3 }}"
+        )
+        model = sdtframe.parse(f"{text}; estimate mu; predictor r = t / n")
+        return sdtframe.evaluate(model, method="exact", workers=1)["risk"].values
+
+    assert risks(lines) == pytest.approx(risks(equal), rel=1e-8)
+
+
 def test_the_total_before_a_stop_is_read():
     """The last arrival of a Poisson process before the time 2, or 0. The chance of 30 arrivals is below 1e-17."""
     text = "state r in {0.5, 2}\nstages 30 { carry t = 0; x ~ exponential(r); stop when t + x > 2; next t = t + x }"

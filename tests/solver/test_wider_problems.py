@@ -300,3 +300,13 @@ def test_the_final_decision_after_normal_stages(task, tmp_path):
     verdict = rerun(text, solution, tmp_path)
     assert verdict["evidence"].item() == "proved"
     assert verdict["value"].item() == pytest.approx(solution.optima[0].upper, rel=1e-6)
+
+
+def test_a_boundary_that_early_stages_hardly_reach():
+    """By symmetry the best rule goes by the sign of the total."""
+    text = "state mu in [-2, 2]; stages 4 { carry t = 0; x ~ normal(mu, 1); next t = t + x; stop when abs(t) >= 4 }"
+    text += "; choose { no: welfare 0; yes: welfare mu }"
+    by_sign = sdtframe.evaluate(sdtframe.parse(text + "; predictor sign = if t > 0 then yes else no"))
+    (optimum,) = best(model(text)).optima
+    assert optimum.closed and optimum.lower <= sdtframe.reduce(by_sign)["value_upper"].item()
+    assert sdtframe.reduce(by_sign)["value_lower"].item() <= optimum.upper

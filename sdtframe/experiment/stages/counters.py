@@ -16,7 +16,7 @@ import numpy as np
 from sdtframe.experiment.stages.lattice import Codes, Lattice, Merger, Reading
 from sdtframe.experiment.stages.paths import LARGEST_WEIGHT, Powers
 from sdtframe.graph import arithmetic, logic, stages
-from sdtframe.graph.calls import Call
+from sdtframe.graph.calls import picks
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.frontier import Known, reached
 from sdtframe.graph.node import Node
@@ -34,7 +34,7 @@ def _options(node: Node) -> int:
     """How many values it has, if they are 0, 1, …; else 0."""
     if node.core or node.present is not None:
         return 0
-    if isinstance(node.detail, Call) and node.detail.offer.name == "argmax":
+    if picks(node):
         return node.args[0].size
     return 2 * arithmetic.is_comparison(node)
 
@@ -116,8 +116,8 @@ def count_paths(
     # move × setting. A setting with fewer moves than others repeats its last, with no weight.
     sizes, order = np.bincount(moves.setting), np.argsort(moves.setting, kind="stable")
     place = np.arange(sizes.max())[:, None]
-    picks = order[sizes.cumsum() - sizes + np.minimum(place, sizes - 1)]
-    shifts, chances = codes.steps.take(picks, 1), moves.chance.weight[picks] * (place < sizes)
+    chosen = order[sizes.cumsum() - sizes + np.minimum(place, sizes - 1)]
+    shifts, chances = codes.steps.take(chosen, 1), moves.chance.weight[chosen] * (place < sizes)
     plain = (chances == 1).all()
     merger, now, weight = Merger(lattice.points, address), codes.start, np.ones(1)
     histories, swept = 0, 1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from sdtframe.graph import arithmetic, logic, stages
 from sdtframe.graph.frame import Frame
@@ -34,17 +34,24 @@ def _looking_ahead(chain: Chain, exits: list[Exit]) -> list[Exit]:
     def is_opening(way: Exit) -> bool:
         return not any(node.draws for node in (way.condition, *way.values))
 
-    opening, last, span = list(itertools.takewhile(is_opening, exits[:-1])), exits[-1], chain.stage.span
-    leaves, one = (*chain.carried, chain.stage), arithmetic.constant(1.0, span)
-    at_first = substituted(
-        [way.condition for way in opening], dict(zip(leaves, (*chain.start, one), strict=True))
-    )
+    opening, last = list(itertools.takewhile(is_opening, exits[:-1])), exits[-1]
+    at_first = in_first_stage(chain, [way.condition for way in opening])
     if not opening or any(own not in Known(()) or stages.decided(Frame(), own).any() for own in at_first):
         return exits
-    # No stage follows the last, and its number might be an index out of range.
-    coming = arithmetic.elementwise(
-        arithmetic.lowest, [arithmetic.add([chain.stage, one], [1, 1], span), chain.count], span
-    )
-    then = dict(zip(leaves, (*last.values[:-1], coming), strict=True))
-    moved = (substituted([way.condition, *way.values], then) for way in opening)
+    values = dict(zip(chain.carried, last.values, strict=False))
+    moved = (in_next_stage(chain, [way.condition, *way.values], values) for way in opening)
     return [*exits[len(opening) :], *(Exit(condition, tuple(values)) for condition, *values in moved), last]
+
+
+def in_first_stage(chain: Chain, nodes: Sequence[Node]) -> list[Node]:
+    starts = dict(zip(chain.carried, chain.start, strict=True))
+    return substituted(nodes, starts | {chain.stage: arithmetic.constant(1.0, chain.stage.span)})
+
+
+def in_next_stage(chain: Chain, nodes: Sequence[Node], values: dict[Node, Node]) -> list[Node]:
+    """`values` holds what each carried value becomes."""
+    span = chain.stage.span
+    coming = arithmetic.add([chain.stage, arithmetic.constant(1.0, span)], [1, 1], span)
+    # No stage follows the last, and its number might be an index out of range.
+    coming = arithmetic.elementwise(arithmetic.lowest, [coming, chain.count], span)
+    return substituted(nodes, values | {chain.stage: coming})

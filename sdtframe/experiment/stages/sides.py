@@ -2,7 +2,8 @@
 
 Sums of the same continuous terms are made to share them, and a choice of the larger of two numbers becomes their `max`.
 Where a draw is both compared by itself and added to what is carried, as a censored lifetime is, it becomes two: between
-which cuts it falls, and its value given that.
+which cuts it falls, and its value given that. A comparison of the carried number, as for a new sample size, is made a
+stage sooner, and its outcome carried.
 """
 
 from __future__ import annotations
@@ -11,16 +12,41 @@ import dataclasses
 from collections.abc import Sequence
 
 from sdtframe.experiment.stages import pieces
+from sdtframe.experiment.stages.exits import in_first_stage
 from sdtframe.experiment.stages.increments import Reader, Within
 from sdtframe.experiment.statistics import bins
-from sdtframe.graph import arithmetic, logic, variables, vectors
+from sdtframe.graph import arithmetic, logic, stages, variables, vectors
 from sdtframe.graph.distributions import Family
 from sdtframe.graph.frame import Frame
-from sdtframe.graph.frontier import reached, substituted
+from sdtframe.graph.frontier import Known, reached, substituted
 from sdtframe.graph.node import Node
+from sdtframe.graph.stages import Chain
+
+
+def settled_sooner(chain: Chain, roots: Sequence[Node], reader: Reader) -> dict[Node, Node]:
+    """For each comparison that the carried values settle as a stage begins, a value to carry its outcome in."""
+
+    def is_settled(node: Node) -> bool:
+        plain = (
+            pieces.jumps(node) and node.kind == "number" and not (node.core or node.draws or node.coordinates)
+        )
+        return plain and bool(reader.sources([node])) and in_first_stage(chain, [node])[0] in Known(())
+
+    found = filter(is_settled, reached(roots, is_settled))
+    return {node: stages.at_start(node.key, "visible", chain.block, (), node.span) for node in found}
+
+
+def _never_missing(roots: Sequence[Node]) -> list[Node]:
+    """Where only operators read what may be missing, the stage's own lines already say what follows from that."""
+    every = reached(roots, lambda _: False)
+    readers = [node for node in every if any(own.present is not None for own in (node, *node.args))]
+    if any(node.core or not (node.variable or arithmetic.function_of(node)) for node in readers):
+        return list(roots)
+    return substituted(roots, dict.fromkeys(readers, lambda node: dataclasses.replace(node, present=None)))
 
 
 def through_one_number(roots: Sequence[Node], reader: Reader) -> list[Node]:
+    roots = _never_missing(roots)
     choices = (own for own in reached(roots, lambda _: False) if arithmetic.function_of(own) is logic.select)
     roots = substituted(roots, dict.fromkeys(choices, _as_extreme))
     for draw in sorted(filter(None, reader.sources(roots)), key=lambda draw: -draw.detail.order):

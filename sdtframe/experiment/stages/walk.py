@@ -24,7 +24,7 @@ from typing import Any
 import numpy as np
 
 from sdtframe.experiment.stages import following, pieces
-from sdtframe.experiment.stages.exits import one_exit
+from sdtframe.experiment.stages.exits import in_first_stage, in_next_stage, one_exit
 from sdtframe.experiment.stages.fitting import fitted
 from sdtframe.experiment.stages.increments import SEVERAL, STEP, Affine, Given, Reader
 from sdtframe.experiment.stages.mixtures import Normals, legendre, nodes_needed
@@ -33,11 +33,11 @@ from sdtframe.experiment.stages.outcomes import Unlisted
 from sdtframe.experiment.stages.panels import ROUNDING, Meter, Mixture, Noiseless, Panels, meter
 from sdtframe.experiment.stages.pieces import Form
 from sdtframe.experiment.stages.plane import TwoNumbers
-from sdtframe.experiment.stages.sides import through_one_number
+from sdtframe.experiment.stages.sides import settled_sooner, through_one_number
 from sdtframe.experiment.stages.steering import Branch, Steering, branches, followed
 from sdtframe.graph import enumeration, stages
 from sdtframe.graph.frame import NO_STATE, Frame, widen
-from sdtframe.graph.frontier import Known, frontier, reached
+from sdtframe.graph.frontier import Known, frontier, reached, substituted
 from sdtframe.graph.node import Node, draws_of, walk
 from sdtframe.graph.ties import tolerance_in
 from sdtframe.numerics.arrays import Array, numeric
@@ -188,12 +188,9 @@ class Walk(Lasting):
         self.starts = {node: chain.start[k] for node, k in zip(carried, live, strict=True)}
         self._sort(carried)
         if way == "rewritten":
-            self.stop, last, *self.values = through_one_number(
-                [self.stop, last, *self.values], Reader(self.moving)
-            )
-            self._sort(carried)
+            last = self._rewrite(carried, last)
         roots, parts = [self.stop, *self.values, *{last} - {chain.stage}], stages.parts_of(end)
-        self.ends = dict(zip((parts[k] for k in (*live, -1)), (*self.values, last), strict=True))
+        self.ends = dict(zip((parts[k] for k in (*live, -1)), (*self.values[: len(live)], last), strict=True))
         self.next = dict(zip(carried, self.values, strict=True))
         reader, known = Reader(self.moving), {chain.stage, *self.fixed, *self.discrete_draws}
         # A discrete draw that follows this stage's noise must read it through z, and so comes after it.
@@ -234,6 +231,19 @@ class Walk(Lasting):
         steers |= self.is_given
         self.before = Steering(self.early, [self.z] * self.is_given, self.moving, fixed) if steers else None
         self.after = Steering(late, [], [self.z], [*fixed, *self.early]) if late else None
+
+    def _rewrite(self, carried: list[Node], last: Node) -> Node:
+        """Makes the stage read one number if it can, and may add to `carried`. `last` is the stage that it ends with."""
+        chain, reader = self.chain, Reader(self.moving)
+        roots = through_one_number([self.stop, last, *self.values], reader)
+        outcomes = settled_sooner(chain, roots, reader)
+        self.stop, last, *values = substituted(roots, outcomes)
+        values += in_next_stage(chain, [*outcomes], dict(zip(carried, values, strict=True)))
+        self.stop, last, *self.values = through_one_number([self.stop, last, *values], reader)
+        self.starts |= zip(outcomes.values(), in_first_stage(chain, [*outcomes]), strict=True)
+        carried += outcomes.values()
+        self._sort(carried)
+        return last
 
     def _sort(self, carried: Sequence[Node]) -> None:
         """Finds the discrete draws, each after those that it follows, and which carried values are continuous."""

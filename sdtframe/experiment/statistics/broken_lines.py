@@ -27,6 +27,8 @@ def line_moments(function: Node, points: Any) -> Any:
     Raises NoEnclosure unless it is such a line, once the row's discrete draws are given.
     """
     discrete = list(filter(enumeration.is_discrete, draws_of([function])))
+    if any(enumeration.integrals(list(draw.draws)) for draw in discrete):
+        raise NoEnclosure("a discrete draw follows a continuous one")
     read = [node for node in algebra.above_draws(function) if node in discrete]  # not only by a distribution
 
     def given_discrete(frame: Frame) -> Any:
