@@ -22,6 +22,7 @@ from sdtframe.numerics.enclosure import Enclosure, NoEnclosure, Variables, above
 from sdtframe.numerics.enclosure.piecewise import certain
 from sdtframe.numerics.rounding import TOLERANCE
 from sdtframe.optimise.zoom import may_jump
+from sdtframe.risk.enclosure import row_moments
 from sdtframe.risk.enclosure.base import EnclosedRisk
 from sdtframe.risk.enclosure.choice import enclosed_risk
 from sdtframe.risk.enclosure.samplewise import SamplewiseRisk
@@ -97,7 +98,8 @@ class EnclosedGoals:
             raise NoEnclosure("the unknowns are too many to rule out a higher peak")
         # A box for each combination of the finite unknowns. What nothing reads stays as it is.
         values = product([space.values[k] for k in finite])
-        lows, highs = (np.tile(self.extended(points[:1]), (len(values), 1)) for _ in range(2))
+        start = self.extended(points[:1])
+        lows, highs = (np.tile(start, (len(values), 1)) for _ in range(2))
         for own, end in ((lows, low), (highs, high)):
             own[:, varying], own[:, finite] = end[varying], values
         kept = space.satisfied(
@@ -105,6 +107,8 @@ class EnclosedGoals:
         )
         self.whole = Parts.of(lows, highs, np.zeros(len(lows), int))[kept]
         seconds = sum(risk.seconds(rule, effort) for rule in goal.rules) * goal.passes
+        answers = (plans[0].integrand.answer for plans in self._plans)
+        self._work_on_rows = sum(row_moments.work_per_box(own, start) for own in answers)
         self.may_jump = may_jump(risk, goal)
         # Where nothing jumps, the polynomials tell which states are worth measuring.
         self.work_per_state = seconds * WORK_PER_SECOND if self.may_jump else math.inf
@@ -159,7 +163,7 @@ class EnclosedGoals:
         return variables
 
     def work_per_box(self) -> float:
-        return sum(own.work_per_box(self.variables.terms) for own in self.risks)
+        return self._work_on_rows + sum(own.work_per_box(self.variables.terms) for own in self.risks)
 
     def enclose(self, boxes: Boxes, accuracy: Array) -> tuple[Enclosure, list[Any]]:
         boxes.sums = self.sums

@@ -134,11 +134,20 @@ def _moments(frame: Frame, node: Node) -> Array:
     return found if node.args else found[0, 0]
 
 
-def rests_on_closed_forms(answer: Node, points: Array) -> bool:
-    """It reads the moments of a row, and in these states none of them takes an integral."""
+def nested_integrals(answer: Node, points: Array) -> list[int | None]:
+    """For each row whose moments it reads: how many those take in these states, or None for a closed form."""
     rows = [node.detail for node in walk([answer], through_variables=True) if isinstance(node.detail, _Row)]
     with np.errstate(all="ignore"):
-        return bool(rows) and all(_in_closed_form(row.written, points) is not None for row in rows)
+        return [
+            int(enumeration.integrals(draws_of([row.function])))
+            if _in_closed_form(row.written, points) is None
+            else None
+            for row in rows
+        ]
+
+
+def rests_on_closed_forms(answer: Node, points: Array) -> bool:
+    return set(nested_integrals(answer, points)) == {None}
 
 
 def _of_one_row(function: Node) -> Node:

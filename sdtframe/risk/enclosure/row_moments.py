@@ -24,6 +24,12 @@ from sdtframe.risk.enclosure.located import located_risk
 
 _ACCURACY = 1e-8  # relative to the root mean square
 _ORDER = 7
+_WORK_PER_BOX = (0, 1e5, 1e7)  # a first guess, by the number of nested integrals
+
+
+def work_per_box(answer: Node, points: Array) -> float:
+    """Of the moments that an answer reads."""
+    return sum(_WORK_PER_BOX[own or 0] for own in moments.nested_integrals(answer, points))
 
 
 def _expected(node: Node, boxes: Boxes, accuracy: Array) -> Enclosure:
