@@ -104,6 +104,10 @@ def expect_over(
     if frame.encloses:
         return enclosed_sum(frame, draws, function)
     nested = integrals(draws) > 1
+    if nested and not vector:
+        return expect_over(frame, draws, lambda own: np.asarray(function(own))[..., None], True, reach)[
+            ..., 0
+        ]
 
     def over(
         frame: Frame, remaining: Sequence[Node], possible: Array | bool, outer: tuple[int, ...]
@@ -142,6 +146,7 @@ def expect_over(
                     tolerance=1e-8 if outermost else 1e-9 if nested else 1e-10,
                     panels=8 if nested else 24,
                     reach=reach,
+                    nested="outer" if outermost else "inner" if nested else None,
                 )
             stacked = np.stack(np.broadcast_arrays(*scores), -1) if scores else np.zeros(0)
             value = distribution.from_score(stacked.reshape(stacked.shape[:-1] + draw.full_shape))

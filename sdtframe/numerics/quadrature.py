@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -64,6 +64,7 @@ def normal_expectation(
     panels: int = 16,
     reach: float = 0.0,
     whole: Any = 0.0,
+    nested: Literal["inner", "outer"] | None = None,
 ) -> Array:
     """E function(Z) for a standard normal Z; infinite where the tails do not die out.
 
@@ -71,6 +72,8 @@ def normal_expectation(
     With `vector`, the last axis of the result holds several integrands that share their scores.
     The scores within ±`reach` are covered even where the integrand seems to have died out before.
     If the result is one part of a `whole`, its error need only be small beside that.
+    An inner integral may cancel to mere rounding. So it gives its `vector` and then the sizes of what was summed,
+    and the outer one holds its error against those.
     """
 
     def outputs(scores: Array) -> Array:
@@ -81,7 +84,7 @@ def normal_expectation(
     shape = outputs(np.asarray(0.137)).shape
     far = np.minimum(_TAILS, reach) if reach > _BODY[1] else np.zeros(0)
     edges = np.unique([*-far, *np.linspace(*_BODY, panels + 1), *far])
-    integral = _Panels(outputs, shape, edges, whole)
+    integral = _Panels(outputs, shape, edges, whole, nested == "outer")
     diverges = integral.extend_tails(tolerance)
     integral.refine(tolerance, ~diverges)
     integral.thresholds.report()
@@ -92,7 +95,8 @@ def normal_expectation(
         if (doubts := _doubts.get()) is None:
             raise error
         doubts.append(error)
-    total = np.where(diverges[:, None], np.sign(total) * np.inf, total).reshape(shape)
+    total = np.where(diverges[:, None], np.sign(total) * np.inf, total)[:, : integral.outputs]
+    total = (np.hstack([total, integral.sizes]) if nested == "inner" else total).reshape(*shape[:-1], -1)
     return total if vector else total[..., 0]
 
 
@@ -104,17 +108,29 @@ class _Panels:
     """Arrays run panel × integrand [× output]."""
 
     def __init__(
-        self, function: Callable[[Array], Array], shape: tuple[int, ...], edges: Array, whole: Any
+        self,
+        function: Callable[[Array], Array],
+        shape: tuple[int, ...],
+        edges: Array,
+        whole: Any,
+        sized: bool,
     ) -> None:
+        """If `sized`, the second half of the outputs are the sizes of the first."""
+        self.outputs = shape[-1] // (1 + sized)
         self.function, self.shape, self.ends = function, shape, edges[[0, -1]]
         self.count = int(np.prod(shape[:-1]))
-        self.least = (np.zeros(shape) + whole).reshape(self.count, -1) + _NEGLIGIBLE
+        self.least = (np.zeros(shape) + whole).reshape(self.count, -1)[:, : self.outputs] + _NEGLIGIBLE
         self.thresholds = thresholds.Thresholds(_NODES, shape[:-1])
         self.fields = self._measure(edges[:-1, None], edges[1:, None])
 
     @property
     def value(self) -> Array:
         return self.fields[4]
+
+    @property
+    def sizes(self) -> Array:
+        """integrand × output."""
+        return np.abs(self.value[..., -self.outputs :]).sum(0)
 
     def _density(self, scores: Array) -> tuple[Array, list[Array]]:
         """The integrands times the density, and the margins of their comparisons."""
@@ -155,20 +171,20 @@ class _Panels:
         self.fields = [np.concatenate(pair) for pair in zip(self.fields, fields, strict=True)]
 
     def relative_error(self) -> Array:
-        ratio = self.fields[5] / (np.abs(self.value).sum(0) + self.least)
+        ratio = self.fields[5][..., : self.outputs] / (self.sizes + self.least)
         return np.maximum(np.where(np.isfinite(ratio), ratio, 0).max(-1), self.fields[6])
 
     def extend_tails(self, tolerance: float) -> Array:
         """Widens the range while its ends matter, and tells where they still do at the widest."""
         ends = self.ends
         for reach in (*(own for own in _TAILS if own > ends[1]), None):
-            at_ends = np.abs(self._density(ends[:, None])[0]).max(0)
-            heavy = (at_ends > tolerance * np.abs(self.value).sum(0)).any(-1)
+            at_ends = np.abs(self._density(ends[:, None])[0]).max(0)[:, -self.outputs :]
+            heavy = (at_ends > tolerance * self.sizes).any(-1)
             if reach is None or not heavy.any():
                 break
             self._append(self._measure(np.array([[-reach], [ends[1]]]), np.array([[ends[0]], [reach]])))
             ends = np.array([-reach, reach])
-        return (at_ends > _WORST_ERROR * np.abs(self.value).sum(0) + _NEGLIGIBLE).any(-1)
+        return (at_ends > _WORST_ERROR * self.sizes + _NEGLIGIBLE).any(-1)
 
     def refine(self, tolerance: float, wanted: Array) -> None:
         history: list[Array] = []

@@ -56,3 +56,9 @@ def test_two_threads_can_be_inside_one_cached_property():
     thread = threading.Thread(target=lambda: other.value)
     thread.start()
     assert {one.value, thread.join() or other.value} == {0, 1}
+
+
+def test_an_inner_integral_that_cancels_leaves_the_outer_one_settled(cube_of):
+    text = "state r in {0, 1e-12, 0.5}; sample 5 { x ~ normal(0, 1); y ~ normal(r * x, 1) }; estimate r"
+    cube = cube_of(text + "; predictor m = mean(x * y)", method="exact")
+    assert cube["risk"].values.ravel() == pytest.approx((1 + 2 * cube["r"].values ** 2) / 5, rel=1e-8)
