@@ -30,7 +30,7 @@ def tolerance_in(node: Node) -> float | None:
 
 
 def tolerance_for(*operands: Node) -> float:
-    if any(map(_is_diffuse, operands)):
+    if any(map(is_diffuse, operands)):
         return LAST_PLACES
     least, given = TOLERANCE, [np.abs(1.0 * own.detail.value) for own in operands if _is_number(own)]
     threshold = max((own.min(initial=np.inf) for own in given), default=0)
@@ -82,7 +82,7 @@ def _operation(node: Node) -> str:
     return getattr(node.detail[0], "__name__", "") if isinstance(node.detail, tuple) and node.detail else ""
 
 
-def _is_diffuse(node: Node) -> bool:
+def is_diffuse(node: Node) -> bool:
     """Its value moves with a continuous draw, through nothing that rounds, caps or compares."""
     known = vars(node)
     if "diffuse" not in known:
@@ -97,7 +97,7 @@ def _moves(node: Node) -> bool:
         values = [way.values[k] for way in chain.exits for k in node.detail[:1] if k < len(way.values)]
         moved = [value for value in values if value not in chain.carried]
         plain = all(_is_continuous(draw.args[0]) for value in moved for draw in value.draws)
-        return bool(moved) and plain and all(map(_is_diffuse, moved))
+        return bool(moved) and plain and all(map(is_diffuse, moved))
     operation = node.detail[0] if isinstance(node.detail, tuple) and node.detail else None
     offer = getattr(node.detail, "offer", None)
     if node.kind not in ("number", "column") or any(operation == own for own in _COUNTING):
@@ -106,7 +106,7 @@ def _moves(node: Node) -> bool:
         return False
     # A cap or a branch gives one value a probability of its own, unless all its alternatives move too.
     picks = offer is not None or _operation(node) in ("lowest", "highest", "select")
-    return (all if picks else any)(map(_is_diffuse, node.args[operation is logic.select :]))
+    return (all if picks else any)(map(is_diffuse, node.args[operation is logic.select :]))
 
 
 def _chain_ending_in(node: Node) -> Any:

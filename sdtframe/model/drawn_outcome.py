@@ -68,7 +68,8 @@ class _Repeated:
 
     def draw(self, node: Node, distribution: Distribution, states: int) -> Array:
         shape = (*self.batch_shape[:-2], states, self.batch_shape[-1], *node.shape)
-        return np.asarray(distribution.sample(self.generator(f"outcome {node.detail.name}"), shape))
+        name = f"{node.detail.block.name}: outcome {node.detail.name}"
+        return np.asarray(distribution.sample(self.generator(name), shape))
 
 
 def drawn_outcome(frame: Frame, outcome: Node, known: Mapping[Node, Any], members: int) -> Empirical:

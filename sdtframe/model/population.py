@@ -11,17 +11,23 @@ from typing import Any
 
 import numpy as np
 
+from sdtframe.errors import ModelError
 from sdtframe.graph import arithmetic, enumeration, logic
 from sdtframe.graph.atoms import list_atoms
+from sdtframe.graph.calls import Call
 from sdtframe.graph.frame import Frame, widen
 from sdtframe.graph.node import Draw, Node, draws_of, leaves_of, walk
+from sdtframe.graph.ties import is_diffuse
 from sdtframe.graph.variables import checked_distribution
 from sdtframe.model.drawn_outcome import drawn_outcome, draws_for, only_samples
-from sdtframe.numerics.arrays import Array, numeric, weigh
+from sdtframe.numerics.arrays import Array, distinct_rows, numeric, weigh
+from sdtframe.numerics.caching import cached_property
 from sdtframe.plugin.distribution import Blend, Certain, Distribution
+from sdtframe.plugin.operation import rules_of
 
 _MOST_LISTED_MEMBERS = 256
 DRAWN_MEMBERS = 64
+_EVALUATIONS = (1, 5e3, 5e5)  # for one member, by the number of nested integrals
 
 
 class Members:
@@ -51,6 +57,11 @@ class Members:
     @property
     def members(self) -> int:
         return DRAWN_MEMBERS if self.drawn else 1 if self.atoms is None else len(self.atoms)
+
+    @property
+    def evaluations(self) -> float:
+        """Of the loss, for one sample and member. Roughly."""
+        return max(1, self.outcome_draws)
 
     def bindings(self) -> dict[Node, Array]:
         """The listed members, along the member axis."""
@@ -93,6 +104,9 @@ class Population(Members):
         behind_evidence = {draw for variable in self.evidence for draw in variable.draws}
         fixed = {variable.args[0] for variable in self.known}
         unknown = [draw for draw in self._own([self.outcome, *self.evidence]) if draw not in fixed]
+        for variable in self.evidence:
+            if not _is_drawn(variable) and is_diffuse(variable) and variable.draws <= {*unknown}:
+                raise _has_no_likelihood(variable)
         # One last draw that only shifts and scales the outcome needs no integral: it has moments of its own.
         free = [
             d for d in unknown if d not in behind_evidence and not any(d in o.args[0].draws for o in unknown)
@@ -111,6 +125,17 @@ class Population(Members):
                 "List them after 'given', mark them hidden, or draw the outcome from its own distribution.",
             )
 
+    @property
+    def evaluations(self) -> float:
+        if self.outcome_draws or not self.drawn or self._known_are_discrete:
+            return super().evaluations
+        return _EVALUATIONS[int(enumeration.integrals(self.integrated))]
+
+    @cached_property
+    def _known_are_discrete(self) -> bool:
+        """Each is a discrete draw, a comparison or a rounded number, so that many members are alike."""
+        return not self.reads and all(map(_is_whole, self.known))
+
     def distribution(self, frame: Frame) -> Distribution:
         return frame.once("outcome", lambda: self._conditional(frame))
 
@@ -120,7 +145,11 @@ class Population(Members):
         if self.outcome_draws:
             return drawn_outcome(frame, self.outcome, bound, self.members)
         clean = Frame(frame.points, bound)
-        return _Marginal(self, clean) if self.integrated else self.given_all_draws(clean, True)
+        if not self.integrated:
+            return self.given_all_draws(clean, True)
+        return (
+            _ByKind(self, clean, bound) if self.drawn and self._known_are_discrete else _Marginal(self, clean)
+        )
 
     def given_all_draws(self, frame: Frame, possible: Any) -> Distribution:
         if self.last is None:
@@ -153,10 +182,7 @@ class _Marginal(Blend):
         if population.evidence:
             self.mass = enumeration.expect_over(frame, population.integrated, population.likelihood)
             if population.drawn and not (self.mass > 0).all():
-                raise population.evidence[0].span.error(
-                    "the distribution of the outcome given this variable cannot be worked out",
-                    "Draw the variable itself with '~', rather than computing it from another draw.",
-                )
+                raise _has_no_likelihood(population.evidence[0])
 
     def average(self, function: Callable[[Distribution], Any]) -> Array:
         population = self.population
@@ -167,6 +193,39 @@ class _Marginal(Blend):
 
         total = enumeration.expect_over(self.frame, population.integrated, weighted)
         return total / np.where(self.mass > 0, self.mass, 1)
+
+
+class _ByKind(_Marginal):
+    """Members that agree in what is known of them share the integrals that no answer enters."""
+
+    def __init__(self, population: Population, frame: Frame, known: dict[Node, Array]) -> None:
+        self.population, self.frame = population, frame
+        shapes = (value.shape[: value.ndim - node.core] for node, value in known.items())
+        self.shape = np.broadcast_shapes((len(frame.points), 1), *shapes)
+        state = np.broadcast_to(np.arange(len(frame.points))[:, None], self.shape).ravel()
+        values = {
+            node: np.broadcast_to(value, (*self.shape, *node.shape)).reshape(len(state), 1, *node.shape)
+            for node, value in known.items()
+        }
+        first, self.kind = distinct_rows(
+            np.column_stack([state, *(v.reshape(len(v), -1) for v in values.values())])
+        )
+        self.kinds = _Marginal(
+            population, Frame(frame.points[state[first]], {n: v[first] for n, v in values.items()})
+        )
+        self.mass = self._by_member(self.kinds.mass)
+
+    def _by_member(self, value: Array) -> Array:
+        return widen(value, (len(self.kinds.frame.points), 1))[self.kind].reshape(self.shape)
+
+    def mean(self) -> Array:
+        return self._by_member(self.kinds.mean())
+
+    def var(self) -> Array:
+        return self._by_member(self.kinds.var())
+
+    def quantile(self, level: Array) -> Array:
+        return super().quantile(level) if np.ndim(level) else self._by_member(self.kinds.quantile(level))
 
 
 class _Affine(Distribution):
@@ -189,8 +248,23 @@ class _Affine(Distribution):
         return self.shift + self.scale * self.base.quantile(np.where(self.scale < 0, 1 - level, level))
 
 
+def _has_no_likelihood(variable: Node) -> ModelError:
+    return variable.span.error(
+        "the distribution of the outcome given this variable cannot be worked out",
+        "Draw the variable itself with '~', rather than computing it from another draw.",
+    )
+
+
 def _is_drawn(variable: Node) -> bool:
     return isinstance(variable.args[0].detail, Draw)
+
+
+def _is_whole(variable: Node) -> bool:
+    definition = variable.args[0]
+    if _is_drawn(variable):
+        return enumeration.is_discrete(definition)
+    rounds = isinstance(definition.detail, Call) and not rules_of(definition.detail.offer.function).continuous
+    return rounds or arithmetic.function_of(definition) in logic.CONDITIONS
 
 
 def _is_affine(node: Node, source: Node) -> bool:

@@ -24,6 +24,8 @@ from sdtframe.numerics.rounding import TOLERANCE, difference, forgiving
 from sdtframe.plugin.distribution import Certain, Distribution
 from sdtframe.plugin.loss import LossFunction
 
+# Of its correction, on 64 Laplace draws: 0.03 for a median, and 0.2 for a quantile beyond all of them.
+_LEFT_BY_JACKKNIFE = 0.1
 _LEAST_CHANCE = 1e-15  # the error of an action's, where it comes from a table of features
 _RELATIVE, _ABSOLUTE = 1e-7, 1e-11  # what that may do to the largest regret among some states
 
@@ -37,6 +39,7 @@ class Task:
     has_features = False
     steep = False  # its features may grow faster than the square of the answer
     requirement = "a finite number"
+    bias: Task | None = None  # gives the size of a bias in its regret, which joins the standard error
     cost: Node | None = None  # every rule pays it and the benchmark does not, so it is part of the regret
     tabulated: tuple[
         Node, ...
@@ -251,6 +254,22 @@ class DrawnGuess(Guess):
 
     def regime(self, points: Array) -> Array:
         return np.zeros(len(points))
+
+    @cached_property
+    def bias(self) -> Task | None:  # type: ignore[override]
+        return None if self.kind.quadratic else _RemainingBias(self.target, self.loss, self.population)
+
+
+class _RemainingBias(DrawnGuess):
+    """Its regret is about the bias that the jackknife leaves, whatever the answer."""
+
+    bias = None
+
+    def unusable(self, frame: Frame, answer: Node) -> Array:
+        return np.zeros((), bool)
+
+    def regret(self, frame: Frame, answer: Node) -> Array:
+        return _LEFT_BY_JACKKNIFE * self._optimism(frame)
 
 
 class Choose(Task):

@@ -40,7 +40,7 @@ def first_edges(samples: SampleSpace, points: Array) -> list[Array]:
         quantiles = whole.quantiles(line, points, _SCORES)
         # A sliver on each side of a jump shows the act at the very end of the bin beside it.
         beside = _SLIVER * np.diff(quantiles, axis=0).max() * np.array([[-1], [0], [1]])
-        edges.append(_resolving(np.unique(line.jumps + beside), quantiles))
+        edges.append(_resolving(np.unique(samples.jumps(line) + beside), quantiles))
     for line, own in zip(samples.lines, edges, strict=True):
         if len(own) < 6:
             raise line.draw.span.error("this draw takes only one value", "Write it with '='.")

@@ -31,9 +31,11 @@ from sdtframe.runtime.progress import tally
 
 _MOST_ROUNDS = 80
 _PATIENCE = 12  # rounds in which the gap does not narrow
+_MOST_HALVINGS = 4  # of all bins: what the bound still lacks after them is not their fault
 _MOST_STATES = 1500
 _MOST_WORK = 3e12  # multiplications: a few minutes
 _MOST_NUMBERS = 1e8  # in the blocks of one game
+_TINY_BOUND = 1000  # times less than the measure that it bounds
 _LAST_DIGITS = 1e-3  # of the tolerance: less of the rule's maximum is not worth a climb
 
 
@@ -72,7 +74,9 @@ class Exchange(Solver):
         size = max(size, self.act.largest_cost(self.background))
         for label, adversary in enumerate(self.constraints, 1):
             term = terms[label]
-            adversary.scale = size / (max(abs(term.bound), float(np.abs(adversary.judge.surface).max())) or 1)
+            usual = max(abs(term.bound), float(np.abs(adversary.judge.surface).max())) or 1
+            # Near a tiny size, as in a genome-wide test, the value moves with the bound's logarithm.
+            adversary.scale = size / min(usual, _TINY_BOUND * abs(term.bound) or usual)
             terms[label] = dataclasses.replace(term, factor=term.factor * adversary.scale)
         self.background = self._background(self.adversaries, size)
 
@@ -174,6 +178,8 @@ class Exchange(Solver):
 
     def _cut_further(self) -> bool:
         """The proof has shown that the bins hide more than they seem to. Gives whether they were halved."""
+        if self.misled > _MOST_HALVINGS:
+            return False
         self.coarseness, self.misled = self.coarseness / 3, self.misled + 1
         edges = bins.halved(self.decisions.edges)
         if (

@@ -20,6 +20,7 @@ from sdtframe.optimal.samples import Decisions
 _MOST_PARTS = 6  # that a bin is cut into at once
 _MOST_CUTS = 12
 _MOST_HALVINGS = 3
+_QUADRATURE_ERROR = 1e-9
 _SUM_ROUNDING = 1e-12  # of a sum over many samples
 
 
@@ -111,6 +112,8 @@ class LowerBound:
             value = self._value(decisions, prior)
             if (change := abs(value - before)) <= self.allowed / 6:
                 break
+        # The upper bound, which this must not cross, may be an integral.
+        change += _QUADRATURE_ERROR * abs(value) * decisions.samples.reads_lines
         return Floor(self._rounded(value - change), False)
 
     def _value(self, decisions: Decisions, prior: Prior) -> float:

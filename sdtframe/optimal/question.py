@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sdtframe.errors import SdtError, Span
+from sdtframe.graph.node import Node
 from sdtframe.model.focus import LOSS_MEASURES, report_named
 from sdtframe.model.problem import Problem
 from sdtframe.model.tasks import Choose, Guess, Task
@@ -24,6 +25,7 @@ from sdtframe.states.grid import Grid, starting_grid
 from sdtframe.states.space import Space
 
 _MOST_UNREDUCED = 100_000
+_ROUNDING = 1e-6  # of the logarithm of a number of cases
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,17 +91,21 @@ def question(whole: Problem, criterion: Objective) -> DecisionProblem | None:
         grids.append(grid)
     costs = bayes_act(problem.task, terms).costs
     # Counts tell a reader more than their mean does, so they stay unless there are too many.
-    for discrete in (False, True):
-        summary, counts = reduced(problem, costs.reads, discrete)
-        samples = sample_space(summary, costs.reads, counts)
-        most = MOST_ANSWERS if samples.separable and not costs.needs_answers else MOST_JOINT_CASES
-        if samples.log_cases <= math.log(_MOST_UNREDUCED):
-            break
-    problem = summary
+    samples = _summarised(problem, costs.reads, False)
+    if samples.log_cases > math.log(_MOST_UNREDUCED):
+        fewer = _summarised(problem, costs.reads, True)
+        samples = fewer if fewer.log_cases < samples.log_cases - _ROUNDING else samples
+    problem = samples.problem
+    most = MOST_ANSWERS if samples.separable and not costs.needs_answers else MOST_JOINT_CASES
     samples.refuse_if_large(most)
     points = grids[0].points[:: 1 + len(grids[0].points) // 8]
     costs.check(problem.task.enter(samples.survey(np.column_stack([points, np.zeros(len(points))]))))
     return DecisionProblem(problem, samples, objectives, terms, grids, most)
+
+
+def _summarised(problem: Problem, reads: Sequence[Node], discrete: bool) -> SampleSpace:
+    summary, counts = reduced(problem, reads, discrete)
+    return sample_space(summary, reads, counts)
 
 
 def check_task(task: Task) -> Span:

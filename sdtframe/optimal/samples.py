@@ -20,6 +20,7 @@ from sdtframe.experiment.binned import (
     sample_frame,
 )
 from sdtframe.experiment.finite import Factor, Lattice, factorise, factorise_in_turn
+from sdtframe.experiment.stages import pieces
 from sdtframe.experiment.stages.ends import Ends
 from sdtframe.graph import actions, algebra, arithmetic, calls, enumeration, logic, reductions, variables
 from sdtframe.graph.frame import Frame
@@ -60,6 +61,16 @@ class SampleSpace:
     hidden: bool  # some of the factors' values are not seen
     reads_lines: bool  # the loss does
     counts: Mapping[str, int]
+    reads: Sequence[Node]  # the expressions by which a rule is judged
+
+    def jumps(self, line: ContinuousNumber) -> Array:
+        """Where its density or the loss is known to jump, in every state."""
+        number, cuts = line.variable, np.zeros(0)
+        steps = [node for node in walk(self.reads) if pieces.jumps(node) and node.leaves == {number}]
+        found = pieces.forms([] if number.core else steps, given := {number: pieces.Form.AFFINE})
+        for node in (node for node in pieces.turning(found, given) if pieces.is_straight(node, found)):
+            cuts = pieces.with_cuts(cuts, node, lambda x: Frame(bound={number: x[:, None, None]}), None, 1.0)
+        return np.union1d(line.jumps, cuts)
 
     @property
     def answer_shape(self) -> tuple[int, ...]:
@@ -130,7 +141,7 @@ def sample_space(problem: Problem, reads: Sequence[Node], counts: Mapping[str, i
     seen = [variable for variable in problem.variables if variable.detail.role == "visible"]
     read = leaves_of(reads, "visible", "hidden")
     if final := final_sample(list(dict.fromkeys([*seen, *read])), problem.reference):
-        return _after_stages(problem, *final, read)
+        return _after_stages(problem, *final, reads)
     lines = _lines(*([v for v in own if not is_adaptive(v)] for own in (seen, read)))
     listed = discrete_beside(lines, [*seen, *read])
     seen = [variable for variable in seen if variable in listed]
@@ -184,10 +195,13 @@ def sample_space(problem: Problem, reads: Sequence[Node], counts: Mapping[str, i
     index = SampleIndex(tuple(parts), own_row)
     reads_lines = any(line.draw in variable.draws for line in lines for variable in read)
     separable = not read and not hidden
-    return SampleSpace(problem, factors, lines, index, arguments, separable, hidden, reads_lines, counts)
+    return SampleSpace(
+        problem, factors, lines, index, arguments, separable, hidden, reads_lines, counts, reads
+    )
 
 
-def _after_stages(problem: Problem, total: Total, factor: Factor, read: Sequence[Node]) -> SampleSpace:
+def _after_stages(problem: Problem, total: Total, factor: Factor, reads: Sequence[Node]) -> SampleSpace:
+    read = leaves_of(reads, "visible", "hidden")
     population, discrete = problem.task.population, list(total.stops.values)
     if population is not None and (population.drawn or population.given):
         raise total.variable.span.error("after stages that carry a total, the rule cannot read covariates")
@@ -197,7 +211,7 @@ def _after_stages(problem: Problem, total: Total, factor: Factor, read: Sequence
     )
     index, arguments = SampleIndex(parts), [total.variable, *discrete]
     return SampleSpace(
-        problem, [factor], [total], index, arguments, not read, False, total.variable in read, {}
+        problem, [factor], [total], index, arguments, not read, False, total.variable in read, {}, reads
     )
 
 

@@ -263,3 +263,40 @@ def test_a_population_may_mix_many_parts(verdict_of):
         draws=200,
     )
     assert abs(verdict["value"].item() - (1 + (70**2 - 1) / 12)) < 4 * verdict["se"].item() < 100
+
+
+def test_drawn_members_do_not_widen_the_quantiles_of_the_loss(verdict_of):
+    text = "state s in {1}; sample 30 { z ~ normal(0, 1) }; population { x ~ normal(0, 1); y ~ normal(0, 1) }"
+    text += "; predict y given x; predictor fixed = new.x; predictor fitted = new.x * (1 + mean(z))"
+    verdict = verdict_of(text + "; criterion quantile_loss(level = 0.9)")
+    errors = verdict["value"].values - [2, 1 + (1 + stats.norm.ppf(0.9) / 30**0.5) ** 2]
+    assert (np.abs(errors) < np.minimum(3 * verdict["se"].values, 0.03)).all()
+
+
+def test_the_bias_of_a_drawn_benchmark_is_within_the_standard_error(verdict_of):
+    class OnlySampled(sdtframe.Distribution):
+        name = "laplace"
+
+        def __init__(self, m):
+            self.m = m
+
+        def sample(self, rng, shape):
+            return self.m + rng.laplace(size=shape)
+
+    text = "state s in {1}; population { x ~ normal(0, 1); y ~ laplace(x) }; predict y given x; loss pinball(0.95)"
+    verdict = verdict_of(text + "; predictor ideal = new.x + log(10)", plugins=[OnlySampled], draws=100)
+    assert abs(verdict["value"].item()) < 3 * verdict["se"].item() < 0.005
+
+
+def test_members_of_one_kind_share_their_posterior(cube_of):
+    text = "state a in {1, 3}; population { u ~ beta(a, 3); x ~ binomial(3, u); y ~ bernoulli(u) }"
+    cube = cube_of(text + "; predict y given x; predictor posterior = (new.x + 3) / 9")
+    x = np.arange(4)
+    right = [stats.betabinom.pmf(x, 3, a, 3) @ ((x + a) / (6 + a) - (x + 3) / 9) ** 2 for a in (1, 3)]
+    assert cube["regret"].values.ravel() == pytest.approx(right, rel=0.01, abs=1e-15)
+
+
+def test_a_covariate_with_no_likelihood_is_refused_at_once():
+    text = "state s in {1}; population { v[2] ~ normal(0, 1); x = v[0]; y = v[0] + v[1] }; predict y given x"
+    with pytest.raises(sdtframe.ModelError, match="given this variable cannot be worked out"):
+        sdtframe.parse(text + "; predictor p = new.x")

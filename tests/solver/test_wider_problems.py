@@ -310,3 +310,19 @@ def test_a_boundary_that_early_stages_hardly_reach():
     (optimum,) = best(model(text)).optima
     assert optimum.closed and optimum.lower <= sdtframe.reduce(by_sign)["value_upper"].item()
     assert sdtframe.reduce(by_sign)["value_lower"].item() <= optimum.upper
+
+
+@pytest.mark.parametrize("cut", [0.3, 0.7])
+def test_a_cost_that_jumps_with_the_draw(cut):
+    text = "state m in {-1, 1}; sample { x ~ normal(m, 1) }; choose { a: loss m > 0; b: loss m <= 0 }"
+    (optimum,) = best(model(f"{text}; cost 0.1 * (x > {cut})"), criterion="bayes_regret").optima
+    right = stats.norm.cdf(-1) + 0.05 * (stats.norm.sf(cut - 1) + stats.norm.sf(cut + 1))
+    assert optimum.closed and optimum.upper == pytest.approx(right, rel=1e-8)
+
+
+def test_the_most_powerful_test_at_a_genome_wide_level():
+    text = "state m in {0, 5}; sample { x ~ normal(m, 1) }; choose { a: loss 1; b: loss 0 }; report r = answer[1]"
+    (optimum,) = best(
+        model(text + "; subject to r <= 5e-8 where m == 0; criterion minimax(where = m == 5)")
+    ).optima
+    assert optimum.closed and optimum.lower <= stats.norm.cdf(stats.norm.isf(5e-8) - 5) <= optimum.upper

@@ -10,6 +10,7 @@ import numpy as np
 
 from sdtframe.experiment.finite import Factor
 from sdtframe.graph import enumeration
+from sdtframe.graph.arithmetic import constant
 from sdtframe.graph.distributions import kind_of
 from sdtframe.graph.node import Node, draws_of, walk
 from sdtframe.graph.stages import chain_of, single_draws
@@ -22,13 +23,13 @@ from sdtframe.risk.engine import (
     Request,
     declared_seconds,
     distinct_laws,
-    measures,
     python_seconds,
 )
 from sdtframe.risk.simulation import rare
 from sdtframe.risk.simulation.batches import Batch, gathered
 from sdtframe.risk.simulation.groups import Group
 from sdtframe.risk.simulation.noise import Part, Sampler
+from sdtframe.risk.simulation.quantiles import loss_quantiles
 from sdtframe.risk.simulation.tally import Tally
 from sdtframe.runtime.jobs import Job, Run
 
@@ -40,6 +41,7 @@ _JOB_SECONDS, _LONG_JOB_SECONDS = 0.03, 0.5
 _LAW_SECONDS = 3e-4  # where rows are drawn, each law takes a pass through the interpreter
 _TABLE_SECONDS = 1.5e-3  # and a table of its own, unless a formula turns noise into draws
 _JOBS_AT_ONCE = 512
+_DRAWS_FOR_BIAS = 16
 _PROBED_LAWS = 12
 _FRUGALITY = 8  # a frugal search counts each draw as this many, so it does less of what is optional
 
@@ -99,7 +101,7 @@ class SimulationEngine:
         populations = (integrand.task.population for integrand in integrands)
         sizes = (math.prod(integrand.answer.full_shape) for integrand in integrands)
         return 1e-8 * sum(
-            size * (1 if p is None else p.members * max(1, p.outcome_draws))
+            size * (1 if p is None else p.members * p.evaluations)
             for p, size in zip(populations, sizes, strict=True)
         )
 
@@ -255,7 +257,14 @@ class SimulationEngine:
                 for unit, own in zip(units, results, strict=True):
                     for index, tally in zip(unit.integrands, own, strict=True):
                         tallies[index].add(unit.rows, tally)
-        return [tally.estimate() for tally in tallies]
+        estimates = [tally.estimate() for tally in tallies]
+        for index, (integrand, own) in enumerate(zip(request.integrands, estimates, strict=True)):
+            if (bias := integrand.task.bias) is not None:
+                size = replace(integrand, task=bias, answer=constant(0, integrand.answer.span))
+                few = Effort(_DRAWS_FOR_BIAS, effort.seed)
+                (found,) = self.estimate(Request(request.points[request.rows(index)], [size], None, few), run)
+                own.se[:, 0] = np.hypot(own.se[:, 0], found.value[:, 0])
+        return estimates
 
     def quantiles(self, request: Request, levels: Array, run: Run) -> list[Estimate]:
         effort = request.effort
@@ -270,7 +279,7 @@ class SimulationEngine:
         ]
         jobs = [
             Job(
-                _order_statistics,
+                loss_quantiles,
                 (u.group, self._parts(effort), levels),
                 u.seconds * effort.draws,
                 self.python,
@@ -298,21 +307,3 @@ def _simulate(groups: Sequence[Group], parts: Sequence[Part], effort: Effort) ->
                 tally = Tally.of(found.regret, found.oracle_risk, first, effort.replicates, found.tails)
                 own[found.integrand].add(found.states, tally)
     return tallies
-
-
-def _order_statistics(group: Group, parts: Sequence[Part], levels: Array) -> list[tuple[Array, Array]]:
-    draws = sum(map(len, parts))
-    losses = np.empty((len(group.integrands), len(group.points), 2, draws))
-    for part in parts:
-        columns = slice(part.offset + part.start, part.offset + part.stop)
-        for found in Batch(Sampler(part), group).plain_losses(np.arange(len(group.laws))):
-            both = measures(found.regret, found.oracle_risk)
-            losses[found.integrand, found.states, :, columns] = both.transpose(1, 2, 0)
-    losses.sort(-1)
-    # Two binomial standard errors either side of the rank bracket the quantile, whatever the distribution.
-    spread = 2 * np.sqrt(levels * (1 - levels) / draws)
-    low, value, high = (
-        losses[..., np.clip(np.ceil(draws * at - 1e-9).astype(int) - 1, 0, draws - 1)]
-        for at in (levels - spread, levels, levels + spread)
-    )
-    return list(zip(value, np.nan_to_num(np.maximum(high - value, value - low) / 2), strict=True))

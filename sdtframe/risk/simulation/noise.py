@@ -35,8 +35,9 @@ class Part:
 
 
 class Sampler:
-    def __init__(self, part: Part) -> None:
-        self.part = part
+    def __init__(self, part: Part, other_members: bool = False) -> None:
+        """With `other_members`, the same samples predict members that are drawn afresh."""
+        self.part, self.other_members = part, other_members
         self.batch_shape = (len(part), 1, 1)
         self._kept: dict[tuple[Any, ...], Any] = {}
 
@@ -46,6 +47,7 @@ class Sampler:
         return self._kept[key]
 
     def _seeded(self, name: str, start: int) -> np.random.Generator:
+        name += " again" * (self.other_members and name.startswith(f"{POPULATION.name}:"))
         word = int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest(), "little")
         entropy = [self.part.seed, self.part.stream, self.part.offset + start, word]
         return np.random.Generator(np.random.SFC64(entropy))
