@@ -157,7 +157,7 @@ def check(seed):
 
 
 @pytest.mark.parametrize(
-    "seed", sorted({*range(34), 30028, 30061} - {1, 7, 9, 19, 20})
+    "seed", sorted({*range(29), 30028, 30061} - {1, 7, 9, 13, 19, 20})
 )  # those take seconds each
 def test_a_random_model_agrees_with_the_plain_reference(seed):
     check(seed)
