@@ -13,6 +13,7 @@ _BASINS = 3  # the lowest dips among the candidates that are closed in on
 _OUTWARD = 2.0 ** np.arange(6)[:, None]  # steps beyond the candidates, in one round
 _FARTHEST = 1e150  # whose square is still a number
 _ROUNDS = 200  # each at least halves a bracket or drops one of its ends
+_TWINS = 1e-9  # of the candidates' range
 _WINDOW = np.arange(-2, 3)[:, None, None]
 
 
@@ -33,7 +34,7 @@ class Line:
 
     def minimise(self, x: Array, f: Array, steps: int) -> Array:
         """Improves the trials' best from the candidates `x`. Tells where it has converged."""
-        x, f = _merged(x, f)
+        x, f = self._without_twins(*_merged(x, f))
         x, f, enclosed = self._widened(x, f)
         if steps:
             x, f = self._with_steps_split(x, f, steps)
@@ -41,6 +42,12 @@ class Line:
         better = (value <= self.trials.value) & self.wanted
         self.trials.point[better, self.column], self.trials.value[better] = best[better], value[better]
         return enclosed & closed
+
+    def _without_twins(self, x: Array, f: Array) -> tuple[Array, Array]:
+        """Two candidates that differ only by rounding would pass for a bracket, and hide the dip beside them."""
+        level = np.abs(np.diff(f, axis=0)) <= self.trials.negligible(f[1:])
+        twins = level & (x[1:] > x[:-1]) & (np.diff(x, axis=0) < _TWINS * (x[-1] - x[0]))
+        return _merged(np.vstack([x[:1], np.where(twins, np.nan, x[1:])]), f) if twins.any() else (x, f)
 
     def _widened(self, x: Array, f: Array) -> tuple[Array, Array, Array]:
         """Goes beyond an outermost candidate that is the best, for as long as the function does not rise.

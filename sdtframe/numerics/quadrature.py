@@ -31,6 +31,7 @@ _TAILS = (12.0, 18.0, 26.0, 37.0)
 _FEW_THRESHOLDS = 3
 _MOST_ROUNDS, _ROUNDS_IN_DOUBT = 80, 3
 _WORST_ERROR = 1e-5
+_INNER_SHARE = 1e-5  # of what an inner integral summed: times the outer one's tolerance, that is its rounding
 _NEGLIGIBLE = 1e-200  # an integral this small may lie wholly in the last of the tails, and still be finite
 
 
@@ -73,7 +74,7 @@ def normal_expectation(
     The scores within ±`reach` are covered even where the integrand seems to have died out before.
     If the result is one part of a `whole`, its error need only be small beside that.
     An inner integral may cancel to mere rounding. So it gives its `vector` and then the sizes of what was summed,
-    and the outer one holds its error against those.
+    and the outer one pursues no error that is rounding beside those.
     """
 
     def outputs(scores: Array) -> Array:
@@ -130,7 +131,11 @@ class _Panels:
     @property
     def sizes(self) -> Array:
         """integrand × output."""
-        return np.abs(self.value[..., -self.outputs :]).sum(0)
+        return self._weighed(np.abs(self.value).sum(0))
+
+    def _weighed(self, sizes: Array) -> Array:
+        own, inner = sizes[:, : self.outputs], sizes[:, self.outputs :]
+        return own + _INNER_SHARE * inner if inner.size else own
 
     def _density(self, scores: Array) -> tuple[Array, list[Array]]:
         """The integrands times the density, and the margins of their comparisons."""
@@ -178,7 +183,7 @@ class _Panels:
         """Widens the range while its ends matter, and tells where they still do at the widest."""
         ends = self.ends
         for reach in (*(own for own in _TAILS if own > ends[1]), None):
-            at_ends = np.abs(self._density(ends[:, None])[0]).max(0)[:, -self.outputs :]
+            at_ends = self._weighed(np.abs(self._density(ends[:, None])[0]).max(0))
             heavy = (at_ends > tolerance * self.sizes).any(-1)
             if reach is None or not heavy.any():
                 break

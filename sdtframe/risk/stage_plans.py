@@ -65,6 +65,7 @@ class StagePlans:
         if all(map(is_discrete, (chain := end.args[0].detail.chain).draws)):
             return factors
         read = parts_read(end, view)
-        if (key := (end, *one_exit(chain, read)[1].items())) not in self._walks:
+        ways = (tuple(one_exit(chain, read, early)[1].items()) for early in (False, True))
+        if (key := (end, *ways)) not in self._walks:
             self._walks[key] = StageIntegrals.of(end, read, reference, Work(self.seconds, self.states))
         return self._walks[key]

@@ -62,3 +62,8 @@ def test_an_inner_integral_that_cancels_leaves_the_outer_one_settled(cube_of):
     text = "state r in {0, 1e-12, 0.5}; sample 5 { x ~ normal(0, 1); y ~ normal(r * x, 1) }; estimate r"
     cube = cube_of(text + "; predictor m = mean(x * y)", method="exact")
     assert cube["risk"].values.ravel() == pytest.approx((1 + 2 * cube["r"].values ** 2) / 5, rel=1e-8)
+
+
+def test_a_small_term_beside_one_that_cancels_keeps_its_digits(cube_of):
+    text = "state m in {3}; sample { x ~ normal(m, 1); y ~ normal(0, 1) }; estimate m; predictor a = 0"
+    assert cube_of(text + "; report r = 1e7 * y + (x > 3)")["r"].item() == pytest.approx(0.5, rel=1e-5)

@@ -240,3 +240,9 @@ def test_a_threshold_on_a_wide_unknown_does_not_move_the_size(value_of):
         choose { keep: loss 0; reject: loss mu <= 1e6 }; criterion minimax
         predictor test = if t > 1e6 + 0.02 then reject else keep"""
     assert value_of(text) == pytest.approx(stats.norm.sf(2), rel=2e-6)
+
+
+def test_the_elements_of_a_function_of_one_draw_are_not_taken_as_independent(cube_of):
+    text = "state a in {0}; stages 2 { carry t = 0; x ~ normal(a, 1); next t = t + concat([x], [x])[1] }"
+    cube = cube_of(text + "; estimate 0; predictor n = t")
+    assert cube["risk"].item() == pytest.approx(2, abs=4 * cube["risk_se"].item() + 1e-8)

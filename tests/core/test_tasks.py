@@ -300,3 +300,11 @@ def test_a_covariate_with_no_likelihood_is_refused_at_once():
     text = "state s in {1}; population { v[2] ~ normal(0, 1); x = v[0]; y = v[0] + v[1] }; predict y given x"
     with pytest.raises(sdtframe.ModelError, match="given this variable cannot be worked out"):
         sdtframe.parse(text + "; predictor p = new.x")
+
+
+def test_the_best_answer_lies_beside_an_atom_of_the_posterior(cube_of):
+    text = (
+        "state m in {0.1}; population { y ~ bernoulli(m); x ~ bernoulli(0.2 + 0.5 * y) }; predict y given x"
+    )
+    cube = cube_of(text + "; loss = min((answer - y)^2, 1); predictor p = 0.5")
+    assert (cube["risk"] - cube["regret"]).item() == pytest.approx(0.75 * 0.04 * 0.96 + 0.25 * 0.28 * 0.72)

@@ -194,6 +194,10 @@ def test_two_huber_steps_agree_with_nested_quadrature(centre, unit):
             "carry z = 4; x ~ normal(mu * z, sqrt(z)); next t = t + x; next n = n + z;"
             "next z = if abs(t) < stage + 1 then 4 else 1",
         ),
+        (
+            "r ~ bernoulli(0.8); x ~ normal(mu, 1) when r; next t = t + (if observed(x) then x else 0)",
+            "r ~ bernoulli(0.8); x ~ normal(mu, 1); next t = t + r * x",
+        ),
         (  # dropout
             "r ~ bernoulli(0.8); x ~ normal(mu, 1) when r; next t = t + (if r then x else 0); next n = n + r",
             "r ~ bernoulli(0.8); x ~ normal(mu, 1); next t = t + r * x; next n = n + r",
@@ -209,6 +213,14 @@ def test_a_stage_gives_what_an_equal_one_does(lines, equal):
         return sdtframe.evaluate(model, method="exact", workers=1)["risk"].values
 
     assert risks(lines) == pytest.approx(risks(equal), rel=1e-8)
+
+
+def test_a_predictor_is_not_given_the_recursion_of_one_that_reads_less():
+    text = "state mu in {0}; stages 2 { carry t = 0; carry n = 0; next n = n + (t > 0); stop when n >= 1"
+    text += "; x ~ normal(mu, 1); next t = t + x }; estimate mu; predictor a = stage; predictor b = n"
+    assert sdtframe.evaluate(sdtframe.parse(text), method="exact")["risk"].values[0] == pytest.approx(
+        [4, 0.5]
+    )
 
 
 def test_the_total_before_a_stop_is_read():

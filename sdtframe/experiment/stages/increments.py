@@ -320,6 +320,8 @@ def _part(node: Node, reader: Reader) -> Part:
         return functools.partial(_drawn, node)
     function, moving = arithmetic.function_of(node), [arg for arg in node.args if reader.sources([arg])]
     inner = [own for own in reader.passes([node]) if own != node]
+    if inner and node.core:  # its elements all follow one number, and so are not independent
+        raise Unlisted(SEVERAL)
     # Broken lines are taken by themselves, since the atoms that they leave are then known exactly.
     lines = [own for k, own in enumerate(inner) if any(_turns_of_line(own, z) for z in inner[:k])]
     inner = [own for own in inner if _turns_of_line(node, own)] or lines[::-1] or inner

@@ -42,7 +42,12 @@ def _never_missing(roots: Sequence[Node]) -> list[Node]:
     readers = [node for node in every if any(own.present is not None for own in (node, *node.args))]
     if any(node.core or not (node.variable or arithmetic.function_of(node)) for node in readers):
         return list(roots)
-    return substituted(roots, dict.fromkeys(readers, lambda node: dataclasses.replace(node, present=None)))
+
+    def plain(node: Node) -> Node:
+        passes_on = arithmetic.function_of(node) is arithmetic.first  # as `observed` does with a mask
+        return node.args[0] if passes_on else dataclasses.replace(node, present=None)
+
+    return substituted(roots, dict.fromkeys(readers, plain))
 
 
 def through_one_number(roots: Sequence[Node], reader: Reader) -> list[Node]:
