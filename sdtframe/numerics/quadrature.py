@@ -189,7 +189,7 @@ class _Panels:
                 break
             self._append(self._measure(np.array([[-reach], [ends[1]]]), np.array([[ends[0]], [reach]])))
             ends = np.array([-reach, reach])
-        return (at_ends > _WORST_ERROR * self.sizes + _NEGLIGIBLE).any(-1)
+        return np.asarray((at_ends > _WORST_ERROR * self.sizes + _NEGLIGIBLE).any(-1))
 
     def refine(self, tolerance: float, wanted: Array) -> None:
         history: list[Array] = []

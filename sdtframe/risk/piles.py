@@ -58,10 +58,12 @@ class Piles:
 
 def _may_pile(draw: Node) -> bool:
     """Only a distribution that follows from the state alone is looked at."""
-    law, kind = draw.args[0], kind_of(draw)
-    if enumeration.is_discrete(draw) or rules_of(kind).gaussian or not kind.offers("cdf"):
+    law = draw.args[0]
+    if enumeration.is_discrete(draw) or rules_of(kind_of(draw)).gaussian or law.draws:
         return False
-    return not (law.draws or any(map(stages.is_start, walk([law], through_variables=True))))
+    nodes = walk([law], through_variables=True)
+    has_cdf = all(kind_of(node).offers("cdf") for node in nodes if node.kind == "distribution")
+    return has_cdf and not any(map(stages.is_start, nodes))
 
 
 def _piles(draw: Node, end: float, points: Array) -> bool:
@@ -90,10 +92,9 @@ class _InPile(Bounded):
 
     def is_minded(self) -> bool:
         for node in nodes_of(self.integrand):
-            if picks(node) or isinstance(node.detail, Call) and not node.detail.is_bundled:
-                if any(map(self._follows, node.args)):
-                    return True
-            elif arithmetic.is_comparison(node) or actions.is_best(node):
+            if picks(node) and self._follows(node.args[0]):
+                return True
+            if arithmetic.is_comparison(node) or actions.is_best(node):
                 pairs = itertools.combinations(node.args, 2) if any(map(self._follows, node.args)) else ()
                 if any(np.abs((self[a] - self[b]).ends).max() < _TIED for a, b in pairs):
                     return True
