@@ -105,9 +105,8 @@ def expect_over(
         return enclosed_sum(frame, draws, function)
     nested = integrals(draws) > 1
     if nested and not vector:
-        return expect_over(frame, draws, lambda own: np.asarray(function(own))[..., None], True, reach)[
-            ..., 0
-        ]
+        means = expect_over(frame, draws, lambda own: np.asarray(function(own))[..., None], True, reach)
+        return means[..., 0]
 
     def over(
         frame: Frame, remaining: Sequence[Node], possible: Array | bool, outer: tuple[int, ...]

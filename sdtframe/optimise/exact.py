@@ -106,14 +106,15 @@ class ExactSearch:
 
     def _finish(self, indices: list[int], proofs: list[Proof], close: Array) -> list[Proof]:
         """The best states, once a proof has found some and has shown which are `close` to the maximum."""
-        found, open_ = dict(zip(indices, proofs, strict=True)), set(np.array(indices)[~close].tolist())
+        found, open_ = dict(zip(indices, proofs, strict=True)), np.array(indices)[~close].tolist()
         for k, own in found.items():
             self.peaks[k] = Peaks.ranked(own.point[None].copy(), np.array([own.value])).before(self.peaks[k])
-        rough = [k for k in found if k not in open_ and not found[k].rise <= LEAST_GAIN * abs(found[k].value)]
+        proved = np.array(indices)[close].tolist()
+        rough = [k for k in proved if not found[k].rise <= LEAST_GAIN * abs(found[k].value)]
         if len(self.space.free):
             self._climb({k: found[k].point[None] for k in rough}, _NEAR_THE_TOP)
-        self._explore(unproved := [k for k in indices if k in open_])
-        self._zoom(unproved)
+        self._explore(open_)
+        self._zoom(open_)
         return self._best(indices)
 
     def _scan(self, indices: list[int]) -> None:

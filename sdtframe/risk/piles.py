@@ -79,6 +79,7 @@ class _InPile(Bounded):
     def __init__(self, integrand: Integrand, problem: Problem, piled: Sequence[Node], end: float) -> None:
         super().__init__(integrand, Frame(AllStates(problem)), FARTHEST)
         self.piled, self.ends = piled, sorted([end, _SHELLS[end][0]])
+        self._behind = draws_behind(integrand)
 
     def _compute(self, node: Node) -> Growth:
         if stages.is_start(node):
@@ -86,9 +87,9 @@ class _InPile(Bounded):
         return Growth(self.ends[0], self.ends[1]) if node in self.piled else super()._compute(node)
 
     def _follows(self, node: Node) -> bool:
-        task, draws = self.integrand.task, draws_behind(self.integrand)
+        task = self.integrand.task
         given = [self.integrand.answer, getattr(task, "target", node)] if "placeholder" in node.roles else []
-        return any(sliding_draws(own, draws).intersection(self.piled) for own in (node, *given))
+        return any(sliding_draws(own, self._behind).intersection(self.piled) for own in (node, *given))
 
     def is_minded(self) -> bool:
         for node in nodes_of(self.integrand):

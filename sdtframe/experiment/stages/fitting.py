@@ -24,7 +24,7 @@ _SMALLEST_ATOM = 1e-6  # less mass than this on one value is what rounding leave
 INSET = 1e-11  # of a panel, whose very ends may lie on a jump
 _HIGHEST_KINK = 6  # a kink in a higher derivative of the distribution function needs no edge of its own
 
-_UNDEFINED = "what its stages carry may be undefined or infinite"
+UNDEFINED = "what its stages carry may be undefined or infinite"
 
 _NODES = -np.cos(np.pi * np.arange(DEGREE + 1) / DEGREE)
 _TO_CHEBYSHEV = np.linalg.inv(np.cos(np.outer(np.arccos(_NODES), POWERS))).T
@@ -160,7 +160,7 @@ def stretched(
 
     def values(z: Array) -> Array:
         if not np.isfinite(found := function(z, every)).all():
-            raise Unlisted(_UNDEFINED)
+            raise Unlisted(UNDEFINED)
         return found.T
 
     parts = [Panels.atom(values(atom.low)[0], atom.total) for atom in atoms]
@@ -213,7 +213,7 @@ def mapped(panels: Panels, function: Callable[[Array, Array], Array], cutoff: fl
         share = _places(first, last)
         y = function(lows[panel, None] * (1 - share) + highs[panel, None] * share, panel // count)
         if not np.isfinite(y[:, 1:-1]).all():
-            raise Unlisted(_UNDEFINED)
+            raise Unlisted(UNDEFINED)
         finite = np.isfinite(y).all(1)
         y = np.where(np.isfinite(y), y, y[:, [DEGREE // 2]])
         below = polynomial(panels.flat[2][:, panel, None], share)

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from sdtframe.experiment.stages import pieces
-from sdtframe.experiment.stages.fitting import fitted, mapped, stretched, tidied
+from sdtframe.experiment.stages.fitting import UNDEFINED, fitted, mapped, stretched, tidied
 from sdtframe.experiment.stages.outcomes import Unlisted
 from sdtframe.experiment.stages.panels import Drawn, Highest, Law, Panels, Sum
 from sdtframe.experiment.stages.pieces import Form
@@ -48,9 +48,8 @@ class Given:
     lines: dict[Node, tuple[Any, float]] = field(default_factory=dict)
     before: Any = None  # the distribution of that z
     flattened: bool = False  # a function has made an atom, whose edge is only known roughly
-    condition: float = (
-        0.0  # the largest shift so far, in deviations of what it moved: that may now be an atom
-    )
+    # The largest shift so far, in deviations of what it moved: that may now be an atom.
+    condition: float = 0.0
     # Of what the next stage may have in common with this one.
     memory: dict[Any, Any] = field(default_factory=dict)
 
@@ -227,7 +226,7 @@ class Affine:
         for node, own in zip(self.carried, slopes, strict=False):
             centre, slope = centre + own * given.lines[node][0], slope + own * given.lines[node][1]
         if self.carried and not np.isfinite(centre).all():
-            raise Unlisted("what its stages carry may be undefined or infinite")
+            raise Unlisted(UNDEFINED)
         return centre, slope, sd, slopes[len(self.carried) :]
 
     def _probed(self, given: Given) -> tuple[Array, Array, Array]:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from sdtframe.experiment.stages import pieces
+from sdtframe.experiment.stages.fitting import UNDEFINED
 from sdtframe.experiment.stages.increments import SEVERAL, Affine, Given, Reader
 from sdtframe.experiment.stages.outcomes import Unlisted
 from sdtframe.experiment.stages.panels import Mixture, Panels
@@ -36,16 +37,16 @@ class TwoNumbers:
     def __init__(self, carried: Node, z: Node, others: Sequence[Node], known: Collection[Node]) -> None:
         self.carried, self.z, self.others, reader, roots = carried, z, others, Reader([carried]), [z, *others]
         drawn = reader.sources(roots) - {None}
-        for self.noise in reached(roots, lambda _: False) if drawn and not carried.shape else ():
-            given = dict.fromkeys(known, Form.FIXED) | dict.fromkeys([carried, self.noise], Form.AFFINE)
-            if self.noise.kind != "number" or self.noise.core or reader.sources([self.noise]) != drawn:
+        for noise in reached(roots, lambda _: False) if drawn and not carried.shape else ():
+            given = dict.fromkeys(known, Form.FIXED) | dict.fromkeys([carried, noise], Form.AFFINE)
+            if noise.kind != "number" or noise.core or reader.sources([noise]) != drawn:
                 continue
             found = pieces.forms(roots, given)
-            self.turning = pieces.turning(found, given)
+            turning = pieces.turning(found, given)
             straight = found[z] < Form.OTHER and all(found[own] <= Form.STEPS for own in others)
-            straight &= all(pieces.is_straight(own, found) for own in self.turning)
+            straight &= all(pieces.is_straight(own, found) for own in turning)
             if straight and all(map(Known(given).__contains__, roots)):
-                self.law = Affine(self.noise, reader)
+                self.noise, self.turning, self.law = noise, turning, Affine(noise, reader)
                 return
         raise Unlisted(SEVERAL)
 
@@ -83,13 +84,11 @@ class TwoNumbers:
             widen(numeric(there[own]), (points[0].size, 1, 1, *own.shape)) for own in (self.z, *self.others)
         )
         if not np.isfinite(z).all():
-            raise Unlisted("what its stages carry may be undefined or infinite")
+            raise Unlisted(UNDEFINED)
         for k, (cell, (value,)) in enumerate(zip(cells, _planes(points, z), strict=True)):
-            law, bound = (
-                OnTrapezoid(a, b, cell, value),
-                {n: own[k, 0, 0] for n, own in zip(self.others, others, strict=True)},
-            )
+            law = OnTrapezoid(a, b, cell, value)
             if law.total.any():
+                bound = {node: own[k, 0, 0] for node, own in zip(self.others, others, strict=True)}
                 weight = chance + 0 * law.total
                 atom = Panels.atom(value.c + 0 * weight, law.total * weight)
                 yield given.bound | bound, Mixture([(law, weight)]) if value.p or value.q else atom
